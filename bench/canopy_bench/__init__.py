@@ -1,0 +1,1 @@
+"""Benchmark the uncertainty of canopy height models."""

@@ -1,0 +1,1 @@
+"""Readers of imagery, labels, tables and maps, and the simulator."""

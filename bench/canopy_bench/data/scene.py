@@ -1,0 +1,62 @@
+"""A scene: imagery on one pixel grid, read by window."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+SLOPE_SQUARE_M = 140.0
+
+
+class Window(NamedTuple):
+    row: int
+    col: int
+    height: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a model must be fed. All scenes of a task share one."""
+
+    bands: tuple[str, ...]
+    dates: int
+    leading_bands: int
+    """Bands of the first input. A pixel has data where one of these does, on any date."""
+
+    def has_data(self, image: np.ndarray) -> np.ndarray:
+        return np.asarray(np.isfinite(image[: self.leading_bands]).any(axis=(0, 1)))
+
+
+@dataclass(frozen=True)
+class Grid:
+    height: int
+    width: int
+    crs: str | None = None
+    """Anything that pyproj reads, or None for patches that have no position."""
+    transform: tuple[float, ...] = (10.0, 0.0, 0.0, 0.0, -10.0, 0.0)
+    """Affine coefficients a to f, from (column, row) to (x, y)."""
+
+
+class Scene(Protocol):
+    """Scenes are copied into loader processes, so they pickle, and open their files in each process."""
+
+    name: str
+    grid: Grid
+    layout: Layout
+
+    def read(self, window: Window) -> np.ndarray:
+        """Float32 (bands, dates, height, width) in physical units; NaN for nodata and beyond the grid."""
+
+    def slope(self, window: Window) -> np.ndarray | None:
+        """Degrees (height, width), averaged over a 140 m square; None without a DEM."""
+
+
+def crop(array: np.ndarray, window: Window) -> np.ndarray:
+    """The window of the last two axes, as float32, with NaN where it reaches beyond them."""
+    out = np.full((*array.shape[:-2], window.height, window.width), np.nan, np.float32)
+    top, left = max(window.row, 0), max(window.col, 0)
+    part = array[..., top : max(window.row + window.height, 0), left : max(window.col + window.width, 0)]
+    row, col = top - window.row, left - window.col
+    out[..., row : row + part.shape[-2], col : col + part.shape[-1]] = part
+    return out

@@ -1,0 +1,1 @@
+"""Accuracy, calibration and cost of predictions with uncertainty."""

@@ -1,0 +1,42 @@
+"""Quantile levels, their column names, and the central intervals that they bound."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+STANDARD_LEVELS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.5, 0.75, 0.8, 0.85, 0.9, 0.95)
+_PREFIX = "quantile_"
+
+
+class Interval(NamedTuple):
+    coverage: float
+    lower: int
+    upper: int
+
+
+def canonical(level: float) -> float:
+    """Round away float noise, so that (1 - 0.8) / 2 is the level 0.1."""
+    return round(float(level), 6)
+
+
+def column_of(level: float) -> str:
+    return f"{_PREFIX}{canonical(level):g}"
+
+
+def level_of(column: str) -> float | None:
+    """The level in a name such as `quantile_0.05`, or None for any other name."""
+    if not column.startswith(_PREFIX):
+        return None
+    try:
+        return canonical(float(column.removeprefix(_PREFIX).replace(",", ".")))
+    except ValueError:
+        return None
+
+
+def central_intervals(levels: Sequence[float]) -> list[Interval]:
+    """The intervals whose two ends are both among `levels`, narrowest first, with the ends' positions."""
+    position = {canonical(level): index for index, level in enumerate(levels)}
+    return sorted(
+        Interval(canonical(1 - 2 * level), index, position[canonical(1 - level)])
+        for level, index in position.items()
+        if level < 0.5 and canonical(1 - level) in position
+    )

@@ -1,0 +1,1 @@
+"""Uncertainty heads, their registry and the shift loss."""
