@@ -1,0 +1,59 @@
+"""Small GeoTIFFs, written in the true format."""
+
+import numpy as np
+import rasterio
+from affine import Affine
+from pyproj import Transformer
+
+UTM = "EPSG:32616"
+WEST, NORTH = 580_000.0, 1_500_000.0
+
+
+def north_up(size=10.0, west=WEST, north=NORTH):
+    return Affine(size, 0, west, 0, -size, north)
+
+
+TEN_METRES = north_up()
+
+
+def write_raster(
+    path,
+    array,
+    crs=UTM,
+    transform=TEN_METRES,
+    nodata=None,
+    scale=None,
+    offset=None,
+    descriptions=None,
+    mask=None,
+    unit=None,
+    **creation_options,
+):
+    """`array` is (height, width) or (bands, height, width); `mask` is true where there is data."""
+    array = np.asarray(array)
+    array = array.reshape(-1, *array.shape[-2:])
+    count, height, width = array.shape
+    path.parent.mkdir(parents=True, exist_ok=True)
+    profile = {"count": count, "height": height, "width": width, "dtype": array.dtype, "nodata": nodata}
+    with rasterio.open(
+        path, "w", "GTiff", crs=crs, transform=transform, **profile, **creation_options
+    ) as out:
+        out.write(array)
+        if scale is not None:
+            out.scales = [scale] * count
+        if offset is not None:
+            out.offsets = [offset] * count
+        if descriptions is not None:
+            out.descriptions = descriptions
+        if unit is not None:
+            out.units = [unit] * count
+        if mask is not None:
+            out.write_mask(mask)
+    return path
+
+
+def centres(rows, cols, crs=UTM, transform=TEN_METRES, to="EPSG:4326"):
+    """(x, y) of pixel centres, by default as longitude and latitude."""
+    x = transform.c + transform.a * (np.asarray(cols) + 0.5)
+    y = transform.f + transform.e * (np.asarray(rows) + 0.5)
+    return Transformer.from_crs(crs, to, always_xy=True).transform(x, y)
