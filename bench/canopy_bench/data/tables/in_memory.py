@@ -26,7 +26,7 @@ class _FrameTable(Table):
 
     def _stored_batches(self, positions: list[int]) -> Iterator[StoredBatch]:
         columns = [_to_arrow(self._frame.iloc[:, position]) for position in positions]
-        return _sliced(columns, len(self._frame))
+        return sliced(columns, len(self._frame))
 
 
 class _ArrowTable(Table):
@@ -35,7 +35,7 @@ class _ArrowTable(Table):
         self._table = table
 
     def _stored_batches(self, positions: list[int]) -> Iterator[StoredBatch]:
-        return _sliced([self._table.column(position) for position in positions], len(self._table))
+        return sliced([self._table.column(position) for position in positions], len(self._table))
 
 
 def _to_arrow(series: "pd.Series") -> pa.Array | pa.ChunkedArray:
@@ -46,7 +46,7 @@ def _to_arrow(series: "pd.Series") -> pa.Array | pa.ChunkedArray:
         return pa.array(series.astype("string"), from_pandas=True)
 
 
-def _sliced(columns: list[pa.Array | pa.ChunkedArray], rows: int) -> Iterator[StoredBatch]:
+def sliced(columns: list[pa.Array | pa.ChunkedArray], rows: int) -> Iterator[StoredBatch]:
     for start in range(0, rows, BATCH_ROWS):
         parts = [column.slice(start, BATCH_ROWS) for column in columns]
         arrays = [part.combine_chunks() if isinstance(part, pa.ChunkedArray) else part for part in parts]
