@@ -58,6 +58,19 @@ def pixel_metres(grid: Grid, row: float, col: float) -> tuple[float, float]:
     return float(down), float(across)
 
 
+def centre_lon_lat(grid: Grid) -> tuple[float, float]:
+    lon, lat = positions(grid, np.array([grid.height / 2]), np.array([grid.width / 2]), LON_LAT)
+    return float(lon[0]), float(lat[0])
+
+
+def radius_degrees(grid: Grid) -> float:
+    """The longest arc from the centre to a lattice of points on the grid; NaN if one is off the Earth."""
+    rows, cols = np.meshgrid(np.linspace(0, grid.height, 5), np.linspace(0, grid.width, 5))
+    lon, lat = positions(grid, rows.ravel(), cols.ravel(), LON_LAT)
+    centre_lon, centre_lat = (np.full(rows.size, value) for value in centre_lon_lat(grid))
+    return math.degrees(np.max(_ELLIPSOID.inv(centre_lon, centre_lat, lon, lat)[2]) / _ELLIPSOID.a)
+
+
 def source_pixels_per_pixel(source: Grid, grid: Grid) -> tuple[float, float]:
     """How many of the source's pixels one pixel of the grid spans, down and across, at the grid's centre."""
     rows, cols = grid.height / 2 + np.array([0, 1, 0]), grid.width / 2 + np.array([0, 0, 1])

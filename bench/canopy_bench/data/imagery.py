@@ -145,14 +145,13 @@ def _input_notes(inputs: list[_Input]) -> Iterator[str]:
         if missing := [str(number) for number, header in enumerate(dates, 1) if header is None]:
             yield f"{series} lacks date {', '.join(missing)} of {len(dates)}, read as nodata."
         if len({header.scaling for header in headers}) > 1:
-            yield f"{series} has scale or offset tags that differ by date. Each file's own are applied."
+            yield f"{series} has scales or offsets that differ by date. Each date's own are applied."
         if overridden := [
             header.spec.path.name
             for header in headers
             if header.tagged_scaling != header.scaling and set(header.tagged_scaling) != {(1, 0)}
         ]:
-            scale, offset = headers[0].scaling[0]
-            yield f"{', '.join(overridden)}: scale {scale:g} and offset {offset:g} replace the file's tags."
+            yield f"{', '.join(overridden)}: the task's scale and offset replace the file's tags."
 
 
 def _alignment_notes(scene: RasterScene) -> list[str]:

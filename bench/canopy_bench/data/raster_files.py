@@ -78,11 +78,14 @@ def read_values(
 ) -> np.ndarray:
     """(bands, height, width) with the file's scale and offset applied, and NaN for nodata."""
     bands = list(bands or raster.indexes)
-    values = read_unscaled(raster, window, bands, dtype)
-    for layer, band in zip(values, bands, strict=True):
-        layer *= raster.scales[band - 1]
-        layer += raster.offsets[band - 1]
-    return values
+    return _scaled(raster, bands, read_unscaled(raster, window, bands, dtype))
+
+
+def read_points(
+    raster: DatasetReader, window: Window, bands: Sequence[int], rows: np.ndarray, cols: np.ndarray
+) -> np.ndarray:
+    """Like `read_values`, but float64 (bands, points), converting only those pixels of the window."""
+    return _scaled(raster, bands, read_unscaled(raster, window, bands, np.float64, pixels=(rows, cols)))
 
 
 def read_unscaled(
@@ -91,15 +94,18 @@ def read_unscaled(
     bands: Sequence[int],
     dtype: type[np.floating] = np.float32,
     nodata: float | None = None,
+    pixels: tuple[np.ndarray | slice, np.ndarray | slice] = np.s_[:, :],
 ) -> np.ndarray:
     """The stored numbers, with NaN for nodata. `nodata` replaces the file's tag."""
     if len({raster.dtypes[band - 1] for band in bands}) > 1:
-        return np.concatenate([read_unscaled(raster, window, [band], dtype, nodata) for band in bands])
+        return np.concatenate(
+            [read_unscaled(raster, window, [band], dtype, nodata, pixels) for band in bands]
+        )
     # A masked read would go over the blocks a second time, only to compare them with the nodata value.
     try:
-        stored = raster.read(list(bands), window=window)
+        stored = raster.read(list(bands), window=window)[:, *pixels]
         has_mask = MaskFlags.per_dataset in raster.mask_flag_enums[bands[0] - 1]
-        hidden = raster.read_masks(bands[0], window=window) == 0 if has_mask else None
+        hidden = raster.read_masks(bands[0], window=window)[pixels] == 0 if has_mask else None
     except RasterioError as error:
         name = getattr(raster, "src_dataset", raster).name  # The file behind a warped view.
         raise InputError(f"{name} is truncated or damaged. Copy or export it again.") from error
@@ -114,4 +120,12 @@ def read_unscaled(
         values[np.abs(values) > _LARGEST_VALUE] = np.nan
     if hidden is not None:
         values[:, hidden] = np.nan
+    return values
+
+
+def _scaled(raster: DatasetReader, bands: Sequence[int], values: np.ndarray) -> np.ndarray:
+    scales, offsets = raster.scales, raster.offsets
+    for layer, band in zip(values, bands, strict=True):
+        layer *= scales[band - 1]
+        layer += offsets[band - 1]
     return values

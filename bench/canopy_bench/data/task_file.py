@@ -138,9 +138,17 @@ def _scene(table: TomlTable, default_name: str) -> SceneSpec:
 def _all_series(table: TomlTable) -> tuple[Series, ...]:
     if "series" not in table:
         return ()
-    value = table.values["series"]
-    several = isinstance(value, list) and any(isinstance(entry, list | dict) for entry in value)
-    series = tuple(_series(table, entry) for entry in (value if several else [value]))
+    entries = table.one_or_many("series")
+    is_series = [
+        isinstance(entry, list) or (isinstance(entry, dict) and "paths" in entry) for entry in entries
+    ]
+    if not any(is_series):
+        entries = [table.values["series"]]
+    elif not all(is_series):
+        raise table.error(
+            "series", "mixes single dates with whole series. Write each series as {paths = ...}."
+        )
+    series = tuple(_series(table, entry) for entry in entries)
     lengths = [len(dates) for dates in series]
     if len(set(lengths)) > 1:
         raise table.error("series", f'the series have {lengths} dates. Mark each missing date with "".')
@@ -148,27 +156,26 @@ def _all_series(table: TomlTable) -> tuple[Series, ...]:
 
 
 def _series(table: TomlTable, entry: Any) -> Series:
-    key, encoding, folder = "series", {}, table.file.parent
+    key = "series"
+    encoding: dict[str, Any] = {}
     if isinstance(entry, dict):
         table, key = table.nested(key, entry), "paths"
         entry, encoding = _with_encoding(table, key)
-    texts = [
-        None if item == "" else table.checked(key, item, str)
-        for item in (entry if isinstance(entry, list) else [entry])
-    ]
-    if not any(texts):
+    if not isinstance(entry, list):
+        pattern = table.checked(key, entry, str)
+        with table.blaming(key):
+            return tuple(RasterSpec(path, **encoding) for path in find_dates(table.file.parent, pattern))
+    dates = tuple(None if item == "" else _raster(table, key, item, **encoding) for item in entry)
+    if not any(dates):
         raise table.error(key, "names no raster. Give one for at least one date.")
-    with table.blaming(key):
-        if isinstance(entry, str):
-            return tuple(RasterSpec(path, **encoding) for path in find_dates(folder, entry))
-        return tuple(RasterSpec(find_file(folder, text), **encoding) if text else None for text in texts)
+    return dates
 
 
-def _raster(table: TomlTable, key: str, entry: Any) -> RasterSpec:
-    encoding: dict[str, Any] = {}
+def _raster(table: TomlTable, key: str, entry: Any, **encoding: float | None) -> RasterSpec:
     if isinstance(entry, dict):
         table, key = table.nested(key, entry), "path"
-        entry, encoding = _with_encoding(table, key)
+        entry, own_encoding = _with_encoding(table, key)
+        encoding |= own_encoding
     text = table.checked(key, entry, str)
     with table.blaming(key):
         return RasterSpec(find_file(table.file.parent, text), **encoding)
@@ -181,7 +188,9 @@ def _with_encoding(table: TomlTable, path_key: str) -> tuple[Any, dict[str, Any]
     encoding = table.given({"scale": float, "offset": float})
     if encoding.get("scale") == 0:
         raise table.error("scale", "must not be 0: a value is the stored number x scale + offset.")
-    return table.values[path_key], encoding | {"nodata": _nodata(table)}
+    if "nodata" in table:
+        encoding["nodata"] = _nodata(table)
+    return table.values[path_key], encoding
 
 
 def _nodata(table: TomlTable) -> float | None:
@@ -201,9 +210,9 @@ def _label_paths(table: TomlTable) -> tuple[Path, ...]:
 def _label_options(table: TomlTable, keep: tuple[str, ...]) -> LabelOptions:
     code = table.values.get("crs")
     crs = f"EPSG:{code}" if type(code) is int else table.get("crs", str)
-    given = table.given(_LABEL_KINDS) | {"crs": crs, "nodata": _nodata(table)}
+    given, nodata = table.given(_LABEL_KINDS), _nodata(table)
     with table.blaming():
-        return LabelOptions(**given, keep=keep)
+        return LabelOptions(**given, crs=crs, nodata=nodata, keep=keep)
 
 
 def _bin_columns(table: TomlTable) -> dict[str, tuple[float, ...]]:

@@ -79,7 +79,7 @@ class TomlTable:
     def checked(self, key: str, value: Any, kind: type) -> Any:
         if kind is float and type(value) is int and value.bit_length() <= 64:
             value = float(value)
-        if type(value) is not kind or (kind is float and not math.isfinite(value)):
+        if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
             raise self.error(key, f"must be {_KIND_NAMES[kind]}, not {value!r}.")
         if isinstance(value, str):
             # "data\new.tif" is valid TOML, with a line break in it.

@@ -110,6 +110,13 @@ def test_when_the_target_is_not_canopy_height_then_no_label_is_suspect(read, tar
     assert read(f"{SMALLEST}[target]\n{target}").scheme.suspect == suspect
 
 
+def test_when_one_date_has_its_own_offset_then_it_keeps_the_rest_of_the_series_settings(read, tmp_path):
+    series = 'series = {paths = ["a.tif", {path = "b.tif", offset = -0.1}], scale = 1e-4, nodata = 0}'
+    assert read(f"[imagery]\n{series}\n{LABELS}").scenes[0].series == (
+        (RasterSpec(tmp_path / "a.tif", 1e-4, None, 0), RasterSpec(tmp_path / "b.tif", 1e-4, -0.1, 0)),
+    )
+
+
 def test_when_the_source_is_patches_then_the_split_is_by_whole_samples(read, tmp_path):
     task = read('[patches]\npath = "."\n[split]\nseed = 3')
     assert (task.npz_folder, task.scenes, task.label_paths) == (tmp_path, (), ())
@@ -186,6 +193,7 @@ def test_when_the_folder_has_brackets_in_its_name_then_globs_still_match(tmp_pat
         ("name = site", "not valid TOML"),
         ("[imagery]\nseries = ['', '']", "series: names no raster"),
         ("[imagery]\nseries = [['a.tif'], ['a.tif', 'b.tif']]", "[1, 2] dates"),
+        ("[imagery]\nseries = ['a.tif', {paths = 'b.tif'}]", "mixes single dates"),
         ("[imagery]\ndem = 'a.tif'", "has no imagery"),
         ("[[imagery]]\nname = 'x'\nrasters = 'a.tif'\n" * 2, "number 2 name: two scenes"),
         ("", "needs an [imagery] table"),
