@@ -77,6 +77,8 @@ def test_when_a_table_is_saved_another_way_then_it_reads_as_the_clean_one(
         ("label;mean;block\n1,5;2;a\n5.5;6;b\n", r"mixes points and commas.*'5.5' \(line 3"),
         ("label;mean;block;x\n1.234;2;a;0,5\n", "mixes points and commas"),
         (CLEAN + "\n7 m,1,d\n", r"'7 m' \(line 6, column 'label'\) is not a number"),
+        (CLEAN.replace("block\n", "block\nm,m,-\n"), r"'m' \(line 2"),
+        ("site,label,mean,block\nx,1,2,a\nTotal,1,2,\n", "line 3, is a row of totals"),
         (CLEAN + "#DIV/0!,1,d\n", "'#DIV/0!'"),
         (CLEAN + '"1,234.5",1,d\n', "is not a number"),
         (CLEAN + "7,1", "line 5, has 2 cells but the header has 3"),

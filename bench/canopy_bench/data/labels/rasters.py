@@ -17,7 +17,7 @@ from canopy_bench.data.raster_files import bounded_cache, open_raster, read_valu
 from canopy_bench.data.tables import arrow_table
 from canopy_bench.errors import InputError
 
-MOST_LABELS = 20_000_000
+MOST_LABELS = 10_000_000
 WINDOW_PIXELS = 2**20
 FILL_SHARE = 0.9
 

@@ -55,7 +55,10 @@ def read_shots(
     rest = value % BEAM_UNIT
     coarse = (rest < FLOAT_ERROR) | (rest > BEAM_UNIT - FLOAT_ERROR) | _survives(value, np.float32)
     long = value >= ORBIT_UNIT
-    exact &= ~long | ((rest > 0) & ~_all_look_rounded(value[long & exact]))
+    suspect = rest == 0
+    if (long & suspect).any():  # a true count from zero is followed by one
+        suspect &= ~np.isin(value + 1, value[rest == 1])
+    exact &= ~long | ~(suspect | _all_look_rounded(value[long & exact]))
     decoded = long & (exact | ~coarse) & np.isin(beams, BEAMS)
     orbits[~decoded] = beams[~decoded] = UNKNOWN
     if orbit and not decoded.all():
@@ -76,6 +79,7 @@ def _shot_values(array: pa.Array, table: Table, column: str) -> tuple[np.ndarray
     else:
         # An apostrophe or ="..." is how people stop a spreadsheet from rounding.
         text = pc.utf8_trim(as_text(array, table, column), "'\"=")
+        text = pc.replace_substring_regex(text, "[.,]0*$", "")
         numbers = matching(text, NUMBER)
         if numbers.null_count > text.null_count:
             raise InputError(

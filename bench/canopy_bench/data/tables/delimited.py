@@ -20,6 +20,7 @@ from canopy_bench.errors import InputError
 SAMPLE_LINES = 200
 STRETCH_CHARACTERS = 2**22
 MOST_LINES_IN_A_CELL = 1000
+TOTAL = "(?i:(?:grand )?totals?)"
 
 
 class DelimitedTable(Table):
@@ -33,7 +34,7 @@ class DelimitedTable(Table):
         self.decimal_comma = layout.decimal_comma
         header = re.escape(sample[layout.header_line - 1].rstrip("\n"))
         self._line_without_data = re.compile(
-            rf'\n(?:[ "{re.escape(layout.separator)}]*\n| *#|\ufeff|{header}\n)'
+            rf'\n(?:[ "{re.escape(layout.separator)}]*\n| *#|\ufeff|"?{TOTAL}|{header}\n)'
         )
         super().__init__(str(path), layout.names)
 
@@ -91,6 +92,8 @@ class DelimitedTable(Table):
                     f"'{self._layout.separator.join(cells)[:80]}'. The file may be truncated, or a cell "
                     "may hold an unquoted separator. Correct or remove the line."
                 )
+            if re.fullmatch(TOTAL, cells[0].strip()):
+                raise InputError(f"{self.name}, line {line}, is a row of totals ('{cells[0]}'). Remove it.")
             places.append(line)
             for column, position in zip(columns, positions, strict=True):
                 column.append(cells[position])

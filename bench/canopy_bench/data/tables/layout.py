@@ -115,7 +115,7 @@ def _find_header(rows: list[_Row]) -> _Row | None:
         for row in _body(plain, header):
             if row.has_value or len(row.cells) > widest:
                 break
-            if len(row.cells) == len(header.cells):
+            if len(set(row.cells)) == len(header.cells):  # a row of units repeats itself
                 header = row
         if len(header.cells) > 1 or widest == 1:
             return header
