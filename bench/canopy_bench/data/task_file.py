@@ -90,7 +90,7 @@ def _section(top: TomlTable, name: str) -> TomlTable:
 
 
 def _settings(table: TomlTable, settings: type, defaults: dict[str, Any]) -> Any:
-    given = table.given({field.name: float if field.type is float else int for field in fields(settings)})
+    given = table.given({f.name: float if f.type in (float, float | None) else int for f in fields(settings)})
     with table.blaming():
         return settings(**defaults | given)
 

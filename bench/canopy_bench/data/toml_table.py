@@ -108,6 +108,8 @@ def _syntax_advice(text: str, message: str) -> str:
     line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
     if "\\" in line:
         return _BACKSLASH_ADVICE
+    if "\xa0" in line:
+        return "Replace the non-breaking space on that line with an ordinary one."
     if re.search("[\u2018\u2019\u201c\u201d]", line):
         return 'Replace the curly quotes on that line with straight ones (").'
     return f'Correct {line[:100]!r}. Lines look like [table], key = "text", key = 0.5 or key = true.'

@@ -74,7 +74,7 @@ def test_when_every_table_is_given_then_each_value_reaches_its_field(read, tmp_p
         validation = 0.2
         [training]
         epochs = 7
-        learning_rate = 1
+        learning_rate = 1e-4
         """,
         files=["g10.h5", "g2.h5"],
     )
@@ -93,7 +93,7 @@ def test_when_every_table_is_given_then_each_value_reaches_its_field(read, tmp_p
         "biomass", "Mg/ha", False, (0.1, 0.5, 0.9), (50, 100), (5,), 80, (300, 50), columns
     )
     assert task.split == SplitSettings(block=128, train=0.5, validation=0.2)
-    assert task.training == TrainingSettings(epochs=7, learning_rate=1)
+    assert task.training == TrainingSettings(epochs=7, learning_rate=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -191,6 +191,7 @@ def test_when_the_folder_has_brackets_in_its_name_then_globs_still_match(tmp_pat
         ('[imagery]\nrasters = ["data\\new.tif"]', "Windows paths"),
         ("name = \u201csite\u201d\n", "curly quotes"),
         ("name = site", "not valid TOML"),
+        ("name =\xa0'site'", "non-breaking space"),
         ("[imagery]\nseries = ['', '']", "series: names no raster"),
         ("[imagery]\nseries = [['a.tif'], ['a.tif', 'b.tif']]", "[1, 2] dates"),
         ("[imagery]\nseries = ['a.tif', {paths = 'b.tif'}]", "mixes single dates"),
