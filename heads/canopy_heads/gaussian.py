@@ -1,0 +1,28 @@
+"""A Gaussian for each pixel."""
+
+import math
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from canopy_heads.base import Target
+from canopy_heads.layers import TwoBranchHead, normal_loss, normal_quantiles
+from canopy_heads.registry import register
+
+
+@register("gaussian")
+class GaussianHead(TwoBranchHead):
+    """Mean and log variance, by likelihood; its quantiles are not clipped at 0."""
+
+    def __init__(self, width: int, target: Target) -> None:
+        super().__init__(width, target, outputs=1)
+
+    def loss(self, parameters: Tensor, labels: Tensor) -> Tensor:
+        return normal_loss(parameters[:, 0], self.log_variance(parameters), labels)
+
+    def quantiles(self, parameters: Tensor, levels: Sequence[float]) -> Tensor:
+        return normal_quantiles(parameters[:, 0], (self.log_variance(parameters) / 2).exp(), levels)
+
+    def log_variance(self, parameters: Tensor) -> Tensor:
+        """An output of 0 is an SD of half the labels', whatever their unit."""
+        return parameters[:, 1] + 2 * math.log(self.target.scale / 2)
