@@ -1,0 +1,46 @@
+"""Peak memory of the tensors that a piece of work makes. What was there before it does not count."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+
+import torch
+from torch.autograd import profiler
+
+from canopy_evaluators.cost.nvml import process_bytes
+
+MIB = 2**20
+
+
+@dataclass
+class Peak:
+    vram_mib: float | None = None
+    """By CUDA's allocator."""
+    nvml_mib: float | None = None
+    """The whole process as the driver sees it, with its context and the allocator's reserve."""
+    host_mib: float | None = None
+
+
+@contextmanager
+def peak_memory(device: torch.device) -> Iterator[Peak]:
+    """The peak is filled in when the block ends."""
+    peak = Peak()
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        yield peak
+        torch.cuda.synchronize(device)
+        peak.vram_mib = (torch.cuda.max_memory_allocated(device) - before) / MIB
+        # The allocator keeps what it has reserved, so the driver's figure is still at its peak.
+        used = process_bytes(f"GPU-{torch.cuda.get_device_properties(device).uuid}")
+        peak.nvml_mib = None if used is None else used / MIB
+        return
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces each start and stop
+    with profiler.profile(profile_memory=True) as profiled:
+        yield peak
+    events = [event for event in profiled.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    peak.host_mib = max(accumulate(event.nbytes() for event in events), default=0) / MIB

@@ -1,0 +1,63 @@
+"""Metrics as formulas on sums. The sums may have any shape: totals, bins or resamples."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from canopy_evaluators.levels import central_intervals
+from canopy_evaluators.statistics import SPREAD_COLUMNS
+from canopy_evaluators.sums import Sums
+
+_MEAN_OF = {
+    "mse": "squared_error",
+    "mae": "absolute_error",
+    "crossing_rate": "crossed",
+    "suspect_rate": "suspect",
+}
+_MEANS = ("ec_", "picp_", "mpiw_", "clean_picp_", *SPREAD_COLUMNS)
+
+
+def metric_names(levels: Sequence[float]) -> list[str]:
+    """The keys that every record of a task with these levels has, measured or not."""
+    coverages = [interval.coverage for interval in central_intervals(levels)]
+    return [
+        *("mse", "mae", "r2", "wis", "skill", "calibration_error", "crossing_rate", "suspect_rate"),
+        *(f"ec_{level:g}" for level in levels),
+        *(f"{kind}_{coverage:g}" for kind in ("picp", "mpiw") for coverage in coverages),
+    ]
+
+
+def nominal(metric: str) -> float | None:
+    """What a coverage should be: 0.8 for `picp_0.8`. None for any other metric."""
+    kind, _, level = metric.partition("_")
+    return float(level) if kind in ("ec", "picp") else None
+
+
+def compute(sums: Sums) -> dict[str, np.ndarray]:
+    """Every metric that these statistics allow; NaN where it is undefined."""
+    count = sums["count"]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        metrics = {name: sums[source] / count for name, source in _MEAN_OF.items() if source in sums}
+        metrics |= {name: total / count for name, total in sums.items() if name.startswith(_MEANS)}
+        if "label_squared" in sums:
+            metrics["r2"] = _r2(sums)
+        if "pinball" in sums:
+            # The weighted interval score of Bracher et al. (2021), in its form as pinball losses.
+            metrics["wis"] = 2 * sums["pinball"] / count
+            if gaps := list(signed_errors(metrics).values()):
+                metrics["calibration_error"] = np.abs(gaps).mean(axis=0)
+        if "climatology_pinball" in sums:
+            reference = sums["climatology_pinball"]
+            metrics["skill"] = np.where(reference > 0, 1 - sums["pinball"] / reference, np.nan)
+    return metrics
+
+
+def signed_errors(metrics: Sums) -> dict[str, np.ndarray]:
+    """EC - t for each level t."""
+    return {name: value - float(name[3:]) for name, value in metrics.items() if name.startswith("ec_")}
+
+
+def _r2(sums: Sums) -> np.ndarray:
+    """1 - squared error / the labels' squared deviation. Constant labels leave only rounding of the latter."""
+    deviation = sums["label_squared"] - sums["label"] ** 2 / sums["count"]
+    return np.where(deviation > 1e-12 * sums["label_squared"], 1 - sums["squared_error"] / deviation, np.nan)
