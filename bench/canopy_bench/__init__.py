@@ -1,1 +1,18 @@
 """Benchmark the uncertainty of canopy height models."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from canopy_bench.errors import InputError
+
+if TYPE_CHECKING:
+    from canopy_bench.api import Result, Tolerances, assert_calibrated, score
+
+__all__ = ["InputError", "Result", "Tolerances", "assert_calibrated", "score"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `bench --help` does not wait for NumPy.
+    if name in __all__:
+        return getattr(import_module("canopy_bench.api"), name)
+    raise AttributeError(f"module 'canopy_bench' has no attribute '{name}'")

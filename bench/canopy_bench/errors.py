@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+FAILED_CHECK = 1
+UNUSABLE_INPUT = 2
+
 
 class InputError(ValueError):
     """Unusable input. The message names the cause and the remedy; the command exits with status 2."""

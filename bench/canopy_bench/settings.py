@@ -50,9 +50,10 @@ class TrainingSettings:
     head_epochs: int | None = None
     batch_size: int = 4
     """Patches a step, for each process."""
-    learning_rate: float = 3e-3
+    learning_rate: float | None = None
+    """None takes the rate that suits each stage and backbone."""
     patience: int | None = None
-    """Epochs without a better validation loss before stopping. None is a third of the epochs, at least 3."""
+    """Epochs without a better validation loss before stopping. None is half the epochs, at least 3."""
     shift_radius: int = 1
 
     def __post_init__(self) -> None:
@@ -60,5 +61,6 @@ class TrainingSettings:
             if getattr(self, name) is not None:
                 require_between(name, getattr(self, name), 1, MAX_EPOCHS)
         require_between("batch_size", self.batch_size, 1, MAX_BATCH)
-        require_between("learning_rate", self.learning_rate, 1e-8, 10)
+        if self.learning_rate is not None:
+            require_between("learning_rate", self.learning_rate, 1e-8, 1e6)
         require_between("shift_radius", self.shift_radius, 1, MAX_SHIFT_RADIUS)

@@ -85,9 +85,7 @@ class AlignedRaster:
                 f"{header.spec.path} does not overlap the first raster of its scene. Check its CRS; "
                 "give another area its own [[imagery]] table."
             )
-        self.is_averaged = (
-            self._shift is None and max(source_pixels_per_pixel(header.grid, grid)) >= _AVERAGE_FROM
-        )
+        self.is_averaged = self._shift is None and max(source_pixels_per_pixel(header.grid, grid)) >= _AVERAGE_FROM
         if self._shift is None and not header.has_one_nodata:
             raise InputError(
                 f"{header.spec.path} must be resampled, but its bands have different nodata values. "

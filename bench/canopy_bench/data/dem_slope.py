@@ -20,9 +20,7 @@ class DemSlope:
     def __init__(self, header: RasterHeader, grid: Grid) -> None:
         path = header.spec.path
         if len(header.bands) != 1:
-            raise InputError(
-                f"{path} has {len(header.bands)} bands. Give a DEM with one: elevation in metres."
-            )
+            raise InputError(f"{path} has {len(header.bands)} bands. Give a DEM with one: elevation in metres.")
         in_metres = f'give dem = {{path = "{path.name}", scale = 0.3048}}'
         if header.spec.scale is None and _FEET.search(header.unit):
             raise InputError(f"{path} has elevations in {header.unit}, and slope needs metres: {in_metres}.")
@@ -44,9 +42,7 @@ class DemSlope:
         lefts = _tile_starts(window.col, window.width, self._grid.width)
         for top, left in product(tops, lefts):
             row, col = max(top, window.row), max(left, window.col)
-            part = out[
-                row - window.row : top + _TILE - window.row, col - window.col : left + _TILE - window.col
-            ]
+            part = out[row - window.row : top + _TILE - window.row, col - window.col : left + _TILE - window.col]
             part[:] = crop(self._tile(top, left), Window(row - top, col - left, *part.shape))
         return out
 

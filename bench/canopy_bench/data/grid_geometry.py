@@ -38,9 +38,7 @@ def is_inside(grid: Grid, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
     return np.asarray((rows >= 0) & (rows < grid.height) & (cols >= 0) & (cols < grid.width))
 
 
-def positions(
-    grid: Grid, rows: np.ndarray, cols: np.ndarray, crs: str | None
-) -> tuple[np.ndarray, np.ndarray]:
+def positions(grid: Grid, rows: np.ndarray, cols: np.ndarray, crs: str | None) -> tuple[np.ndarray, np.ndarray]:
     """(x, y) in `crs` of fractional rows and columns."""
     a, b, c, d, e, f = grid.transform
     x, y = a * cols + b * rows + c, d * cols + e * rows + f

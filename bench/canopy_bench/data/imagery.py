@@ -128,9 +128,7 @@ def _assemble(spec: SceneSpec, inputs: list[_Input], layout: Layout) -> RasterSc
     for dates in inputs:
         bands = slice(bands.stop, bands.stop + len(_present(dates)[0].bands))
         parts += [
-            _Placed(
-                AlignedRaster(header, grid), bands, slice(date, date + 1) if len(dates) > 1 else slice(None)
-            )
+            _Placed(AlignedRaster(header, grid), bands, slice(date, date + 1) if len(dates) > 1 else slice(None))
             for date, header in enumerate(dates)
             if header
         ]

@@ -56,9 +56,7 @@ def open_sd_tile(path: Path) -> MapTile:
         names = _band_names(raster)
         bands = [band for band, name in names.items() if len(names) == 1 or name == "sd"]
         if len(bands) != 1:
-            raise InputError(
-                f"{path} has {len(names)} bands. Give --sd a raster of one, or describe one as 'sd'."
-            )
+            raise InputError(f"{path} has {len(names)} bands. Give --sd a raster of one, or describe one as 'sd'.")
         return _tile(path, raster, {"sd": bands[0]})
 
 
@@ -85,15 +83,11 @@ def _height_bands(path: Path, names: dict[int, str], levels: Sequence[float] | N
     if described:
         bands = _quantile_bands(path, described)
         if levels and [column_of(level) for level in levels] != [column_of(level) for level, _ in described]:
-            raise InputError(
-                f"{path} describes its bands as {', '.join(bands)}, unlike --levels. Drop --levels."
-            )
+            raise InputError(f"{path} describes its bands as {', '.join(bands)}, unlike --levels. Drop --levels.")
         return bands
     if levels:
         if len(levels) != len(names):
-            raise InputError(
-                f"{path} has {len(names)} bands, but --levels names {len(levels)}. Give one a band."
-            )
+            raise InputError(f"{path} has {len(names)} bands, but --levels names {len(levels)}. Give one a band.")
         return _quantile_bands(path, list(zip(levels, names, strict=True)))
     for columns in (("mean", "sd"), ("prediction",)):
         if sorted(name for name in names.values() if name in columns) == sorted(columns):

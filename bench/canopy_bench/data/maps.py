@@ -1,7 +1,7 @@
 """Sampling a published map at the labels' positions."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,7 +33,6 @@ class _Mosaic:
     """(columns, points)"""
     tiles_at: np.ndarray
     """How many tiles hold each point, with data or not."""
-    notes: list[str]
 
 
 def sample_map(
@@ -52,9 +51,7 @@ def sample_map(
         tiles = [open_height_tile(path, levels) for path in paths]
         sd_tiles = [open_sd_tile(path) for path in sd_paths]
         names = _column_names(tiles, sd_tiles)
-        mosaic = (
-            _with_sd(tiles, sd_tiles, points) if sd_tiles else _mosaic([(tile,) for tile in tiles], points)
-        )
+        mosaic = _with_sd(tiles, sd_tiles, points) if sd_tiles else _mosaic([(tile,) for tile in tiles], points)
     on_map = mosaic.tiles_at > 0
     if not on_map.any():
         raise _missed_the_map(tiles, lon, lat)
@@ -62,7 +59,7 @@ def sample_map(
     mosaic.values[:, in_gap] = np.nan
     columns = dict(zip(names, mosaic.values, strict=True))
     gaps = {"outside_raster": int((~on_map).sum()), "nodata": int((on_map & in_gap).sum())}
-    notes = [*mosaic.notes, *_notes(tiles, sd_tiles, columns, mosaic.tiles_at)]
+    notes = list(_notes(tiles, sd_tiles, columns, mosaic.tiles_at))
     return MapSample(columns, {reason: count for reason, count in gaps.items() if count}, notes)
 
 
@@ -80,9 +77,7 @@ def _check_roles(paths: list[Path], sd_paths: list[Path]) -> None:
     heights = {path.resolve() for path in paths}
     for path in sd_paths:
         if path.resolve() in heights:
-            raise InputError(
-                f"{path} is given to both --map and --sd. Narrow the patterns, as in *_Map_SD.tif."
-            )
+            raise InputError(f"{path} is given to both --map and --sd. Narrow the patterns, as in *_Map_SD.tif.")
 
 
 def _column_names(tiles: list[MapTile], sd_tiles: list[MapTile]) -> list[str]:
@@ -102,7 +97,6 @@ def _mosaic(stacks: Sequence[tuple[MapTile, ...]], points: PointIndex) -> _Mosai
     """The tiles of a stack share a grid, and a point takes all its values from one stack."""
     values = np.full((sum(len(tile.bands) for tile in stacks[0]), points.count), np.nan)
     tiles_at = np.zeros(points.count, np.int32)
-    fills: Counter[float] = Counter()
     for stack in stacks:
         held, rows, cols = points.on(stack[0].grid)
         tiles_at[held] += 1
@@ -112,16 +106,20 @@ def _mosaic(stacks: Sequence[tuple[MapTile, ...]], points: PointIndex) -> _Mosai
         layers = [tile.sample(rows[wanted], cols[wanted]) for tile in stack]
         for tile, layer in zip(stack, layers, strict=True):
             _refuse_negative_sd(tile, layer)
-            fills.update({fill: int((layer == fill).any(axis=0).sum()) for fill in tile.untagged_fills})
+            _refuse_untagged_fill(tile, layer)
         found = np.concatenate(layers)
         complete = ~np.isnan(found).any(axis=0)
         values[:, held[wanted][complete]] = found[:, complete]
-    notes = [
-        f"The map reads {fill:g} at {count:,} labels and has no nodata tag, so that is scored as a value. "
-        "If it marks gaps, say so with `rio edit-info --nodata`."
-        for fill, count in (+fills).items()
-    ]
-    return _Mosaic(values, tiles_at, notes)
+    return _Mosaic(values, tiles_at)
+
+
+def _refuse_untagged_fill(tile: MapTile, layer: np.ndarray) -> None:
+    for fill in tile.untagged_fills:
+        if count := int((layer == fill).any(axis=0).sum()):
+            raise InputError(
+                f"{tile.path} reads {fill:g} at {count:,} labels and has no nodata tag, so that may be a gap or a "
+                "value. Tag its nodata with `rio edit-info --nodata`; if it has no gaps, any unused value will do."
+            )
 
 
 def _refuse_negative_sd(tile: MapTile, layer: np.ndarray) -> None:
@@ -151,7 +149,7 @@ def _with_sd(tiles: list[MapTile], sd_tiles: list[MapTile], points: PointIndex) 
             f"Tiles overlap and {lone} has no SD tile on its grid, so it is unclear which SD goes with which "
             "height. Give --sd one tile for each tile of --map."
         )
-    return _Mosaic(np.concatenate([heights.values, sds.values]), heights.tiles_at, heights.notes + sds.notes)
+    return _Mosaic(np.concatenate([heights.values, sds.values]), heights.tiles_at)
 
 
 def _pairs(tiles: list[MapTile], sd_tiles: list[MapTile]) -> list[tuple[MapTile, ...]]:
@@ -197,9 +195,7 @@ def _missed_the_map(tiles: list[MapTile], lon: np.ndarray, lat: np.ndarray) -> I
     swapped = PointIndex(lat, lon)
     x, y = centre_lon_lat(tiles[0].grid)
     others = f" or on the {len(tiles) - 1:,} other tiles" if len(tiles) > 1 else ""
-    cause = (
-        f"None of the {len(lon):,} labels falls on {tiles[0].path} (around lon {x:.3f}, lat {y:.3f}){others}."
-    )
+    cause = f"None of the {len(lon):,} labels falls on {tiles[0].path} (around lon {x:.3f}, lat {y:.3f}){others}."
     if any(len(swapped.on(tile.grid)[0]) for tile in tiles):
         return InputError(f"{cause} Some would with longitude and latitude swapped: check those columns.")
     placed = np.flatnonzero(np.isfinite(lon) & np.isfinite(lat))

@@ -92,21 +92,18 @@ def open_patches(folder: Path) -> tuple[list[Scene], pd.DataFrame]:
 def _read_metadata(path: Path) -> list[_Sample]:
     table = open_table(path)
     tile, sample_id, year = (table.find(name, f"'{name}' in the header") for name in _Sample._fields)
-    samples: dict[_Sample, None] = {}
+    samples: dict[str, _Sample] = {}
     for batch in table.batches([year], [tile, sample_id]):
         for row in batch.to_pylist():
             if row[tile] in (None, "") or row[sample_id] in (None, "") or not (row[year] or 0.5).is_integer():
-                raise InputError(
-                    f"{path} has a row without a tile, a sample_id or a whole year: {row}. Fill it in."
-                )
+                raise InputError(f"{path} has a row without a tile, a sample_id or a whole year: {row}. Fill it in.")
             # pandas writes whole numbers as 7.0 once their column has had a blank.
             sample = _Sample(str(row[tile]), str(row[sample_id]).removesuffix(".0"), int(row[year]))
-            if sample in samples:
-                raise InputError(
-                    f"{path} lists {sample.place} of {sample.year} twice. Remove one of the rows."
-                )
-            samples[sample] = None
-    return list(samples)
+            # A file's name holds no year, so a second row for it would count each of its labels twice.
+            if sample.place in samples:
+                raise InputError(f"{path} lists {sample.place} twice. Remove one of the rows.")
+            samples[sample.place] = sample
+    return list(samples.values())
 
 
 @contextmanager
@@ -117,9 +114,7 @@ def _opened(path: Path) -> Iterator[NpzFile]:
     except InputError:
         raise
     except FileNotFoundError as error:
-        raise InputError(
-            f"{path} does not exist. Restore it, or remove its row from metadata.csv."
-        ) from error
+        raise InputError(f"{path} does not exist. Restore it, or remove its row from metadata.csv.") from error
     except (OSError, ValueError, EOFError, BadZipFile, zlib.error) as error:
         raise InputError(f"{path} is truncated or is not an npz file. Copy it again. ({error})") from error
 
@@ -142,9 +137,7 @@ def _shape(path: Path, archive: NpzFile, name: str) -> tuple[int, ...]:
         raise InputError(f"{path} has no {name}, only: {', '.join(archive.files)}. Save it under that name.")
     assert archive.zip is not None
     with archive.zip.open(f"{name}.npy") as member:
-        read_header = (
-            npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
-        )
+        read_header = npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
         shape, _, dtype = read_header(member)
     if dtype.kind not in "fiu":
         raise InputError(f"{path}: {name} holds {dtype}, and no pickle is loaded. Save it as plain numbers.")

@@ -25,9 +25,7 @@ class PointIndex:
     def on(self, grid: Grid) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Which points are on the grid, and their rows and columns."""
         near = self._near(grid)
-        rows, cols = pixels_at(
-            grid, *transformer(LON_LAT, grid.crs).transform(self._lon[near], self._lat[near])
-        )
+        rows, cols = pixels_at(grid, *transformer(LON_LAT, grid.crs).transform(self._lon[near], self._lat[near]))
         inside = is_inside(grid, rows, cols)
         return self._order[near[inside]], rows[inside].astype(np.int64), cols[inside].astype(np.int64)
 

@@ -98,9 +98,7 @@ def read_unscaled(
 ) -> np.ndarray:
     """The stored numbers, with NaN for nodata. `nodata` replaces the file's tag."""
     if len({raster.dtypes[band - 1] for band in bands}) > 1:
-        return np.concatenate(
-            [read_unscaled(raster, window, [band], dtype, nodata, pixels) for band in bands]
-        )
+        return np.concatenate([read_unscaled(raster, window, [band], dtype, nodata, pixels) for band in bands])
     # A masked read would go over the blocks a second time, only to compare them with the nodata value.
     try:
         stored = raster.read(list(bands), window=window)[:, *pixels]

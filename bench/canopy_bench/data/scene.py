@@ -1,11 +1,13 @@
 """A scene: imagery on one pixel grid, read by window."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 SLOPE_SQUARE_M = 140.0
+METRES_A_DEGREE = 111_320.0
 
 
 class Window(NamedTuple):
@@ -36,6 +38,12 @@ class Grid:
     """Anything that pyproj reads, or None for patches that have no position."""
     transform: tuple[float, ...] = (10.0, 0.0, 0.0, 0.0, -10.0, 0.0)
     """Affine coefficients a to f, from (column, row) to (x, y)."""
+
+    @property
+    def nominal_pixel_m(self) -> float:
+        """Roughly, and without a projection library: a step between rows under 0.01 is in degrees."""
+        step = math.hypot(self.transform[1], self.transform[4])
+        return step * METRES_A_DEGREE if step < 0.01 else step
 
 
 class Scene(Protocol):

@@ -139,15 +139,11 @@ def _all_series(table: TomlTable) -> tuple[Series, ...]:
     if "series" not in table:
         return ()
     entries = table.one_or_many("series")
-    is_series = [
-        isinstance(entry, list) or (isinstance(entry, dict) and "paths" in entry) for entry in entries
-    ]
+    is_series = [isinstance(entry, list) or (isinstance(entry, dict) and "paths" in entry) for entry in entries]
     if not any(is_series):
         entries = [table.values["series"]]
     elif not all(is_series):
-        raise table.error(
-            "series", "mixes single dates with whole series. Write each series as {paths = ...}."
-        )
+        raise table.error("series", "mixes single dates with whole series. Write each series as {paths = ...}.")
     series = tuple(_series(table, entry) for entry in entries)
     lengths = [len(dates) for dates in series]
     if len(set(lengths)) > 1:
@@ -255,9 +251,7 @@ def _scheme(table: TomlTable, columns: dict[str, tuple[float, ...]]) -> Scheme:
     is_canopy = is_height and target.strip().lower() == canopy.target
     suspect = _suspect(table, canopy.suspect if is_canopy else None)
     with table.blaming():
-        return Scheme(
-            target, unit, signed, border_step=border_step, suspect=suspect, columns=columns, **given
-        )
+        return Scheme(target, unit, signed, border_step=border_step, suspect=suspect, columns=columns, **given)
 
 
 def _suspect(table: TomlTable, default: tuple[float, float] | None) -> tuple[float, float] | None:

@@ -16,9 +16,7 @@ def shot_numbers(orbit, beam, index):
     return orbit * 10**13 + beam * 10**11 + 3 * 10**8 + 200_001 + index
 
 
-def write_granule(
-    path, lon, lat, height, *, beam=5, orbit=20659, version=2, omit=(), empty_beams=(), **fields
-):
+def write_granule(path, lon, lat, height, *, beam=5, orbit=20659, version=2, omit=(), empty_beams=(), **fields):
     """A GEDI L2A granule whose rh98 is `height`, with good night shots unless `fields` say otherwise.
 
     `beam`, `orbit` and each field are one value or one per shot. Returns the shot numbers.

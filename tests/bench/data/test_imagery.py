@@ -83,9 +83,7 @@ def test_when_a_window_reaches_beyond_the_grid_then_the_padding_is_nan(raster):
 
 def test_when_a_raster_is_shifted_by_whole_pixels_then_values_are_exact(raster):
     values = np.arange(12, dtype="uint8").reshape(3, 4)
-    scene, notes = static(
-        raster("a", full(0)), raster("b", values, transform=north_up(10, WEST + 50, NORTH + 10))
-    )
+    scene, notes = static(raster("a", full(0)), raster("b", values, transform=north_up(10, WEST + 50, NORTH + 10)))
     band = scene.read(WHOLE)[1, 0]
     np.testing.assert_array_equal(band[:2, 5:9], values[1:])
     assert np.isfinite(band).sum() == 8
@@ -164,9 +162,7 @@ def rough_scene(tmp_path_factory):
     return scene, copy.read(whole), copy.slope(whole)
 
 
-@given(
-    st.builds(Window, st.integers(-20, 150), st.integers(-20, 570), st.integers(1, 90), st.integers(1, 90))
-)
+@given(st.builds(Window, st.integers(-20, 150), st.integers(-20, 570), st.integers(1, 90), st.integers(1, 90)))
 def test_when_the_window_changes_then_values_and_slope_do_not(rough_scene, window):
     scene, image, slope = rough_scene
     np.testing.assert_allclose(scene.read(window), crop(image, window), atol=1e-4)

@@ -45,9 +45,7 @@ def test_when_a_raster_without_nodata_is_nearly_all_zero_then_the_user_decides(t
 
 def test_when_a_dense_lidar_raster_has_bare_ground_then_zeros_are_labels(tmp_path):
     values = np.tile(np.uint8([0, 0, 14, 30]), (4, 1))
-    assert (
-        read(write_label_raster(tmp_path / "a.tif", values)).frame.label.tolist() == values.ravel().tolist()
-    )
+    assert read(write_label_raster(tmp_path / "a.tif", values)).frame.label.tolist() == values.ravel().tolist()
     values[0, 0] = 255
     with pytest.raises(InputError, match=r"255.*--nodata"):
         read(write_label_raster(tmp_path / "b.tif", values))

@@ -103,13 +103,9 @@ def test_when_rows_repeat_or_fail_then_kept_and_dropped_add_up(tmp_path_factory,
     assert len(labels.frame) + sum(labels.dropped.values()) == len(rows)
 
 
-@pytest.mark.parametrize(
-    "beams", [[5, 11], ["BEAM0101", "BEAM1011"], ["0101", "1011"], [101, 1011], [5.0, 11.0]]
-)
+@pytest.mark.parametrize("beams", [[5, 11], ["BEAM0101", "BEAM1011"], ["0101", "1011"], [101, 1011], [5.0, 11.0]])
 def test_when_earth_engine_exports_shots_then_points_and_tracks_are_read(tmp_path, beams):
-    points = [
-        json.dumps({"geodesic": False, "type": "Point", "coordinates": [lon, 32.5]}) for lon in shots().lon
-    ]
+    points = [json.dumps({"geodesic": False, "type": "Point", "coordinates": [lon, 32.5]}) for lon in shots().lon]
     points[0] = json.dumps({"type": "MultiPoint", "coordinates": []})
     frame = shots(shot_number="2.0659E+17", orbit_number="20659", beam=beams * 10, **{".geo": points})
     labels = read(tmp_path, frame.drop(columns=["lon", "lat"]))
@@ -171,9 +167,7 @@ def test_when_files_differ_in_a_kept_column_then_it_takes_the_wider_type(tmp_pat
         (shots()[:0], {}, "no labels"),
     ],
 )
-def test_when_a_table_is_unusable_then_the_error_names_file_cause_and_option(
-    tmp_path, frame, options, message
-):
+def test_when_a_table_is_unusable_then_the_error_names_file_cause_and_option(tmp_path, frame, options, message):
     with pytest.raises(InputError, match=message) as error:
         read(tmp_path, frame, **options)
     assert "shots.csv" in str(error.value)

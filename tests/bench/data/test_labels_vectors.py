@@ -32,9 +32,7 @@ def read(path, **options):
 
 
 def assert_expected(labels):
-    np.testing.assert_allclose(
-        labels.frame[["lon", "lat", "label"]].T, [LON[:2], LAT[:2], [1.5, 0]], atol=1e-9, rtol=0
-    )
+    np.testing.assert_allclose(labels.frame[["lon", "lat", "label"]].T, [LON[:2], LAT[:2], [1.5, 0]], atol=1e-9, rtol=0)
     assert labels.frame.shot_number.dropna().tolist() == SHOTS[:1]
     assert (labels.dropped, labels.notes) == ({"low_quality": 1}, [])
 
@@ -72,9 +70,7 @@ def test_when_a_projected_layer_has_no_crs_then_the_option_settles_it(tmp_path, 
 )
 def test_when_a_table_is_geoparquet_then_its_points_and_crs_are_used(tmp_path, points, column):
     geo = {"primary_column": "geom", "columns": {"geom": {"encoding": "WKB"} | column}}
-    pq.write_table(
-        pa.table({**FIELDS, "geom": points}, metadata={"geo": json.dumps(geo)}), tmp_path / "a.parquet"
-    )
+    pq.write_table(pa.table({**FIELDS, "geom": points}, metadata={"geo": json.dumps(geo)}), tmp_path / "a.parquet")
     assert_expected(read(tmp_path / "a.parquet"))
 
 

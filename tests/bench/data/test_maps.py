@@ -20,9 +20,7 @@ def tile(tmp_path):
 
     def tile(name, values, at=0, dtype="float32", **options):
         array = np.array(values, dtype, ndmin=2)[:, None]
-        return write_raster(
-            tmp_path / f"{name}.tif", array, transform=north_up(10, WEST + 10 * at), **options
-        )
+        return write_raster(tmp_path / f"{name}.tif", array, transform=north_up(10, WEST + 10 * at), **options)
 
     return tile
 
@@ -96,9 +94,7 @@ def test_when_the_sd_does_not_fit_then_it_is_refused(tile, heights, sds, message
 
 
 def test_when_bands_are_described_then_quantiles_are_found_by_name_and_left_crossed(tile):
-    first = tile(
-        "a", [[4, 9], [7, NAN], [6, NAN]], descriptions=["quantile_0.9", "width_0.8", "Quantile_0.10"]
-    )
+    first = tile("a", [[4, 9], [7, NAN], [6, NAN]], descriptions=["quantile_0.9", "width_0.8", "Quantile_0.10"])
     second = tile("b", [[1], [2]], at=2, descriptions=["quantile_0.1", "quantile_0.9"])
     result = sample([first, second])
     assert_columns(result, **{"quantile_0.1": [6, NAN, 1], "quantile_0.9": [4, NAN, 2]})
@@ -132,8 +128,9 @@ def test_when_the_bands_are_unclear_then_the_map_is_refused(tile, descriptions, 
         sample([tile("a", [[1], [2]], descriptions=descriptions)], levels=levels)
 
 
-def test_when_a_usual_fill_value_has_no_tag_then_it_is_noted(tile):
-    assert "reads 255 at 2 labels" in sample([tile("a", [255, 3, 255], dtype="uint8")]).notes[0]
+def test_when_a_usual_fill_value_has_no_tag_then_it_is_refused(tile):
+    with pytest.raises(InputError, match="reads 255 at 2 labels"):
+        sample([tile("a", [255, 3, 255], dtype="uint8")])
 
 
 def test_when_no_point_is_on_the_map_then_the_error_says_whether_swapping_helps(tile):
@@ -192,9 +189,7 @@ def test_when_points_and_tiles_come_in_any_order_then_each_gets_its_pixel(number
 
 
 @pytest.mark.parametrize(("tiled", "block"), [(True, (16, 16)), (False, (16, 64))])
-def test_when_a_map_is_sampled_then_only_blocks_with_points_are_read_and_each_once(
-    tmp_path, monkeypatch, tiled, block
-):
+def test_when_a_map_is_sampled_then_only_blocks_with_points_are_read_and_each_once(tmp_path, monkeypatch, tiled, block):
     options = {"tiled": tiled, "blockxsize": 16, "blockysize": 16, "compress": "deflate", "nodata": 255}
     path = write_raster(tmp_path / "a.tif", np.ones((3, 64, 64), "uint8"), **options)
     reads, open_raster = [], map_tile.open_raster

@@ -21,9 +21,7 @@ def write_sample(folder, tile="T32UMU", sample_id=7, **arrays):
     }
     path = folder / "samples" / tile / f"{tile}_{sample_id}.npz"
     path.parent.mkdir(parents=True, exist_ok=True)
-    np.savez_compressed(
-        path, **{name: array for name, array in (defaults | arrays).items() if array is not None}
-    )
+    np.savez_compressed(path, **{name: array for name, array in (defaults | arrays).items() if array is not None})
     return path
 
 
@@ -48,19 +46,18 @@ def test_when_a_sample_is_read_then_it_is_scaled_as_the_authors_do(tmp_path):
     np.testing.assert_array_equal(pixel[12:].T, [[0, 1, 0.5, np.nan]] * 12)
 
 
-def test_when_tracks_cross_then_each_keeps_its_label_and_years_share_a_place(tmp_path):
+def test_when_tracks_cross_then_each_keeps_its_label(tmp_path):
     write_sample(tmp_path)
     write_sample(tmp_path, sample_id=8, gedi_data=np.zeros((0, SIDE, SIDE)))
     write_sample(tmp_path, "T33UUU", "007")
-    scenes, labels = open_with(tmp_path, "T32UMU,7,2020\nT32UMU,8,2020\nT33UUU,007,2020\nT32UMU,7.0,2021")
-    assert len(scenes) == 4
+    scenes, labels = open_with(tmp_path, "T32UMU,7,2020\nT32UMU,8,2020\nT33UUU,007,2020")
+    assert len(scenes) == 3
     assert list(labels) == ["scene", "row", "col", "label", "track", "place", "tile", "year"]
     assert labels[["row", "col", "label"]][:3].to_numpy().tolist() == [[1, 2, 12.5], [1, 2, 20], [5, 6, -0.5]]
-    assert labels.groupby("track", sort=False).size().tolist() == [1, 2] * 3
+    assert labels.groupby("track", sort=False).size().tolist() == [1, 2] * 2
     assert labels[["scene", "place", "year"]][::3].to_numpy().tolist() == [
         [0, "T32UMU_7", 2020],
         [2, "T33UUU_007", 2020],
-        [3, "T32UMU_7", 2021],
     ]
 
 
@@ -92,7 +89,7 @@ def test_when_a_sample_is_truncated_then_the_error_names_it(tmp_path, length):
     ("metadata", "message"),
     [
         ({"rows": "T32UMU,9,2020"}, r"T32UMU_9\.npz does not exist"),
-        ({"rows": "T32UMU,7,2020\nT32UMU,7,2020"}, "twice"),
+        ({"rows": "T32UMU,7,2020\nT32UMU,7.0,2021"}, "twice"),
         ({"rows": "T32UMU,,2020"}, "row without"),
         ({"rows": "T32UMU,7,"}, "row without"),
         ({"header": "tile,id,year"}, "no column 'sample_id'"),

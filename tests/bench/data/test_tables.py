@@ -61,9 +61,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("stretch", [12, 2**22])
-def test_when_a_table_is_saved_another_way_then_it_reads_as_the_clean_one(
-    tmp_path, monkeypatch, form, stretch
-):
+def test_when_a_table_is_saved_another_way_then_it_reads_as_the_clean_one(tmp_path, monkeypatch, form, stretch):
     table = open_table(saved(tmp_path, FORMS[form]))
     monkeypatch.setattr(delimited, "STRETCH_CHARACTERS", stretch)
     assert table.columns[:3] == ["label", "mean", "block"]

@@ -89,9 +89,7 @@ def test_when_every_table_is_given_then_each_value_reaches_its_field(read, tmp_p
     assert (options.height, options.crs, options.min_sensitivity) == ("agbd", "EPSG:3857", 0.9)
     assert (options.night, options.keep) == (True, ("year", "sensitivity"))
     columns = {"year": (), "sensitivity": (0.95,)}
-    assert task.scheme == Scheme(
-        "biomass", "Mg/ha", False, (0.1, 0.5, 0.9), (50, 100), (5,), 80, (300, 50), columns
-    )
+    assert task.scheme == Scheme("biomass", "Mg/ha", False, (0.1, 0.5, 0.9), (50, 100), (5,), 80, (300, 50), columns)
     assert task.split == SplitSettings(block=128, train=0.5, validation=0.2)
     assert task.training == TrainingSettings(epochs=7, learning_rate=1e-4)
 

@@ -14,9 +14,7 @@ def as_text(array: pa.Array, table: Table, column: str) -> pa.Array:
     try:
         text = array.cast(pa.string())
     except pa.ArrowException as error:
-        raise InputError(
-            f"{table.name}: column '{column}' holds {array.type}, not numbers or text."
-        ) from error
+        raise InputError(f"{table.name}: column '{column}' holds {array.type}, not numbers or text.") from error
     return blanked(pc.utf8_trim_whitespace(text), MISSING)
 
 

@@ -19,9 +19,7 @@ from canopy_bench.data.labels.source import Source, load
 from canopy_bench.data.tables import Table
 
 
-def extract(
-    source: Source, options: LabelOptions, dropped: Counter[str], notes: list[str]
-) -> pa.Table | None:
+def extract(source: Source, options: LabelOptions, dropped: Counter[str], notes: list[str]) -> pa.Table | None:
     """The labels that pass, or None if the source has no rows. Adds to `dropped` and `notes`."""
     table = source.table
     if source.is_granule and not table.columns:
@@ -48,9 +46,7 @@ def extract(
     reasons["no_position"] = has_no_position(x, y)
     reasons["no_height"] = np.isnan(labels)
     if not source.is_raster:  # whose fill values are found before scaling, and are not labels
-        reasons["fill_value"] = is_fill(labels) | equals(
-            labels, np.nan if options.nodata is None else options.nodata
-        )
+        reasons["fill_value"] = is_fill(labels) | equals(labels, np.nan if options.nodata is None else options.nodata)
     good = np.ones(len(labels), bool)
     for reason, applies in reasons.items():
         dropped[reason] += int(np.count_nonzero(good & applies))
@@ -88,9 +84,7 @@ def _track_column(table: Table, options: LabelOptions, notes: list[str], has_ged
     if is_own_output(table) or not has_gedi_tracks:
         return "track"
     # In GEDI's own terms a track is the path of all eight beams, on every orbit that repeats it.
-    notes.append(
-        f"{table.name}: tracks are orbit and beam. To use its column 'track', name it with {option('track')}."
-    )
+    notes.append(f"{table.name}: tracks are orbit and beam. To use its column 'track', name it with {option('track')}.")
     return None
 
 

@@ -36,18 +36,14 @@ def _reporting_damage(name: str) -> Iterator[None]:
     try:
         yield
     except (OSError, KeyError, RuntimeError) as error:
-        raise InputError(
-            f"{name} is truncated or is not an HDF5 file. Download it again. ({error})"
-        ) from error
+        raise InputError(f"{name} is truncated or is not an HDF5 file. Download it again. ({error})") from error
 
 
 class _Beam:
     def __init__(self, group: h5py.Group, nested: list[str], granule: str) -> None:
         self.number = int(group.name[-4:], 2)
         found = {field: group.get(field) for field in dict.fromkeys([*group, *nested])}
-        datasets = {
-            field: item for field, item in found.items() if isinstance(item, h5py.Dataset) and item.ndim
-        }
+        datasets = {field: item for field, item in found.items() if isinstance(item, h5py.Dataset) and item.ndim}
         self.shots = max(
             (len(datasets[field]) for field in (*REQUIRED, "shot_number", "rh") if field in datasets),
             default=0,
@@ -68,9 +64,7 @@ class _Beam:
                     f"{granule}: rh in {group.name[1:]} has shape {self._rh.shape}, not "
                     f"({self.shots}, {PERCENTILES}). Subset the granule again with all of rh."
                 )
-            self.fields += [
-                f"rh{percent}" for percent in range(PERCENTILES) if f"rh{percent}" not in datasets
-            ]
+            self.fields += [f"rh{percent}" for percent in range(PERCENTILES) if f"rh{percent}" not in datasets]
 
     def read(self, field: str, rows: slice) -> pa.Array:
         if field in self._vectors:

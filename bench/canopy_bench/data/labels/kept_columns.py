@@ -33,9 +33,7 @@ def kept_sources(table: Table, keep: Sequence[str]) -> dict[str, str | None]:
     return sources
 
 
-def kept_values(
-    table: Table, name: str, column: str | None, stored: dict[str, pa.Array], shots: Shots
-) -> pa.Array:
+def kept_values(table: Table, name: str, column: str | None, stored: dict[str, pa.Array], shots: Shots) -> pa.Array:
     if name in FROM_SHOTS:
         values = _from_shots(name, shots)
         if column and values.null_count:
@@ -59,9 +57,7 @@ def _from_shots(name: str, shots: Shots) -> pa.Array:
     beams = pa.array(shots.beam, mask=shots.beam == UNKNOWN)
     if name == "beam":
         return beams
-    return pc.if_else(
-        pa.array(np.isin(shots.beam, POWER_BEAMS), mask=shots.beam == UNKNOWN), "power", "coverage"
-    )
+    return pc.if_else(pa.array(np.isin(shots.beam, POWER_BEAMS), mask=shots.beam == UNKNOWN), "power", "coverage")
 
 
 def _years(array: pa.Array, table: Table, column: str) -> pa.Array:

@@ -67,23 +67,17 @@ def _zipped_sources(path: Path, options: LabelOptions) -> Iterator[Source]:
     try:
         with zipfile.ZipFile(path) as archive:
             # macOS adds a hidden twin of each file.
-            names = sorted(
-                name for name in archive.namelist() if not PurePosixPath(name).name.startswith(".")
-            )
+            names = sorted(name for name in archive.namelist() if not PurePosixPath(name).name.startswith("."))
             members = [name for name in names if name.lower().endswith(GRANULE_SUFFIXES + VECTOR_SUFFIXES)]
             if not members:
-                raise InputError(
-                    f"{path} holds no granule, shapefile, GeoPackage or GeoJSON. Unzip it first."
-                )
+                raise InputError(f"{path} holds no granule, shapefile, GeoPackage or GeoJSON. Unzip it first.")
             for member in members:
                 # HDF5 seeks back and forth, which a compressed stream can do only by starting again.
                 with TemporaryDirectory() as folder:
                     if member.lower().endswith(".shp"):
                         parts = {member[:-4].lower() + suffix for suffix in SHAPEFILE_PARTS}
                         archive.extractall(folder, [name for name in names if name.lower() in parts])
-                    yield from _file_sources(
-                        Path(archive.extract(member, folder)), f"{path}/{member}", options
-                    )
+                    yield from _file_sources(Path(archive.extract(member, folder)), f"{path}/{member}", options)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InputError(f"{path} is a truncated or damaged zip archive. Download it again.") from error
     except (OSError, RuntimeError) as error:

@@ -33,6 +33,4 @@ class LabelOptions:
         if self.lon and self.lat and self.lon.strip().lower() == self.lat.strip().lower():
             raise InputError(f"{option('lon')} and {option('lat')} both name '{self.lon}'. Name two columns.")
         if self.min_sensitivity is not None and not 0 <= self.min_sensitivity <= 1:
-            raise InputError(
-                f"{option('min_sensitivity')} is {self.min_sensitivity}. Give a fraction, such as 0.95."
-            )
+            raise InputError(f"{option('min_sensitivity')} is {self.min_sensitivity}. Give a fraction, such as 0.95.")

@@ -13,9 +13,7 @@ from canopy_bench.errors import InputError
 NO_POINT = (np.nan, np.nan)
 WKB_POINT, WKB_MULTIPOINT = 1, 4
 WKB_HAS_SRID = 0x20000000
-WKT_POINT = re.compile(
-    r"(?:multi)?point\s*z?m?\s*(?:empty|\(+\s*([^\s,]+) +([^\s,)]+)[^,]*\))", re.IGNORECASE
-)
+WKT_POINT = re.compile(r"(?:multi)?point\s*z?m?\s*(?:empty|\(+\s*([^\s,]+) +([^\s,)]+)[^,]*\))", re.IGNORECASE)
 
 
 def point_coordinates(geometries: pa.Array, name: str) -> tuple[np.ndarray, np.ndarray]:

@@ -98,9 +98,7 @@ def to_lon_lat(x: np.ndarray, y: np.ndarray, crs: str, name: str) -> tuple[np.nd
     return lon, lat
 
 
-def checked_longitudes(
-    lon: np.ndarray, lat: np.ndarray, name: str, is_gedi: bool, vouched: bool
-) -> np.ndarray:
+def checked_longitudes(lon: np.ndarray, lat: np.ndarray, name: str, is_gedi: bool, vouched: bool) -> np.ndarray:
     """From -180 to 180. `vouched`: the user or a raster's grid says that the axes are as they seem."""
     swap = f"Exchange them, or name the right columns with {LON_AND_LAT}."
     outside = (np.abs(lat) > 90) | (lon < -180) | (lon > (360 if vouched else 180))

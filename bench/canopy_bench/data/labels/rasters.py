@@ -81,10 +81,7 @@ def _labelled_pixels(
     grid = raster.transform
     across, down = columns + window.col_off + 0.5, rows + window.row_off + 0.5
     x, y = grid.a * across + grid.b * down + grid.c, grid.d * across + grid.e * down + grid.f
-    others = {
-        name: read_values(raster, window, [index], np.float64)[0, rows, columns]
-        for name, index in extra.items()
-    }
+    others = {name: read_values(raster, window, [index], np.float64)[0, rows, columns] for name, index in extra.items()}
     return pa.table({**others, "x": x, "y": y, "label": heights[rows, columns]})
 
 

@@ -33,8 +33,5 @@ def load(table: Table, numbers: Iterable[str | None], others: Iterable[str | Non
     columns = pa.Table.from_batches(batches).columns
     return Loaded(
         {name: column.to_numpy() for name, column in zip(number_names, columns, strict=False)},
-        {
-            name: column.combine_chunks()
-            for name, column in zip(other_names, columns[len(number_names) :], strict=True)
-        },
+        {name: column.combine_chunks() for name, column in zip(other_names, columns[len(number_names) :], strict=True)},
     )

@@ -89,9 +89,7 @@ def _split(lines: list[str], separator: str, name: str) -> list[_Row]:
                 rows.append(_Row(reader.line_num, filled, len(cells), lines[start].startswith('"')))
             start = reader.line_num
     except csv.Error as error:
-        raise InputError(
-            f"{name}, line {start + 1}, is not a row of a table ({error}). Check its quotes."
-        ) from error
+        raise InputError(f"{name}, line {start + 1}, is not a row of a table ({error}). Check its quotes.") from error
     return rows
 
 

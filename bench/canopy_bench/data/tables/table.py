@@ -66,9 +66,7 @@ class Table(ABC):
         if count == 0:
             raise InputError(f"{self.name} has no column '{column}'. Its columns are: {self.listing()}.")
         if count > 1:
-            raise InputError(
-                f"{self.name} has {count} columns named '{column}', ignoring case. Rename all but one."
-            )
+            raise InputError(f"{self.name} has {count} columns named '{column}', ignoring case. Rename all but one.")
         return self._header.index(column)
 
 

@@ -1,0 +1,29 @@
+"""The contract between a backbone and the harness."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+
+class InputShape(NamedTuple):
+    bands: int
+    dates: int
+    height: int
+    width: int
+
+
+class Backbone(nn.Module, ABC):
+    """A subclass's constructor takes an `InputShape`; its keyword arguments are command-line options."""
+
+    learning_rate = 1e-3
+    shortcuts = True
+    """Switched off to count the architecture's nominal operations, where `forward` skips some exactly."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    @abstractmethod
+    def forward(self, images: Tensor) -> Tensor:
+        """Standardised images (patches, bands, dates, rows, columns) to (patches, width, rows, columns)."""

@@ -1,0 +1,53 @@
+"""A 2D UNet on any timm encoder."""
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from canopy_bench.backbones.base import Backbone, InputShape
+from canopy_bench.errors import InputError, did_you_mean
+
+_WIDTH = 32
+_WIDEST = 256
+
+
+class TimmUNet(Backbone):
+    """A 2D UNet on a timm encoder. Dates are stacked as channels."""
+
+    def __init__(self, shape: InputShape, model: str, pretrained: bool = False) -> None:
+        super().__init__(_WIDTH)
+        if not timm.is_model(model):
+            raise InputError(f"timm has no model '{model}'.{did_you_mean(model, timm.list_models())}")
+        channels = shape.bands * shape.dates
+        fixed_size = getattr(timm.get_pretrained_cfg(model), "fixed_input_size", False)
+        size = {"img_size": (shape.height, shape.width)} if fixed_size else {}
+        self.encoder = timm.create_model(model, pretrained=pretrained, in_chans=channels, features_only=True, **size)
+        self.channels_last = getattr(self.encoder, "output_fmt", None) == "NHWC"
+        # Encoders start at half resolution or less, and a stand's border is one pixel sharp.
+        self.stem = _double_convolution(channels, _WIDTH)
+        *skips, inputs = [_WIDTH, *self.encoder.feature_info.channels()]
+        self.decoder = nn.ModuleList()
+        for depth, skip in reversed(list(enumerate(skips))):
+            outputs = min(_WIDTH * 2 ** max(depth - 1, 0), _WIDEST)
+            self.decoder.append(_double_convolution(inputs + skip, outputs))
+            inputs = outputs
+
+    def forward(self, images: Tensor) -> Tensor:
+        stacked = images.flatten(1, 2).contiguous(memory_format=torch.channels_last)
+        encoded = [level.movedim(-1, 1) if self.channels_last else level for level in self.encoder(stacked)]
+        *skips, x = [self.stem(stacked), *encoded]
+        for decoder in self.decoder:
+            skip = skips.pop()
+            x = decoder(torch.cat([functional.interpolate(x, size=skip.shape[-2:]), skip], dim=1))
+        return x
+
+
+def _double_convolution(inputs: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(
+        *(
+            layer
+            for width in (inputs, outputs)
+            for layer in (nn.Conv2d(width, outputs, 3, padding=1), nn.GroupNorm(4, outputs), nn.ReLU(True))
+        )
+    )

@@ -1,0 +1,39 @@
+"""`bench check`."""
+
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from canopy_bench.cli.common import print_json
+from canopy_bench.errors import FAILED_CHECK, InputError
+from canopy_bench.gate.checks import Limits, Tolerances, run_checks
+from canopy_bench.gate.summary import as_markdown, as_text
+from canopy_bench.markup import markdown_text
+from canopy_bench.results import find_results
+
+
+def execute(arguments: Namespace) -> int:
+    named = {name: getattr(arguments, f"{name}_tolerance") for name in ("coverage", "bin_coverage", "score")}
+    tolerances = Tolerances(**{name: value for name, value in named.items() if value is not None})
+    limits = Limits(dict(arguments.within), dict(arguments.at_most), dict(arguments.at_least))
+    summary = arguments.summary or os.environ.get("GITHUB_STEP_SUMMARY")
+    try:
+        baseline = arguments.baseline and find_results(arguments.baseline)
+        verdict = run_checks(find_results(arguments.results), baseline, limits, tolerances, arguments.only)
+    except InputError as error:
+        _append(summary, f"### Calibration gate could not judge\n\n{markdown_text(error)}\n")
+        raise
+    _append(summary, as_markdown(verdict))
+    if arguments.json:
+        checks = [{**check._asdict(), "failed": check.failed} for check in verdict.checks]
+        print_json({"passed": verdict.passed, "checks": checks, "unjudged": verdict.unjudged})
+    else:
+        print(as_text(verdict))
+    return 0 if verdict.passed else FAILED_CHECK
+
+
+def _append(summary: Path | str | None, text: str) -> None:
+    if summary:
+        Path(summary).parent.mkdir(parents=True, exist_ok=True)
+        with Path(summary).open("a", encoding="utf-8") as file:
+            file.write(f"\n{text}" if file.tell() else text)

@@ -1,0 +1,31 @@
+"""`bench heads`."""
+
+import json
+from argparse import Namespace
+from functools import partial
+
+from tabulate import tabulate
+
+from canopy_bench.cli.model_options import ALL, chosen_heads, report_failures
+from canopy_bench.errors import FAILED_CHECK
+from canopy_bench.progress import log
+from canopy_bench.results.result import printable
+from canopy_evaluators.levels import STANDARD_LEVELS
+from canopy_heads.conformance import check_head
+
+
+def execute(arguments: Namespace) -> int:
+    heads, broken = chosen_heads(arguments.check or [ALL], arguments.head_option)
+    if arguments.check is None:
+        options = [" ".join(f"{key}={json.dumps(value)}" for key, value in head.defaults().items()) for head in heads]
+        rows = [(head.name, head.summary, own) for head, own in zip(heads, options, strict=True)]
+        print(tabulate(rows, ("Head", "What it predicts", "Options"), maxcolwidths=[None, 60, 32]))
+        for error in broken:
+            log.warning(str(error))
+        return 0
+    failed = False
+    for head in heads:
+        for check, problem in check_head(partial(head.factory, **head.options), STANDARD_LEVELS):
+            print(printable(f"FAIL  {head.name}: {check}: {problem}" if problem else f"ok    {head.name}: {check}"))
+            failed |= problem is not None
+    return report_failures(broken) or FAILED_CHECK * failed

@@ -1,0 +1,41 @@
+"""`bench labels`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+import pandas as pd
+
+from canopy_bench.cli.common import label_options, print_json
+from canopy_bench.data.labels import read_labels
+from canopy_bench.errors import InputError
+from canopy_bench.progress import log
+from canopy_bench.report.overview import describe_counts
+from canopy_bench.storage import write_whole
+
+
+def execute(arguments: Namespace) -> None:
+    out = arguments.out
+    if out and out.suffix.lower() != ".parquet":
+        raise InputError(f"--out must end in .parquet, which keeps shot numbers exact, not be {out.name}.")
+    if out and out.resolve() in [file.resolve() for file in arguments.files]:
+        raise InputError(f"{out} is one of the inputs. Choose another --out.")
+    labels = read_labels(arguments.files, label_options(arguments, arguments.keep))
+    for note in labels.notes:
+        log.info(note)
+    if out:
+        _write(labels.frame, out, arguments.overwrite)
+    label, tracks = labels.frame["label"], int(labels.frame["track"].nunique())
+    summary = {"mean": float(label.mean()), "minimum": float(label.min()), "maximum": float(label.max())}
+    if arguments.json:
+        print_json({"kept": len(label), "dropped": labels.dropped, "tracks": tracks, **summary})
+        return
+    print(f"Kept {len(label):,} of {len(label) + sum(labels.dropped.values()):,} labels, in {tracks:,} tracks.")
+    print(f"Dropped: {describe_counts(labels.dropped) or 'none'}.")
+    print(f"Labels: {', '.join(f'{name} {value:.3f}' for name, value in summary.items())}.")
+
+
+def _write(frame: pd.DataFrame, out: Path, overwrite: bool) -> None:
+    content = frame.to_parquet(index=False)
+    if out.exists() and not overwrite and out.read_bytes() != content:
+        raise InputError(f"{out} exists and holds something else. Choose another --out, or pass --overwrite.")
+    write_whole(out, content)

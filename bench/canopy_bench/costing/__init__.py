@@ -1,0 +1,1 @@
+"""The cost of a head on a backbone, always on fresh weights and never through a cache."""

@@ -1,0 +1,52 @@
+"""Running a measurement so that running out of memory is an answer, and leaves nothing behind."""
+
+import multiprocessing
+import signal
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+import torch
+
+from canopy_bench.errors import InputError
+
+Measurement = Callable[[], dict[str, Any]]
+_NO_MEMORY = ("can't allocate memory", "not enough memory", "bad_alloc", "could not create a primitive")
+
+
+def in_this_process(measure: Measurement) -> dict[str, Any] | None:
+    """None when it ran out of memory."""
+    try:
+        return measure()
+    except (torch.OutOfMemoryError, MemoryError):
+        return None
+    except (RuntimeError, InputError) as error:
+        if any(words in str(error) for words in _NO_MEMORY):
+            return None
+        raise
+
+
+def in_own_process(measure: Measurement) -> dict[str, Any] | None:
+    """Also None when the system killed it, which is how Linux reports a lack of host memory."""
+    context = multiprocessing.get_context("spawn")
+    reader, writer = context.Pipe(duplex=False)
+    process = context.Process(target=_send, args=(measure, writer), daemon=False)
+    process.start()
+    writer.close()
+    try:
+        answer: dict[str, Any] | str | None = reader.recv()
+    except EOFError:
+        process.join()
+        killed = process.exitcode == -getattr(signal, "SIGKILL", 9)
+        answer = None if killed else f"its process ended with status {process.exitcode}"
+    process.join()
+    if isinstance(answer, str):
+        raise InputError(f"The cost could not be measured: {answer}")
+    return answer
+
+
+def _send(measure: Measurement, pipe: Connection) -> None:
+    try:
+        pipe.send(in_this_process(measure))
+    except Exception as error:
+        pipe.send(f"{type(error).__name__}: {error}")

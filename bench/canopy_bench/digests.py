@@ -1,0 +1,30 @@
+"""Digests that are the same on every platform."""
+
+import hashlib
+import json
+
+import numpy as np
+
+
+def digest(*parts: object) -> str:
+    """Of arrays, by their values, and of anything that JSON can hold."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            hashed.update(f"{part.dtype.kind}{part.shape}".encode())
+            hashed.update(np.ascontiguousarray(part, part.dtype.newbyteorder("<")).data)
+        else:
+            hashed.update(json.dumps(part, sort_keys=True).encode() + b"\0")
+    return hashed.hexdigest()[:32]
+
+
+def derived_seed(*parts: object) -> int:
+    return int(digest(*parts)[:8], 16)
+
+
+def scramble(values: np.ndarray) -> np.ndarray:
+    """A well-mixed uint64 for each integer: the finaliser of SplitMix64."""
+    x = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(x ^ (x >> np.uint64(31)))

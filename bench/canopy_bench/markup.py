@@ -1,0 +1,37 @@
+"""Users' text in Markdown, LaTeX and spreadsheets, where it must stay text."""
+
+import re
+
+from canopy_bench.results.result import printable
+
+_LATEX_NAMES = {
+    "\\": "textbackslash",
+    "~": "textasciitilde",
+    "^": "textasciicircum",
+    "<": "textless",
+    ">": "textgreater",
+    "|": "textbar",
+}
+
+
+def markdown_text(text: object) -> str:
+    """Entities serve in tables, headings and links alike. GitHub would link an @name, a #12 or a URL."""
+    special = r"[\\`*\[\]<>&|~$#@!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )"
+    return re.sub(special, lambda match: f"&#{ord(match[0])};", printable(text))
+
+
+def latex_text(text: object) -> str:
+    def escaped(match: re.Match[str]) -> str:
+        character = match[0]
+        if character in _LATEX_NAMES:
+            return f"\\{_LATEX_NAMES[character]}{{}}"
+        # After a row's end, a bare [ or * would be read as that command's option.
+        return f"{{{character}}}" if character in "[]*" else f"\\{character}"
+
+    return re.sub(r"[\\~^<>|&%$#_{}\[\]*]", escaped, printable(text))
+
+
+def spreadsheet_text(text: object) -> str:
+    """A leading apostrophe keeps a spreadsheet from reading a formula."""
+    plain = printable(text)
+    return f"'{plain}" if plain.lstrip().startswith(("=", "+", "-", "@")) else plain

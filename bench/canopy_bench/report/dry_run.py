@@ -1,0 +1,113 @@
+"""`bench run --dry-run`: what a task holds, and a picture of its split."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from tabulate import tabulate
+
+from canopy_bench.data.quicklook import quicklook
+from canopy_bench.data.scene import Scene, Window
+from canopy_bench.report.figures.style import as_png, panels, short, styled
+from canopy_bench.report.overview import describe_counts
+from canopy_bench.results.result import printable
+from canopy_bench.tasks import Role, Task
+from canopy_evaluators.bootstrap import MIN_BLOCKS
+
+_COLOURS = ("#0072B2", "#F0E442", "#009E73", "#D55E00")
+_SCENES = 6
+_PICTURE_PIXELS = 700
+_LARGEST_PICTURED = 4096
+_READ = 512
+_POINTS = 30_000
+
+
+def describe_task(task: Task) -> dict[str, Any]:
+    labels = task.labels
+    splits = [
+        {
+            "fold": fold.number + 1,
+            "split": role.name.lower(),
+            "labels": len(own := labels.iloc[fold.rows(role)]),
+            "blocks": int(own["block"].nunique()),
+            "patches": int(own["patch"].nunique()),
+        }
+        for fold in task.folds
+        for role in Role
+    ]
+    return {
+        "task": task.describe(),
+        "scenes": len(task.patches.scenes),
+        "bands": list(task.layout.bands),
+        "dates": task.layout.dates,
+        "labels": {"kept": len(labels), "dropped": dict(task.dropped)},
+        "label_range": [float(value) for value in labels["label"].quantile([0, 0.5, 1])],
+        "tracks": task.tracks,
+        "splits": splits,
+    }
+
+
+def as_text(about: dict[str, Any]) -> str:
+    least, median, most = about["label_range"]
+    lines = [
+        f"Task:    {about['task']['name']}, fingerprint {about['task']['fingerprint'][:12]}",
+        f"Scenes:  {about['scenes']:,}",
+        f"Bands:   {len(about['bands'])} ({', '.join(about['bands'])})",
+        f"Dates:   {about['dates']}",
+        f"Labels:  {about['labels']['kept']:,} kept, from {least:.4g} to {most:.4g} "
+        f"{about['task']['scheme']['unit']}, median {median:.4g}",
+        f"Dropped: {describe_counts(about['labels']['dropped']) or 'none'}",
+        f"Tracks:  {about['tracks']:,}" + ("" if about["tracks"] else ", so no shift loss"),
+    ]
+    text = "\n".join(map(printable, lines)) + "\n\n" + tabulate(about["splits"], "keys", intfmt=",")
+    if (blocks := sum(own["blocks"] for own in about["splits"] if own["split"] == "test")) < MIN_BLOCKS:
+        text += f"\n\n{blocks} test blocks are too few for intervals, which need {MIN_BLOCKS}. Try --folds 5."
+    return text
+
+
+def split_picture(task: Task) -> bytes:
+    """The first fold, on the scenes with the most labels."""
+    labels = task.labels.assign(role=task.folds[0].roles)
+    numbers = sorted(labels["scene"].value_counts().index[:_SCENES])
+    with styled():
+        figure, axes = panels(len(numbers), 3, 3.3)
+        if len(numbers) == 1:
+            figure.set_size_inches(7.5, 7.5)
+        for number, axis in zip(numbers, axes, strict=True):
+            scene, own = task.patches.scenes[number], labels[labels["scene"] == number]
+            window = _pictured(scene, int(own["row"].median()), int(own["col"].median()))
+            box = (window.col, window.col + window.width, window.row + window.height, window.row)
+            axis.imshow(_thumbnail(scene, window), extent=box, alpha=0.75)
+            own = own.iloc[:: -(-len(own) // _POINTS)]
+            size = float(np.clip(3e4 / len(own), 1.5, 16))
+            palette = {"cmap": ListedColormap(_COLOURS), "vmin": 0, "vmax": len(Role) - 1}
+            axis.scatter(own["col"], own["row"], size, own["role"], edgecolors="black", linewidths=size / 40, **palette)
+            axis.set(title=short(scene.name), xlabel="Column", ylabel="Row", xlim=box[:2], ylim=box[2:])
+        _add_key(figure)
+        return as_png(figure)
+
+
+def _add_key(figure: Figure) -> None:
+    handles = [Patch(color=colour, label=role.name.lower()) for role, colour in zip(Role, _COLOURS, strict=True)]
+    figure.legend(handles=handles, loc="outside upper center", ncols=len(handles))
+
+
+def _pictured(scene: Scene, row: int, col: int) -> Window:
+    """All of the scene or, to stay quick, a square of it about the labels' middle."""
+    height, width = (min(extent, _LARGEST_PICTURED) for extent in (scene.grid.height, scene.grid.width))
+    top = int(np.clip(row - height // 2, 0, scene.grid.height - height))
+    return Window(top, int(np.clip(col - width // 2, 0, scene.grid.width - width)), height, width)
+
+
+def _thumbnail(scene: Scene, window: Window) -> np.ndarray:
+    step = -(-max(window.height, window.width) // _PICTURE_PIXELS)
+    side = _READ // step * step
+
+    def part(row: int, col: int) -> np.ndarray:
+        size = min(side, window.height - row), min(side, window.width - col)
+        return scene.read(Window(window.row + row, window.col + col, *size))[..., ::step, ::step].copy()
+
+    rows = [[part(row, col) for col in range(0, window.width, side)] for row in range(0, window.height, side)]
+    return quicklook(np.block(rows), scene.layout)

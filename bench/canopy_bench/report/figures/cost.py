@@ -1,0 +1,36 @@
+"""Score against cost."""
+
+from collections.abc import Iterator
+
+from matplotlib.lines import Line2D
+
+from canopy_bench.report.cost_tables import by_hardware
+from canopy_bench.report.entries import Section
+from canopy_bench.report.figures.style import GUIDE, Colours, Drawing, add_legend, line_style, panels, short
+
+_COSTS = {"inference_ms_median": ("Median inference time (ms)", 1.0), "macs": ("Multiply-accumulates (G)", 1e9)}
+
+
+def score_against_cost(section: Section, colours: Colours) -> Iterator[Drawing]:
+    entries = {entry.name: entry for entry in section.raw if entry.has("wis")}
+    groups = by_hardware(seed.record for entry in entries.values() for seed in entry.seeds)
+    for place, (hardware, records) in enumerate(groups.items()):
+        figure, axes = panels(len(_COSTS), len(_COSTS), 3.2, sharey=True)
+        styles = {}
+        for record in records:
+            entry, wis = entries[record["name"]], record["metrics"]["wis"]
+            style = line_style(entry, colours) | {"linestyle": "", "markersize": 7}
+            styles[entry.name.replace("+shift", "")] = style
+            bar = None if wis["low"] is None else [[abs(wis[end] - wis["value"])] for end in ("low", "high")]
+            face = "white" if entry.shift else style["color"]
+            for axis, (key, (_, unit)) in zip(axes, _COSTS.items(), strict=True):
+                if record["cost"][key] is not None:
+                    axis.errorbar(record["cost"][key] / unit, wis["value"], bar, **style, mfc=face, elinewidth=0.8)
+        for axis, (title, _) in zip(axes, _COSTS.values(), strict=True):
+            axis.set(xlabel=title, xlim=(0, 1.1 * axis.get_xlim()[1]))
+            axis.grid(linewidth=0.4, alpha=0.5)
+        axes[0].set_ylabel(f"WIS ({short(section.scheme.unit)}); lower is better")
+        hollow = Line2D([], [], color=GUIDE, marker="o", ms=7, mfc="white", linestyle="", label="with the shift loss")
+        add_legend(figure, styles, [hollow] * any(entry.shift for entry in entries.values()))
+        caption = f"WIS, with its 95% interval, against the cost of one input on {hardware}."
+        yield Drawing(f"score-against-cost{f'-{place + 1}' * bool(place)}", figure, caption)

@@ -1,0 +1,89 @@
+"""Empirical coverage against level: overall, and within bins."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from canopy_bench.report.entries import Entry, Section
+from canopy_bench.report.figures.style import GUIDE, Colours, Drawing, add_legend, featured, line_style, panels
+from canopy_bench.report.score_tables import LABEL_BINS_WARNING, binning_title, bins_of
+from canopy_bench.results.result import CONFORMAL
+from canopy_evaluators.bins import LABEL, PREDICTED
+
+_FEWEST_LABELS = 30
+_TICKS = (0, 0.25, 0.5, 0.75, 1)
+
+
+def overall(section: Section, colours: Colours) -> Iterator[Drawing]:
+    models = [entry for entry in section.entries if entry.has("wis") and not entry.reference]
+    groups = {
+        "As trained" if any("head" in e.model for e in models) else "As given": (False, False),
+        "With the shift loss": (True, False),
+        "Recalibrated": (False, True),
+        "Shift loss, recalibrated": (True, True),
+    }
+    columns = {
+        title: own for title, kind in groups.items() if (own := [e for e in models if (e.shift, e.conformal) == kind])
+    }
+    if not columns:
+        return
+    oracle = [entry for entry in section.entries if entry.reference and entry.name == "oracle"]
+    figure, axes = panels(2 * len(columns), len(columns), 2.6, sharex=True, sharey="row")
+    figure.set_figwidth(max(2.5 * len(columns), 5.5))
+    styles = {}
+    for (title, entries), top, bottom in zip(columns.items(), axes, axes[len(columns) :], strict=False):
+        top.plot([0, 1], [0, 1], color=GUIDE, linewidth=0.7)
+        bottom.axhline(0, color=GUIDE, linewidth=0.7)
+        for entry in entries + oracle:
+            style = styles[entry.name.removesuffix(CONFORMAL).replace("+shift", "")] = line_style(entry, colours)
+            level, value, low, high = _curve(entry, entry.first.record["metrics"])
+            top.plot(level, value, **style)
+            bottom.plot(level, value - level, **style)
+            bottom.fill_between(level, low - level, high - level, color=style["color"], alpha=0.12, linewidth=0)
+        top.set(title=title, xlim=(0, 1), ylim=(0, 1), xticks=_TICKS, yticks=_TICKS)
+        bottom.set_xlabel("Quantile level")
+    axes[0].set_ylabel("Empirical coverage (share)")
+    axes[len(columns)].set_ylabel("Coverage − level")
+    add_legend(figure, styles)
+    caption = (
+        "Share of labels at or below each quantile; a calibrated model follows the grey line. "
+        "The lower row is the distance from that line, with 95% intervals."
+    )
+    yield Drawing("coverage", figure, caption)
+
+
+def by_bin(section: Section, colours: Colours) -> Iterator[Drawing]:
+    for binning, remark in (
+        (PREDICTED, "A calibrated model follows the grey line in each."),
+        (LABEL, LABEL_BINS_WARNING),
+    ):
+        curves: dict[str, list[tuple[Entry, Mapping[str, Any]]]] = {}
+        for entry in featured(section):
+            for title, own in bins_of(entry, binning).items():
+                enough = own["labels"] >= _FEWEST_LABELS and "ec_0.5" in own["metrics"]
+                curves.setdefault(title, []).extend([(entry, own["metrics"])] * enough)
+        curves = {title: own for title, own in curves.items() if own}
+        if not curves:
+            continue
+        figure, axes = panels(len(curves), 4, 2.4, sharex=True, sharey=True)
+        for (title, lines), axis in zip(curves.items(), axes, strict=True):
+            axis.plot([0, 1], [0, 1], color=GUIDE, linewidth=0.7)
+            for entry, metrics in lines:
+                axis.plot(*_curve(entry, metrics)[:2], **line_style(entry, colours), clip_on=False)
+            axis.set(title=title, xlim=(0, 1), ylim=(0, 1), xticks=_TICKS, yticks=_TICKS)
+        figure.supxlabel(f"Quantile level, in each bin of {binning_title(section, binning)}", fontsize=9)
+        figure.supylabel("Empirical coverage (share)", fontsize=9)
+        add_legend(figure, {entry.name: line_style(entry, colours) for entry in featured(section)})
+        caption = (
+            f"Coverage in bins of {binning_title(section, binning)} with {_FEWEST_LABELS} labels or more. {remark}"
+        )
+        yield Drawing(f"coverage-by-{binning.replace('_', '-')}", figure, caption)
+
+
+def _curve(entry: Entry, metrics: Mapping[str, Any]) -> np.ndarray:
+    """Rows of level, value, low and high."""
+    points = [
+        (t, *(metrics[f"ec_{t:g}"][key] for key in ("value", "low", "high"))) for t in entry.first.record["levels"]
+    ]
+    return np.array(points, float).T

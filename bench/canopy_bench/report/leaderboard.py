@@ -1,0 +1,157 @@
+"""Writing a leaderboard folder, and checking that it still follows from its records."""
+
+import io
+import json
+import re
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from canopy_bench.digests import digest
+from canopy_bench.errors import InputError, did_you_mean
+from canopy_bench.report.document import Part, text_files
+from canopy_bench.report.entries import Section, by_task, section_of
+from canopy_bench.results import Result, load_result
+from canopy_bench.results.folder import RECORD_FILE, SUMS_FILE, folder_name, record_bytes, sums_arrays
+from canopy_bench.results.result import FORMAT, newer_format, printable
+from canopy_bench.scoring.held_out import on_shared_labels
+from canopy_bench.storage import locked, write_whole
+
+MANIFEST = "records/manifest.json"
+
+
+@dataclass(frozen=True)
+class Publishing:
+    paper: bool = False
+    metrics_only: Collection[str] = ()
+    """Tasks whose imagery, labels and predictions must not be shown."""
+    credits: Mapping[str, str] = field(default_factory=dict)
+
+
+def write_leaderboard(results: Sequence[Result], out: Path, publishing: Publishing) -> None:
+    from canopy_bench.report.figures import draw_figures
+    from canopy_bench.report.figures.style import colours_of
+
+    sections = _sections(results, publishing)
+    colours = colours_of(entry.family for section in sections.values() for entry in section.entries)
+    files: dict[str, bytes] = {}
+    parts, listed = [], []
+    for folder, section in sections.items():
+        figures = draw_figures(section, colours)
+        files |= {f"{folder}/{name}": png for name, (png, _) in figures.items()}
+        records = _records(folder, section)
+        for path, result in records.items():
+            files |= {f"{path}/{RECORD_FILE}": record_bytes(result.record), f"{path}/{SUMS_FILE}": _sums_bytes(result)}
+        captions = {name: caption for name, (_, caption) in figures.items()}
+        parts.append(Part(folder, section, captions))
+        listed.append({"folder": folder, "records": list(records), "figures": captions, "digest": _digest(section)})
+    files |= {path: text.encode() for path, text in text_files(parts, publishing.paper).items()}
+    _replace_files(out, files, {"format": FORMAT, "paper": publishing.paper, "parts": listed})
+
+
+def stale_files(out: Path, results: Sequence[Result] = ()) -> list[str]:
+    """What differs from what the stored records give and, if `results` are given, from those."""
+    manifest = _read_manifest(out)
+    if "parts" not in manifest:
+        raise InputError(f"{out} holds no finished leaderboard. Write one with `bench leaderboard DIR --out {out}`.")
+    parts, stale = [], []
+    for own in manifest["parts"]:
+        section = section_of(load_result(out / path) for path in own["records"])
+        parts.append(Part(own["folder"], section, own["figures"]))
+        if _digest(section) != own["digest"]:
+            stale.append(f"{own['folder']}: its records changed after its figures were drawn")
+    if results:
+        given = {_digest(section) for section in _sections(results, Publishing()).values()}
+        if given != {_digest(part.section) for part in parts}:
+            stale.append("records: they are not those of the given results")
+    for path, text in text_files(parts, manifest["paper"]).items():
+        if not (out / path).is_file() or (out / path).read_text("utf-8", "replace") != text:
+            stale.append(path)
+    return stale + [path for path in manifest["files"] if not (out / path).is_file() and path not in stale]
+
+
+def _sections(results: Sequence[Result], publishing: Publishing) -> dict[str, Section]:
+    names = {result.record["task"]["name"] for result in results}
+    for name in {*publishing.metrics_only, *publishing.credits} - names:
+        raise InputError(f"None of these results is of a task named '{printable(name)}'.{did_you_mean(name, names)}")
+    sections: dict[str, Section] = {}
+    for own in by_task(results):
+        task_names = {result.record["task"]["name"] for result in own}
+        credit = next((text for name, text in publishing.credits.items() if name in task_names), None)
+        hidden = not task_names.isdisjoint(publishing.metrics_only)
+        section = section_of(_published(result, credit, hidden) for result in on_shared_labels(own))
+        folder = re.sub(r"[^a-z0-9]+", "-", section.task["name"].lower()).strip("-")[:40] or "task"
+        taken = folder in (*sections, "records", "quoted")
+        sections[folder_name(f"{folder}-{own[0].fingerprint[:8]}" if taken else folder)] = section
+    return sections
+
+
+def _published(result: Result, credit: str | None, metrics_only: bool) -> Result:
+    task = {**result.record["task"], **({"credit": credit} if credit else {})}
+    shown = {name: values for name, values in result.figures.items() if name.startswith("width_") or not metrics_only}
+    return replace(result, record={**result.record, "task": task}, figures=shown)
+
+
+def _records(folder: str, section: Section) -> dict[str, Result]:
+    """What the text needs: no single label, and of the bins only the first seed's that tables show."""
+    shown = [f"{kind}_{section.coverage or 0:g}" for kind in ("picp", "mpiw", "clean_picp")]
+    records = {}
+    for entry in section.entries:
+        for result in entry.seeds:
+            record = {key: value for key, value in result.record.items() if key != "recalibration"}
+            record["suspects"] = {**record["suspects"], "listed": []}
+            record["bins"] = {
+                binning: [{**own, "metrics": {k: v for k, v in own["metrics"].items() if k in shown}} for own in bins]
+                for binning, bins in (record["bins"] if result is entry.first else {}).items()
+            }
+            path = f"records/{folder}/seed-{int(record['seed'] or 0)}/{folder_name(result.name)}"
+            records[path] = Result(record, result.sums.reduced(("count", "pinball"), bins=False))
+    return records
+
+
+def _digest(section: Section) -> str:
+    return digest([(seed.name, seed.record["metrics"]) for entry in section.entries for seed in entry.seeds])
+
+
+def _sums_bytes(result: Result) -> bytes:
+    written = io.BytesIO()
+    np.savez_compressed(written, **sums_arrays(result.sums))  # type: ignore[arg-type]
+    return written.getvalue()
+
+
+def _read_manifest(out: Path) -> dict[str, Any]:
+    path = out / MANIFEST
+    if not path.exists():
+        return {"files": []}
+    try:
+        manifest: dict[str, Any] = json.loads(path.read_bytes())
+        if manifest["format"] > FORMAT:
+            raise newer_format(path, manifest["format"])
+        if not all((out / PurePosixPath(name)).resolve().is_relative_to(out.resolve()) for name in manifest["files"]):
+            raise ValueError("it lists a file outside its folder")
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it, or choose another --out.") from error
+    return manifest
+
+
+def _replace_files(out: Path, files: Mapping[str, bytes], manifest: Mapping[str, Any]) -> None:
+    """The manifest lists our files at every moment, so nobody else's is ever replaced or deleted."""
+    with locked(out):
+        old = _read_manifest(out)["files"]
+        if foreign := next((path for path in files.keys() - old if (out / path).exists()), None):
+            raise InputError(f"{out / foreign} exists and is not part of a leaderboard. Choose another --out.")
+        write_whole(out / MANIFEST, json.dumps({"format": FORMAT, "files": sorted({*old, *files})}).encode())
+        for path, content in files.items():
+            write_whole(out / path, content)
+        for path in set(old) - files.keys():
+            (out / path).unlink(missing_ok=True)
+            for folder in PurePosixPath(path).parents[:-1]:
+                with suppress(OSError):
+                    (out / folder).rmdir()
+        write_whole(out / MANIFEST, json.dumps({**manifest, "files": sorted(files)}, indent=1).encode() + b"\n")

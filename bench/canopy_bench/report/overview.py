@@ -1,0 +1,79 @@
+"""A task's results in words and tables, as a terminal and the leaderboard both show them."""
+
+from collections.abc import Iterable, Iterator
+
+from canopy_bench.report.cost_tables import cost_tables
+from canopy_bench.report.entries import Section, section_of
+from canopy_bench.report.grid import Grid, plain
+from canopy_bench.report.score_tables import bin_tables, further_tables, paper_tables, ranking
+from canopy_bench.results import Result
+from canopy_bench.results.result import printable
+
+_KINDS = {"simulated": "simulated data", "real": "real data", "given": "given labels"}
+
+
+def heading(section: Section) -> str:
+    return f"{section.task['name']} ({_KINDS[section.task['data']]})"
+
+
+def introduction(section: Section) -> str:
+    records = [entry.first.record for entry in section.entries]
+    labels = max((record["labels"] for record in records), key=lambda own: own["scored"])
+    folds, seeds = section.task.get("folds", 1), max(len(entry.seeds) for entry in section.entries)
+    text = f"{labels['scored']:,} test labels in {labels['blocks']:,} block{'s' * (labels['blocks'] != 1)}"
+    text += f", each tested once in {folds} folds" if folds > 1 else ""
+    text += f"; task fingerprint {section.task['fingerprint'][:12]}. "
+    if seeds > 1:
+        return text + (
+            f"A figure with ± is the mean and SD over up to {seeds} training seeds; figures, counts and bins "
+            "show the first seed. Intervals are 95%, from resampling blocks."
+        )
+    return text + "Intervals are 95%, from resampling blocks."
+
+
+def remarks(section: Section) -> list[str]:
+    """Each once, with the results that it is about unless it is about all."""
+    about: dict[str, list[str]] = {}
+    for entry in section.entries:
+        record, model = entry.first.record, entry.model
+        own = list(record["notes"])
+        if dropped := record["labels"]["dropped"]:
+            own.append(f"Labels dropped: {describe_counts(dropped)}.")
+        if model.get("members", 1) > 1 and not entry.conformal:
+            backbones = (
+                "each have a backbone, and are charged for it"
+                if model["backbones"] > 1
+                else ("share one frozen backbone's features, so their disagreement understates the epistemic part")
+            )
+            own.append(f"The {model['members']} members {backbones}.")
+        if crossed := record["metrics"]["crossing_rate"]["value"]:
+            own.append(f"Quantiles cross for {crossed:.2%} of labels, and are scored as given.")
+        for remark in own:
+            about.setdefault(remark, []).append(entry.name)
+    whole = len(section.entries)
+    return [text if len(names) == whole else f"{', '.join(names)}: {text}" for text, names in about.items()]
+
+
+def describe_counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts.items())
+
+
+def main_tables(section: Section) -> Iterator[Grid]:
+    yield ranking(section)
+    if any("covered" in entry.first.record["labels"] for entry in section.entries):
+        counts = [(entry.name, entry.first.record["labels"]) for entry in section.entries]
+        rows = [[name, plain(own["covered"], 0), plain(own["scored"], 0)] for name, own in counts]
+        note = "These results have different gaps, so all are scored on the labels that every one covers."
+        yield Grid("gaps", "Labels covered", ["Result", "Covered", "Scored here"], rows, note)
+    yield from paper_tables(section)
+    yield from cost_tables(seed.record for entry in section.raw for seed in entry.seeds)
+    yield from further_tables(section)
+
+
+def terminal_report(results: Iterable[Result]) -> str:
+    section = section_of(results)
+    first, *others = (grid.terminal() for grid in main_tables(section))
+    by_bin = [grid.terminal() for grid in bin_tables(section)]
+    top = printable(f"{heading(section)}: {introduction(section)}")
+    # The ranking comes last, where a terminal leaves it in view.
+    return "\n\n".join([top, *others, *by_bin, first, *map(printable, remarks(section))])

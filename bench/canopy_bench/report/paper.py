@@ -1,0 +1,62 @@
+"""The paper's published figures. Its imagery and weights are not public, so these are quoted, not reproduced."""
+
+from collections.abc import Mapping
+
+from canopy_bench.report.grid import Cell, Figure, Grid, plain
+
+CITATION = (
+    'Schrödter, Pauls and Gieseke, "Canopy Tree Height Estimation Using Quantile Regression", AISTATS 2026, '
+    "arXiv 2604.06988"
+)
+_COVERAGES = (0.5, 0.6, 0.7, 0.8, 0.9)
+_ACCURACY = {
+    "Lang et al.": (38.32, 4.25, 0.55, 0.47),
+    "Pauls et al.": (20.64, 1.90, 0.76, 0.58),
+    "Quantile, shift": (20.81, 1.90, 0.76, 0.50),
+    "Gaussian": (22.11, 2.17, 0.74, 0.58),
+    "Gaussian, shift": (22.54, 2.17, 0.74, 0.58),
+    "Log-Gaussian": (21.86, 2.05, 0.74, 0.54),
+    "Log-Gaussian, shift": (21.86, 2.04, 0.74, 0.54),
+}
+_INTERVALS = {
+    "Lang et al.": (5.54, 6.87, 8.39, 10.22, 12.76, 0.37, 0.45, 0.52, 0.58, 0.64),
+    "Quantile, shift": (2.48, 3.07, 3.79, 4.77, 6.47, 0.48, 0.58, 0.67, 0.78, 0.88),
+    "Gaussian": (3.93, 4.91, 6.04, 7.47, 9.59, 0.70, 0.78, 0.85, 0.90, 0.94),
+    "Gaussian, shift": (3.79, 4.72, 5.82, 7.19, 9.23, 0.66, 0.75, 0.82, 0.88, 0.93),
+    "Log-Gaussian": (3.67, 4.62, 5.76, 7.24, 9.61, 0.63, 0.74, 0.82, 0.89, 0.94),
+    "Log-Gaussian, shift": (3.35, 4.22, 5.25, 6.59, 8.73, 0.58, 0.69, 0.79, 0.86, 0.92),
+}
+_COST = {
+    "Quantile, head only": (1668, 1672, (2.79, 0.72), (3.82, 0.18), 430.531, 85.0659),
+    "Quantile, full": (1668, 3810, (2.79, 0.72), (7.54, 0.25), 430.531, 85.0659),
+    "Point, head only": (1476, 1478, (2.55, 0.97), (3.00, 0.17), 425.623, 85.0653),
+    "Point, full": (1476, 3900, (2.55, 0.97), (6.77, 0.26), 425.623, 85.0653),
+}
+
+
+def quoted_tables() -> list[Grid]:
+    intervals = [f"{kind} {coverage:g}" for kind in ("MPIW", "PICP") for coverage in _COVERAGES]
+    cost: list[list[Cell]] = [
+        [
+            name,
+            *(plain(memory, 0) for memory in (inference_vram, training_vram)),
+            *(Figure(f"{mean:.2f} ±{sd:.2f}", {"": mean, " sd": sd}) for mean, sd in (inference, training)),
+            plain(macs, 3),
+            plain(parameters, 4),
+        ]
+        for name, (inference_vram, training_vram, inference, training, macs, parameters) in _COST.items()
+    ]
+    cost_headers = ["Model", "VRAM, inference (MiB)", "VRAM, training (MiB)", "Inference (ms)", "Training (ms)"]
+    cost_note = (
+        "The paper's FLOPS are multiply-accumulates, with a transposed convolution charged per output pixel. "
+        "Its parameter count for the point model matches one that includes the unused uncertainty branch."
+    )
+    return [
+        Grid("tables-1-3", "Tables 1 and 3", ["Model", "MSE (m²)", "MAE (m)", "R²", "EC 0.5"], _rows(_ACCURACY)),
+        Grid("tables-2-4", "Tables 2 and 4", ["Model", *intervals], _rows(_INTERVALS), "MPIW is in m."),
+        Grid("table-5", "Table 5", [*cost_headers, "FLOPS (G)", "Parameters (M)"], cost, cost_note),
+    ]
+
+
+def _rows(table: Mapping[str, tuple[float, ...]]) -> list[list[Cell]]:
+    return [[name, *map(plain, values)] for name, values in table.items()]

@@ -1,0 +1,136 @@
+"""Reading and writing result folders."""
+
+import json
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from canopy_bench.digests import digest
+from canopy_bench.errors import InputError
+from canopy_bench.results.result import FORMAT, Record, Result, newer_format, printable
+from canopy_bench.storage import recover, whole_folder
+from canopy_evaluators.bins import PREDICTED
+from canopy_evaluators.sums import BlockSums
+
+RECORD_FILE = "result.json"
+SUMS_FILE = "sums.npz"
+FIGURES_FILE = "figures.npz"
+PREDICTIONS_FILE = "predictions.parquet"
+BACKBONE_FILE = "backbone.safetensors"
+HEAD_FILE = "head.safetensors"
+REPORT_FOLDER = "report"
+MAX_NAME = 200
+
+_OWN_FILES = (RECORD_FILE, SUMS_FILE, FIGURES_FILE, PREDICTIONS_FILE, BACKBONE_FILE, HEAD_FILE)
+_RECORD_KEYS = {"name", "task", "labels", "levels", "metrics", "bins", "model", "settings", "seed"}
+
+
+def folder_name(name: str) -> str:
+    """The name itself where any file system takes it as one plain folder; else a safe, distinct one."""
+    if not name.strip() or len(name) > MAX_NAME:
+        raise InputError(f"A result's name must have 1 to {MAX_NAME} characters.")
+    safe = re.sub(r"[^A-Za-z0-9+._-]+", "_", name).strip("._-")[:100]
+    reserved = re.fullmatch(rf"{REPORT_FOLDER}|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name, re.IGNORECASE)
+    return name if safe == name and not reserved else f"{safe.replace('.', '_') or 'result'}-{digest(name)[:8]}"
+
+
+def refuse_to_replace(out: Path, new: Record, *, overwrite: bool) -> None:
+    """`new` needs only its name, task, seed and settings, so that a run can ask before it trains."""
+    folder = out / folder_name(new["name"])
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    if folder.is_symlink() or not (folder / RECORD_FILE).is_file():
+        raise InputError(f"{folder} exists and is not a result folder. Move it, or choose another --out.")
+    if overwrite:
+        return
+    old, given = _identity(_read_record(folder)), json.loads(json.dumps(_identity(new)))
+    if changed := [key for key in {**old, **given} if old.get(key) != given.get(key)]:
+        raise InputError(
+            f"{folder} holds a result that differs in its {', '.join(changed)}. "
+            "Choose another --out, or pass --overwrite to replace it."
+        )
+
+
+@contextmanager
+def drafting(out: Path, name: str) -> Iterator[Path]:
+    """A folder to fill, which becomes the result's when the block ends without an error."""
+    with whole_folder(out / folder_name(name), _OWN_FILES) as draft:
+        yield draft
+
+
+def write_result(result: Result, folder: Path) -> None:
+    """Write into a draft. The record comes last, so that an unfinished folder never opens."""
+    np.savez_compressed(folder / SUMS_FILE, **sums_arrays(result.sums))  # type: ignore[arg-type]
+    if result.figures:
+        np.savez_compressed(folder / FIGURES_FILE, **result.figures)  # type: ignore[arg-type]
+    (folder / RECORD_FILE).write_bytes(record_bytes(result.record))
+
+
+def record_bytes(record: Record) -> bytes:
+    """One top-level key a line: short, and still readable in a diff."""
+    lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in record.items())
+    return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+
+
+def sums_arrays(sums: BlockSums) -> dict[str, np.ndarray]:
+    numbered = {f"sums_{index}": values for index, values in enumerate(sums.values.values())}
+    return {"statistics": np.array(sums.statistics), "binnings": np.array(list(sums.values)), **numbered}
+
+
+def load_result(folder: Path) -> Result:
+    record = _read_record(folder)
+    try:
+        stored = _read_arrays(folder / SUMS_FILE)
+        values = {name: stored[f"sums_{index}"] for index, name in enumerate(stored["binnings"].tolist())}
+        sums = BlockSums(tuple(stored["statistics"].tolist()), values)
+        if sums.named(values[PREDICTED])["count"].sum() != record["labels"]["scored"]:
+            raise ValueError("its sums are of other labels than its record")
+        figures = _read_arrays(folder / FIGURES_FILE) if (folder / FIGURES_FILE).exists() else {}
+    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"The result in {folder} is damaged ({error}). Make it again.") from error
+    return Result(record, sums, figures, folder)
+
+
+def find_results(folder: Path) -> list[Result]:
+    """The result in `folder`, or those in its subfolders."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give the --out folder of a run.")
+    if (folder / RECORD_FILE).exists():
+        return [load_result(folder)]
+    recover(folder, _OWN_FILES)
+    results = [load_result(path.parent) for path in sorted(folder.glob(f"*/{RECORD_FILE}"))]
+    if not results:
+        raise InputError(f"{folder} holds no result. Give the --out folder of `bench run` or `bench score`.")
+    names = [result.name for result in results]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise InputError(f"{folder} holds two results named '{printable(twice)}'. Move one out.")
+    return results
+
+
+def _read_record(folder: Path) -> Record:
+    path = folder / RECORD_FILE
+    try:
+        record: Record = json.loads(path.read_bytes())
+        newer = record["format"] > FORMAT
+        if not newer and (missing := _RECORD_KEYS - record.keys()):
+            raise KeyError(min(missing))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is missing, damaged or not a result record ({error!r}).") from error
+    if newer:
+        raise newer_format(path, record["format"])
+    return record
+
+
+def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+    with np.load(path, allow_pickle=False) as stored:
+        return dict(stored)
+
+
+def _identity(record: Record) -> dict[str, object]:
+    fixed = {"name": record["name"], "task": record["task"]["fingerprint"], "seed": record["seed"]}
+    return fixed | dict(record["settings"])

@@ -1,0 +1,34 @@
+"""How a result was made, with nothing that names the user, the machine or a folder on it."""
+
+import platform
+import re
+import shlex
+from collections.abc import Sequence
+from importlib import metadata
+from typing import Any
+
+_OUTSIDE_PATH = re.compile(r"(^|=)(?:[/~\\]|[A-Za-z]:[/\\]|\.\.[/\\])(?:.*[/\\])?(?=.)")
+_OUTPUT_ONLY = {"--json": 0, "--overwrite": 0, "--quiet": 0, "--out": 1}
+
+
+def package_versions(*others: str) -> dict[str, str]:
+    packages = ("canopy-bench", "numpy", "scipy", "pyarrow", *others)
+    return {"python": platform.python_version()} | {name: metadata.version(name) for name in packages}
+
+
+def without_folders(value: Any) -> Any:
+    """Paths that lead out of the working folder are cut to their last part, at any depth of `value`."""
+    if isinstance(value, dict):
+        return {key: without_folders(item) for key, item in value.items()}
+    return _OUTSIDE_PATH.sub(r"\1", value) if isinstance(value, str) else value
+
+
+def command_line(arguments: Sequence[str]) -> str:
+    """The command that makes the same results, less the options that only steer its output."""
+    kept, remaining = ["bench"], iter(arguments)
+    for argument in remaining:
+        if argument.partition("=")[0] not in _OUTPUT_ONLY:
+            kept.append(without_folders(argument))
+        elif _OUTPUT_ONLY.get(argument):
+            next(remaining, None)
+    return shlex.join(kept)

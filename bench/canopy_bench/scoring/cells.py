@@ -1,0 +1,49 @@
+"""Reading the cells of a prediction table: numbers with their fill values, and text by distinct value."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from canopy_bench.errors import InputError
+
+_FILL_VALUES = (-9999.0, -32768.0)
+_LARGEST = 1e30
+
+
+def measured(array: pa.Array) -> np.ndarray:
+    """Float64, with NaN for an empty cell, an infinity, and the fill values that GIS software writes."""
+    values: np.ndarray = array.to_numpy(zero_copy_only=False)
+    if len(values) == 0 or (values.min() > max(_FILL_VALUES) and values.max() < _LARGEST):
+        return values
+    return np.where(np.isin(values, _FILL_VALUES) | (np.abs(values) >= _LARGEST), np.nan, values)
+
+
+def distinct_texts(array: pa.Array, column: str) -> tuple[list[str], np.ndarray]:
+    """The distinct values as text, and each row's position among them, which is -1 where it is empty."""
+    try:
+        if pa.types.is_floating(array.type):
+            array = pc.if_else(pc.is_nan(array), None, array)
+        encoded = pc.dictionary_encode(array)
+        texts = encoded.dictionary.cast(pa.string()).to_pylist()
+    except pa.ArrowException as error:
+        raise InputError(f"The column '{column}' holds {array.type}. It must hold text or numbers.") from error
+    return [text or "" for text in texts], encoded.indices.fill_null(-1).to_numpy()
+
+
+def coded(array: pa.Array, column: str, code: Callable[[str], float]) -> np.ndarray:
+    """`code` of each row's text; NaN where it is empty."""
+    texts, position = distinct_texts(array, column)
+    return np.array([*map(code, texts), np.nan])[position]
+
+
+def truth(text: str) -> float:
+    word = text.strip().lower()
+    if word in ("1", "1.0", "1,0", "true", "t", "yes", "y"):
+        return 1
+    if word in ("0", "0.0", "0,0", "false", "f", "no", "n"):
+        return 0
+    if word in ("", "na", "nan"):
+        return np.nan
+    raise InputError(f"The column 'border' holds '{text}'. It must hold true or false, or 1 or 0.")

@@ -1,0 +1,96 @@
+"""Scoring part of a table: the blocks that a recalibration did not see, or the labels that all maps cover."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from canopy_bench.data.tables import open_table
+from canopy_bench.digests import scramble
+from canopy_bench.errors import InputError
+from canopy_bench.results import Result
+from canopy_bench.results.folder import PREDICTIONS_FILE
+from canopy_bench.results.result import printable
+from canopy_bench.scoring.prediction_table import Chunk, PredictionTable, TableOptions
+from canopy_bench.scoring.scorer import score_chunks
+from canopy_evaluators.recalibration import Recalibration
+
+MAX_CALIBRATION_LABELS = 500_000
+NOT_SHARED = "not_covered_by_all"
+_RESCORED = ("metrics", "bins", "suspects")
+
+
+def fit_on_half(table: PredictionTable) -> tuple[Recalibration, int]:
+    """Fit on every other block. Also gives the number of labels in those blocks."""
+    if table.block_count < 2:
+        raise InputError(
+            "--recalibrate fits on some blocks and scores on others, so it needs two or more. "
+            "Give --block, coordinates, or --independent."
+        )
+    parts, used, stride = [], 0, np.uint64(-(-table.count // (2 * MAX_CALIBRATION_LABELS)))
+    for chunk in table.chunks():
+        own = _calibrates(chunk)
+        drawn = scramble(used + np.cumsum(own)) % stride == 0
+        used += int(own.sum())
+        rows = chunk.where(own & drawn & ~np.isnan(chunk.rows.quantiles).any(axis=0)).rows
+        parts.append(np.vstack([rows.label, rows.quantiles]))
+    known, scheme = np.hstack(parts), table.scheme
+    return Recalibration.fit(known[0], known[1:], table.predictions.levels, scheme.levels, scheme.edges), used
+
+
+def other_half(table: PredictionTable, fitted: Recalibration) -> Iterator[Chunk]:
+    for chunk in table.chunks():
+        quantiles = np.where(_calibrates(chunk), np.nan, fitted.apply(chunk.rows.quantiles))
+        yield chunk.with_quantiles(tuple(fitted.levels), quantiles)
+
+
+def on_shared_labels(results: Sequence[Result]) -> list[Result]:
+    """Results of one task, scored again on the labels that all of them cover, if their gaps differ."""
+    if len({result.record["labels"]["gaps"] for result in results}) < 2:
+        return list(results)
+    tables = [_own_table(result) for result in results]
+    missed = [_ids(c).filter(np.isnan(c.rows.quantiles).any(axis=0)) for t in tables for c in t.chunks()]
+    gaps = pc.unique(pa.chunked_array(missed))
+    rescored = [_without(result, table, gaps) for result, table in zip(results, tables, strict=True)]
+    if len({result.record["labels"]["gaps"] for result in rescored}) > 1:
+        raise InputError(
+            "These results have different gaps, and their rows cannot be matched. "
+            "Give their tables the same label_id column, or the same order of rows."
+        )
+    return rescored
+
+
+def _calibrates(chunk: Chunk) -> np.ndarray:
+    return np.asarray(chunk.block % 2 == 0)
+
+
+def _ids(chunk: Chunk) -> pa.Array:
+    return chunk.carried["label_id"].cast(pa.string())
+
+
+def _own_table(result: Result) -> PredictionTable:
+    if result.folder is None or not (result.folder / PREDICTIONS_FILE).is_file():
+        raise InputError(
+            f"The results of this task have different gaps, and '{printable(result.name)}' has no "
+            f"{PREDICTIONS_FILE} to score again on the labels that all cover. Give its whole result folder."
+        )
+    return PredictionTable(open_table(result.folder / PREDICTIONS_FILE), TableOptions())
+
+
+def _without(result: Result, table: PredictionTable, gaps: pa.Array) -> Result:
+    ids = [_ids(chunk) for chunk in table.chunks()]
+    # One look-up for all rows: each call builds its own hash table of the gaps.
+    masks = np.split(pc.is_in(pa.chunked_array(ids), gaps).to_numpy(), np.cumsum(list(map(len, ids)))[:-1])
+    masked = (
+        chunk.with_quantiles(chunk.rows.levels, np.where(mask, np.nan, chunk.rows.quantiles))
+        for chunk, mask in zip(table.chunks(), masks, strict=True)
+    )
+    new, own = score_chunks(result.name, table, masked), result.record["labels"]
+    labels = {**new.record["labels"], "covered": own["scored"], "dropped": dict(own["dropped"])}
+    if lost := own["scored"] - labels["scored"]:
+        labels["dropped"][NOT_SHARED] = lost
+    record = {**result.record, **{key: new.record[key] for key in _RESCORED}, "labels": labels}
+    pictures = {name: values for name, values in result.figures.items() if name.startswith("patch_")}
+    return replace(result, record=record, sums=new.sums, figures={**pictures, **new.figures})

@@ -1,0 +1,207 @@
+"""A prediction table, streamed: one pass to survey its labels, then any number over its rows."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from canopy_bench.data.tables import Table
+from canopy_bench.digests import digest, scramble
+from canopy_bench.errors import InputError
+from canopy_bench.results.result import FORMAT, newer_format
+from canopy_bench.scoring.blocks import MAX_BLOCKS, NO_BLOCK, BlockSource
+from canopy_bench.scoring.cells import coded, distinct_texts, measured, truth
+from canopy_bench.scoring.columns import label_column, prediction_columns
+from canopy_evaluators.bins import LABEL, PREDICTED, Binning
+from canopy_evaluators.bootstrap import RESAMPLES, check_resamples
+from canopy_evaluators.scheme import MAX_BINS, Scheme
+from canopy_evaluators.statistics import SPREAD_COLUMNS, Predictions
+from canopy_evaluators.sums import MAX_UNITS
+
+METADATA_KEY = "canopy_bench"
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    label: str | None = None
+    block: str | None = None
+    independent: bool = False
+    family: str | None = None
+    resamples: int = RESAMPLES
+    scheme: dict[str, Any] = field(default_factory=dict)
+    """Fields of `Scheme` that replace the table's own, or the defaults."""
+    task_name: str | None = None
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Rows that have a label and a block. A row with no prediction, a gap, has NaN quantiles."""
+
+    rows: Predictions
+    block: np.ndarray
+    """Numbered from 0, in an order that has nothing to do with position."""
+    key: np.ndarray
+    """A hash of the label and its block."""
+    carried: dict[str, pa.Array]
+    """Columns that go into `predictions.parquet` as they are."""
+
+    def with_quantiles(self, levels: tuple[float, ...], quantiles: np.ndarray) -> "Chunk":
+        return replace(self, rows=replace(self.rows, levels=levels, quantiles=quantiles))
+
+    def where(self, keep: np.ndarray) -> "Chunk":
+        if keep.all():
+            return self
+        rows = self.rows
+        columns = {name: values[keep] for name, values in rows.columns.items()}
+        kept = Predictions(rows.label[keep], rows.levels, rows.quantiles[:, keep], columns=columns)
+        carried = {name: values.filter(keep) for name, values in self.carried.items()}
+        return Chunk(kept, self.block[keep], self.key[keep], carried)
+
+
+class PredictionTable:
+    def __init__(self, table: Table, options: TableOptions) -> None:
+        check_resamples(options.resamples)
+        self.table, self.options = table, options
+        self.about = _metadata(table)
+        self.scheme = Scheme(**{**self.about.get("task", {}).get("scheme", {}), **options.scheme})
+        self.label = label_column(table, options.label)
+        self.predictions = prediction_columns(table, self.scheme.levels, options.family)
+        independent = options.independent or (self.about.get("independent", False) and not options.block)
+        self.blocks = BlockSource.find(table, options.block, independent)
+        for column in self.scheme.columns:
+            table.find(column, "--by")
+        if self.label in (*self.predictions.names, self.blocks.column):
+            raise InputError(f"'{self.label}' cannot be both the label and a prediction or the block.")
+        self._survey()
+
+    @property
+    def units(self) -> int:
+        return min(self.block_count, MAX_UNITS)
+
+    @property
+    def binnings(self) -> list[Binning]:
+        scheme, columns = self.scheme, self.table.columns
+        return [
+            Binning(PREDICTED, scheme.edges),
+            Binning(LABEL, scheme.edges),
+            *([Binning("slope", scheme.slope_edges)] if "slope" in columns else []),
+            *([Binning("border", categories=("interior", "border"))] if "border" in columns else []),
+            *(Binning(name, edges, self.categories.get(name, ())) for name, edges in scheme.columns.items()),
+        ]
+
+    @property
+    def task(self) -> dict[str, Any]:
+        """The task that the table names, if it still holds exactly that task's labels; else one of its own."""
+        named = self.about.get("task")
+        intact = self.about.get("labels_digest", self.labels_digest) == self.labels_digest
+        if named and intact and Scheme(**named["scheme"]) == self.scheme:
+            return {**named, "name": self.options.task_name or named["name"]}
+        fingerprint = digest(self.labels_digest, self.scheme.to_json())
+        return {
+            "name": self.options.task_name or f"labels-{fingerprint[:8]}",
+            "fingerprint": fingerprint,
+            "data": named["data"] if named else "given",
+            "credit": named["credit"] if named else None,
+            "scheme": self.scheme.to_json(),
+        }
+
+    def chunks(self) -> Iterator[Chunk]:
+        present = self.table.columns
+        optional = ("slope", "fold", "clean_label", *SPREAD_COLUMNS, "lon", "lat")
+        if "climatology" not in self.about:
+            optional = tuple(name for name in optional if name != "fold")
+        numbers = [name for name in optional if name in present]
+        numbers += [name for name, edges in self.scheme.columns.items() if edges]
+        others = [*(name for name in ("label_id", "border") if name in present), *self.categories]
+        for batch, label, names, keys, first in self._batches([*self.predictions.names, *numbers], others):
+            columns = {name: measured(batch[name]) for name in numbers}
+            carried = {"label_id": pa.array(np.arange(first, first + len(batch)))}
+            carried |= {name: batch[name] for name in (*others, *numbers)}
+            if names is not None:
+                carried["block"] = names
+            if "border" in present:
+                columns["border"] = coded(batch["border"], "border", truth)
+            for name, categories in self.categories.items():
+                columns[name] = coded(batch[name], name, categories.index)
+            quantiles = self.predictions.quantiles({n: measured(batch[n]) for n in self.predictions.names})
+            rows = Predictions(label, self.predictions.levels, quantiles, columns=columns)
+            chunk = Chunk(rows, self._block_numbers(keys, first), _row_keys(label, keys), carried)
+            yield chunk.where(~np.isnan(label) & (keys != NO_BLOCK))
+
+    def _batches(
+        self, numbers: list[str], others: list[str]
+    ) -> Iterator[tuple[pa.RecordBatch, np.ndarray, pa.Array | None, np.ndarray, int]]:
+        """Each batch with its labels, block names, block keys and first row's number."""
+        numbers = list(dict.fromkeys([self.label, *numbers, *self.blocks.coordinates]))
+        others = [name for name in dict.fromkeys([*others, self.blocks.column or ""]) if name and name not in numbers]
+        first = 0
+        for batch in self.table.batches(numbers, others):
+            names = self.blocks.names(batch)
+            yield batch, measured(batch[self.label]), names, self.blocks.keys(names, first, len(batch)), first
+            first += len(batch)
+
+    def _block_numbers(self, keys: np.ndarray, first: int) -> np.ndarray:
+        if self.blocks.independent:
+            return np.arange(first, first + len(keys))
+        encoded = pc.dictionary_encode(pa.array(keys))
+        return np.searchsorted(self._block_keys, encoded.dictionary.to_numpy())[encoded.indices.to_numpy()]
+
+    def _survey(self) -> None:
+        found: dict[str, set[str]] = {name: set() for name, edges in self.scheme.columns.items() if not edges}
+        dropped, blocks = Counter(self.about.get("dropped", {})), set[int]()
+        self.count, self.least, self.greatest, total = 0, np.inf, -np.inf, 0
+        for batch, label, _, keys, _ in self._batches([], list(found)):
+            labelled = ~np.isnan(label)
+            kept = labelled & (keys != NO_BLOCK)
+            dropped.update(missing_label=int((~labelled).sum()), no_block=int(labelled.sum() - kept.sum()))
+            label, keys = label[kept], keys[kept]
+            self.count += len(label)
+            self.least, self.greatest = label.min(initial=self.least), label.max(initial=self.greatest)
+            total += int(_row_keys(label, keys).sum())
+            if not self.blocks.independent:
+                blocks.update(pc.unique(pa.array(keys)).to_numpy().tolist())
+            for name, values in found.items():
+                values.update(distinct_texts(batch[name], name)[0])
+            self._check_limits(len(blocks), found)
+        if self.count == 0:
+            raise InputError(f"{self.table.name} has no row with a label and a block. Dropped: {dict(+dropped)}.")
+        self.dropped = dict(+dropped)
+        self.labels_digest = digest(self.count, total % 2**64)
+        self.categories = {name: sorted(values, key=_numbers_in_order) for name, values in found.items()}
+        self.block_count = self.count if self.blocks.independent else len(blocks)
+        self._block_keys = np.array(sorted(blocks), np.uint64)
+
+    def _check_limits(self, blocks: int, categories: dict[str, set[str]]) -> None:
+        if blocks > MAX_BLOCKS:
+            raise InputError(
+                f"{self.table.name} has more than the limit of {MAX_BLOCKS:,} blocks. Use larger blocks or, "
+                "if each label is its own, --independent."
+            )
+        for name, values in categories.items():
+            if len(values) > MAX_BINS:
+                raise InputError(f"'{name}' has more distinct values than the limit of {MAX_BINS} bins. Give edges.")
+
+
+def _row_keys(label: np.ndarray, block_keys: np.ndarray) -> np.ndarray:
+    """Labels count in float32, so that a table keeps its fingerprint when it is saved with 15 digits."""
+    return scramble((label + 0.0).astype(np.float32).view(np.uint32) ^ block_keys)
+
+
+def _numbers_in_order(text: str) -> tuple[int, str]:
+    return len(text) if text.isdigit() else 0, text
+
+
+def _metadata(table: Table) -> dict[str, Any]:
+    try:
+        about: dict[str, Any] = json.loads(table.metadata.get(METADATA_KEY.encode(), b"{}"))
+        newer = about.get("format", FORMAT) > FORMAT
+    except (ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"The {METADATA_KEY} metadata of {table.name} is damaged. Save it without.") from error
+    if newer:
+        raise newer_format(table.name, about["format"])
+    return about

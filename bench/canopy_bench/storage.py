@@ -1,0 +1,91 @@
+"""Files and folders that appear whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+_WORK = ".canopy-bench"
+
+
+@contextmanager
+def whole_file(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """A path to write to, which becomes `path` when the block ends without an error."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        yield draft
+        if durable:
+            flush(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with whole_file(path) as draft:
+        draft.write_bytes(content)
+
+
+@contextmanager
+def locked(parent: Path) -> Iterator[Path]:
+    """Be the only writer in `parent`. Gives a hidden folder there for unfinished work."""
+    work = parent / _WORK
+    work.mkdir(parents=True, exist_ok=True)
+    with FileLock(work / "lock"):
+        (work / ".gitignore").write_text("*\n")
+        yield work
+
+
+@contextmanager
+def whole_folder(folder: Path, own_files: Collection[str]) -> Iterator[Path]:
+    """A new folder to fill, which takes the place of `folder` when the block ends without an error.
+
+    Files in the old folder that are not among `own_files` are the user's, and move to the new one.
+    """
+    with locked(folder.parent) as work:
+        _settle(folder.parent, own_files)
+        draft = work / "new"
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        try:
+            yield draft
+            for path in draft.iterdir():
+                flush(path)
+            if folder.exists():
+                (work / "old").mkdir(exist_ok=True)
+                folder.rename(work / "old" / folder.name)
+            draft.rename(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+            _settle(folder.parent, own_files)
+
+
+def recover(parent: Path, own_files: Collection[str]) -> None:
+    """Put right a replacement that was killed between its two renames."""
+    if any((parent / _WORK / "old").glob("*")):
+        with locked(parent):
+            _settle(parent, own_files)
+
+
+def _settle(parent: Path, own_files: Collection[str]) -> None:
+    for old in list((parent / _WORK / "old").glob("*")):
+        current = parent / old.name
+        if not current.exists():
+            old.rename(current)
+            continue
+        for path in list(old.iterdir()):
+            if path.name in own_files:
+                path.unlink()
+            else:
+                path.rename(current / path.name)
+        old.rmdir()
+
+
+def flush(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())

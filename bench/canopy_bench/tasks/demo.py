@@ -1,0 +1,52 @@
+"""The built-in task, on a simulated landscape."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from canopy_bench.data import simulator
+from canopy_bench.data.scene import Grid, Layout, Window, crop
+from canopy_bench.digests import digest
+from canopy_bench.settings import SplitSettings
+from canopy_bench.tasks.placement import block_numbers
+from canopy_bench.tasks.task import Simulation
+from canopy_evaluators.scheme import Scheme
+
+SIDE = 32 * 64
+SCHEME = Scheme()
+# Coverage to within 0.01 needs far more test and calibration labels than the usual 15% would give.
+SPLIT = SplitSettings(train=0.47, validation=0.07, calibration=0.23, test=0.23)
+
+
+@dataclass
+class DemoScene:
+    landscape: simulator.Landscape
+    grid: Grid
+    layout: Layout
+    name: str = "demo"
+
+    @classmethod
+    def simulate(cls, side: int = SIDE) -> "DemoScene":
+        # Open ocean, so that nobody takes a map of it for a real forest.
+        grid = Grid(side, side, "EPSG:32627", (10.0, 0.0, 500_000.0, 0.0, -10.0, 5_000_000.0))
+        layout = Layout(simulator.BANDS, simulator.DATES, len(simulator.BANDS))
+        return cls(simulator.simulate_landscape(side, SPLIT.seed), grid, layout)
+
+    def read(self, window: Window) -> np.ndarray:
+        return crop(self.landscape.imagery, window)
+
+    def slope(self, window: Window) -> np.ndarray:
+        return crop(self.landscape.slope, window)
+
+    def labels(self) -> pd.DataFrame:
+        shots = simulator.simulate_shots(self.landscape, SPLIT.seed)
+        row, col = (shots.pop(axis).to_numpy().astype(np.int64) for axis in "yx")
+        return shots.assign(scene=0, row=row, col=col, block=block_numbers(0 * row, row, col, SPLIT.block))
+
+    def simulation(self) -> Simulation:
+        def true_quantiles(labels: pd.DataFrame) -> np.ndarray:
+            row, col = labels[["row", "col"]].to_numpy().T
+            return simulator.true_quantiles(self.landscape, row, col, SCHEME.levels, SPLIT.seed)
+
+        return Simulation(digest("simulator", simulator.VERSION, self.grid.height, SPLIT.seed), true_quantiles)

@@ -1,0 +1,1 @@
+"""Training a backbone once, then heads on it, and predicting with them."""
