@@ -1,8 +1,15 @@
+import io
+import json
 import os
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from hypothesis import settings
+
+from canopy_bench.cli import main
+from tests.sites import write_site
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -14,6 +21,7 @@ ROOT = Path(__file__).parent.parent
 def private_cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("CANOPY_BENCH_CACHE", str(folder))
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
     return folder
 
 
@@ -28,3 +36,57 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("real satellite and GEDI files are not distributed: set CANOPY_BENCH_TEST_DATA")
     return folder
+
+
+class Ran(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def records(self):
+        assert self.status == 0, self.err
+        return {record["name"]: record for record in json.loads(self.out)}
+
+    def refused(self, *words):
+        """Exit status 2, nothing on standard output, and one message with all these words."""
+        message = self.err.partition("error: ")[2]
+        return self.status == 2 and not self.out and "error: " not in message and all(w in message for w in words)
+
+
+def call_bench(*arguments):
+    out, err = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err):
+        status = main([str(argument) for argument in arguments])
+    return Ran(status, out.getvalue(), err.getvalue())
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    """The command, in this process and in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return call_bench
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    """Runs without their slowest parts, for tests of something else."""
+    monkeypatch.setattr("canopy_bench.report.figures.draw_figures", lambda *_: {})
+    monkeypatch.setattr("canopy_bench.costing.profiler.Profiler.cost", lambda *_: {})
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    return write_site(tmp_path_factory.mktemp("site"))
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, site):
+    """A whole run of two heads on the small site: its folder and its terminal output. Do not change it."""
+    out = tmp_path_factory.mktemp("trained")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CANOPY_BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        heads = ("--head", "quantile", "--head", "point")
+        ran = call_bench("run", *heads, "--task", site, "--epochs", 25, "--head-epochs", 15, "--out", out)
+    assert ran.status == 0, ran.err
+    return out, ran.out

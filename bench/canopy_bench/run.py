@@ -29,7 +29,7 @@ from canopy_bench.training.stages import FoldTrainer, Variant
 from canopy_bench.training.weights import GivenBackbone
 from canopy_heads.conformance import check_shapes
 
-_COST_SECONDS = 0.25
+_COST_SECONDS = 0.4
 
 
 def result_name(variant: Variant, train: str, backbone: Component) -> str:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from canopy_bench.backbones.base import Backbone, InputShape
+from canopy_bench.backbones.cpu_inference import convolve_norm_relu
 
 
 class DoubleConvolution(nn.Module):
@@ -20,16 +21,20 @@ class DoubleConvolution(nn.Module):
         self.second = nn.Conv3d(outputs, outputs, (taps[1], 3, 3), padding=(0, 1, 1))
         self.second_norm = nn.GroupNorm(groups, outputs)
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.first_norm(self.first(x)).relu_()
-        return self.second_norm(self.second(x)).relu_()
+    def forward(self, x: Tensor, shortcuts: bool = False) -> Tensor:
+        for convolution, norm in self._layers():
+            x = convolve_norm_relu(convolution, norm, x) if shortcuts else norm(convolution(x)).relu_()
+        return x
 
     def one_date(self, x: Tensor) -> Tensor:
         """The same on (patches, width, rows, columns). Only a kernel's middle tap meets a lone date."""
-        for convolution, norm in ((self.first, self.first_norm), (self.second, self.second_norm)):
+        for convolution, norm in self._layers():
             middle = convolution.weight[:, :, convolution.kernel_size[0] // 2]
             x = norm(functional.conv2d(x, middle, convolution.bias, padding=1)).relu_()
         return x
+
+    def _layers(self) -> list[tuple[nn.Conv3d, nn.GroupNorm]]:
+        return [(self.first, self.first_norm), (self.second, self.second_norm)]
 
 
 class TemporalUNet(Backbone):
@@ -47,7 +52,7 @@ class TemporalUNet(Backbone):
             self.collapse.append(nn.Conv3d(outputs, outputs, (dates, 1, 1)))
         self.upsample, self.decoder = nn.ModuleList(), nn.ModuleList()
         for inputs, outputs in pairwise(reversed(widths)):
-            self.upsample.append(nn.ConvTranspose3d(inputs, outputs, (1, 2, 2), stride=(1, 2, 2)))
+            self.upsample.append(_upsampling(inputs, outputs))
             self.decoder.append(DoubleConvolution(2 * outputs, outputs, (decoder_taps, 1), groups))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -69,9 +74,16 @@ class TemporalUNet(Backbone):
         x = x.contiguous(memory_format=torch.channels_last_3d)
         skips: list[Tensor] = []
         for encoder, collapse in zip(self.encoder, self.collapse, strict=True):
-            x = encoder(functional.max_pool3d(x, (1, 2, 2)) if skips else x)
+            x = encoder(functional.max_pool3d(x, (1, 2, 2)) if skips else x, self.shortcuts)
             skips.append(collapse(x))
         return skips
+
+
+def _upsampling(inputs: int, outputs: int) -> nn.ConvTranspose3d:
+    """Its four taps start equal. Sparse labels are slow to train away the checkerboard of a random start."""
+    layer = nn.ConvTranspose3d(inputs, outputs, (1, 2, 2), stride=(1, 2, 2))
+    layer.weight.data.copy_(layer.weight.data[..., :1, :1].clone())
+    return layer
 
 
 def _plane(x: Tensor) -> Tensor:

@@ -37,7 +37,8 @@ class Workload:
 
     def counts(self) -> dict[str, Any]:
         model, inputs = self._build()
-        executed = count_operations(model, inputs)
+        with self.runtime.autocast():
+            executed = count_operations(model.requires_grad_(False), inputs)
         for part in model.modules():
             if isinstance(part, Backbone):
                 part.shortcuts = False

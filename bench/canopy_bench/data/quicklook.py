@@ -17,7 +17,7 @@ def quicklook(image: np.ndarray, layout: Layout, reference: np.ndarray | None = 
             np.nanmedian(x[_bands(layout)], axis=1) for x in (image, image if reference is None else reference)
         )
         low, high = np.nanquantile(known, [0.02, 0.98], axis=(1, 2), keepdims=True)
-        stretched = np.clip(0.05 + 0.8 * (colours - low) / np.maximum(high - low, 1e-12), 0, 1)
+        stretched = np.clip(0.05 + 0.85 * (colours - low) / np.maximum(high - low, 1e-12), 0, 1) ** 0.6
     return np.moveaxis(255 * np.nan_to_num(stretched, nan=1.0), 0, -1).astype(np.uint8)
 
 

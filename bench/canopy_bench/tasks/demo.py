@@ -13,10 +13,10 @@ from canopy_bench.tasks.placement import block_numbers
 from canopy_bench.tasks.task import Simulation
 from canopy_evaluators.scheme import Scheme
 
-SIDE = 32 * 64
+SIDE = 44 * 64
 SCHEME = Scheme()
-# Coverage to within 0.01 needs far more test and calibration labels than the usual 15% would give.
-SPLIT = SplitSettings(train=0.47, validation=0.07, calibration=0.23, test=0.23)
+# Labels cluster, so a recalibrated coverage with a standard error under 0.01 needs about 700 blocks in each of these.
+SPLIT = SplitSettings(train=0.25, validation=0.04, calibration=0.355, test=0.355)
 
 
 @dataclass

@@ -33,7 +33,7 @@ class Encoder(nn.Module):
         self.register_buffer("sd", torch.ones(bands))
 
     def forward(self, images: Tensor) -> Tensor:
-        standard = (images - self.mean[:, None, None, None]) / self.sd[:, None, None, None]
+        standard = (images - self.mean[:, None, None, None]).div_(self.sd[:, None, None, None])
         return cast(Tensor, self.backbone(standard.nan_to_num_(0.0)))
 
 

@@ -8,7 +8,7 @@ from canopy_bench.report.cost_tables import by_hardware
 from canopy_bench.report.entries import Section
 from canopy_bench.report.figures.style import GUIDE, Colours, Drawing, add_legend, line_style, panels, short
 
-_COSTS = {"inference_ms_median": ("Median inference time (ms)", 1.0), "macs": ("Multiply-accumulates (G)", 1e9)}
+_COSTS = {"inference_ms": ("Inference time (ms), mean ± SD", 1.0), "macs": ("Multiply-accumulates (G)", 1e9)}
 
 
 def score_against_cost(section: Section, colours: Colours) -> Iterator[Drawing]:
@@ -25,7 +25,8 @@ def score_against_cost(section: Section, colours: Colours) -> Iterator[Drawing]:
             face = "white" if entry.shift else style["color"]
             for axis, (key, (_, unit)) in zip(axes, _COSTS.items(), strict=True):
                 if record["cost"][key] is not None:
-                    axis.errorbar(record["cost"][key] / unit, wis["value"], bar, **style, mfc=face, elinewidth=0.8)
+                    value, spread = record["cost"][key] / unit, record["cost"].get(f"{key}_sd")
+                    axis.errorbar(value, wis["value"], bar, spread, **style, mfc=face, elinewidth=0.8)
         for axis, (title, _) in zip(axes, _COSTS.values(), strict=True):
             axis.set(xlabel=title, xlim=(0, 1.1 * axis.get_xlim()[1]))
             axis.grid(linewidth=0.4, alpha=0.5)

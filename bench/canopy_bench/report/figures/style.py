@@ -118,5 +118,5 @@ def line_style(entry: Entry, colours: Colours) -> dict[str, Any]:
 def add_legend(figure: Figure, styles: Mapping[str, Mapping[str, Any]], extra: Sequence[Any] = ()) -> None:
     handles = [Line2D([], [], **style) for style in styles.values()] + list(extra)
     labels = [short(name) for name in styles] + [handle.get_label() for handle in extra]
-    columns = max(int(figure.get_figwidth() / (0.6 + 0.07 * max(map(len, labels)))), 1)
-    figure.legend(handles, labels, loc="outside upper center", ncols=min(len(labels), columns))
+    rows = math.ceil(sum(0.5 + 0.068 * len(label) for label in labels) / figure.get_figwidth())
+    figure.legend(handles, labels, loc="outside upper center", ncols=math.ceil(len(labels) / rows), columnspacing=1.2)

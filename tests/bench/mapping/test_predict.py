@@ -1,0 +1,111 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+from filelock import FileLock
+
+from canopy_bench.data.scene import Window
+from canopy_bench.mapping import mapper
+from canopy_bench.mapping.blending import Tiling
+from canopy_bench.results import load_result
+from canopy_bench.tasks import load_scenes
+from tests.bench.data.raster_fixtures import north_up, write_raster
+from tests.sites import landscape, seam_ratio, values
+
+BANDS = landscape(160)[1]
+
+
+def imagery(bands=BANDS, **profile):
+    write_raster(Path("new.tif"), bands, nodata=np.nan, **profile)
+    Path("new.toml").write_text('[imagery]\nrasters = ["new.tif"]')
+    return "new.toml"
+
+
+def read(path):
+    with rasterio.open(path) as raster:
+        return raster.read()
+
+
+def test_when_a_map_is_written_then_it_is_a_described_cog_on_the_imagerys_grid(bench, trained):
+    holed = BANDS[:, :150, :131].copy()
+    holed[:, 20:70, 30:90] = np.nan
+    assert bench("predict", trained[0] / "quantile", "--task", imagery(holed), "--out", "map.tif").status == 0
+    with rasterio.open("map.tif") as found, rasterio.open("new.tif") as source:
+        assert (found.crs, found.transform, found.shape) == (source.crs, source.transform, source.shape)
+        assert (found.descriptions[0], found.descriptions[-1], found.count) == ("quantile_0.05", "width_0.8", 12)
+        assert (found.tags(ns="IMAGE_STRUCTURE")["LAYOUT"], set(found.units), np.isnan(found.nodata)) == (
+            "COG",
+            {"m"},
+            True,
+        )
+    bands = read("map.tif")
+    assert (np.isnan(bands) == np.isnan(holed[0])).all()
+    assert not (np.diff(bands[:11], axis=0) < 0).any()
+    np.testing.assert_allclose(bands[11], bands[9] - bands[1], atol=1e-4)
+    assert sorted(path.name for path in Path().iterdir()) == ["map.png", "map.tif", "new.tif", "new.toml"]
+
+
+@pytest.mark.parametrize(("options", "name"), [((), "quantile+shift+conformal"), (("--raw",), "quantile+shift")])
+def test_when_a_map_is_scored_then_it_agrees_with_the_run_and_has_no_seams(bench, site, trained, options, name):
+    bench("predict", trained[0] / "quantile+shift", "--task", site, "--out", "map.tif", *options)
+    found = values(bench("score", "--map", "map.tif", "--task", site, "--json").records["map"])
+    own = values(load_result(trained[0] / name).record)
+    # Tiles of 16 pixels are mostly edge, so blending gains more here than at real sizes.
+    assert found["mae"] == pytest.approx(own["mae"], rel=0.1)
+    assert found["mpiw_0.8"] == pytest.approx(own["mpiw_0.8"], rel=0.05)
+    assert seam_ratio(read("map.tif")[5], 8) < 1.1
+
+
+def test_when_a_model_sees_each_pixel_alone_then_blending_gives_its_output_back(bench):
+    tiling, window = Tiling(load_scenes(imagery())[0], 32), Window(7, 100, 150, 60)
+    blended = tiling.blend(window, tiling.scene.read(tiling.reach(window)), lambda tiles: 2 * tiles[:, :, 0], 3)
+    np.testing.assert_allclose(blended, 2 * BANDS[:, 7:157, 100:], rtol=1e-6)
+
+
+def test_when_interrupted_then_it_resumes_and_redoes_only_windows_that_are_missing_or_stale(
+    bench, trained, monkeypatch
+):
+    options = ("predict", trained[0] / "point", "--task", "new.toml", "--out")
+    changed = BANDS.copy()
+    changed[:, :8, :8] += 0.1
+    imagery(changed)
+    bench(*options, "whole.tif")
+    monkeypatch.setattr(mapper, "WINDOW", 80)
+    imagery()
+    with monkeypatch.context() as patch:
+        patch.setattr(mapper.Mapper, "_assemble", lambda _: (_ for _ in ()).throw(KeyboardInterrupt))
+        assert bench(*options, "map.tif").status == 130
+    assert not Path("map.tif").exists()
+    imagery(changed)
+    Path(".map.tif.canopy-bench/part-80-80.npz").write_bytes(b"PK damaged")
+    assert "2 of 4 windows" in bench(*options, "map.tif").err
+    np.testing.assert_allclose(read("map.tif"), read("whole.tif"), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("profile", "words"),
+    [
+        ({"bands": BANDS[:2]}, "2 band(s)"),
+        ({"descriptions": ("green", "red", "blue")}, "Band 1 of the imagery is 'green'"),
+        ({"bands": BANDS * 10_000}, "scale and offset"),
+        ({"bands": BANDS / 10_000}, "scale and offset"),
+        ({"transform": north_up(30.0)}, "pixels of 30 m"),
+    ],
+)
+def test_when_the_imagery_is_not_like_the_trainings_then_it_is_refused(bench, trained, profile, words):
+    assert bench("predict", trained[0] / "quantile", "--task", imagery(**profile), "--out", "map.tif").refused(words)
+
+
+def test_when_the_imagery_has_other_dates_then_it_is_refused(bench, trained):
+    Path(imagery()).write_text('[imagery]\nseries = ["new.tif", ""]')
+    assert bench("predict", trained[0] / "quantile", "--task", "new.toml", "--out", "map.tif").refused("2 date(s)")
+
+
+def test_when_the_output_is_another_file_or_in_use_then_it_is_left_alone(bench, trained):
+    options = ("predict", trained[0] / "quantile", "--task", imagery(BANDS[:, :20, :20]), "--out")
+    assert bench(*options, "new.tif").refused("--overwrite")
+    assert [bench(*options, "map.tif").status for _ in range(2)] == [0, 0]
+    assert bench(*options, "map.tif", "--raw").refused("--overwrite")
+    with FileLock(".map.tif.canopy-bench/lock"):
+        assert bench(*options, "map.tif").refused("Another process")

@@ -1,0 +1,141 @@
+import csv
+import json
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from canopy_bench import score
+from canopy_bench.markup import latex_text, markdown_text
+from canopy_bench.results import load_result
+from canopy_bench.results.folder import folder_name
+from canopy_bench.results.result import printable
+from tests.sites import gaussian_table
+
+MARKDOWN = MarkdownIt().enable(["table", "strikethrough"])
+HOSTILE = ["a|b <script> =1+1", "../x", "=cmd|' /C calc'!A0", "$\\frac{$ [x](y) `z`\n# h", "report"]
+
+
+def test_when_a_run_ends_then_it_prints_the_papers_tables_and_leaves_a_report_with_every_figure(trained):
+    out, printed = trained
+    report = (out / "report" / "README.md").read_text()
+    for title in ("Ranking by WIS", *(f"Table {number}." for number in range(1, 6)), "after recalibration"):
+        assert title in printed
+        assert title in report
+    links = re.findall(r"\]\(([^#)]+)\)", report)
+    assert all((out / "report" / link).exists() for link in links)
+    assert {Path(link).stem for link in links if link.endswith(".png")} >= {
+        *("coverage", "coverage-by-predicted-height", "coverage-by-label-height", "interval-ends"),
+        *("label-against-prediction", "width-by-border", "width-by-slope", "maps", "score-against-cost"),
+    }
+    assert "bench run --head quantile --head point --task task.toml" in report
+
+
+def test_when_tables_are_exported_then_they_hold_the_records_values_and_keep_recalibrated_rows_apart(trained):
+    tables, own = trained[0] / "report" / "site" / "tables", load_result(trained[0] / "quantile+shift").metrics
+    row = pd.read_csv(tables / "table-3.csv").set_index("Result").loc["quantile+shift"]
+    assert [row["MAE (m)"], row["MAE (m) low"], row["MAE (m) high"]] == pytest.approx(list(own["mae"]))
+    assert f"{own['picp_0.8'].value:.3f}" in (tables / "table-4.tex").read_text()
+    assert not any("conformal" in (tables / f"table-{number}.csv").read_text() for number in range(1, 6))
+
+
+def test_when_tasks_differ_then_they_get_a_section_each_and_the_paper_another(bench, trained, quick):
+    score(gaussian_table(), out="scores", name="quantile")
+    assert bench("leaderboard", trained[0], "scores", "--paper").status == 0
+    headings = re.findall("^## (.*)", Path("leaderboard/README.md").read_text(), re.MULTILINE)
+    assert [heading.partition(" (")[2] for heading in headings] == ["given labels)", "real data)", "quoted)"]
+
+
+def test_when_seeds_are_given_then_their_mean_and_spread_are_shown(bench, site, quick):
+    runs = [bench("run", "--task", site, "--no-shift", "--seed", seed, "--json").records for seed in (0, 1)]
+    bench("leaderboard", "results/site", "results/site-seed1")
+    row = pd.read_csv("leaderboard/site/tables/ranking.csv").set_index("Result").loc["quantile"]
+    wis = pd.Series([run["quantile"]["metrics"]["wis"]["value"] for run in runs])
+    assert wis.std() > 0
+    assert [row["WIS (m)"], row["WIS (m) seed_sd"]] == pytest.approx([wis.mean(), wis.std()], rel=1e-5)
+
+
+def test_when_one_name_has_two_sets_of_predictions_then_neither_is_dropped_silently(bench):
+    for out, factor in (("a", 1), ("b", 2)):
+        score(gaussian_table().assign(sd=factor), out=out)
+    assert bench("leaderboard", "a", "b").refused("Two results", "--name")
+
+
+def test_when_a_task_is_metrics_only_then_no_figure_shows_its_data(bench, trained):
+    bench("leaderboard", trained[0] / "quantile", "--metrics-only", "site", "--credit", "site=A. Mapper")
+    figures = {path.stem for path in Path("leaderboard/site").glob("*.png")}
+    assert "coverage" in figures
+    assert not figures & {"maps", "label-against-prediction", "suspect-labels", "interval-ends"}
+    assert "Data: A. Mapper" in Path("leaderboard/README.md").read_text()
+
+
+@pytest.mark.parametrize("change", ["markdown", "record", "table", "results"])
+def test_when_anything_changes_then_the_check_finds_the_leaderboard_stale(bench, quick, change):
+    score(gaussian_table(), out="scores")
+    bench("leaderboard", "scores")
+    assert bench("leaderboard", "scores", "--check").status == 0
+    if change == "markdown":
+        Path("leaderboard/README.md").write_text(Path("leaderboard/README.md").read_text().replace("WIS", "CRPS"))
+    elif change == "record":
+        record = json.loads((path := next(Path("leaderboard").rglob("result.json"))).read_text())
+        record["metrics"]["mae"]["value"] -= 0.5
+        path.write_text(json.dumps(record))
+    elif change == "table":
+        next(Path("leaderboard").rglob("ranking.csv")).unlink()
+    else:
+        score(gaussian_table().assign(sd=1), out="scores", overwrite=True)
+    assert bench("leaderboard", *["scores"] * (change == "results"), "--check").status == 1
+
+
+def test_when_the_folder_holds_the_users_files_then_none_is_replaced_or_deleted(bench, quick):
+    score(gaussian_table(), out="one")
+    score(gaussian_table(1), out="two")
+    Path("README.md").write_text("mine")
+    assert bench("leaderboard", "one", "--out", ".").refused("README.md exists")
+    bench("leaderboard", "one")
+    (notes := next(Path("leaderboard").glob("labels-*")) / "notes.txt").write_text("mine")
+    bench("leaderboard", "two")
+    assert [path.name for path in notes.parent.iterdir()] == ["notes.txt"]
+    assert Path("README.md").read_text() == "mine"
+
+
+def test_when_names_are_hostile_then_they_stay_text_and_inside_the_folder(bench, tmp_path):
+    gaussian_table().assign(kind="<b>|=2").to_csv("table.csv")
+    for name in HOSTILE:
+        options = ("--name", name, "--task-name", HOSTILE[0], "--by", "kind", "--out", "deep/out")
+        assert bench("score", "table.csv", *options).status == 0
+    bench("check", "deep/out", "--within", "picp_0.8=0", "--summary", "deep/out/summary.md")
+    assert bench("leaderboard", "deep/out", "--out", "deep/board").status == 0
+    assert sorted(path.name for path in [*tmp_path.iterdir(), *Path("deep").iterdir()]) == [
+        "board",
+        "deep",
+        "out",
+        "table.csv",
+    ]
+    for page in ("deep/board/README.md", "deep/out/summary.md"):
+        tokens = [token for token in MARKDOWN.parse(Path(page).read_text()) if token.type == "inline"]
+        texts = {token.children[0].content for token in tokens if [c.type for c in token.children] == ["text"]}
+        assert texts >= set(map(printable, HOSTILE))
+        assert not re.search("<script|<b>", MARKDOWN.render(Path(page).read_text()))
+    for path in Path("deep/board").rglob("*.csv"):
+        assert not any(
+            cell.startswith(("=", "+", "@")) for row in csv.reader(path.read_text().splitlines()) for cell in row
+        )
+    assert (
+        r"a\textbar{}b \textless{}script\textgreater{} =1+1"
+        in next(Path("deep/board").rglob("ranking.tex")).read_text()
+    )
+
+
+@given(st.text("ab1 _*`[]()<>&|\\#~$!:/.-+=@;\n", min_size=1, max_size=12))
+def test_when_any_text_is_escaped_then_it_renders_as_itself_and_names_one_folder(text):
+    text = f"x{text}x"
+    assert [(t.type, t.content) for t in MARKDOWN.parseInline(markdown_text(text))[0].children] == [
+        ("text", printable(text))
+    ]
+    assert not re.search(r"[\\&%$#_^~]", re.sub(r"\\text[a-z]+\{\}|\\[&%$#_{}]", "", latex_text(text)))
+    assert re.fullmatch(r"\w[\w+.-]*", folder_name(text))

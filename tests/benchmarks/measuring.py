@@ -1,0 +1,35 @@
+"""Time and memory of calls and of whole processes."""
+
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+# A process inherits its parent's peak memory, so a small one starts the measured one.
+LAUNCHER = """import os, subprocess, sys
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
+print(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+sys.exit(os.waitstatus_to_exitcode(status))"""
+
+
+class Spent(NamedTuple):
+    seconds: float
+    mib: float
+
+
+def whole_process(*arguments):
+    """The time and peak resident memory of `python ARGUMENTS`."""
+    start = time.perf_counter()
+    command = [sys.executable, "-S", "-c", LAUNCHER, sys.executable, *map(str, arguments)]
+    ran = subprocess.run(command, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    return Spent(time.perf_counter() - start, int(ran.stdout) / 2**20)
+
+
+def fastest(call, rounds):
+    times = []
+    for _ in range(rounds):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)

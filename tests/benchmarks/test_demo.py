@@ -1,0 +1,82 @@
+"""Claims that need the trained demo, or many trials."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+import torch
+
+from canopy_bench.mapping.stored_model import StoredModel
+from canopy_bench.results import load_result
+from canopy_bench.tasks import Role, load_task
+from canopy_bench.training.examples import Examples
+from canopy_bench.training.feed import Feed
+from canopy_bench.training.inference import predict_labels, quantile_predictor
+from canopy_bench.training.runtime import Runtime
+from tests.bench.gate.trials import trial_failures
+from tests.benchmarks.measuring import whole_process
+from tests.sites import seam_ratio
+
+BENCH = ("-m", "canopy_bench")
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    out = tmp_path_factory.mktemp("demo")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CANOPY_BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        return out, whole_process(*BENCH, "run", "--out", out)
+
+
+def test_precision(benchmark, report, demo):
+    """Where the CPU has no bfloat16 it is emulated, which rounds the same way."""
+    task, model = load_task("demo"), StoredModel.load(demo[0] / "quantile", raw=True).model
+    examples, label = Examples.of(task, task.folds[0], Role.TEST, 4), task.heights(task.folds[0], Role.TEST)
+
+    def measured(precision):
+        runtime = replace(Runtime(torch.device("cpu")), precision=precision)
+        quantiles = np.array(
+            list(predict_labels(Feed(examples, runtime), {"": quantile_predictor(model, runtime)})[""].values())
+        )
+        below = (label <= quantiles).mean(axis=1)
+        return np.abs(label - quantiles[5]).mean(), np.concatenate([below, below[:5:-1] - below[:5]])
+
+    (mae, coverage), (reduced_mae, reduced_coverage) = (
+        measured("float32"),
+        benchmark.pedantic(measured, ("bfloat16",), rounds=1),
+    )
+    moved = {"mae_share": abs(reduced_mae / mae - 1), "coverage": np.abs(reduced_coverage - coverage).max()}
+    report(**moved, cold_run_s=demo[1].seconds, cold_run_mib=demo[1].mib)
+    assert moved["mae_share"] < 0.01
+    assert moved["coverage"] <= 0.005
+
+
+def test_map(benchmark, report, demo, tmp_path):
+    path = tmp_path / "map.tif"
+    benchmark.pedantic(
+        whole_process, (*BENCH, "predict", demo[0] / "quantile", "--task", "demo", "--out", path), rounds=1
+    )
+    whole_process(*BENCH, "score", "--map", path, "--task", "demo", "--out", tmp_path)
+    mapped, own = (load_result(Path(folder)).metrics for folder in (tmp_path / "map", demo[0] / "quantile+conformal"))
+    with rasterio.open(path) as raster:
+        seams = {
+            f"seam_{band}": seam_ratio(raster.read(raster.descriptions.index(band) + 1), 32)
+            for band in ("quantile_0.5", "width_0.8")
+        }
+    report(
+        mae_ratio=mapped["mae"].value / own["mae"].value,
+        map_picp=mapped["picp_0.8"].value,
+        run_picp=own["picp_0.8"].value,
+        **seams,
+    )
+    assert mapped["mae"].value == pytest.approx(own["mae"].value, rel=0.03)
+    assert max(seams.values()) <= 1.1
+
+
+def test_gate(benchmark, report):
+    shares = benchmark.pedantic(trial_failures, (200,), rounds=1)
+    report(**shares)
+    assert min(shares[fault] for fault in ("narrowed", "widened", "halved over 25 m")) >= 0.95
+    assert max(shares["noise"], shares["noise, no tolerance"]) <= 0.05
