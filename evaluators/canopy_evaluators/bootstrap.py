@@ -4,9 +4,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri, stdtrit
+from scipy.special import expit, logit, ndtr, ndtri, stdtrit
 
-from canopy_evaluators.metrics import compute, signed_errors
+from canopy_evaluators.metrics import compute, coverage_levels
 from canopy_evaluators.scheme import EvaluationError
 from canopy_evaluators.sums import BlockSums
 
@@ -69,12 +69,17 @@ def _calibration_band(values: dict[str, np.ndarray], draws: dict[str, np.ndarray
 
     A percentile interval of a mean of absolute values would never hold 0.
     """
-    errors = np.array(list(signed_errors(values).values()))
-    deviations = np.array(list(signed_errors(draws).values())) - errors[:, None]
+    # On the logit scale, since a share near 0 or 1 has skewed noise.
+    levels = coverage_levels(values)
+    shares, resampled = (logit(np.clip([own[name] for name in levels], 1e-4, 1 - 1e-4)) for own in (values, draws))
+    deviations = resampled - shares[:, None]
     spread = np.nanstd(deviations, axis=1)
     worst = (np.abs(deviations) / np.maximum(spread, 1e-12)[:, None]).max(axis=0)
     margin = spread * np.nanquantile(worst, 0.95) * critical_value(0.025, blocks) / ndtri(0.975)
-    return np.maximum(np.abs(errors) - margin, 0).mean(), (np.abs(errors) + margin).mean()
+    found = np.array([values[name] for name in levels])
+    ends = np.minimum(expit(shares - margin), found), np.maximum(expit(shares + margin), found)
+    low, high = (end - list(levels.values()) for end in ends)
+    return np.abs(np.clip(0, low, high)).mean(), np.maximum(-low, high).mean()
 
 
 @lru_cache(maxsize=2)

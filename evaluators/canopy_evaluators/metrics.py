@@ -44,7 +44,7 @@ def compute(sums: Sums) -> dict[str, np.ndarray]:
         if "pinball" in sums:
             # The weighted interval score of Bracher et al. (2021), in its form as pinball losses.
             metrics["wis"] = 2 * sums["pinball"] / count
-            if gaps := list(signed_errors(metrics).values()):
+            if gaps := [metrics[name] - level for name, level in coverage_levels(metrics).items()]:
                 metrics["calibration_error"] = np.abs(gaps).mean(axis=0)
         if "climatology_pinball" in sums:
             reference = sums["climatology_pinball"]
@@ -52,9 +52,9 @@ def compute(sums: Sums) -> dict[str, np.ndarray]:
     return metrics
 
 
-def signed_errors(metrics: Sums) -> dict[str, np.ndarray]:
-    """EC - t for each level t."""
-    return {name: value - float(name[3:]) for name, value in metrics.items() if name.startswith("ec_")}
+def coverage_levels(metrics: Sums) -> dict[str, float]:
+    """The level of each EC, by its name."""
+    return {name: float(name.removeprefix("ec_")) for name in metrics if name.startswith("ec_")}
 
 
 def _r2(sums: Sums) -> np.ndarray:

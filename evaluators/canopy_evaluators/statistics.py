@@ -45,7 +45,7 @@ def label_statistics(
         statistics[f"ec_{level:g}"] = label <= quantile
     if rows.levels != (0.5,):
         statistics["pinball"] = mean_pinball(label, quantiles, rows.levels)
-        statistics["crossed"] = (quantiles[1:] < quantiles[:-1]).any(axis=0)
+        statistics["crossed"] = np.asarray((quantiles[1:] < quantiles[:-1]).any(axis=0))
         if rows.climatology is not None:
             statistics["climatology_pinball"] = mean_pinball(label, rows.climatology, rows.levels)
     for coverage, lower, upper in central_intervals(rows.levels):

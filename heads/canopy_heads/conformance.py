@@ -16,7 +16,7 @@ _WIDTH = 16
 _SIDE = 16
 _MEANS = (12.0, 24.0)
 _SDS = (1.0, 3.0)
-_STEPS = 300
+_STEPS = 500
 _COVERAGE_TOLERANCE = 0.07
 
 
@@ -50,6 +50,8 @@ def check_head(build: Build, levels: tuple[float, ...]) -> list[Outcome]:
 
 def check_shapes(head: Head) -> None:
     """A quick check, fit to run before any training."""
+    for member in head.members():
+        member.start_from(torch.nn.Conv2d(head.width, 1, kernel_size=1))
     features, labels = _sample(head.width)
     parameters = head(features)
     _require(
@@ -139,8 +141,8 @@ def _learns(fresh: Callable[[], Head]) -> None:
 
 
 def _trained(head: Head, steps: int) -> Head:
-    optimiser = torch.optim.Adam(head.parameters(), lr=0.02)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, steps)
+    optimiser = torch.optim.Adam(head.parameters(), lr=0.01, betas=(0.9, 0.95))
+    schedule = torch.optim.lr_scheduler.PolynomialLR(optimiser, steps, power=2)
     for _ in range(steps):
         features, labels = _sample(_WIDTH)
         optimiser.zero_grad()

@@ -101,4 +101,4 @@ def test_when_the_oracle_predicts_the_demos_test_labels_then_it_is_calibrated(de
 def test_when_the_simulator_changes_then_its_version_must_too(demo):
     """The fingerprint stands for these values, so baselines would silently compare different labels."""
     found = (demo.fingerprint[:12], len(demo.labels), demo.labels["label"].mean())
-    assert found == ("9b90387e68bf", 131_478, pytest.approx(0, rel=1e-4))
+    assert found == ("f2e632a34cc5", 259_629, pytest.approx(9.0437, rel=1e-4))

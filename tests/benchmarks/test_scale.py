@@ -84,16 +84,16 @@ def test_scoring_a_map(benchmark, report, scratch, monkeypatch):
     )
     assert load_result(Path("results/scores/map")).metrics["mse"].value == 1
 
-    reads, read_values = Counter(), raster_files.read_values
+    reads, read = Counter(), raster_files.read_unscaled
 
     def counted(raster, window, *more, **options):
         (top, bottom), (left, right) = window.toranges()
         reads.update(
             (r, c) for r in range(top // tile, -(-bottom // tile)) for c in range(left // tile, -(-right // tile))
         )
-        return read_values(raster, window, *more, **options)
+        return read(raster, window, *more, **options)
 
-    monkeypatch.setattr(raster_files, "read_values", counted)
+    monkeypatch.setattr(raster_files, "read_unscaled", counted)
     sample_map([Path("map.tif")], [], lon, lat)
     report(seconds=spent.seconds, mib=spent.mib, blocks=len(reads), most_reads_of_a_block=max(reads.values()))
     assert spent.mib < 1536

@@ -1,5 +1,7 @@
 """A 2D UNet on any timm encoder."""
 
+from typing import Any
+
 import timm
 import torch
 from torch import Tensor, nn
@@ -10,6 +12,8 @@ from canopy_bench.errors import InputError, did_you_mean
 
 _WIDTH = 32
 _WIDEST = 256
+# Smaller patches are padded: they would shrink to one pixel, which BatchNorm cannot train on.
+_SMALLEST = 64
 
 
 class TimmUNet(Backbone):
@@ -21,8 +25,12 @@ class TimmUNet(Backbone):
             raise InputError(f"timm has no model '{model}'.{did_you_mean(model, timm.list_models())}")
         channels = shape.bands * shape.dates
         fixed_size = getattr(timm.get_pretrained_cfg(model), "fixed_input_size", False)
-        size = {"img_size": (shape.height, shape.width)} if fixed_size else {}
-        self.encoder = timm.create_model(model, pretrained=pretrained, in_chans=channels, features_only=True, **size)
+        size: dict[str, Any] = (
+            {"img_size": (max(shape.height, _SMALLEST), max(shape.width, _SMALLEST))} if fixed_size else {}
+        )
+        self.encoder: Any = timm.create_model(
+            model, pretrained=pretrained, in_chans=channels, features_only=True, **size
+        )
         self.channels_last = getattr(self.encoder, "output_fmt", None) == "NHWC"
         # Encoders start at half resolution or less, and a stand's border is one pixel sharp.
         self.stem = _double_convolution(channels, _WIDTH)
@@ -34,13 +42,15 @@ class TimmUNet(Backbone):
             inputs = outputs
 
     def forward(self, images: Tensor) -> Tensor:
-        stacked = images.flatten(1, 2).contiguous(memory_format=torch.channels_last)
+        rows, cols = images.shape[-2:]
+        padding = (0, max(_SMALLEST - cols, 0), 0, max(_SMALLEST - rows, 0))
+        stacked = functional.pad(images.flatten(1, 2), padding).contiguous(memory_format=torch.channels_last)
         encoded = [level.movedim(-1, 1) if self.channels_last else level for level in self.encoder(stacked)]
         *skips, x = [self.stem(stacked), *encoded]
         for decoder in self.decoder:
             skip = skips.pop()
             x = decoder(torch.cat([functional.interpolate(x, size=skip.shape[-2:]), skip], dim=1))
-        return x
+        return x[..., :rows, :cols]
 
 
 def _double_convolution(inputs: int, outputs: int) -> nn.Sequential:

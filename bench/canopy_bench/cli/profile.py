@@ -46,7 +46,7 @@ def execute(arguments: Namespace) -> int:
                         raise
                     failures.append(InputError(f"{name}: {error}"))
                     break
-                unscored = {"task": None, "labels": None, "metrics": {}, "seed": None}
+                unscored: dict[str, object] = {"task": None, "labels": None, "metrics": {}, "seed": None}
                 how = {
                     "settings": without_folders({**settings, "train": train}),
                     "command": command_line(arguments.argv),

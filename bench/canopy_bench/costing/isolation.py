@@ -1,7 +1,9 @@
 """Running a measurement so that running out of memory is an answer, and leaves nothing behind."""
 
 import multiprocessing
+import pickle
 import signal
+import sys
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
@@ -28,9 +30,11 @@ def in_this_process(measure: Measurement) -> dict[str, Any] | None:
 
 def in_own_process(measure: Measurement) -> dict[str, Any] | None:
     """Also None when the system killed it, which is how Linux reports a lack of host memory."""
-    context = multiprocessing.get_context("spawn")
+    # A fork server has imported torch and used nothing of it, so each process starts both fresh and fast.
+    context: Any = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
+    context.set_forkserver_preload(["canopy_bench.costing.profiler", "torch._dynamo"])
     reader, writer = context.Pipe(duplex=False)
-    process = context.Process(target=_send, args=(measure, writer), daemon=False)
+    process = context.Process(target=_send, args=(pickle.dumps(measure), writer))
     process.start()
     writer.close()
     try:
@@ -45,8 +49,9 @@ def in_own_process(measure: Measurement) -> dict[str, Any] | None:
     return answer
 
 
-def _send(measure: Measurement, pipe: Connection) -> None:
+def _send(measure: bytes, pipe: Connection) -> None:
+    sys.stdout = sys.stderr  # a plugin may print
     try:
-        pipe.send(in_this_process(measure))
+        pipe.send(in_this_process(pickle.loads(measure)))
     except Exception as error:
         pipe.send(f"{type(error).__name__}: {error}")

@@ -63,7 +63,7 @@ class PatchScene:
 
 
 def open_patches(folder: Path) -> tuple[list[Scene], pd.DataFrame]:
-    """One scene a row of metadata.csv, and their labels: scene, row, col, label, track, place, tile, year."""
+    """One scene a row of metadata.csv, and their labels: scene, row, col, label, track, tile, year."""
     scenes: list[Scene] = []
     labels = []
     for index, sample in enumerate(_read_metadata(folder / "metadata.csv")):
@@ -81,7 +81,7 @@ def open_patches(folder: Path) -> tuple[list[Scene], pd.DataFrame]:
             "col": cols,
             "label": heights[layers, rows, cols].astype(float),
         }
-        about = {"track": tracks[layers], "place": sample.place, "tile": sample.tile, "year": sample.year}
+        about = {"track": tracks[layers], "tile": sample.tile, "year": sample.year}
         if len(rows):
             labels.append(pd.DataFrame(columns | about))
     if not labels:

@@ -68,7 +68,7 @@ def picture_of(path: Path, scheme: Scheme, title: str) -> bytes:
         for axis, (band, (label, palette)) in zip(
             figure.subplots(1, len(shown), squeeze=False)[0], shown.items(), strict=True
         ):
-            size = [max(side // step, 1) for side in raster.shape]
+            size = tuple(max(side // step, 1) for side in raster.shape)
             values = raster.read(raster.descriptions.index(band) + 1, out_shape=size)
             low, high = np.nanquantile(values, [0.005, 0.995]) if np.isfinite(values).any() else (0, 1)
             image = axis.imshow(values, cmap=palette, vmin=low, vmax=high, extent=(0, raster.width, raster.height, 0))

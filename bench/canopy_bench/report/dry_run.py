@@ -82,7 +82,7 @@ def split_picture(task: Task) -> bytes:
             axis.imshow(_thumbnail(scene, window), extent=box, alpha=0.75)
             own = own.iloc[:: -(-len(own) // _POINTS)]
             size = float(np.clip(3e4 / len(own), 1.5, 16))
-            palette = {"cmap": ListedColormap(_COLOURS), "vmin": 0, "vmax": len(Role) - 1}
+            palette: dict[str, Any] = {"cmap": ListedColormap(_COLOURS), "vmin": 0, "vmax": len(Role) - 1}
             axis.scatter(own["col"], own["row"], size, own["role"], edgecolors="black", linewidths=size / 40, **palette)
             axis.set(title=short(scene.name), xlabel="Column", ylabel="Row", xlim=box[:2], ylim=box[2:])
         _add_key(figure)

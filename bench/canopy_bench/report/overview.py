@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from canopy_bench.report.cost_tables import cost_tables
 from canopy_bench.report.entries import Section, section_of
-from canopy_bench.report.grid import Grid, plain
+from canopy_bench.report.grid import Cell, Grid, plain
 from canopy_bench.report.score_tables import bin_tables, further_tables, paper_tables, ranking
 from canopy_bench.results import Result
 from canopy_bench.results.result import printable
@@ -62,7 +62,7 @@ def main_tables(section: Section) -> Iterator[Grid]:
     yield ranking(section)
     if any("covered" in entry.first.record["labels"] for entry in section.entries):
         counts = [(entry.name, entry.first.record["labels"]) for entry in section.entries]
-        rows = [[name, plain(own["covered"], 0), plain(own["scored"], 0)] for name, own in counts]
+        rows: list[list[Cell]] = [[name, plain(own["covered"], 0), plain(own["scored"], 0)] for name, own in counts]
         note = "These results have different gaps, so all are scored on the labels that every one covers."
         yield Grid("gaps", "Labels covered", ["Result", "Covered", "Scored here"], rows, note)
     yield from paper_tables(section)

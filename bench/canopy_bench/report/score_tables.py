@@ -83,6 +83,7 @@ def paper_tables(section: Section) -> Iterator[Grid]:
 
 
 def bin_tables(section: Section) -> Iterator[Grid]:
+    rows: list[list[Cell]]
     picp = f"picp_{section.coverage or 0:g}"
     entries = [entry for entry in section.entries if entry.has(picp)]
     for binning in dict.fromkeys(name for entry in entries for name in entry.first.record["bins"]):
@@ -95,6 +96,7 @@ def bin_tables(section: Section) -> Iterator[Grid]:
 
 
 def further_tables(section: Section) -> Iterator[Grid]:
+    rows: list[list[Cell]]
     unit, coverage = section.scheme.unit, f"{section.coverage or 0:g}"
     picp, mpiw, clean = f"picp_{coverage}", f"mpiw_{coverage}", f"clean_picp_{coverage}"
     if own := [entry for entry in section.raw if entry.has(clean) and entry.name != "climatology"]:
@@ -128,6 +130,7 @@ def further_tables(section: Section) -> Iterator[Grid]:
 def _pair(
     section: Section, entries: Sequence[Entry], accuracy: tuple[str, str], intervals: tuple[str, str]
 ) -> Iterator[Grid]:
+    rows: list[list[Cell]]
     unit = section.scheme.unit
     if entries:
         columns = {"mse": f"MSE ({unit}²)", "mae": f"MAE ({unit})", "r2": "R²", "ec_0.5": "EC 0.5"}

@@ -112,9 +112,7 @@ class PredictionTable:
 
     def chunks(self) -> Iterator[Chunk]:
         present = self.table.columns
-        optional = ("slope", "fold", "clean_label", *SPREAD_COLUMNS, "lon", "lat")
-        if "climatology" not in self.about:
-            optional = tuple(name for name in optional if name != "fold")
+        optional = ["slope", "clean_label", *SPREAD_COLUMNS, "lon", "lat", *["fold"] * ("climatology" in self.about)]
         numbers = [name for name in optional if name in present]
         numbers += [name for name, edges in self.scheme.columns.items() if edges]
         others = [*(name for name in ("label_id", "border") if name in present), *self.categories]

@@ -32,7 +32,7 @@ class PublishedMap:
     levels: Sequence[float] | None = None
 
     def sample(self, labels: pd.DataFrame) -> MapSample:
-        sample = sample_map(self.paths, self.sd_paths, *labels[["lon", "lat"]].to_numpy().T, self.levels)
+        sample = sample_map(self.paths, self.sd_paths, labels["lon"].to_numpy(), labels["lat"].to_numpy(), self.levels)
         for note in sample.notes:
             log.info(note)
         return sample

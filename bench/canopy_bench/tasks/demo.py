@@ -42,7 +42,7 @@ class DemoScene:
     def labels(self) -> pd.DataFrame:
         shots = simulator.simulate_shots(self.landscape, SPLIT.seed)
         row, col = (shots.pop(axis).to_numpy().astype(np.int64) for axis in "yx")
-        return shots.assign(scene=0, row=row, col=col, block=block_numbers(0 * row, row, col, SPLIT.block))
+        return shots.assign(scene=0, row=row, col=col, block=lambda own: block_numbers(own, SPLIT.block))
 
     def simulation(self) -> Simulation:
         def true_quantiles(labels: pd.DataFrame) -> np.ndarray:

@@ -86,8 +86,7 @@ def _npz_labels(file: TaskFile, folder: Path) -> tuple[list[Scene], pd.DataFrame
     for column in file.scheme.columns:
         if column not in ("tile", "year"):
             raise InputError(f"npz patches can be binned by tile and year only. Remove '{column}' from [bins].")
-    place = pd.factorize(labels.pop("place"), sort=True)[0]
-    return scenes, labels.assign(block=block_numbers(place, *labels[["row", "col"]].to_numpy().T, file.split.block))
+    return scenes, labels.assign(block=block_numbers(labels, file.split.block))
 
 
 def _on_patches(scenes: list[Scene], placed: pd.DataFrame, side: int) -> tuple[Patches, pd.DataFrame]:

@@ -10,9 +10,9 @@ from canopy_bench.data.scene import Scene
 _AXIS_BITS = 21
 
 
-def block_numbers(place: np.ndarray, row: np.ndarray, col: np.ndarray, side: int) -> np.ndarray:
-    """One int64 for each square of `side` pixels in each place."""
-    place, row, col = (values.astype(np.int64) for values in (place, row // side, col // side))
+def block_numbers(labels: pd.DataFrame, side: int) -> np.ndarray:
+    """One int64 for each square of `side` pixels in each scene."""
+    place, row, col = labels[["scene", "row", "col"]].to_numpy(np.int64).T // [[1], [side], [side]]
     return np.asarray((((place << _AXIS_BITS) + row) << _AXIS_BITS) + col)
 
 
@@ -28,7 +28,7 @@ def candidate_pixels(scenes: Sequence[Scene], labels: pd.DataFrame, block: int) 
         inside, row, col = points.on(scene.grid)
         parts.append(pd.DataFrame({"scene": number, "row": row, "col": col}, index=labels.index[inside]))
     placed = pd.concat(parts)
-    placed["block"] = block_numbers(*placed[["scene", "row", "col"]].to_numpy().T, block)
+    placed["block"] = block_numbers(placed, block)
     placed["block"] = placed.groupby(level=0)["block"].transform("first")
     return placed
 

@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 from typing import cast
 
 import numpy as np
+from torch import Tensor
 
 from canopy_bench.errors import InputError
 from canopy_bench.tasks import Role
 from canopy_bench.training.feed import Feed
-from canopy_bench.training.inference import Columns, border_predictor, predict_labels, quantile_predictor
+from canopy_bench.training.inference import Columns, Predictor, border_predictor, predict_labels, quantile_predictor
 from canopy_bench.training.model import Encoder, Model
 from canopy_bench.training.stages import FoldTrainer, Trained, Variant
 from canopy_bench.training.trainee import Diverged
+from canopy_heads import SparseLabels
 
 _BORDER = "+border"  # not a name that a variant can have
 
@@ -35,10 +37,10 @@ class FoldEvaluator:
     """From the shared backbone's point prediction, so that every result has the same border labels."""
 
     def outcomes(self, variants: Sequence[Variant]) -> list[Outcome]:
-        trainer, runtime, frozen = self.trainer, self.trainer.runtime, self.train == "head"
+        trainer, frozen = self.trainer, self.train == "head"
         trained = trainer.train_frozen(variants) if frozen else list(map(trainer.train_full, variants))
         sound = [(variant, own) for variant, own in zip(variants, trained, strict=True) if not own.error]
-        predictors = {variant.name: quantile_predictor(own.model, runtime) for variant, own in sound}
+        predictors = {variant.name: self._predictor(own) for variant, own in sound}
         border = {_BORDER: border_predictor(Model([], trainer.shared.point), trainer.task.scheme.border_step)}
         calibration = predict_labels(self._feed(Role.CALIBRATION, frozen), predictors)
         test = predict_labels(self._feed(Role.TEST, frozen), predictors | border if frozen else predictors)
@@ -48,6 +50,16 @@ class FoldEvaluator:
             self._outcome(variant.name, own, calibration.get(variant.name, {}), test.get(variant.name, {}))
             for variant, own in zip(variants, trained, strict=True)
         ]
+
+    def _predictor(self, trained: Trained) -> Predictor:
+        predict = quantile_predictor(trained.model, self.trainer.runtime)
+
+        def guarded(inputs: Tensor, labels: SparseLabels) -> dict[str, Tensor]:
+            with trained.trainees[0].guarded():
+                return predict(inputs, labels)
+            return {}
+
+        return guarded
 
     def _feed(self, role: Role, frozen: bool) -> Feed:
         return Feed(self.trainer.examples(role), self.trainer.runtime, self.trainer.frozen if frozen else None)

@@ -24,8 +24,8 @@ class PatchLabels(NamedTuple):
     track: np.ndarray
     """Numbered from 0 within the patch."""
 
-    def none(self) -> Self:
-        return self._make(column[:0] for column in self)
+    def none(self) -> "PatchLabels":
+        return PatchLabels(*(column[:0] for column in self))
 
 
 class Example(NamedTuple):

@@ -42,7 +42,10 @@ def border_predictor(point: Model, step: float) -> Predictor:
 
 @torch.no_grad()
 def predict_labels(feed: Feed, predictors: Mapping[str, Predictor]) -> dict[str, Columns]:
-    """Each predictor's columns for the split's labels, in the task's order. Whole in the leading process only."""
+    """Each predictor's columns for the split's labels, in the task's order.
+
+    Only the leading process gets them. A predictor that gave nothing for some batch is left out.
+    """
     examples, runtime = feed.examples, feed.runtime
     own: list[tuple[np.ndarray, dict[str, Columns]]] = []
     batches = zip(feed.own_groups, feed.inputs(feed.own_groups), strict=True)
@@ -61,6 +64,7 @@ def predict_labels(feed: Feed, predictors: Mapping[str, Predictor]) -> dict[str,
     return {
         name: {column: np.concatenate([part[name][column] for _, part in parts])[order] for column in columns}
         for name, columns in parts[0][1].items()
+        if all(part[name] for _, part in parts)
     }
 
 

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -13,12 +12,10 @@ import torch
 
 from canopy_bench.cache import Cache
 from canopy_bench.digests import derived_seed
-from canopy_bench.errors import InputError
-from canopy_bench.plugins import BrokenPlugin
 from canopy_bench.progress import bar, log
 from canopy_bench.training.examples import Example, collate, sparse_labels
 from canopy_bench.training.feed import Feed
-from canopy_bench.training.trainee import Diverged, Trainee
+from canopy_bench.training.trainee import Trainee
 from canopy_heads import sparse_loss
 
 WARM_UP_SHARE = 0.1
@@ -95,7 +92,7 @@ def _train(
         for window, batches in _windows(train, derived_seed(schedule.seed, epoch), done):
             due = [trainee for trainee in trainees if trainee.active and trainee.progress.steps == step]
             for trainee in due:
-                with _guarded(trainee):
+                with trainee.guarded():
                     _learn(trainee, window, batches, schedule, steps)
             step += batches
             if step % steps == 0 and due:
@@ -144,7 +141,7 @@ def _validate(trainees: Sequence[Trainee], feed: Feed, schedule: Schedule) -> No
         labels = sparse_labels([examples.labels[patch] for patch in examples.groups[number]], runtime)
         for index, trainee in enumerate(trainees):
             if trainee.active:
-                with _guarded(trainee):
+                with trainee.guarded():
                     with runtime.autocast():
                         parameters = trainee.average(inputs)
                     loss = sparse_loss(trainee.average.head.loss, parameters, labels, trainee.radius)
@@ -152,22 +149,5 @@ def _validate(trainees: Sequence[Trainee], feed: Feed, schedule: Schedule) -> No
     count = sum(len(labels.row) for labels in examples.labels.values())
     for trainee, total in zip(trainees, runtime.add_up(totals).tolist(), strict=True):
         if trainee.active:
-            with _guarded(trainee):
+            with trainee.guarded():
                 trainee.end_epoch(total / count, schedule.epochs, schedule.patience)
-
-
-@contextmanager
-def _guarded(trainee: Trainee) -> Iterator[None]:
-    try:
-        yield
-    except Diverged as error:
-        trainee.error = error
-    except torch.OutOfMemoryError as error:
-        raise InputError(f"Training {trainee.name} ran out of memory. Lower --batch-size.") from error
-    except Exception as error:
-        if not trainee.is_plugin:
-            raise
-        trainee.error = BrokenPlugin(trainee.name, error)
-        if trainee.runtime.size > 1:
-            # The other processes may not have failed, and would wait for this one.
-            raise trainee.error from error

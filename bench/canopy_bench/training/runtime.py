@@ -111,7 +111,7 @@ def _device(name: str) -> torch.device:
         return torch.device("cpu")
     if not torch.cuda.is_available():
         raise InputError(f"--device {name} needs a GPU, and torch finds none. Use --device cpu.")
-    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", 0))
+    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise InputError(
             f"There is no GPU number {index}: torch finds {torch.cuda.device_count()}. "

@@ -2,6 +2,8 @@
 
 import copy
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass, field
 from functools import cached_property
 
@@ -11,6 +13,7 @@ from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from canopy_bench.errors import InputError
+from canopy_bench.plugins import BrokenPlugin
 from canopy_bench.training.model import Model, state_of, stored_copy
 from canopy_bench.training.runtime import Runtime
 from canopy_bench.training.step import Stepper
@@ -72,6 +75,23 @@ class Trainee:
     @property
     def active(self) -> bool:
         return not self.progress.finished and self.error is None
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Divergence, or an error in a plugin's code, stops this model and not the others."""
+        try:
+            yield
+        except Diverged as error:
+            self.error = error
+        except torch.OutOfMemoryError as error:
+            raise InputError(f"{self.name} ran out of memory. Lower --batch-size.") from error
+        except Exception as error:
+            if not self.is_plugin:
+                raise
+            self.error = BrokenPlugin(self.name, error)
+            if self.runtime.size > 1:
+                # The other processes may not have failed, and would wait for this one.
+                raise self.error from error
 
     def end_epoch(self, validation_loss: float, epochs: int, patience: int) -> None:
         if not math.isfinite(validation_loss):

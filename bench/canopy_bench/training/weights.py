@@ -44,7 +44,7 @@ def _site(task: Task) -> str:
 
 
 def _blocks(task: Task, chosen: np.ndarray, side: int) -> np.ndarray:
-    return np.unique(block_numbers(*task.labels.loc[chosen, ["scene", "row", "col"]].to_numpy().T, side))
+    return np.unique(block_numbers(task.labels[chosen], side))
 
 
 def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any] | None]:

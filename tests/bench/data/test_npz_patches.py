@@ -52,12 +52,12 @@ def test_when_tracks_cross_then_each_keeps_its_label(tmp_path):
     write_sample(tmp_path, "T33UUU", "007")
     scenes, labels = open_with(tmp_path, "T32UMU,7,2020\nT32UMU,8,2020\nT33UUU,007,2020")
     assert len(scenes) == 3
-    assert list(labels) == ["scene", "row", "col", "label", "track", "place", "tile", "year"]
+    assert list(labels) == ["scene", "row", "col", "label", "track", "tile", "year"]
     assert labels[["row", "col", "label"]][:3].to_numpy().tolist() == [[1, 2, 12.5], [1, 2, 20], [5, 6, -0.5]]
     assert labels.groupby("track", sort=False).size().tolist() == [1, 2] * 2
-    assert labels[["scene", "place", "year"]][::3].to_numpy().tolist() == [
-        [0, "T32UMU_7", 2020],
-        [2, "T33UUU_007", 2020],
+    assert labels[["scene", "tile", "year"]][::3].to_numpy().tolist() == [
+        [0, "T32UMU", 2020],
+        [2, "T33UUU", 2020],
     ]
 
 

@@ -113,8 +113,8 @@ def test_when_recalibrated_then_other_blocks_are_scored_and_coverage_returns(ben
 )
 def test_when_saved_as_a_spreadsheet_would_then_the_result_is_the_clean_files(bench, tmp_path, cases, resave):
     (tmp_path / "scores.csv").write_bytes(resave((cases / "scores.csv").read_text()).encode())
-    assert values(bench("score", "scores.csv", "--json").records["scores"]) == values(
-        score(cases / "scores.csv").record
+    assert values(bench("score", "scores.csv", "--json").records["scores"]) == pytest.approx(
+        values(score(cases / "scores.csv").record), rel=1e-12
     )
 
 

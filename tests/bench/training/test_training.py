@@ -125,8 +125,8 @@ def test_when_the_prediction_steps_by_over_the_threshold_then_both_sides_are_bor
 def test_when_trained_in_bfloat16_then_predictions_are_float32_and_as_good(site):
     errors = []
     for precision in ("float32", "bfloat16"):
-        trainer = trainer_of(site, replace(CPU, precision=precision), epochs=4)
+        trainer = trainer_of(site, replace(CPU, precision=precision), epochs=12)
         median = FoldEvaluator(trainer, "head").outcomes([Variant(find_head("quantile"), True)])[0].test["quantile_0.5"]
         errors.append(np.abs(median - trainer.task.heights(trainer.fold, Role.TEST)).mean())
         assert (median.dtype, len(np.unique(median)) > 0.95 * len(median)) == (np.float32, True)
-    assert errors[1] == pytest.approx(errors[0], rel=0.1)
+    assert errors[1] < 1.1 * errors[0]

@@ -1,6 +1,7 @@
 """Score against cost."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from matplotlib.lines import Line2D
 
@@ -19,7 +20,7 @@ def score_against_cost(section: Section, colours: Colours) -> Iterator[Drawing]:
         styles = {}
         for record in records:
             entry, wis = entries[record["name"]], record["metrics"]["wis"]
-            style = line_style(entry, colours) | {"linestyle": "", "markersize": 7}
+            style: dict[str, Any] = line_style(entry, colours) | {"linestyle": "", "markersize": 7}
             styles[entry.name.replace("+shift", "")] = style
             bar = None if wis["low"] is None else [[abs(wis[end] - wis["value"])] for end in ("low", "high")]
             face = "white" if entry.shift else style["color"]

@@ -67,7 +67,7 @@ def suspects(section: Section, _: Colours) -> Iterator[Drawing]:
     for image, suspect, axis in zip(images, entry.first.record["suspects"]["listed"], axes, strict=False):
         _picture(axis, image, f"Label {suspect['label']:.0f} {unit}\n0.9 quantile {suspect['quantile_0.9']:.1f} {unit}")
         for colour, width in (("black", 3), ("white", 1.2)):
-            axis.scatter(*[len(image) // 2] * 2, 130, facecolors="none", edgecolors=colour, linewidths=width)
+            axis.scatter(len(image) // 2, len(image) // 2, 130, facecolors="none", edgecolors=colour, linewidths=width)
     caption = f"The suspect labels furthest above the 0.9 quantile of {entry.name}, each circled on its imagery"
     yield Drawing("suspect-labels", figure, f"{caption}, {_across(entry, 'suspect_images')}.")
 
