@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +17,11 @@ def digest(*parts: object) -> str:
         else:
             hashed.update(json.dumps(part, sort_keys=True).encode() + b"\0")
     return hashed.hexdigest()[:32]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def derived_seed(*parts: object) -> int:

@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import json
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ from typing import Any
 
 from canopy_bench.backbones import Backbone
 from canopy_bench.backbones.unet3d import PaperUNet, SmallUNet
-from canopy_bench.digests import digest
+from canopy_bench.digests import digest, file_digest
 from canopy_bench.errors import InputError, did_you_mean
 from canopy_bench.source_code import code_digest
 from canopy_heads import Head, registered
@@ -70,7 +71,10 @@ class Component:
     def describe(self) -> dict[str, Any]:
         """All that decides what it computes, for records and cache keys."""
         code = None if self.built_in else code_digest(self.factory)
-        return {"name": self.name, "options": {**self.defaults(), **self.options}, "code": code}
+        options = {**self.defaults(), **self.options}
+        paths = {key: value for key, value in options.items() if isinstance(value, str) and not self.built_in}
+        files = {key: file_digest(Path(path)) for key, path in paths.items() if os.path.isfile(path)}  # noqa: PTH113
+        return {"name": self.name, "options": options, "code": code, "files": files}
 
 
 def available_heads() -> dict[str, Callable[[], Component]]:

@@ -20,9 +20,10 @@ from canopy_bench.scoring.outputs import Output, note_recalibration
 from canopy_bench.scoring.prediction_table import PredictionTable, TableOptions
 from canopy_bench.scoring.task_table import Columns, recalibrated, task_table
 from canopy_bench.tasks import Role, Task
+from canopy_bench.tasks.seen_labels import sample_of
 from canopy_bench.training.evaluation import FoldEvaluator, Outcome
 from canopy_bench.training.inference import predict_images
-from canopy_bench.training.weights import save_weights, seen_labels
+from canopy_bench.training.weights import save_weights
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.recalibration import Recalibration
 
@@ -96,6 +97,8 @@ class RunWriter:
             "best_epochs": [outcome.best_epochs for outcome in outcomes],
             "input": {**asdict(layout), "patch": self.task.patches.side, "pixel_m": grid.nominal_pixel_m},
         }
+        if len(model.encoders) > 1 and self.evaluators[0].trainer.given:
+            result.record["notes"].append("All members' backbones started from the same given weights.")
         note_recalibration(result, fitted)
         result.figures |= self._sample_patch(outcomes[0], fitted[0] if fitted else None)
         result.figures |= self._suspect_images(result)
@@ -118,10 +121,19 @@ class RunWriter:
         for number, (outcome, evaluator) in enumerate(zip(outcomes, self.evaluators, strict=True)):
             modules |= {f"fold{number}.encoder{index}": own for index, own in enumerate(outcome.model.encoders)}
             modules[f"fold{number}.point"] = evaluator.trainer.shared.point.point
-        save_weights(path, modules, {**about, **seen_labels(self.task)})
+        save_weights(path, modules, {**about, **self._seen_labels, "train": self.evaluators[0].train})
         assert self.output.folder is not None
         stored = self.output.folder / folder_name(name) / BACKBONE_FILE
         self._written = _BackboneFile(encoders, stored, path.stat().st_ino)
+
+    @cached_property
+    def _seen_labels(self) -> dict[str, list[list[int]]]:
+        task, given = self.task, self.evaluators[0].trainer.given
+        inherited = given.seen if given else []
+        return {
+            "trained_on": [sample_of(task, fold.roles <= Role.VALIDATION) + inherited for fold in task.folds],
+            "calibrated_on": [sample_of(task, fold.roles == Role.CALIBRATION) for fold in task.folds],
+        }
 
     @cached_property
     def _sample_image(self) -> np.ndarray:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
-from canopy_bench.digests import digest
+from canopy_bench.digests import digest, file_digest
 
 
 def code_digest(plugin: type) -> str:
@@ -29,7 +29,7 @@ def training_code_digest() -> str:
 
 
 def _digest_files(files: Iterable[Path]) -> str:
-    return digest(sorted(digest(file.read_bytes().hex()) for file in files))
+    return digest(sorted(map(file_digest, files)))
 
 
 def _files_of(package: str) -> list[Path]:

@@ -24,8 +24,8 @@ def change(metric: str, before: Resampled, after: Resampled) -> Change:
     if level is None:
         return Change(old, new, new - old, error)
     if (old - level) * (new - level) < 0:
-        # On opposite sides of nominal the two errors' noise adds up instead of cancelling.
-        error = float(np.nanstd(after.draws[metric] + before.draws[metric]))
+        # Across nominal, pairing cannot cancel the labels' luck: it decides which side looks further.
+        error = max(error, float(np.nanstd(after.draws[metric])))
     return Change(old, new, abs(new - level) - abs(old - level), error)
 
 

@@ -54,7 +54,7 @@ def label_statistics(
         # A crossed interval is empty: it holds no label and has no width.
         statistics[f"mpiw_{coverage:g}"] = np.maximum(high - low, 0)
         if (clean := rows.columns.get("clean_label")) is not None:
-            statistics[f"clean_picp_{coverage:g}"] = (low <= clean) & (clean <= high)
+            statistics[f"clean_picp_{coverage:g}"] = np.where(np.isnan(clean), np.nan, (low <= clean) & (clean <= high))
     if (suspect := rows.suspect(suspect_rule)) is not None:
         statistics["suspect"] = suspect
     statistics.update({name: rows.columns[name] for name in SPREAD_COLUMNS if name in rows.columns})

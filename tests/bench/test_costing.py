@@ -28,7 +28,11 @@ class Killed:
 
 
 def test_when_an_allocation_fails_or_the_process_is_killed_then_it_is_out_of_memory():
-    assert in_this_process(lambda: torch.empty(2**50)) is None
+    def allocate():
+        with Runtime(torch.device("cpu")).active():
+            torch.empty(2**50)
+
+    assert in_this_process(allocate) is None
     assert os.name != "posix" or in_own_process(Killed()) is None
 
 

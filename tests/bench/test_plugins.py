@@ -86,6 +86,15 @@ def test_when_a_plugin_fails_at_any_stage_then_the_other_heads_finish(bench, sit
     assert [record["name"] for record in json.loads(ran.out)] == ["point", "point+conformal", "climatology"]
 
 
+def test_when_a_file_that_an_option_names_changes_then_the_cache_key_does(tmp_path):
+    (tmp_path / "mine.py").write_text(HEAD.replace("least_scale=0.01", "least_scale=0.01, table=''"))
+    (table := tmp_path / "table.txt").write_text("1")
+    head = find_head(f"{tmp_path}/mine.py:Laplace").with_options({"table": str(table)})
+    before = head.describe()
+    table.write_text("2")
+    assert head.describe() != before
+
+
 def test_when_a_module_that_a_plugin_imports_changes_then_its_cache_key_does(tmp_path):
     (tmp_path / "own_constants.py").write_text("FACTOR = 1")
     (tmp_path / "mine.py").write_text(f"{HEAD}\n\ndef later():\n    from own_constants import FACTOR\n")

@@ -28,13 +28,13 @@ class TimmUNet(Backbone):
         size: dict[str, Any] = (
             {"img_size": (max(shape.height, _SMALLEST), max(shape.width, _SMALLEST))} if fixed_size else {}
         )
-        self.encoder: Any = timm.create_model(
-            model, pretrained=pretrained, in_chans=channels, features_only=True, **size
-        )
-        self.channels_last = getattr(self.encoder, "output_fmt", None) == "NHWC"
+        encoder: Any = timm.create_model(model, pretrained=pretrained, in_chans=channels, features_only=True, **size)
+        self.encoder = encoder
+        self.channels_last = getattr(encoder, "output_fmt", None) == "NHWC"
         # Encoders start at half resolution or less, and a stand's border is one pixel sharp.
         self.stem = _double_convolution(channels, _WIDTH)
-        *skips, inputs = [_WIDTH, *self.encoder.feature_info.channels()]
+        widths: list[int] = encoder.feature_info.channels()
+        *skips, inputs = [_WIDTH, *widths]
         self.decoder = nn.ModuleList()
         for depth, skip in reversed(list(enumerate(skips))):
             outputs = min(_WIDTH * 2 ** max(depth - 1, 0), _WIDEST)

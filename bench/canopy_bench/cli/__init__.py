@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         log.error(f"error: {error}. {_REMEDIES.get(error.errno or 0, 'Check the path and the disk.')}")
     except MemoryError:
-        log.error("error: Out of memory. Use a smaller patch, batch size or backbone.")
+        log.error("error: Out of memory. Lower --batch-size, or use a smaller patch or backbone.")
     except KeyboardInterrupt:
         log.error("Interrupted. The same command goes on from its last checkpoint.")
         return _INTERRUPTED

@@ -9,6 +9,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from canopy_bench.report.entries import by_task
 from canopy_bench.report.overview import terminal_report
 from canopy_bench.results import Result
 from canopy_bench.results.folder import folder_name
@@ -25,7 +26,7 @@ def print_results(results: Sequence[Result], as_json: bool) -> None:
     if as_json:
         print_json([result.record for result in results])
     else:
-        print(terminal_report(results))
+        print("\n\n".join(map(terminal_report, by_task(results))))
 
 
 def prints_as_messages() -> AbstractContextManager[Any]:

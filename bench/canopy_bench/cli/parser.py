@@ -150,6 +150,8 @@ def _predict(parser: ArgumentParser) -> None:
     add("--fold", type=int, default=1, metavar="N", help="whose model to use, of a run with --folds; default: 1")
     add("--head", metavar="FILE.py:CLASS", help="if the result's head is a plugin file")
     add("--backbone", metavar="FILE.py:CLASS", help="if its backbone is")
+    for kind in ("head", "backbone"):
+        add(f"--{kind}-option", type=_pair, action="append", default=[], metavar="KEY=PATH", help="a file it reads")
     add("--overwrite", action="store_true", help="replace a file that is not this map")
     _device_options(parser, compiled=False)
 

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from canopy_bench.errors import InputError
 from canopy_bench.mapping.mapper import Mapper
-from canopy_bench.mapping.stored_model import StoredModel
+from canopy_bench.mapping.stored_model import GivenPlugin, StoredModel
 from canopy_bench.progress import log
 from canopy_bench.tasks import load_scenes
 from canopy_bench.training.runtime import Runtime
@@ -15,8 +15,11 @@ def execute(arguments: Namespace) -> None:
     if out.suffix.lower() not in (".tif", ".tiff"):
         raise InputError(f"--out must be a GeoTIFF's name, such as map.tif, not {out}.")
     runtime = Runtime.choose(arguments.device, arguments.precision)
-    plugins = {"head": arguments.head, "backbone": arguments.backbone}
-    stored = StoredModel.load(arguments.result, raw=arguments.raw, fold=arguments.fold, **plugins)
+    plugins = {
+        "head": GivenPlugin(arguments.head, dict(arguments.head_option)),
+        "backbone": GivenPlugin(arguments.backbone, dict(arguments.backbone_option)),
+    }
+    stored = StoredModel.load(arguments.result, raw=arguments.raw, fold=arguments.fold, plugins=plugins)
     for note in stored.result.record["notes"] if stored.recalibration and stored.recalibration.unbounded_levels else ():
         log.warning(note)
     if (folds := stored.result.record["task"]["folds"]) > 1:

@@ -9,7 +9,7 @@ from canopy_bench.data.tables import open_table
 from canopy_bench.errors import InputError
 from canopy_bench.progress import log
 from canopy_bench.results import Result
-from canopy_bench.results.folder import PREDICTIONS_FILE, folder_name
+from canopy_bench.results.folder import PREDICTIONS_FILE, RECORD_FILE
 from canopy_bench.results.provenance import command_line
 from canopy_bench.scoring.outputs import Output
 from canopy_bench.scoring.prediction_table import PredictionTable, TableOptions
@@ -30,9 +30,8 @@ def execute(arguments: Namespace) -> None:
 def _score_table(arguments: Namespace) -> list[Result]:
     _refuse(arguments, ("sd", "task", "folds", "power_beams", "night", *_FOR_LABEL_FILES), "is for --map")
     path, output = arguments.table, _output(arguments, _SCORES)
-    name = _name(arguments, path.resolve().parent.name if path.name == PREDICTIONS_FILE else path.stem)
-    if output.folder and path.resolve().parent == (output.folder / folder_name(name)).resolve():
-        raise InputError(f"The result would replace the folder that holds {path}. Choose another --out or --name.")
+    in_a_result = path.name == PREDICTIONS_FILE and path.with_name(RECORD_FILE).is_file()
+    name = _name(arguments, path.resolve().parent.name if in_a_result else path.stem)
     table = PredictionTable(open_table(path), _options(arguments))
     results = [output.add_outside(name, table)]
     return [*results, output.add_held_out(name, table)] if arguments.recalibrate else results
@@ -63,8 +62,6 @@ def _score_map(arguments: Namespace) -> list[Result]:
 
 
 def _options(arguments: Namespace) -> TableOptions:
-    if arguments.unit not in (None, "m") and not arguments.bins:
-        raise InputError(f"The default bins are in metres. Give --bins in {arguments.unit}, such as 50,100,200.")
     fields = {
         "target": arguments.target,
         "unit": arguments.unit,
@@ -74,8 +71,6 @@ def _options(arguments: Namespace) -> TableOptions:
     scheme: dict[str, Any] = {key: value for key, value in fields.items() if value}
     if arguments.levels and (arguments.table or arguments.sd):
         scheme["levels"] = arguments.levels
-    if arguments.target not in (None, "canopy height") or arguments.unit not in (None, "m"):
-        scheme["suspect"] = None
     columns = (arguments.label, arguments.block, arguments.independent, arguments.family)
     return TableOptions(*columns, arguments.resamples, scheme, arguments.task_name)
 

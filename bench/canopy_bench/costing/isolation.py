@@ -8,24 +8,17 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
-import torch
-
 from canopy_bench.errors import InputError
 
 Measurement = Callable[[], dict[str, Any]]
-_NO_MEMORY = ("can't allocate memory", "not enough memory", "bad_alloc", "could not create a primitive")
 
 
 def in_this_process(measure: Measurement) -> dict[str, Any] | None:
     """None when it ran out of memory."""
     try:
         return measure()
-    except (torch.OutOfMemoryError, MemoryError):
+    except MemoryError:
         return None
-    except (RuntimeError, InputError) as error:
-        if any(words in str(error) for words in _NO_MEMORY):
-            return None
-        raise
 
 
 def in_own_process(measure: Measurement) -> dict[str, Any] | None:

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
-from canopy_bench.costing.isolation import in_own_process, in_this_process
+from canopy_bench.costing.isolation import Measurement, in_own_process, in_this_process
 from canopy_bench.costing.workloads import Workload
 from canopy_bench.digests import digest
+from canopy_bench.errors import InputError
 from canopy_bench.plugins import Component
 from canopy_bench.results.provenance import package_versions
 from canopy_bench.training.model import Blueprint
@@ -72,9 +73,20 @@ class Profiler:
         """A workload that two rows have in common, such as inference with and without shift, runs once."""
         key = digest(method, workload.head.name, workload.encoders, workload.train, workload.radius)
         if key not in self._measured:
-            run = in_own_process if self.isolate else in_this_process
-            self._measured[key] = run(partial(_on_device, workload, method))
+            self._measured[key] = self._run(partial(_on_device, workload, method))
         return self._measured[key]
+
+    def _run(self, measure: Measurement) -> dict[str, Any] | None:
+        if self.isolate:
+            torch.cuda.empty_cache()
+            try:
+                return in_own_process(measure)
+            except InputError:
+                if not torch.cuda.is_initialized():
+                    raise
+                # A GPU in exclusive mode admits no second process beside this one.
+        measured = in_this_process(measure)
+        return measured and {**measured, "nvml_mib": None}
 
 
 def _on_device(workload: Workload, method: str) -> dict[str, Any]:

@@ -103,7 +103,7 @@ def run_checks(
     ]
     for result in results:
         if result.name in only or not (only or result.name in REFERENCES):
-            checks += _limit_checks(result, limits)
+            checks += _limit_checks(result, limits, gaps_accepted=result.name in [old.name for old in baseline or ()])
     if not checks:
         raise InputError("There is nothing to check. Give --baseline, or a limit such as --within picp_0.8=0.03.")
     if baseline is not None and not only:
@@ -147,6 +147,8 @@ def _require_blocks(result: Result) -> None:
 
 def _moves(old: Result, new: Result, tolerances: Tolerances, unjudged: list[str]) -> Iterator[_Move]:
     scheme = old.scheme
+    if 0.5 not in old.record["levels"]:
+        unjudged.append(f"{old.name} has no median, so it has no bins of prediction and no MAE.")
     cells = {OVERALL: (old.sums.overall(), new.sums.overall())}
     for index, title in enumerate(Binning(PREDICTED, scheme.edges).titles[:-1]):
         own = (old.sums.values[PREDICTED][:, index], new.sums.values[PREDICTED][:, index])
@@ -168,11 +170,16 @@ def _moves(old: Result, new: Result, tolerances: Tolerances, unjudged: list[str]
             yield _Move(old.name, where, metric, change(metric, before, after), tolerance, blocks)
 
 
-def _limit_checks(result: Result, limits: Limits) -> Iterator[Check]:
+def _limit_checks(result: Result, limits: Limits, gaps_accepted: bool) -> Iterator[Check]:
     measured = {name: value for name, (value, _, _) in result.metrics.items() if value is not None}
     for kind, bounds in asdict(limits).items():
         for metric, bound in bounds.items():
             _require_blocks(result)
+            if (missing := result.record["labels"]["dropped"].get("missing_prediction")) and not gaps_accepted:
+                raise InputError(
+                    f"'{printable(result.name)}' has no prediction for {missing:,} labels, which could be its hardest. "
+                    "Predict them, or remove their rows from the table."
+                )
             if metric not in measured:
                 hint = "Choose results with --only." if metric in result.metrics else did_you_mean(metric, measured)
                 raise InputError(f"'{printable(result.name)}' has no metric '{metric}'. {hint.strip()}")

@@ -13,7 +13,7 @@ from rasterio.errors import RasterioError
 from rasterio.transform import Affine
 from rasterio.windows import Window as RasterWindow
 
-from canopy_bench.data.raster_files import bounded_cache
+from canopy_bench.data.raster_files import bounded_cache, open_raster
 from canopy_bench.data.scene import Grid, Window
 from canopy_bench.errors import InputError
 from canopy_bench.report.figures.style import as_png, short, styled
@@ -21,6 +21,7 @@ from canopy_evaluators.levels import column_of
 from canopy_evaluators.scheme import Scheme
 
 KEY_TAG = "CANOPY_BENCH_MAP"
+IMAGERY_TAG = "CANOPY_BENCH_IMAGERY"
 WIDTH_BAND = "width_0.8"
 _PICTURE_PIXELS = 800
 _TILE = 256
@@ -78,13 +79,13 @@ def picture_of(path: Path, scheme: Scheme, title: str) -> bytes:
         return as_png(figure)
 
 
-def stored_key(path: Path) -> str | None:
-    """None for any file that is not one of our maps."""
+def stored_tags(path: Path) -> dict[str, str]:
+    """Nothing for a file that is not a raster."""
     try:
-        with rasterio.open(path) as raster:
-            return str(raster.tags()[KEY_TAG])
-    except (RasterioError, KeyError):
-        return None
+        with open_raster(path) as raster:
+            return dict(raster.tags())
+    except InputError:
+        return {}
 
 
 def _raster_window(window: Window) -> RasterWindow:

@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -16,12 +16,13 @@ from canopy_bench.data.scene import Scene, Window
 from canopy_bench.digests import digest
 from canopy_bench.errors import InputError
 from canopy_bench.mapping.blending import Tiling
-from canopy_bench.mapping.geotiff import KEY_TAG, WIDTH_BAND, picture_of, stored_key, write_cog
+from canopy_bench.mapping.geotiff import IMAGERY_TAG, KEY_TAG, WIDTH_BAND, picture_of, stored_tags, write_cog
 from canopy_bench.mapping.stored_model import StoredModel
 from canopy_bench.progress import bar, log
 from canopy_bench.report.figures.style import is_our_picture
 from canopy_bench.source_code import training_code_digest
 from canopy_bench.storage import flush, whole_file, write_whole
+from canopy_bench.tasks.seen_labels import MAP_TAG
 from canopy_bench.training.inference import predict_images
 from canopy_bench.training.runtime import Runtime
 from canopy_evaluators.levels import column_of
@@ -38,13 +39,13 @@ class Mapper:
     path: Path
     runtime: Runtime
     overwrite: bool = False
+    _imagery: dict[Window, str] = field(default_factory=dict)
 
     def check(self) -> None:
         self.stored.refuse_other_layout(self.scene)
         self._refuse_other_values()
         picture = self.path.with_suffix(".png")
-        if self.path.exists() and not self.overwrite and stored_key(self.path) != self._key:
-            raise InputError(f"{self.path} exists and is not this map. Choose another --out, or pass --overwrite.")
+        self._refuse_to_replace(KEY_TAG, self._key)
         if picture.exists() and not self.overwrite and not is_our_picture(picture):
             raise InputError(f"{picture} exists and is not a map's picture. Choose another --out, or pass --overwrite.")
 
@@ -56,7 +57,8 @@ class Mapper:
             reused = sum(self._predict(window) for window in bar(f"Mapping {self.path.name}", own))
             if reused:
                 log.info(f"Resumed: {reused} of {len(own)} windows were already done.")
-            self.runtime.collect(None)
+            for shard in self.runtime.collect(self._imagery):
+                self._imagery |= shard
             self.runtime.share(self._assemble)
 
     @cached_property
@@ -81,6 +83,10 @@ class Mapper:
     def _has_width(self) -> bool:
         return {0.1, 0.9} <= set(self.stored.levels)
 
+    def _refuse_to_replace(self, tag: str, value: str) -> None:
+        if self.path.exists() and not self.overwrite and stored_tags(self.path).get(tag) != value:
+            raise InputError(f"{self.path} exists and is not this map. Choose another --out, or pass --overwrite.")
+
     def _part(self, window: Window) -> Path:
         return self._work / f"part-{window.row}-{window.col}.npz"
 
@@ -103,7 +109,8 @@ class Mapper:
         """Store one window's bands. True if they were already there."""
         tiling, stored = Tiling(self.scene, self.stored.patch), self.stored
         image = self.scene.read(tiling.reach(window))
-        key = digest(self._key, training_code_digest(), image)
+        self._imagery[window] = digest(image)
+        key = digest(self._key, training_code_digest(), self._imagery[window])
         if self._load(window).get("key") == key:
             return True
 
@@ -143,7 +150,10 @@ class Mapper:
         scheme, kind = stored.result.scheme, "recalibrated" if stored.recalibration else "raw"
         bands = [*map(column_of, stored.levels), *[WIDTH_BAND] * self._has_width]
         title = f"{stored.result.name.removesuffix('+conformal')}, {kind}"
-        tags = {KEY_TAG: self._key, "RESULT": title, "TARGET": scheme.target}
+        imagery = digest([self._imagery[window] for window in self._windows])
+        self._refuse_to_replace(IMAGERY_TAG, imagery)
+        tags = {KEY_TAG: self._key, IMAGERY_TAG: imagery, "RESULT": title, "TARGET": scheme.target}
+        tags[MAP_TAG] = " ".join(map(str, stored.seen_labels))
         for leftover in self._work.glob("part-*.tif*"):
             leftover.unlink()
         write_cog(draft, self._work / "part-plain.tif", self.scene.grid, bands, scheme.unit, tags, self._parts())

@@ -1,7 +1,9 @@
 """A trained result, loaded to predict with."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,16 +24,24 @@ _PIXEL_RATIO = 1.25
 _FURTHEST_SDS = 10
 
 
+class GivenPlugin(NamedTuple):
+    spec: str | None
+    paths: Mapping[str, str]
+    """For options that name files, whose folders a record does not keep."""
+
+
 @dataclass(frozen=True)
 class StoredModel:
     result: Result
     model: Model
     recalibration: Recalibration | None
+    seen_labels: list[int]
 
     @classmethod
     def load(
-        cls, folder: Path, *, raw: bool, fold: int = 1, head: str | None = None, backbone: str | None = None
+        cls, folder: Path, *, raw: bool, fold: int = 1, plugins: Mapping[str, GivenPlugin] | None = None
     ) -> "StoredModel":
+        """`plugins` is by kind: head or backbone."""
         if not (folder / RECORD_FILE).is_file() or not (folder / HEAD_FILE).is_file():
             raise InputError(f"{folder} is not a trained result. Give a folder such as results/demo/quantile.")
         result = load_result(folder)
@@ -39,23 +49,26 @@ class StoredModel:
             result = _recalibrated_sibling(result, folder)
         assert result.folder is not None
         record, head_file, backbone_file = result.record, result.folder / HEAD_FILE, result.folder / BACKBONE_FILE
-        (head_tensors, about), (backbone_tensors, _) = read_weights(head_file), read_weights(backbone_file)
-        targets = about["targets"] if about else []
+        (head_tensors, about), (backbone_tensors, learnt) = read_weights(head_file), read_weights(backbone_file)
+        if not (about and learnt):
+            raise InputError(f"The weights in {folder} were not written by `bench run`. Train again.")
+        targets = about["targets"]
         if not 1 <= fold <= len(targets):
             raise InputError(f"{folder} has {len(targets)} fold(s), so --fold {fold} is not one of them.")
         given, target, part = record["model"]["input"], targets[fold - 1], f"fold{fold - 1}"
         shape = InputShape(len(given["bands"]), given["dates"], given["patch"], given["patch"])
-        chosen = _component(record, "backbone", backbone)
+        chosen = _component(record, "backbone", plugins or {})
         if chosen.options.get("pretrained"):
             chosen = replace(chosen, options={**chosen.options, "pretrained": False})  # the stored ones replace them
         blueprint = Blueprint(chosen, shape, Target(**{**target, "levels": tuple(target["levels"])}))
         encoders = [blueprint.encoder() for _ in range(record["model"]["backbones"])]
         for index, encoder in enumerate(encoders):
             load_exactly(encoder, part_of(backbone_tensors, f"{part}.encoder{index}"), backbone_file)
-        built = blueprint.head(_component(record, "head", head), encoders[0].backbone.width)
+        built = blueprint.head(_component(record, "head", plugins or {}), encoders[0].backbone.width)
         load_exactly(built, part_of(head_tensors, part), head_file)
         fitted = None if raw else Recalibration(**record["recalibration"][fold - 1])
-        return cls(result, Model(encoders, built).eval(), fitted)
+        seen = [key for use in ("trained_on", "calibrated_on")[: 1 if raw else 2] for key in learnt[use][fold - 1]]
+        return cls(result, Model(encoders, built).eval(), fitted, seen)
 
     @property
     def levels(self) -> tuple[float, ...]:
@@ -110,9 +123,9 @@ def _recalibrated_sibling(result: Result, folder: Path) -> Result:
     return sibling
 
 
-def _component(record: Record, kind: str, given: str | None) -> Component:
+def _component(record: Record, kind: str, plugins: Mapping[str, GivenPlugin]) -> Component:
     """A result never chooses a file to run: the user names it again."""
-    stored = record["settings"][kind]
+    stored, (given, paths) = record["settings"][kind], plugins.get(kind, GivenPlugin(None, {}))
     if given is None and ".py:" in stored["spec"]:
         raise InputError(f"This result's {kind} is a plugin. Name its file: --{kind} ./{stored['spec']}")
     found = (find_head if kind == "head" else find_backbone)(given or stored["spec"])
@@ -120,4 +133,10 @@ def _component(record: Record, kind: str, given: str | None) -> Component:
         raise InputError(
             f"The {kind} {found.name} is not the code that this result was trained with. Restore that, or train again."
         )
-    return replace(found, options=stored["options"])
+    found = replace(found, options={**stored["options"], **{key: paths[key] for key in paths.keys() & stored["files"]}})
+    for key in stored["files"].keys() | paths.keys():
+        if key not in stored["files"]:
+            raise InputError(f"--{kind}-option {key} is fixed by the training. Only a file's path can be given again.")
+        if found.describe()["files"].get(key) != stored["files"][key]:
+            raise InputError(f"The {kind} was trained with another file as {key}. Give it: --{kind}-option {key}=PATH")
+    return found

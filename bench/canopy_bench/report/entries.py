@@ -98,7 +98,12 @@ def section_of(results: Iterable[Result]) -> Section:
                 f"Two results of one task are named '{printable(result.name)}' but were made with different "
                 "settings or predictions. Leave one out, or score it under another --name."
             )
-        seeds.setdefault(result.record["seed"], result)
+        kept = seeds.setdefault(result.record["seed"], result)
+        if kept.record["seed"] is not None and any(kept.record[k] != result.record[k] for k in ("metrics", "hardware")):
+            raise InputError(
+                f"'{printable(result.name)}' is given twice for seed {kept.record['seed']}, from different runs. "
+                "Leave one out, or give the run on other hardware another --seed."
+            )
     entries = [Entry([seeds[seed] for seed in sorted(seeds, key=lambda s: s or 0)]) for seeds in named.values()]
     return Section(sorted(entries, key=_entry_order))
 

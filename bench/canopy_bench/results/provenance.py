@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
-_OUTSIDE_PATH = re.compile(r"(^|=)(?:[/~\\]|[A-Za-z]:[/\\]|\.\.[/\\])(?:.*[/\\])?(?=.)")
+_OUTSIDE_PATH = re.compile(r"(^|=)(?:[/~\\]|[A-Za-z]:[/\\]|(?:[^=]*[/\\])?\.\.[/\\])(?:.*[/\\])?(?=.)")
 _OUTPUT_ONLY = {"--json": 0, "--overwrite": 0, "--quiet": 0, "--out": 1}
 
 

@@ -36,14 +36,14 @@ class BlockSource:
     """Of a square, in the coordinates' unit."""
 
     @classmethod
-    def find(cls, table: Table, column: str | None, independent: bool) -> "BlockSource":
+    def find(cls, table: Table, column: str | None, independent: bool, label: str) -> "BlockSource":
         if column and independent:
             raise InputError("--block and --independent contradict each other. Give one.")
         if independent:
             return cls(independent=True)
         if column or "block" in table.columns:
             return cls(table.find(column or "block", "--block"))
-        pair = next((pair for pair in _DEGREES + _PLANAR if set(pair) <= set(table.columns)), None)
+        pair = next((pair for pair in _DEGREES + _PLANAR if set(pair) <= set(table.columns) - {label}), None)
         if pair is None:
             return cls()
         source = cls(coordinates=pair)
@@ -83,6 +83,8 @@ class BlockSource:
                     f"{table.name}: {' and '.join(self.coordinates)} are not degrees, or are swapped. "
                     "Name projected coordinates x and y."
                 )
+            if self.coordinates in _PLANAR and in_degrees and not self.side:
+                break  # Such a small x and y could be anything.
             self.side = self.side or (_SMALLEST_M / METRES_A_DEGREE if in_degrees else _SMALLEST_M)
             squares = np.union1d(squares, pc.unique(pa.array(_squares(x, y, self.side))).to_numpy())
             while len(larger := np.unique(_doubled(squares))) >= WANTED_BLOCKS:

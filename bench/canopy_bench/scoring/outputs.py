@@ -1,10 +1,12 @@
 """Scoring a table into a result folder."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from canopy_bench.digests import digest
+from canopy_bench.errors import InputError
 from canopy_bench.results import Result
 from canopy_bench.results.folder import PREDICTIONS_FILE, drafting, folder_name, refuse_to_replace, write_result
 from canopy_bench.results.result import CONFORMAL
@@ -35,6 +37,11 @@ class Output:
             result = score_chunks(name, table, chunks, gap_reasons)
             complete(result, None)
             return result
+        source = Path(table.table.name)
+        if source.is_file() and source.resolve().parent == (self.folder / folder_name(name)).resolve():
+            raise InputError(
+                f"The result would replace the folder that holds {source}. Choose another --out or --name."
+            )
         with drafting(self.folder, name) as draft:
             result = score_chunks(name, table, saved(chunks, table, draft / PREDICTIONS_FILE), gap_reasons)
             result.record["command"] = self.command
@@ -65,6 +72,11 @@ class Output:
         """Recalibrate on half of the blocks, and score on the other half."""
         fitted, used = fit_on_half(table)
         reasons = {"used_for_calibration": used}
+        # A task of its own, or a leaderboard would cut every other result down to this half.
+        task, table = table.task, copy.copy(table)
+        half = {"name": f"{task['name']}, held-out half", "fingerprint": digest(task["fingerprint"], "held out")}
+        table.about = {**table.about, "task": task | half, "labels_digest": table.labels_digest}
+        table.options = replace(table.options, task_name=None)
         return self.add_outside(name + CONFORMAL, table, other_half(table, fitted), reasons, [fitted])
 
 

@@ -19,6 +19,7 @@ from canopy_bench.scoring.cells import coded, distinct_texts, measured, truth
 from canopy_bench.scoring.columns import label_column, prediction_columns
 from canopy_evaluators.bins import LABEL, PREDICTED, Binning
 from canopy_evaluators.bootstrap import RESAMPLES, check_resamples
+from canopy_evaluators.levels import level_of
 from canopy_evaluators.scheme import MAX_BINS, Scheme
 from canopy_evaluators.statistics import SPREAD_COLUMNS, Predictions
 from canopy_evaluators.sums import MAX_UNITS
@@ -68,11 +69,11 @@ class PredictionTable:
         check_resamples(options.resamples)
         self.table, self.options = table, options
         self.about = _metadata(table)
-        self.scheme = Scheme(**{**self.about.get("task", {}).get("scheme", {}), **options.scheme})
+        self.scheme = _scheme(self.about.get("task", {}).get("scheme", {}), options.scheme)
         self.label = label_column(table, options.label)
         self.predictions = prediction_columns(table, self.scheme.levels, options.family)
         independent = options.independent or (self.about.get("independent", False) and not options.block)
-        self.blocks = BlockSource.find(table, options.block, independent)
+        self.blocks = BlockSource.find(table, options.block, independent, self.label)
         for column in self.scheme.columns:
             table.find(column, "--by")
         if self.label in (*self.predictions.names, self.blocks.column):
@@ -112,8 +113,15 @@ class PredictionTable:
 
     def chunks(self) -> Iterator[Chunk]:
         present = self.table.columns
-        optional = ["slope", "clean_label", *SPREAD_COLUMNS, "lon", "lat", *["fold"] * ("climatology" in self.about)]
-        numbers = [name for name in optional if name in present]
+        optional = [
+            "slope",
+            "clean_label",
+            *SPREAD_COLUMNS,
+            "lon",
+            "lat",
+            *["fold"] * bool(self.about.get("climatology")),
+        ]
+        numbers = [name for name in optional if name in present and name not in self.categories]
         numbers += [name for name, edges in self.scheme.columns.items() if edges]
         others = [*(name for name in ("label_id", "border") if name in present), *self.categories]
         for batch, label, names, keys, first in self._batches([*self.predictions.names, *numbers], others):
@@ -183,6 +191,24 @@ class PredictionTable:
         for name, values in categories.items():
             if len(values) > MAX_BINS:
                 raise InputError(f"'{name}' has more distinct values than the limit of {MAX_BINS} bins. Give edges.")
+
+
+def _scheme(stored: dict[str, Any], given: dict[str, Any]) -> Scheme:
+    known = Scheme(**stored).to_json()
+    for key in given.keys() - known.keys():
+        raise InputError(f"A scheme has no '{key}'. Its keys are: {', '.join(known)}.")
+    fields = {**known, **given}
+    if fields["unit"] != known["unit"] and "edges" not in given:
+        raise InputError(f"The default bins are in {known['unit']}. Give --bins in {fields['unit']}, as in 50,100,200.")
+    if any(fields[key] != known[key] for key in ("target", "unit")) and "suspect" not in given:
+        fields["suspect"] = None
+    columns = {name.lower(): edges for name, edges in fields["columns"].items()}
+    fields["slope_edges"] = columns.pop("slope", None) or fields["slope_edges"]
+    columns.pop("border", None)
+    for name in columns:
+        if name in (PREDICTED, LABEL, "label", "label_id", "block") or level_of(name):
+            raise InputError(f"'{name}' cannot be a bin column. Use --bins for labels and predictions, or rename it.")
+    return Scheme(**{**fields, "columns": columns})
 
 
 def _row_keys(label: np.ndarray, block_keys: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from canopy_bench.data.labels import Labels
 from canopy_bench.data.maps import MapSample, sample_map
+from canopy_bench.data.raster_files import open_raster
 from canopy_bench.data.tables import arrow_table, frame_table
 from canopy_bench.errors import InputError
 from canopy_bench.progress import log
@@ -21,7 +22,10 @@ from canopy_bench.scoring.outputs import Output
 from canopy_bench.scoring.prediction_table import METADATA_KEY, PredictionTable, TableOptions
 from canopy_bench.scoring.task_table import recalibrated, task_table
 from canopy_bench.tasks import Role, Task
+from canopy_bench.tasks.seen_labels import MAP_TAG, holds_any
 from canopy_evaluators.levels import column_of
+
+_SEEN = "This map's model learnt from some of these labels, so these figures flatter it. Score it with --task."
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,11 @@ class PublishedMap:
             log.info(note)
         return sample
 
+    def seen_labels(self) -> list[int]:
+        """Known only for our own maps."""
+        with open_raster(self.paths[0]) as raster:
+            return [int(key) for key in raster.tags().get(MAP_TAG, "").split()]
+
 
 def score_on_labels(
     published: PublishedMap, labels: Labels, options: TableOptions, output: Output, recalibrate: bool
@@ -46,7 +55,8 @@ def score_on_labels(
     if frame["shot_number"].notna().all():
         frame["label_id"] = frame["shot_number"]
     rows = pa.Table.from_pandas(frame.assign(**sample.columns), preserve_index=False)
-    rows = rows.replace_schema_metadata({METADATA_KEY: json.dumps({"dropped": labels.dropped})})
+    about = {"dropped": labels.dropped, "notes": [_SEEN] * holds_any(frame, published.seen_labels())}
+    rows = rows.replace_schema_metadata({METADATA_KEY: json.dumps(about)})
     table = PredictionTable(arrow_table(rows, "the labels"), options)
     # Labels with no block are dropped first, and which of the gaps they were is not known.
     raw = output.add_outside(published.name, table, gap_reasons=sample.gaps if table.count == len(frame) else None)
@@ -59,6 +69,11 @@ def score_on_task(
     labels = _positions(task)
     used = (Role.TEST, Role.CALIBRATION) if recalibrate else (Role.TEST,)
     tested = np.any([fold.roles == Role.TEST for fold in task.folds], axis=0)
+    if holds_any(task.labels[tested], published.seen_labels(), task):
+        raise InputError(
+            f"The model behind {published.paths[0]} learnt from some of these test labels. Score it under the split "
+            "that it was trained with; of a run with --folds, the run's own results are the honest ones."
+        )
     wanted = np.any([np.isin(fold.roles, used) for fold in task.folds], axis=0)
     sample = published.sample(labels[wanted])
     columns = prediction_columns(frame_table(pd.DataFrame(sample.columns)), task.scheme.levels, options.family)

@@ -86,13 +86,14 @@ def score_chunks(
 
 def saved(chunks: Iterable[Chunk], table: PredictionTable, path: Path) -> Iterator[Chunk]:
     """Pass the chunks on while writing them, gaps too, as a table that scores to the same result."""
-    about = {
+    about: dict[str, Any] = {
         "format": FORMAT,
         "task": table.task,
         "labels_digest": table.labels_digest,
         "dropped": table.dropped,
         "independent": table.blocks.independent,
-        **{key: table.about[key] for key in ("climatology",) if key in table.about},
+        "notes": table.about.get("notes", []),
+        "climatology": table.about.get("climatology"),
     }
     text = json.dumps(about)
     # The second key is where pandas finds a DataFrame's `attrs`.
@@ -142,11 +143,12 @@ def _rounded(value: float | None) -> float | None:
 
 
 def _notes(table: PredictionTable, sums: BlockSums, levels: Sequence[float]) -> Iterator[str]:
+    yield from table.about.get("notes", ())
     blocks = sums.blocks_in(sums.overall())
     if table.blocks.method == "none":
         yield (
-            "No intervals: there is no block column and there are no coordinates. Name a column with --block, "
-            "or pass --independent if the labels are not clustered."
+            "No intervals: there is no block column, no lon and lat, and no projected x and y. Name a column "
+            "with --block, or pass --independent if the labels are not clustered."
         )
     elif blocks < MIN_BLOCKS:
         yield f"No intervals: the labels lie in {blocks} block(s), and resampling needs at least {MIN_BLOCKS}."

@@ -15,6 +15,7 @@ from canopy_bench.errors import InputError
 
 Value = TypeVar("Value")
 _CUDA_WORKERS = 4
+_NO_MEMORY = ("can't allocate memory", "not enough memory", "bad_alloc")
 # The other processes wait while the first scores and writes results, or assembles a map.
 _WAIT = timedelta(hours=6)
 
@@ -56,9 +57,13 @@ class Runtime:
             distributed.init_process_group("nccl" if self.device.type == "cuda" else "gloo", timeout=_WAIT)
         try:
             yield self
-        finally:
-            if self.size > 1:
-                distributed.destroy_process_group()
+        except (RuntimeError, InputError) as error:
+            if isinstance(error, torch.OutOfMemoryError) or any(words in str(error) for words in _NO_MEMORY):
+                raise MemoryError from error
+            raise
+        # Not after an error, when it could wait for processes that are themselves waiting for this one.
+        if self.size > 1:
+            distributed.destroy_process_group()
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16")
@@ -81,7 +86,7 @@ class Runtime:
         if self.leads:
             try:
                 outcome = [work()]
-            except InputError as error:
+            except (InputError, OSError) as error:
                 outcome = [InputError(str(error))]
         distributed.broadcast_object_list(outcome)
         if isinstance(outcome[0], InputError):
@@ -111,6 +116,8 @@ def _device(name: str) -> torch.device:
         return torch.device("cpu")
     if not torch.cuda.is_available():
         raise InputError(f"--device {name} needs a GPU, and torch finds none. Use --device cpu.")
+    if ":" in name and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > 1:
+        raise InputError(f"--device {name} would put every process on one GPU. Use --device cuda.")
     index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise InputError(

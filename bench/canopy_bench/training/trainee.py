@@ -83,10 +83,8 @@ class Trainee:
             yield
         except Diverged as error:
             self.error = error
-        except torch.OutOfMemoryError as error:
-            raise InputError(f"{self.name} ran out of memory. Lower --batch-size.") from error
         except Exception as error:
-            if not self.is_plugin:
+            if not self.is_plugin or isinstance(error, torch.OutOfMemoryError):
                 raise
             self.error = BrokenPlugin(self.name, error)
             if self.runtime.size > 1:

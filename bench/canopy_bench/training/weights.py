@@ -1,6 +1,5 @@
 """Weight files: those in a result folder, and a backbone given with `--backbone-weights`."""
 
-import hashlib
 import json
 import pickle
 import re
@@ -15,12 +14,12 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from canopy_bench.digests import digest
+from canopy_bench.digests import file_digest
 from canopy_bench.errors import InputError
 from canopy_bench.results.folder import BACKBONE_FILE
 from canopy_bench.results.result import FORMAT, newer_format
 from canopy_bench.tasks import Role, Task
-from canopy_bench.tasks.placement import block_numbers
+from canopy_bench.tasks.seen_labels import holds_any
 from canopy_bench.training.model import Encoder, state_of
 from canopy_heads.point import PointHead
 
@@ -31,20 +30,6 @@ _WRAPPERS = re.compile(r"^(?:(?:module|model|_orig_mod)\.)+")
 def save_weights(path: Path, modules: Mapping[str, nn.Module], about: Mapping[str, Any]) -> None:
     tensors = {f"{part}.{name}": v for part, module in modules.items() for name, v in state_of(module).items()}
     path.write_bytes(safetensors.torch.save(tensors, {"canopy_bench": json.dumps(about)}))
-
-
-def seen_labels(task: Task) -> dict[str, Any]:
-    """Where a backbone's labels lay, so that it is never tested there."""
-    seen = _blocks(task, task.folds[0].roles <= Role.VALIDATION, task.split.block)
-    return {"site": _site(task), "block": task.split.block, "seen_blocks": seen.tolist()}
-
-
-def _site(task: Task) -> str:
-    return digest([(scene.grid.transform, scene.grid.crs is None and scene.name) for scene in task.patches.scenes])
-
-
-def _blocks(task: Task, chosen: np.ndarray, side: int) -> np.ndarray:
-    return np.unique(block_numbers(task.labels[chosen], side))
 
 
 def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any] | None]:
@@ -101,18 +86,19 @@ class GivenBackbone:
         tensors, about = read_weights(path) if path.suffix == ".safetensors" else (_torch_tensors(path), None)
         if about and about["format"] > FORMAT:
             raise newer_format(path, about["format"])
-        if about and "site" not in about:
+        if about and "trained_on" not in about:
             raise InputError(f"{path} holds a head. Give the {BACKBONE_FILE} beside it.")
-        if about and len(about["targets"]) > 1:
-            raise InputError(f"{path} holds one backbone a fold. Give the weights of a run without --folds.")
-        with path.open("rb") as file:
-            return cls(path, hashlib.file_digest(file, "sha256").hexdigest()[:32], tensors, about)
+        if about and (len(about["targets"]) > 1 or about["train"] == "full"):
+            raise InputError(f"{path} is not one shared backbone. Give that of a run without --folds or --train full.")
+        return cls(path, file_digest(path), tensors, about)
+
+    @property
+    def seen(self) -> list[int]:
+        return list(self.about["trained_on"][0]) if self.about else []
 
     def refuse_leak(self, task: Task) -> None:
-        if not self.about or self.about["site"] != _site(task):
-            return
         held_out = np.any([fold.roles >= Role.CALIBRATION for fold in task.folds], axis=0)
-        if np.isin(_blocks(task, held_out, self.about["block"]), self.about["seen_blocks"]).any():
+        if holds_any(task.labels[held_out], self.seen, task):
             raise InputError(
                 f"{self.path} was trained on this site under another split, so it has seen test or calibration "
                 "labels. Use the split that it was trained with, or leave out --backbone-weights."

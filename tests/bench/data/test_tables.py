@@ -168,3 +168,8 @@ def test_when_pandas_saves_any_floats_then_they_read_back_exactly(tmp_path_facto
     path = tmp_path_factory.mktemp("table") / "t.csv"
     frame.to_csv(path, sep=style[0], decimal=style[1], index=index)
     assert read(open_table(path), others=[]) == frame.to_dict("list")
+
+
+def test_when_another_separator_occurs_in_every_row_of_values_then_the_header_still_decides(tmp_path):
+    (path := tmp_path / "table.csv").write_text("a,b,kind\n" + "1.5,2,x|y;z\n" * 3)
+    assert open_table(path).columns == ["a", "b", "kind"]

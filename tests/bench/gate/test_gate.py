@@ -36,6 +36,16 @@ def test_when_intervals_are_widened_past_nominal_then_it_fails():
     assert ("all labels", "picp_0.8") in failures(scaled(1.6), scaled(0.9))
 
 
+def test_when_coverage_falls_from_above_nominal_to_further_below_then_it_fails():
+    table = gaussian_table(blocks=100, per_block=30)
+    assert failures(table.assign(sd=0.8 * table["sd"]), table.assign(sd=1.1 * table["sd"]))
+
+
+def test_when_a_model_withholds_predictions_then_limits_cannot_judge_it():
+    with pytest.raises(InputError, match="no prediction for"):
+        assert_calibrated(score(TABLE.assign(sd=TABLE["sd"].where(TABLE["mean"] < 10))), at_most={"mae": 2})
+
+
 def test_when_only_one_bin_is_wrong_then_that_bin_is_named():
     wrong = failures(scaled(np.where(TABLE["mean"].between(15, 20), 0.5, 1)))
     assert {where for where, _ in wrong} - {"all labels"} == {"predicted 15 to 20 (m)"}

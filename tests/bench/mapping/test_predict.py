@@ -57,6 +57,15 @@ def test_when_a_map_is_scored_then_it_agrees_with_the_run_and_has_no_seams(bench
     assert seam_ratio(read("map.tif")[5], 8) < 1.1
 
 
+def test_when_a_map_would_be_tested_on_labels_that_it_learnt_from_then_that_shows(bench, site, trained):
+    bench("predict", trained[0] / "point", "--task", site, "--out", "map.tif")
+    assert bench("score", "--map", "map.tif", "--task", site, "--folds", 2).refused("learnt from")
+    assert (
+        "flatter"
+        in bench("score", "--map", "map.tif", "--labels", site.parent / "labels.csv", "--height", "height").out
+    )
+
+
 def test_when_a_model_sees_each_pixel_alone_then_blending_gives_its_output_back(bench):
     tiling, window = Tiling(load_scenes(imagery())[0], 32), Window(7, 100, 150, 60)
     blended = tiling.blend(window, tiling.scene.read(tiling.reach(window)), lambda tiles: 2 * tiles[:, :, 0], 3)
@@ -107,5 +116,7 @@ def test_when_the_output_is_another_file_or_in_use_then_it_is_left_alone(bench, 
     assert bench(*options, "new.tif").refused("--overwrite")
     assert [bench(*options, "map.tif").status for _ in range(2)] == [0, 0]
     assert bench(*options, "map.tif", "--raw").refused("--overwrite")
+    imagery(BANDS[:, 20:40, :20])
+    assert bench(*options, "map.tif").refused("--overwrite")
     with FileLock(".map.tif.canopy-bench/lock"):
         assert bench(*options, "map.tif").refused("Another process")

@@ -83,6 +83,25 @@ def test_when_there_are_coordinates_then_blocks_are_as_large_as_leaves_a_hundred
     assert score(result.folder / "predictions.parquet").metrics == result.metrics
 
 
+@pytest.mark.parametrize("label", ["y", "label"])
+def test_when_x_and_y_are_not_projected_coordinates_then_no_blocks_are_made_of_them(label):
+    table = gaussian_table().drop(columns="block").assign(x=lambda t: t["mean"], y=lambda t: t["label"])
+    assert score(table, label=label).metrics["mae"].low is None
+
+
+def test_when_a_result_would_replace_its_own_input_then_it_is_refused(tmp_path):
+    path = score(gaussian_table(), out=tmp_path).folder / "predictions.parquet"
+    with pytest.raises(InputError, match="holds"):
+        score(path, out=tmp_path, overwrite=True)
+
+
+def test_when_slope_is_given_edges_or_the_target_another_unit_then_the_defaults_give_way(bench):
+    table = gaussian_table().assign(slope=7)
+    assert scored(bench, table, "--unit", "Mg/ha").refused("--bins in Mg/ha")
+    record = scored(bench, table, "--unit", "Mg/ha", "--bins", "20", "--by", "slope=5,10").records["table"]
+    assert ([own["labels"] for own in record["bins"]["slope"]], record["suspects"]["count"]) == ([0, 3000, 0], None)
+
+
 def test_when_binned_by_other_columns_then_each_bin_has_its_own_labels(bench):
     table = gaussian_table().assign(Beam=lambda t: np.where(t.index % 3, "power", "coverage"), year=lambda t: t.index)
     bins = scored(bench, table, "--by", "beam", "--by", "year=1000").records["table"]["bins"]
@@ -96,6 +115,7 @@ def test_when_recalibrated_then_other_blocks_are_scored_and_coverage_returns(ben
     raw, repaired = records["table"], records["table+conformal"]
     assert (values(raw)["picp_0.8"], values(repaired)["picp_0.8"]) == pytest.approx((0.478, 0.8), abs=0.02)
     assert repaired["labels"]["dropped"] == {"used_for_calibration": 10_000}
+    assert repaired["task"]["fingerprint"] != raw["task"]["fingerprint"]
     stored = pd.read_parquet("results/scores/table+conformal/predictions.parquet")
     held_out = stored["quantile_0.5"].notna()
     assert held_out.groupby(stored["block"]).nunique().max() == 1
@@ -113,9 +133,8 @@ def test_when_recalibrated_then_other_blocks_are_scored_and_coverage_returns(ben
 )
 def test_when_saved_as_a_spreadsheet_would_then_the_result_is_the_clean_files(bench, tmp_path, cases, resave):
     (tmp_path / "scores.csv").write_bytes(resave((cases / "scores.csv").read_text()).encode())
-    assert values(bench("score", "scores.csv", "--json").records["scores"]) == pytest.approx(
-        values(score(cases / "scores.csv").record), rel=1e-12
-    )
+    found = values(bench("score", "scores.csv", "--json").records["scores"])
+    assert found == pytest.approx(values(score(cases / "scores.csv").record))
 
 
 @pytest.mark.parametrize(

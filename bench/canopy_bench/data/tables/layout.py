@@ -60,11 +60,11 @@ def find_layout(lines: list[str], name: str) -> Layout:
         header = _find_header(rows)
         if header is None or len(header.cells) < 2:
             continue
+        if any(sum(map(_is_value, cell.split(","))) > 1 for cell in header.cells):
+            continue  # That is a row of values, and this separator only occurs inside one of its cells.
         body = _body(rows, header)
         fitting = sum(row.width >= len(header.cells) for row in body)
-        # A first row of values under a line that does not split: the separator is only inside a cell.
-        in_a_cell = header.has_value and header != _body(rows, None)[0] and not header.is_comment
-        if not in_a_cell and (2 * fitting > len(body) or (not body and not _body(rows, None)[1:])):
+        if 2 * fitting > len(body) or (not body and not _body(rows, None)[1:]):
             return _layout(separator, header, body, name)
         if separator != " ":
             ragged = ragged or (separator, header, body)

@@ -1,0 +1,38 @@
+"""Recognising labels that a model has learnt from, so that it is not tested on them later.
+
+Weights and maps carry a small sample of hashes of those labels' positions. A leak of more than about
+one label in a thousand then shows, however the task was cropped or split since.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from canopy_bench.digests import derived_seed, scramble
+from canopy_bench.tasks.task import Task
+
+MAP_TAG = "CANOPY_BENCH_SEEN_LABELS"
+_SAMPLE = 2000
+_STEPS_A_DEGREE = 1e5
+
+
+def position_keys(labels: pd.DataFrame, task: Task | None = None) -> np.ndarray:
+    """From longitude and latitude or, for labels that have none, from their task's scene and pixel."""
+    if "lon" in labels or task is None:
+        parts = np.round(labels[["lon", "lat"]].to_numpy().T * _STEPS_A_DEGREE).astype(np.int64)
+    else:
+        scenes = np.array([derived_seed(scene.name) for scene in task.patches.scenes])
+        parts = np.stack([scenes[labels["scene"]], labels["row"], labels["col"]])
+    keys = np.zeros(len(labels), np.uint64)
+    for part in parts:
+        keys = scramble(keys ^ part.astype(np.uint64))
+    return keys
+
+
+def sample_of(task: Task, chosen: np.ndarray) -> list[int]:
+    return [int(key) for key in np.unique(position_keys(task.labels[chosen], task))[:_SAMPLE]]
+
+
+def holds_any(labels: pd.DataFrame, seen: Iterable[int], task: Task | None = None) -> bool:
+    return bool(np.isin(position_keys(labels, task), np.array(list(seen), np.uint64)).any())

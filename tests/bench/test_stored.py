@@ -1,0 +1,45 @@
+"""What format 1 stored must open in every later release. Never change tests/stored to make these pass."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+
+from canopy_bench import assert_calibrated, score
+from canopy_bench.results import find_results, load_result
+from canopy_bench.tasks import load_task
+
+STORED = Path(__file__).parents[1] / "stored" / "format-1"
+RESULT = STORED / "results" / "quantile+conformal"
+
+
+def test_when_a_stored_task_file_is_read_then_it_is_the_task_of_its_stored_result():
+    assert load_task(str(STORED / "task.toml")).fingerprint == load_result(RESULT).fingerprint
+
+
+def test_when_a_stored_table_is_scored_then_it_gives_the_stored_metrics_and_passes_the_stored_baseline():
+    stored, again = load_result(RESULT), score(RESULT / "predictions.parquet", name=RESULT.name)
+    assert again.fingerprint == stored.fingerprint
+    assert {name: again.metrics[name] for name in stored.metrics} == {
+        k: pytest.approx(v) for k, v in stored.metrics.items()
+    }
+    np.testing.assert_allclose(again.sums.overall(), stored.sums.overall(), atol=1e-6)
+    assert find_results(STORED / "baseline")[0].metrics == stored.metrics
+    assert_calibrated(again, STORED / "baseline")
+
+
+def test_when_stored_weights_map_their_task_then_the_map_is_the_stored_one(bench):
+    options = ("--task", STORED / "task.toml", "--device", "cpu", "--precision", "float32")
+    assert bench("predict", RESULT, *options, "--out", "map.tif").status == 0
+    with rasterio.open("map.tif") as found:
+        close = np.isclose(found.read()[:, ::8, ::8], np.load(STORED / "map-sample.npy"), atol=1e-2)
+    # Rounding can move a pixel into the next bin of the recalibration.
+    assert close.mean() > 0.99
+
+
+def test_when_a_stored_result_is_published_then_its_figures_are_drawn(bench):
+    shutil.copytree(RESULT, "results/own")
+    assert bench("leaderboard", "results").status == 0
+    assert Path("leaderboard/site/maps.png").exists()
