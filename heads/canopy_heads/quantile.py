@@ -45,11 +45,16 @@ class QuantileHead(TwoBranchHead):
         return self._ordered(parameters)[:, [known.index(round(level, 6)) for level in levels]]
 
     def _ordered(self, parameters: Tensor) -> Tensor:
-        """Positive gaps, summed outwards from the median."""
+        """Positive gaps, summed outwards from the median.
+
+        Each output learns from its own level alone. Pulled by the levels beyond it too, it would drift
+        off its own coverage to make up for their errors.
+        """
         median = parameters[:, :1]
         gaps = self.unit_gaps * nn.functional.softplus(parameters[:, 1:])
-        # The median learns from its own level alone. Pulled by all, it would drift to make up for their errors.
-        anchor = median.detach()
-        lower = anchor - gaps[:, : self.below].flip(1).cumsum(1).flip(1)
-        upper = anchor + gaps[:, self.below :].cumsum(1)
-        return torch.cat([lower, median, upper], dim=1)
+
+        def outwards(own: Tensor) -> Tensor:
+            return own.detach().cumsum(dim=1) + (own - own.detach())
+
+        lower = median.detach() - outwards(gaps[:, : self.below].flip(1)).flip(1)
+        return torch.cat([lower, median, median.detach() + outwards(gaps[:, self.below :])], dim=1)

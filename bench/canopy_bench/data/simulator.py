@@ -28,7 +28,7 @@ _GEOLOCATION_SD_PIXELS = 0.8  # on each axis: a mean error of 10 m
 _SHOT_SPACING_PIXELS = 6.0
 _SHOTS_A_PIXEL = 0.032
 _OUTLIER_SHARE = 0.003
-_ORACLE_DRAWS = 999
+_ORACLE_DRAWS = 499
 
 
 @dataclass(frozen=True)
