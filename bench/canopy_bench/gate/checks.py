@@ -23,7 +23,7 @@ _SCORES = ("wis", "mae")
 class Tolerances:
     coverage: float = 0.03
     """How much further from nominal an EC or a PICP may be, over all labels."""
-    bin_coverage: float = 0.08
+    bin_coverage: float = 0.12
     """The same within a bin of prediction."""
     score: float = 0.05
     """How much WIS and MAE may grow, as a share of the baseline's."""

@@ -1,4 +1,4 @@
-"""The gate's power and false alarms, on simulated tables as large and as clustered as the demo's."""
+"""The gate's power and false alarms, on simulated tables of 30,000 labels in 236 blocks, a third of the demo."""
 
 from collections import Counter
 
