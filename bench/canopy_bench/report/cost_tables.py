@@ -8,6 +8,10 @@ from canopy_bench.report.grid import Cell, Figure, Grid, number, plain
 from canopy_bench.results import Record
 
 OUT_OF_MEMORY = "out of memory"
+DRIFT = (
+    "A busy machine's speed drifts by more than the SD, so compare heads on one backbone by their operations or by "
+    "the head alone."
+)
 _STAGES = ("inference", "training")
 
 
@@ -37,7 +41,7 @@ def cost_tables(records: Iterable[Record]) -> Iterator[Grid]:
             f"One input of {shape} (bands, dates, rows, columns). Times are mean ±SD (median). Memory is the peak of "
             f"all tensors, weights included{'' if own[0]['hardware']['gpu'] else '; VRAM was not measured'}. MACs are "
             "multiply-accumulates, which the paper calls FLOPS; one is two FLOPs. The backbone is frozen in a "
-            "training step unless the name has +full."
+            f"training step unless the name has +full. {DRIFT}"
         )
         if any(record["cost"]["macs_partial"] for record in own):
             note += " A count marked partial misses operators that result.json lists as uncounted."

@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.lines import Line2D
 
-from canopy_bench.report.cost_tables import by_hardware
+from canopy_bench.report.cost_tables import DRIFT, by_hardware
 from canopy_bench.report.entries import Section
 from canopy_bench.report.figures.style import GUIDE, Colours, Drawing, add_legend, line_style, panels, short
 
@@ -34,5 +34,5 @@ def score_against_cost(section: Section, colours: Colours) -> Iterator[Drawing]:
         axes[0].set_ylabel(f"WIS ({short(section.scheme.unit)}); lower is better")
         hollow = Line2D([], [], color=GUIDE, marker="o", ms=7, mfc="white", linestyle="", label="with the shift loss")
         add_legend(figure, styles, [hollow] * any(entry.shift for entry in entries.values()))
-        caption = f"WIS, with its 95% interval, against the cost of one input on {hardware}."
+        caption = f"WIS, with its 95% interval, against the cost of one input on {hardware}. {DRIFT}"
         yield Drawing(f"score-against-cost{f'-{place + 1}' * bool(place)}", figure, caption)
