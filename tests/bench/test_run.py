@@ -62,7 +62,7 @@ def test_when_a_record_is_stored_then_it_names_no_user_host_or_folder(trained, s
 
 
 def test_when_test_and_calibration_data_change_then_training_does_not(bench, quick, tmp_path, monkeypatch):
-    """Weights hold the band statistics and the epoch that early stopping chose, so those are covered too."""
+    """The weights hold the band statistics, so those are covered too."""
     first = write_site(tmp_path / "first")
     task = load_task(str(first))
     held_out = task.labels[task.folds[0].roles >= Role.CALIBRATION]

@@ -34,6 +34,27 @@ def passes(monkeypatch):
     return sizes
 
 
+@pytest.mark.parametrize("train", ["head", "full"])
+def test_when_models_are_fitted_then_steps_see_training_labels_and_early_stopping_validation_labels(
+    site, monkeypatch, train
+):
+    stepped, validated, collate, sparse = set(), set(), loop.collate, loop.sparse_labels
+
+    def watched_collate(examples, runtime):
+        stepped.update(*(example.labels.number for example in examples))
+        return collate(examples, runtime)
+
+    def watched_labels(labels, runtime):
+        validated.update(*(own.number for own in labels))
+        return sparse(labels, runtime)
+
+    monkeypatch.setattr(loop, "collate", watched_collate)
+    monkeypatch.setattr(loop, "sparse_labels", watched_labels)
+    trainer = trainer_of(site)
+    FoldEvaluator(trainer, train).outcomes([Variant(find_head("gaussian"), True)])
+    assert (stepped, validated) == tuple(set(trainer.fold.rows(role)) for role in (Role.TRAIN, Role.VALIDATION))
+
+
 def test_when_a_patch_is_flipped_or_rotated_then_its_labels_move_with_it():
     image, row, col = torch.arange(25.0).reshape(1, 1, 5, 5), np.array([0, 1, 4]), np.array([3, 2, 0])
     example = Example(image, PatchLabels(row, row, col, 5.0 * row + col, row))
