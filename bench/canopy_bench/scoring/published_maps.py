@@ -107,8 +107,8 @@ def _positions(task: Task) -> pd.DataFrame:
     if grid.crs is None:
         raise InputError(f"The labels of {task.name} have no position, so no map can be scored on them.")
     from pyproj import Transformer
-    from rasterio.transform import Affine
 
-    x, y = Affine(*grid.transform) * (task.labels["col"].to_numpy() + 0.5, task.labels["row"].to_numpy() + 0.5)
+    centres = np.stack([task.labels["col"] + 0.5, task.labels["row"] + 0.5, np.ones(len(task.labels))])
+    x, y = np.reshape(grid.transform, (2, 3)) @ centres
     lon, lat = Transformer.from_crs(grid.crs, "EPSG:4326", always_xy=True).transform(x, y)
     return pd.DataFrame({"lon": lon, "lat": lat})

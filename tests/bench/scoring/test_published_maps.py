@@ -3,9 +3,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from rasterio.transform import Affine
 from scipy.stats import norm
 
 from canopy_bench.results import load_result
+from canopy_bench.tasks import Role
+from canopy_bench.tasks.loading import demo_task
 from tests.bench.data.raster_fixtures import write_raster
 from tests.sites import landscape, values
 
@@ -37,6 +40,16 @@ def test_when_a_map_is_scored_on_a_task_then_it_joins_that_tasks_results(bench, 
         )
     assert values(records["map+conformal"])["picp_0.8"] == pytest.approx(0.8, abs=0.04)
     assert values(records["map+conformal"])["skill"] > 0.5
+
+
+def test_when_a_map_is_scored_on_the_demo_then_each_label_takes_its_own_pixel(bench, monkeypatch):
+    task = demo_task(side=256)
+    monkeypatch.setattr("canopy_bench.tasks.load_task", lambda *_: task)
+    scene, test = task.patches.scenes[0], task.labels.iloc[task.folds[0].rows(Role.TEST)]
+    write_raster(Path("map.tif"), scene.landscape.height[None], scene.grid.crs, Affine(*scene.grid.transform))
+    error = (test["label"] - scene.landscape.height[test["row"], test["col"]]).abs().mean()
+    record = bench("score", "--map", "map.tif", "--task", "demo", "--json").records["map"]
+    assert values(record)["mae"] == pytest.approx(error)
 
 
 def test_when_maps_have_different_gaps_then_they_are_compared_on_what_both_cover(bench, site, quick):

@@ -91,8 +91,9 @@ def panels(count: int, columns: int, height: float, **options: Any) -> tuple[Fig
 
 
 def featured(section: Section) -> list[Entry]:
-    """The results that get a line or a panel: each model once, with intervals."""
-    return [entry for entry in section.plain if entry.has("wis") and entry.name != "climatology"][:_MOST_FEATURED]
+    """The results that get a line or a panel: each model once, and recalibrated only if no raw one has intervals."""
+    entries = [entry for entry in section.plain if entry.has("wis") and entry.name != "climatology"]
+    return (entries or [entry for entry in section.entries if entry.conformal and entry.has("wis")])[:_MOST_FEATURED]
 
 
 def short(text: str, width: int = 34) -> str:
