@@ -51,12 +51,21 @@ def normal_loss(mean: Tensor, log_variance: Tensor, values: Tensor) -> Tensor:
     return 0.5 * (math.log(2 * math.pi) + log_variance + (values - mean) ** 2 * torch.exp(-log_variance))
 
 
+class _EdgeReplicating(nn.Conv2d):
+    def forward(self, input: Tensor) -> Tensor:
+        if not torch.compiler.is_compiling():
+            return super().forward(input)
+        # torch.compile gets the strides of replication padding's gradient wrong when channels are last.
+        rows = torch.cat([input[..., :1, :], input, input[..., -1:, :]], dim=-2)
+        return nn.functional.conv2d(torch.cat([rows[..., :1], rows, rows[..., -1:]], dim=-1), self.weight, self.bias)
+
+
 def _hidden(width: int) -> list[nn.Module]:
     # The paper's 32 groups need its 64 features. With fewer, groups that small would each be one
     # feature, whose level over the patch (bare land or forest) the norm would then erase.
     groups = 32 if width % 64 == 0 else 1
     return [
-        nn.Conv2d(width, width, kernel_size=3, padding=1, padding_mode="replicate"),
+        _EdgeReplicating(width, width, kernel_size=3, padding=1, padding_mode="replicate"),
         nn.GroupNorm(groups, width),
         nn.ReLU(inplace=True),
     ]

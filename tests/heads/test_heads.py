@@ -107,6 +107,13 @@ def test_when_under_autocast_then_the_last_layer_stays_in_float32(name):
     torch.testing.assert_close(reduced[:, 0], head(features.float())[:, 0])
 
 
+def test_when_being_compiled_then_edges_are_replicated_as_when_eager(monkeypatch):
+    head, features = build("gaussian"), torch.rand(2, 8, 5, 7)
+    eager = head(features)
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    torch.testing.assert_close(head(features), eager)
+
+
 def test_when_a_name_is_taken_then_registering_is_refused():
     with pytest.raises(HeadError, match="taken by GaussianHead"):
         register("gaussian")(GaussianHead)

@@ -61,7 +61,9 @@ def _row(name: str, cost: Mapping[str, Any], memories: Iterable[str]) -> list[Ce
 
     def giga(key: str) -> Figure:
         value = cost[key] and cost[key] / 1e9
-        text = number(value, 3) + (" (partial)" if cost["macs_partial"] else "")
+        text = (f"{value:.1g}" if value and value < 0.001 else number(value, 3)) + (
+            " (partial)" if cost["macs_partial"] else ""
+        )
         return unless_out_of_memory("counts", Figure(text, {"": value}))
 
     return [
