@@ -72,7 +72,7 @@ def bench(tmp_path, monkeypatch):
 def quick(monkeypatch):
     """Runs without their slowest parts, for tests of something else."""
     monkeypatch.setattr("canopy_bench.report.figures.draw_figures", lambda *_: {})
-    monkeypatch.setattr("canopy_bench.costing.profiler.Profiler.cost", lambda *_: {})
+    monkeypatch.setattr("canopy_bench.methods.neural.cost.profiler.Profiler.cost", lambda *_: {})
 
 
 @pytest.fixture(scope="session")

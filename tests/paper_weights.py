@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from canopy_bench.backbones import InputShape
-from canopy_bench.plugins import find_backbone, find_head
-from canopy_bench.training.model import Blueprint
-from canopy_bench.training.weights import GivenBackbone
+from canopy_bench.methods.neural.model import Blueprint
+from canopy_bench.methods.neural.plugins import find_backbone, find_head
+from canopy_bench.methods.neural.weights import GivenBackbone
 from canopy_evaluators.levels import STANDARD_LEVELS
 from canopy_heads import Target
 

@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.stats import norm
 
 from canopy_evaluators.levels import STANDARD_LEVELS, column_of
-from tests.bench.data.raster_fixtures import centres, write_raster
+from tests.bench.io.raster_fixtures import centres, write_raster
 
 DOCS = Path(__file__).parent.parent / "docs"
 TASK = """name = "site"

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from canopy_bench.errors import InputError
+from canopy_bench.core.errors import InputError
 
 if TYPE_CHECKING:
     from canopy_bench.api import Result, Tolerances, assert_calibrated, score

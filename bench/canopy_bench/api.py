@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from canopy_bench.data.tables import frame_table, open_table
-from canopy_bench.errors import InputError
+from canopy_bench.core.errors import InputError
 from canopy_bench.gate.checks import Limits, Tolerances, run_checks
 from canopy_bench.gate.summary import as_text
+from canopy_bench.io.tables import frame_table, open_table
 from canopy_bench.results import Result, find_results
 from canopy_bench.scoring.outputs import Output
 from canopy_bench.scoring.prediction_table import METADATA_KEY, PredictionTable, TableOptions

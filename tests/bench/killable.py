@@ -7,11 +7,11 @@ import rasterio  # noqa: F401
 import torch._dynamo  # noqa: F401
 
 from canopy_bench.cli import main, predict, run  # noqa: F401
-from canopy_bench.costing.profiler import Profiler
-from canopy_bench.mapping import mapper
+from canopy_bench.methods.neural import loop
+from canopy_bench.methods.neural.cost.profiler import Profiler
 from canopy_bench.report import figures
-from canopy_bench.run import Run  # noqa: F401
-from canopy_bench.training import loop
+from canopy_bench.workflows.mapping import mapper
+from canopy_bench.workflows.run import Run  # noqa: F401
 
 
 def run_bench(folder, arguments, largest_file):

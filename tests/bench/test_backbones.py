@@ -5,10 +5,10 @@ import torch
 from canopy_bench.backbones import InputShape
 from canopy_bench.backbones.timm_unet import TimmUNet
 from canopy_bench.backbones.unet3d import SmallUNet
-from canopy_bench.errors import InputError
-from canopy_bench.plugins import find_head
-from canopy_bench.training.model import Model
-from canopy_bench.training.weights import GivenBackbone
+from canopy_bench.core.errors import InputError
+from canopy_bench.methods.neural.model import Model
+from canopy_bench.methods.neural.plugins import find_head
+from canopy_bench.methods.neural.weights import GivenBackbone
 from canopy_evaluators.cost.operations import count_operations
 from tests.benchmarks.plain import PlainUNet
 from tests.paper_weights import CASE, loaded, paper_blueprint, seeded_tensors

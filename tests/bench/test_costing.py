@@ -4,13 +4,13 @@ import signal
 import torch
 
 from canopy_bench.backbones import InputShape
-from canopy_bench.costing.isolation import in_own_process, in_this_process
-from canopy_bench.costing.profiler import Profiler
-from canopy_bench.costing.workloads import Workload
-from canopy_bench.plugins import find_backbone, find_head
+from canopy_bench.methods.neural.cost.isolation import in_own_process, in_this_process
+from canopy_bench.methods.neural.cost.profiler import Profiler
+from canopy_bench.methods.neural.cost.workloads import Workload
+from canopy_bench.methods.neural.model import Blueprint
+from canopy_bench.methods.neural.plugins import find_backbone, find_head
+from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.report.cost_tables import cost_tables
-from canopy_bench.training.model import Blueprint
-from canopy_bench.training.runtime import Runtime
 from canopy_evaluators.levels import STANDARD_LEVELS
 from canopy_heads import Target
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from canopy_bench.cli.parser import build_parser
-from tests.bench.data.gedi_files import write_granule
-from tests.bench.data.raster_fixtures import centres, north_up, write_raster
+from tests.bench.io.gedi_files import write_granule
+from tests.bench.io.raster_fixtures import centres, north_up, write_raster
 from tests.sites import DOCS, code_blocks, gaussian_table, landscape
 
 PAGES = [*DOCS.glob("*.md"), *DOCS.parent.glob("*.md")]
@@ -20,7 +20,7 @@ def commands(text):
 
 
 def test_when_the_page_on_your_own_data_is_followed_then_it_ends_in_a_leaderboard_and_a_map(bench, quick, monkeypatch):
-    monkeypatch.setattr("canopy_bench.training.stages._EPOCH_RANGE", (1, 1))
+    monkeypatch.setattr("canopy_bench.methods.neural.stages._EPOCH_RANGE", (1, 1))
     height, bands = landscape(192)
     for month in (1, 2, 3):
         write_raster(Path(f"s2_2020-{month:02}.tif"), (1000 + 3000 * bands).astype(np.uint16))

@@ -11,8 +11,8 @@ import pytest
 import rasterio
 
 from canopy_bench import score
-from canopy_bench.cache import Cache
-from canopy_bench.digests import digest
+from canopy_bench.core.cache import Cache
+from canopy_bench.core.digests import digest
 from canopy_bench.results import find_results, load_result
 from tests.bench.killable import run_bench
 from tests.sites import gaussian_table, write_site

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from canopy_bench.plugins import find_head
+from canopy_bench.methods.neural.plugins import find_head
 from tests.sites import code_blocks, values
 
 HEAD, BACKBONE = code_blocks("plugins.md", "python")

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 from canopy_bench.results import find_results, load_result
 from canopy_bench.tasks import Role, load_task
-from tests.bench.data.raster_fixtures import write_raster
+from tests.bench.io.raster_fixtures import write_raster
 from tests.sites import TASK, landscape, values, write_npz_site, write_site
 
 

@@ -8,13 +8,13 @@ import pytest
 import rasterio
 import torch
 
-from canopy_bench.mapping.stored_model import StoredModel
+from canopy_bench.methods.neural.examples import Examples
+from canopy_bench.methods.neural.feed import Feed
+from canopy_bench.methods.neural.inference import predict_labels, quantile_predictor
+from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.results import load_result
 from canopy_bench.tasks import Role, load_task
-from canopy_bench.training.examples import Examples
-from canopy_bench.training.feed import Feed
-from canopy_bench.training.inference import predict_labels, quantile_predictor
-from canopy_bench.training.runtime import Runtime
+from canopy_bench.workflows.mapping.stored_model import StoredModel
 from tests.bench.gate.trials import trial_failures
 from tests.benchmarks.measuring import whole_process
 from tests.sites import seam_ratio

@@ -10,10 +10,10 @@ import pytest
 import rasterio
 from rasterio.windows import Window
 
-from canopy_bench.data import raster_files
-from canopy_bench.data.maps import sample_map
+from canopy_bench.io.maps.sampling import sample_map
+from canopy_bench.io.rasters import files
 from canopy_bench.results import load_result
-from tests.bench.data.raster_fixtures import TEN_METRES, UTM, centres, write_raster
+from tests.bench.io.raster_fixtures import TEN_METRES, UTM, centres, write_raster
 from tests.benchmarks.measuring import fastest, whole_process
 from tests.sites import gaussian_table, landscape, with_quantiles
 
@@ -84,7 +84,7 @@ def test_scoring_a_map(benchmark, report, scratch, monkeypatch):
     )
     assert load_result(Path("results/scores/map")).metrics["mse"].value == 1
 
-    reads, read = Counter(), raster_files.read_unscaled
+    reads, read = Counter(), files.read_unscaled
 
     def counted(raster, window, *more, **options):
         (top, bottom), (left, right) = window.toranges()
@@ -93,7 +93,7 @@ def test_scoring_a_map(benchmark, report, scratch, monkeypatch):
         )
         return read(raster, window, *more, **options)
 
-    monkeypatch.setattr(raster_files, "read_unscaled", counted)
+    monkeypatch.setattr(files, "read_unscaled", counted)
     sample_map([Path("map.tif")], [], lon, lat)
     report(seconds=spent.seconds, mib=spent.mib, blocks=len(reads), most_reads_of_a_block=max(reads.values()))
     assert spent.mib < 1536

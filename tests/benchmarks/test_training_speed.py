@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from canopy_bench.plugins import find_backbone, find_head
+from canopy_bench.methods.neural.plugins import find_backbone, find_head
+from canopy_bench.methods.neural.runtime import Runtime, has_bfloat16
+from canopy_bench.methods.neural.stages import FoldTrainer, Variant
+from canopy_bench.methods.neural.weights import GivenBackbone
 from canopy_bench.tasks import Role, load_task
-from canopy_bench.training.runtime import Runtime, has_bfloat16
-from canopy_bench.training.stages import FoldTrainer, Variant
-from canopy_bench.training.weights import GivenBackbone
 from canopy_evaluators.cost.operations import count_operations
 from canopy_evaluators.levels import STANDARD_LEVELS
 from canopy_heads import sparse_loss

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from canopy_bench.plugins import available_heads, find_head
+from canopy_bench.methods.neural.plugins import available_heads, find_head
 from canopy_evaluators.levels import STANDARD_LEVELS
 from canopy_heads import HeadError, Target, register
 from canopy_heads.conformance import check_head

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from canopy_bench.backbones.base import Backbone, InputShape
-from canopy_bench.errors import InputError, did_you_mean
+from canopy_bench.core.errors import InputError, did_you_mean
 
 _WIDTH = 32
 _WIDEST = 256

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from canopy_bench.cli.parser import build_parser
-from canopy_bench.errors import FAILED_CHECK, UNUSABLE_INPUT, InputError
+from canopy_bench.core.errors import FAILED_CHECK, UNUSABLE_INPUT, InputError
 from canopy_evaluators.scheme import EvaluationError
 
 _INTERRUPTED = 130

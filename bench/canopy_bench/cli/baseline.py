@@ -2,10 +2,11 @@
 
 from argparse import Namespace
 
-from canopy_bench.errors import InputError, did_you_mean
+from canopy_bench.core.errors import InputError, did_you_mean
+from canopy_bench.core.text import printable
 from canopy_bench.gate.baseline import write_baseline
 from canopy_bench.results import find_results
-from canopy_bench.results.result import REFERENCES, printable
+from canopy_bench.results.result import REFERENCES
 
 
 def execute(arguments: Namespace) -> None:

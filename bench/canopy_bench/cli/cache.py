@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from canopy_bench.cache import Cache
+from canopy_bench.core.cache import Cache
 
 
 def execute(arguments: Namespace) -> None:

@@ -5,10 +5,10 @@ from argparse import Namespace
 from pathlib import Path
 
 from canopy_bench.cli.common import print_json
-from canopy_bench.errors import FAILED_CHECK, InputError
+from canopy_bench.core.errors import FAILED_CHECK, InputError
+from canopy_bench.core.text import markdown_text
 from canopy_bench.gate.checks import Limits, Tolerances, run_checks
 from canopy_bench.gate.summary import as_markdown, as_text
-from canopy_bench.markup import markdown_text
 from canopy_bench.results import find_results
 
 

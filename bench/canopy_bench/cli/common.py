@@ -15,7 +15,7 @@ from canopy_bench.results import Result
 from canopy_bench.results.folder import folder_name
 
 if TYPE_CHECKING:
-    from canopy_bench.data.labels import LabelOptions
+    from canopy_bench.io.labels import LabelOptions
 
 
 def print_json(value: object) -> None:
@@ -45,6 +45,6 @@ def default_out(task: str, seed: int = 0) -> Path:
 
 
 def label_options(arguments: Namespace, keep: Sequence[str]) -> "LabelOptions":
-    from canopy_bench.data.labels import LabelOptions
+    from canopy_bench.io.labels import LabelOptions
 
     return LabelOptions(**{**given(arguments, LabelOptions), "keep": tuple(keep)})

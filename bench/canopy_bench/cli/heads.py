@@ -7,9 +7,9 @@ from functools import partial
 from tabulate import tabulate
 
 from canopy_bench.cli.model_options import ALL, chosen_heads, report_failures
-from canopy_bench.errors import FAILED_CHECK
-from canopy_bench.progress import log
-from canopy_bench.results.result import printable
+from canopy_bench.core.errors import FAILED_CHECK
+from canopy_bench.core.progress import log
+from canopy_bench.core.text import printable
 from canopy_evaluators.levels import STANDARD_LEVELS
 from canopy_heads.conformance import check_head
 

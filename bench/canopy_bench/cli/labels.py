@@ -6,11 +6,11 @@ from pathlib import Path
 import pandas as pd
 
 from canopy_bench.cli.common import label_options, print_json
-from canopy_bench.data.labels import read_labels
-from canopy_bench.errors import InputError
-from canopy_bench.progress import log
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.progress import log
+from canopy_bench.core.storage import write_whole
+from canopy_bench.io.labels import read_labels
 from canopy_bench.report.overview import describe_counts
-from canopy_bench.storage import write_whole
 
 
 def execute(arguments: Namespace) -> None:

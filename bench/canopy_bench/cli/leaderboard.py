@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from canopy_bench.errors import FAILED_CHECK, InputError
+from canopy_bench.core.errors import FAILED_CHECK, InputError
 from canopy_bench.report.leaderboard import Publishing, stale_files, write_leaderboard
 from canopy_bench.results import find_results
 

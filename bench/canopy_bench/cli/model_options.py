@@ -3,9 +3,16 @@
 from argparse import Namespace
 from collections.abc import Sequence
 
-from canopy_bench.errors import UNUSABLE_INPUT, InputError
-from canopy_bench.plugins import BrokenPlugin, Component, apply_head_options, available_heads, find_backbone, find_head
-from canopy_bench.progress import log
+from canopy_bench.core.errors import UNUSABLE_INPUT, InputError
+from canopy_bench.core.progress import log
+from canopy_bench.methods.neural.plugins import (
+    BrokenPlugin,
+    Component,
+    apply_head_options,
+    available_heads,
+    find_backbone,
+    find_head,
+)
 
 ALL = "all"
 

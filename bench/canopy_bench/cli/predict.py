@@ -2,12 +2,12 @@
 
 from argparse import Namespace
 
-from canopy_bench.errors import InputError
-from canopy_bench.mapping.mapper import Mapper
-from canopy_bench.mapping.stored_model import GivenPlugin, StoredModel
-from canopy_bench.progress import log
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.progress import log
+from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.tasks import load_scenes
-from canopy_bench.training.runtime import Runtime
+from canopy_bench.workflows.mapping.mapper import Mapper
+from canopy_bench.workflows.mapping.stored_model import GivenPlugin, StoredModel
 
 
 def execute(arguments: Namespace) -> None:

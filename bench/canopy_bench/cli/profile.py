@@ -6,17 +6,17 @@ from argparse import Namespace
 from canopy_bench.backbones import InputShape
 from canopy_bench.cli.common import print_json, prints_as_messages
 from canopy_bench.cli.model_options import chosen_backbone, chosen_heads, report_failures
-from canopy_bench.costing.profiler import Profiler
-from canopy_bench.errors import InputError
-from canopy_bench.progress import log
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.progress import log
+from canopy_bench.methods.neural.cost.profiler import Profiler
+from canopy_bench.methods.neural.model import Blueprint
+from canopy_bench.methods.neural.runtime import Runtime
+from canopy_bench.methods.neural.stages import Variant
 from canopy_bench.report.cost_tables import cost_tables
 from canopy_bench.results.provenance import command_line, without_folders
 from canopy_bench.results.result import FORMAT
-from canopy_bench.run import result_name
-from canopy_bench.settings import MAX_PATCH, MIN_PATCH, require_between
-from canopy_bench.training.model import Blueprint
-from canopy_bench.training.runtime import Runtime
-from canopy_bench.training.stages import Variant
+from canopy_bench.tasks.settings import MAX_PATCH, MIN_PATCH, require_between
+from canopy_bench.workflows.run import result_name
 from canopy_evaluators.levels import STANDARD_LEVELS
 from canopy_heads import Target
 
@@ -57,7 +57,7 @@ def execute(arguments: Namespace) -> int:
     if arguments.json:
         print_json(records)
     else:
-        print("\n\n".join(grid.terminal() for grid in cost_tables(records)))
+        print("\n\n".join(sheet.terminal() for sheet in cost_tables(records)))
     return report_failures(failures)
 
 

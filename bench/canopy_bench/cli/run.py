@@ -5,15 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from canopy_bench.cli.common import default_out, given, print_json, print_results, prints_as_messages
-from canopy_bench.errors import InputError
-from canopy_bench.progress import log
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.progress import log
+from canopy_bench.core.storage import write_whole
 from canopy_bench.report.leaderboard import Publishing, write_leaderboard
 from canopy_bench.results.folder import REPORT_FOLDER
 from canopy_bench.results.provenance import command_line
 from canopy_bench.scoring.outputs import Output
-from canopy_bench.settings import MAX_FOLDS, MAX_SEED, TrainingSettings, require_between
-from canopy_bench.storage import write_whole
 from canopy_bench.tasks import Task, load_task
+from canopy_bench.tasks.settings import MAX_FOLDS, MAX_SEED, TrainingSettings, require_between
 from canopy_evaluators.bootstrap import check_resamples
 
 
@@ -28,9 +28,9 @@ def execute(arguments: Namespace) -> int:
         return _dry_run(load_task(arguments.task, arguments.folds), arguments)
 
     from canopy_bench.cli.model_options import ALL, chosen_backbone, chosen_heads, report_failures
-    from canopy_bench.run import Run
-    from canopy_bench.training.runtime import Runtime
-    from canopy_bench.training.weights import GivenBackbone
+    from canopy_bench.methods.neural.runtime import Runtime
+    from canopy_bench.methods.neural.weights import GivenBackbone
+    from canopy_bench.workflows.run import Run
 
     runtime = Runtime.choose(arguments.device, arguments.precision, arguments.compile, arguments.workers)
     specs = arguments.head or ["quantile"]

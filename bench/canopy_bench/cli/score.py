@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from canopy_bench.cli.common import default_out, label_options, print_results
-from canopy_bench.data.tables import open_table
-from canopy_bench.errors import InputError
-from canopy_bench.progress import log
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.progress import log
+from canopy_bench.io.tables import open_table
 from canopy_bench.results import Result
 from canopy_bench.results.folder import PREDICTIONS_FILE, RECORD_FILE
 from canopy_bench.results.provenance import command_line
@@ -38,9 +38,9 @@ def _score_table(arguments: Namespace) -> list[Result]:
 
 
 def _score_map(arguments: Namespace) -> list[Result]:
-    from canopy_bench.data.labels import read_labels
-    from canopy_bench.scoring.published_maps import PublishedMap, score_on_labels, score_on_task
+    from canopy_bench.io.labels import read_labels
     from canopy_bench.tasks import load_task
+    from canopy_bench.workflows.score_map import PublishedMap, score_on_labels, score_on_task
 
     levels = None if arguments.sd else arguments.levels
     published = PublishedMap(_name(arguments, arguments.map[0].stem), arguments.map, arguments.sd, levels)

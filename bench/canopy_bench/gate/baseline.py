@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from canopy_bench.errors import InputError
+from canopy_bench.core.errors import InputError
 from canopy_bench.results import Result
 from canopy_bench.results.folder import PREDICTIONS_FILE, drafting, folder_name, refuse_to_replace, write_result
 from canopy_evaluators.metrics import nominal

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
-from canopy_bench.errors import InputError, did_you_mean
+from canopy_bench.core.errors import InputError, did_you_mean
+from canopy_bench.core.text import printable
 from canopy_bench.results import Result
-from canopy_bench.results.result import REFERENCES, printable
+from canopy_bench.results.result import REFERENCES
 from canopy_evaluators.bins import PREDICTED, Binning
 from canopy_evaluators.bootstrap import MIN_BLOCKS, critical_value, resample
 from canopy_evaluators.compare import Change, change

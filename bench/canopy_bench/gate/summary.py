@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 from tabulate import tabulate
 
+from canopy_bench.core.text import markdown_text, printable
 from canopy_bench.gate.checks import OVERALL, Check, Verdict
-from canopy_bench.markup import markdown_text
-from canopy_bench.results.result import printable
 
 _HEADERS = ("Result", "Where", "Metric", "Baseline or limit", "Now", "Worse by", "Tolerance", "Noise", "")
 _HEADLINES = ("wis", "mae", "picp_0.8")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from canopy_bench.report.grid import Cell, Figure, Grid, number, plain
+from canopy_bench.report.sheet import Cell, Figure, Sheet, number, plain
 from canopy_bench.results import Record
 
 OUT_OF_MEMORY = "out of memory"
@@ -30,7 +30,7 @@ def by_hardware(records: Iterable[Record]) -> dict[str, list[Record]]:
     return {hardware: list(own.values()) for hardware, own in groups.items()}
 
 
-def cost_tables(records: Iterable[Record]) -> Iterator[Grid]:
+def cost_tables(records: Iterable[Record]) -> Iterator[Sheet]:
     for place, (hardware, own) in enumerate(by_hardware(records).items()):
         key = f"table-5-{place + 1}" if place else "table-5"
         memories = {"vram": "VRAM", "nvml": "NVML"} if own[0]["hardware"]["gpu"] else {"host": "Host memory"}
@@ -47,7 +47,7 @@ def cost_tables(records: Iterable[Record]) -> Iterator[Grid]:
             note += " A count marked partial misses operators that result.json lists as uncounted."
         for suffix, title, part in (("", "Table 5. Cost", None), ("-head", "Cost of the head alone", "head")):
             rows = [_row(record["name"], record["cost"][part] if part else record["cost"], memories) for record in own]
-            yield Grid(key + suffix, f"{title} on {hardware}", [*headers, "Parameters"], rows, "" if part else note)
+            yield Sheet(key + suffix, f"{title} on {hardware}", [*headers, "Parameters"], rows, "" if part else note)
 
 
 def _row(name: str, cost: Mapping[str, Any], memories: Iterable[str]) -> list[Cell]:

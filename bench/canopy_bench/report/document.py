@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from canopy_bench.markup import markdown_text
+from canopy_bench.core.text import markdown_text, printable
 from canopy_bench.report.entries import Section
-from canopy_bench.report.grid import Grid
 from canopy_bench.report.overview import heading, introduction, main_tables, remarks
 from canopy_bench.report.paper import CITATION, quoted_tables
 from canopy_bench.report.score_tables import bin_tables
+from canopy_bench.report.sheet import Sheet
 from canopy_bench.results.folder import folder_name
-from canopy_bench.results.result import printable
 
 README = "README.md"
 _PAPER = "The paper (quoted)"
@@ -44,23 +43,23 @@ def text_files(parts: Sequence[Part], paper: bool) -> dict[str, str]:
     if paper:
         blocks += [f'<a id="quoted"></a>\n\n## {_PAPER}', f"Quoted from {CITATION}."]
         blocks += ["Its imagery and weights are not published, so nothing in this section was reproduced here."]
-        blocks += [_table("quoted", grid) for grid in quoted_tables()]
+        blocks += [_table("quoted", sheet) for sheet in quoted_tables()]
         files |= _exports("quoted", quoted_tables())
     return {**files, README: "\n\n".join(blocks) + "\n"}
 
 
-def _section(part: Part, main: Sequence[Grid], by_bin: Sequence[Grid]) -> list[str]:
+def _section(part: Part, main: Sequence[Sheet], by_bin: Sequence[Sheet]) -> list[str]:
     section, credit = part.section, part.section.task.get("credit")
     blocks = [f'<a id="{part.folder}"></a>\n\n## {markdown_text(heading(section))}']
     blocks += [markdown_text(introduction(section))] + ([f"Data: {markdown_text(credit)}"] if credit else [])
     blocks += [_table(part.folder, main[0])]
     blocks += ["\n".join(f"- {markdown_text(remark)}" for remark in remarks(section))]
-    blocks += [_table(part.folder, grid) for grid in main[1:]]
+    blocks += [_table(part.folder, sheet) for sheet in main[1:]]
     if by_bin:
         blocks += ["### Calibration by bin"]
-    for place, grid in enumerate(by_bin):
-        summary = f"<details{'' if place else ' open'}><summary>{markdown_text(grid.title)}</summary>"
-        blocks += [summary, grid.markdown(), _links(part.folder, grid), "</details>"]
+    for place, sheet in enumerate(by_bin):
+        summary = f"<details{'' if place else ' open'}><summary>{markdown_text(sheet.title)}</summary>"
+        blocks += [summary, sheet.markdown(), _links(part.folder, sheet), "</details>"]
     if part.figures:
         blocks += ["### Figures"]
     for file, caption in part.figures.items():
@@ -73,21 +72,21 @@ def _section(part: Part, main: Sequence[Grid], by_bin: Sequence[Grid]) -> list[s
     return [block for block in blocks if block]
 
 
-def _table(folder: str, grid: Grid) -> str:
-    return f"### {markdown_text(grid.title)}\n\n{grid.markdown()}\n\n{_links(folder, grid)}"
+def _table(folder: str, sheet: Sheet) -> str:
+    return f"### {markdown_text(sheet.title)}\n\n{sheet.markdown()}\n\n{_links(folder, sheet)}"
 
 
-def _links(folder: str, grid: Grid) -> str:
-    return f"<sub>[CSV]({_stem(folder, grid)}.csv) · [LaTeX]({_stem(folder, grid)}.tex)</sub>"
+def _links(folder: str, sheet: Sheet) -> str:
+    return f"<sub>[CSV]({_stem(folder, sheet)}.csv) · [LaTeX]({_stem(folder, sheet)}.tex)</sub>"
 
 
-def _stem(folder: str, grid: Grid) -> str:
-    return f"{folder}/tables/{folder_name(grid.key[:100])}"
+def _stem(folder: str, sheet: Sheet) -> str:
+    return f"{folder}/tables/{folder_name(sheet.key[:100])}"
 
 
-def _exports(folder: str, grids: Iterable[Grid]) -> dict[str, str]:
+def _exports(folder: str, sheets: Iterable[Sheet]) -> dict[str, str]:
     return {
-        f"{_stem(folder, grid)}.{suffix}": content
-        for grid in grids
-        for suffix, content in (("csv", grid.csv()), ("tex", grid.latex()))
+        f"{_stem(folder, sheet)}.{suffix}": content
+        for sheet in sheets
+        for suffix, content in (("csv", sheet.csv()), ("tex", sheet.latex()))
     }

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from canopy_bench.errors import InputError
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.text import printable
 from canopy_bench.results import Record, Result
-from canopy_bench.results.result import CONFORMAL, REFERENCES, printable
+from canopy_bench.results.result import CONFORMAL, REFERENCES
 from canopy_evaluators.levels import central_intervals
 from canopy_evaluators.scheme import Scheme
 

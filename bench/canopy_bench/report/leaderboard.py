@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from canopy_bench.digests import digest
-from canopy_bench.errors import InputError, did_you_mean
+from canopy_bench.core.digests import digest
+from canopy_bench.core.errors import InputError, did_you_mean
+from canopy_bench.core.storage import locked, write_whole
+from canopy_bench.core.text import printable
 from canopy_bench.report.document import Part, text_files
 from canopy_bench.report.entries import Section, by_task, section_of
 from canopy_bench.results import Result, load_result
 from canopy_bench.results.folder import RECORD_FILE, SUMS_FILE, folder_name, record_bytes, sums_arrays
-from canopy_bench.results.result import FORMAT, newer_format, printable
+from canopy_bench.results.result import FORMAT, newer_format
 from canopy_bench.scoring.held_out import on_shared_labels
-from canopy_bench.storage import locked, write_whole
 
 MANIFEST = "records/manifest.json"
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
+from canopy_bench.core.text import printable
 from canopy_bench.report.cost_tables import cost_tables
 from canopy_bench.report.entries import Section, section_of
-from canopy_bench.report.grid import Cell, Grid, plain
 from canopy_bench.report.score_tables import bin_tables, further_tables, paper_tables, ranking
+from canopy_bench.report.sheet import Cell, Sheet, plain
 from canopy_bench.results import Result
-from canopy_bench.results.result import printable
 
 _KINDS = {"simulated": "simulated data", "real": "real data", "given": "given labels"}
 
@@ -58,13 +58,13 @@ def describe_counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts.items())
 
 
-def main_tables(section: Section) -> Iterator[Grid]:
+def main_tables(section: Section) -> Iterator[Sheet]:
     yield ranking(section)
     if any("covered" in entry.first.record["labels"] for entry in section.entries):
         counts = [(entry.name, entry.first.record["labels"]) for entry in section.entries]
         rows: list[list[Cell]] = [[name, plain(own["covered"], 0), plain(own["scored"], 0)] for name, own in counts]
         note = "These results have different gaps, so all are scored on the labels that every one covers."
-        yield Grid("gaps", "Labels covered", ["Result", "Covered", "Scored here"], rows, note)
+        yield Sheet("gaps", "Labels covered", ["Result", "Covered", "Scored here"], rows, note)
     yield from paper_tables(section)
     yield from cost_tables(seed.record for entry in section.raw for seed in entry.seeds)
     yield from further_tables(section)
@@ -72,8 +72,8 @@ def main_tables(section: Section) -> Iterator[Grid]:
 
 def terminal_report(results: Iterable[Result]) -> str:
     section = section_of(results)
-    first, *others = (grid.terminal() for grid in main_tables(section))
-    by_bin = [grid.terminal() for grid in bin_tables(section)]
+    first, *others = (sheet.terminal() for sheet in main_tables(section))
+    by_bin = [sheet.terminal() for sheet in bin_tables(section)]
     top = printable(f"{heading(section)}: {introduction(section)}")
     # The ranking comes last, where a terminal leaves it in view.
     return "\n\n".join([top, *others, *by_bin, first, *map(printable, remarks(section))])

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from canopy_bench.report.grid import Cell, Figure, Grid, plain
+from canopy_bench.report.sheet import Cell, Figure, Sheet, plain
 
 CITATION = (
     'Schrödter, Pauls and Gieseke, "Canopy Tree Height Estimation Using Quantile Regression", AISTATS 2026, '
@@ -34,7 +34,7 @@ _COST = {
 }
 
 
-def quoted_tables() -> list[Grid]:
+def quoted_tables() -> list[Sheet]:
     intervals = [f"{kind} {coverage:g}" for kind in ("MPIW", "PICP") for coverage in _COVERAGES]
     cost: list[list[Cell]] = [
         [
@@ -52,9 +52,9 @@ def quoted_tables() -> list[Grid]:
         "Its parameter count for the point model matches one that includes the unused uncertainty branch."
     )
     return [
-        Grid("tables-1-3", "Tables 1 and 3", ["Model", "MSE (m²)", "MAE (m)", "R²", "EC 0.5"], _rows(_ACCURACY)),
-        Grid("tables-2-4", "Tables 2 and 4", ["Model", *intervals], _rows(_INTERVALS), "MPIW is in m."),
-        Grid("table-5", "Table 5", [*cost_headers, "FLOPS (G)", "Parameters (M)"], cost, cost_note),
+        Sheet("tables-1-3", "Tables 1 and 3", ["Model", "MSE (m²)", "MAE (m)", "R²", "EC 0.5"], _rows(_ACCURACY)),
+        Sheet("tables-2-4", "Tables 2 and 4", ["Model", *intervals], _rows(_INTERVALS), "MPIW is in m."),
+        Sheet("table-5", "Table 5", [*cost_headers, "FLOPS (G)", "Parameters (M)"], cost, cost_note),
     ]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from canopy_bench.report.entries import Entry, Section
-from canopy_bench.report.grid import DASH, Cell, Figure, Grid, number, over_seeds, plain
+from canopy_bench.report.sheet import DASH, Cell, Figure, Sheet, number, over_seeds, plain
 from canopy_evaluators.bins import LABEL, PREDICTED
 from canopy_evaluators.bootstrap import resample
 from canopy_evaluators.compare import shared_ranks
@@ -39,7 +39,7 @@ def binning_title(section: Section, binning: str) -> str:
     return titles.get(binning, binning)
 
 
-def ranking(section: Section) -> Grid:
+def ranking(section: Section) -> Sheet:
     scheme, picp = section.scheme, f"picp_{section.coverage or 0:g}"
     whole = [e for e in section.entries if e.has("wis") and tuple(e.first.record["levels"]) == scheme.levels]
     draws = {e.name: [resample(s.sums, s.sums.overall()) for s in e.seeds] for e in whole if not e.reference}
@@ -68,10 +68,10 @@ def ranking(section: Section) -> Grid:
         "tells them apart. Reference rows, results without all the task's levels, and results in too few blocks "
         "are not ranked."
     )
-    return Grid("ranking", "Ranking by WIS", headers, rows, note)
+    return Sheet("ranking", "Ranking by WIS", headers, rows, note)
 
 
-def paper_tables(section: Section) -> Iterator[Grid]:
+def paper_tables(section: Section) -> Iterator[Sheet]:
     heads = [entry for entry in section.raw if "head" in entry.model]
     conformal = [entry for entry in section.entries if entry.conformal]
     yield from _pair(section, section.plain, ("table-1", "Table 1. Accuracy"), ("table-2", "Table 2. Intervals"))
@@ -82,7 +82,7 @@ def paper_tables(section: Section) -> Iterator[Grid]:
     yield from _pair(section, conformal, *titles)
 
 
-def bin_tables(section: Section) -> Iterator[Grid]:
+def bin_tables(section: Section) -> Iterator[Sheet]:
     rows: list[list[Cell]]
     picp = f"picp_{section.coverage or 0:g}"
     entries = [entry for entry in section.entries if entry.has(picp)]
@@ -92,10 +92,10 @@ def bin_tables(section: Section) -> Iterator[Grid]:
         rows = [[entry.name, *(_counted(entry, binning, title, picp) for title in titles)] for entry in own]
         note = "Labels in brackets." + (f" {LABEL_BINS_WARNING}" if binning == LABEL else "")
         title = f"PICP {section.coverage:g} by {binning_title(section, binning)}"
-        yield Grid(f"by-{binning.replace('_', '-')}", title, ["Result", *titles], rows, note)
+        yield Sheet(f"by-{binning.replace('_', '-')}", title, ["Result", *titles], rows, note)
 
 
-def further_tables(section: Section) -> Iterator[Grid]:
+def further_tables(section: Section) -> Iterator[Sheet]:
     rows: list[list[Cell]]
     unit, coverage = section.scheme.unit, f"{section.coverage or 0:g}"
     picp, mpiw, clean = f"picp_{coverage}", f"mpiw_{coverage}", f"clean_picp_{coverage}"
@@ -109,11 +109,11 @@ def further_tables(section: Section) -> Iterator[Grid]:
             "only if it still covers those; otherwise it is overconfident."
         )
         headers += ["Border PICP", "Border PICP, no error"]
-        yield Grid("geolocation", "What the shift loss buys", headers, rows, note)
+        yield Sheet("geolocation", "What the shift loss buys", headers, rows, note)
     if own := [entry for entry in section.raw if entry.has("epistemic_sd")]:
         rows = [[e.name, *(metric(e, part, interval=True) for part in ("aleatoric_sd", "epistemic_sd"))] for e in own]
         headers = ["Result", f"Aleatoric SD ({unit})", f"Epistemic SD ({unit})"]
-        yield Grid("uncertainty-parts", "Parts of the uncertainty", headers, rows, "Means over the test labels.")
+        yield Sheet("uncertainty-parts", "Parts of the uncertainty", headers, rows, "Means over the test labels.")
     rule = section.scheme.suspect
     if rule and (own := [e for e in section.plain if e.has("suspect_rate") and e.name != "climatology"]):
         rows = [
@@ -124,24 +124,24 @@ def further_tables(section: Section) -> Iterator[Grid]:
             f"A label is suspect when it is above {rule[0]:g} {unit} and the 0.9 quantile is under {rule[1]:g} "
             f"{unit}. Suspects are still scored; result.json lists the worst."
         )
-        yield Grid("suspects", "Suspect labels", ["Result", "Labels", "Share"], rows, note)
+        yield Sheet("suspects", "Suspect labels", ["Result", "Labels", "Share"], rows, note)
 
 
 def _pair(
     section: Section, entries: Sequence[Entry], accuracy: tuple[str, str], intervals: tuple[str, str]
-) -> Iterator[Grid]:
+) -> Iterator[Sheet]:
     rows: list[list[Cell]]
     unit = section.scheme.unit
     if entries:
         columns = {"mse": f"MSE ({unit}²)", "mae": f"MAE ({unit})", "r2": "R²", "ec_0.5": "EC 0.5"}
         rows = [[entry.name, *(metric(entry, name, interval=True) for name in columns)] for entry in entries]
-        yield Grid(*accuracy, ["Result", *columns.values()], rows)
+        yield Sheet(*accuracy, ["Result", *columns.values()], rows)
     every = {own.coverage for entry in entries for own in central_intervals(entry.first.record["levels"])}
     columns = {f"{kind}_{c:g}": f"{kind.upper()} {c:g}" for kind in ("mpiw", "picp") for c in sorted(every)}
     if own := [entry for entry in entries if any(map(entry.has, columns))]:
         rows = [[entry.name, *(metric(entry, name) for name in columns)] for entry in own]
         note = f"MPIW is the mean width in {unit}. PICP is the share of labels inside: it should equal its level."
-        yield Grid(*intervals, ["Result", *columns.values()], rows, note)
+        yield Sheet(*intervals, ["Result", *columns.values()], rows, note)
 
 
 def _counted(entry: Entry, binning: str, title: str, name: str) -> Figure:

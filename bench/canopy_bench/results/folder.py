@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from canopy_bench.digests import digest
-from canopy_bench.errors import InputError
-from canopy_bench.results.result import FORMAT, Record, Result, newer_format, printable
-from canopy_bench.storage import recover, whole_folder
+from canopy_bench.core.digests import digest
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.storage import recover, whole_folder
+from canopy_bench.core.text import printable
+from canopy_bench.results.result import FORMAT, Record, Result, newer_format
 from canopy_evaluators.bins import PREDICTED
 from canopy_evaluators.sums import BlockSums
 

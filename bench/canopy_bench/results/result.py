@@ -1,13 +1,12 @@
 """A result in memory."""
 
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from canopy_bench.errors import InputError
+from canopy_bench.core.errors import InputError
 from canopy_evaluators.bootstrap import Estimate
 from canopy_evaluators.scheme import Scheme
 from canopy_evaluators.sums import BlockSums
@@ -47,8 +46,3 @@ class Result:
 
 def newer_format(source: object, found: object) -> InputError:
     return InputError(f"{source} has format {found}, and this version reads format {FORMAT}. Upgrade canopy-bench.")
-
-
-def printable(text: object) -> str:
-    """Users' text on one line, without the characters that steer a terminal or reorder a page."""
-    return re.sub("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", " ", str(text))

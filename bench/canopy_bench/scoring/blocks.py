@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from canopy_bench.data.scene import METRES_A_DEGREE
-from canopy_bench.data.tables import Table
-from canopy_bench.digests import scramble
-from canopy_bench.errors import InputError
+from canopy_bench.core.digests import scramble
+from canopy_bench.core.errors import InputError
+from canopy_bench.io.imagery.scene import METRES_A_DEGREE
+from canopy_bench.io.tables import Table
 from canopy_bench.scoring.cells import distinct_texts, measured
 
 MAX_BLOCKS = 1_000_000

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from canopy_bench.errors import InputError
+from canopy_bench.core.errors import InputError
 
 _FILL_VALUES = (-9999.0, -32768.0)
 _LARGEST = 1e30

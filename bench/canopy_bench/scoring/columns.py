@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from canopy_bench.data.tables import Table
-from canopy_bench.errors import InputError
+from canopy_bench.core.errors import InputError
+from canopy_bench.io.tables import Table
 from canopy_evaluators.families import family_quantiles
 from canopy_evaluators.levels import level_of
 from canopy_evaluators.scheme import check_levels

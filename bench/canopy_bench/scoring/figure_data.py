@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from canopy_bench.digests import scramble
+from canopy_bench.core.digests import scramble
 from canopy_bench.scoring.prediction_table import Chunk, PredictionTable
 from canopy_evaluators.bins import Binning
 

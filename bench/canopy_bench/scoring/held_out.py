@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from canopy_bench.data.tables import open_table
-from canopy_bench.digests import scramble
-from canopy_bench.errors import InputError
+from canopy_bench.core.digests import scramble
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.text import printable
+from canopy_bench.io.tables import open_table
 from canopy_bench.results import Result
 from canopy_bench.results.folder import PREDICTIONS_FILE
-from canopy_bench.results.result import printable
 from canopy_bench.scoring.prediction_table import Chunk, PredictionTable, TableOptions
 from canopy_bench.scoring.scorer import score_chunks
 from canopy_evaluators.recalibration import Recalibration

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from canopy_bench.digests import digest
-from canopy_bench.errors import InputError
+from canopy_bench.core.digests import digest
+from canopy_bench.core.errors import InputError
 from canopy_bench.results import Result
 from canopy_bench.results.folder import PREDICTIONS_FILE, drafting, folder_name, refuse_to_replace, write_result
 from canopy_bench.results.result import CONFORMAL

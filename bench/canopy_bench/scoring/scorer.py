@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from canopy_bench.digests import digest
-from canopy_bench.errors import InputError
+from canopy_bench.core.digests import digest
+from canopy_bench.core.errors import InputError
 from canopy_bench.results.provenance import package_versions
 from canopy_bench.results.result import FORMAT, Result
 from canopy_bench.scoring.figure_data import FigureData

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from canopy_bench.data.tables import arrow_table
+from canopy_bench.io.tables import arrow_table
 from canopy_bench.scoring.prediction_table import METADATA_KEY, PredictionTable, TableOptions
 from canopy_bench.tasks import Role, Task
 from canopy_evaluators.levels import column_of, level_of

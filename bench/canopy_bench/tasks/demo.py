@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from canopy_bench.data import simulator
-from canopy_bench.data.scene import Grid, Layout, Window, crop
-from canopy_bench.digests import digest
-from canopy_bench.settings import SplitSettings
+from canopy_bench.core.digests import digest
+from canopy_bench.io.imagery.scene import Grid, Layout, Window, crop
+from canopy_bench.tasks import simulator
 from canopy_bench.tasks.placement import block_numbers
+from canopy_bench.tasks.settings import SplitSettings
 from canopy_bench.tasks.task import Simulation
 from canopy_evaluators.scheme import Scheme
 

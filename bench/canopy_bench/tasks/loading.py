@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from canopy_bench.data.labels import read_labels
-from canopy_bench.data.npz_patches import open_patches
-from canopy_bench.data.scene import Scene
-from canopy_bench.data.task_file import TaskFile, read_task_file
-from canopy_bench.errors import InputError
-from canopy_bench.progress import log
-from canopy_bench.settings import TrainingSettings
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.progress import log
+from canopy_bench.io.imagery.npz_patches import open_patches
+from canopy_bench.io.imagery.scene import Scene
+from canopy_bench.io.labels import read_labels
 from canopy_bench.tasks import demo
+from canopy_bench.tasks.file.reading import TaskFile, read_task_file
 from canopy_bench.tasks.patches import Patches, survey
 from canopy_bench.tasks.placement import block_numbers, candidate_pixels, why_nothing_fits
+from canopy_bench.tasks.settings import TrainingSettings
 from canopy_bench.tasks.split import split_blocks
 from canopy_bench.tasks.task import Task
 
@@ -58,7 +58,7 @@ def _file_task(path: Path, folds: int | None) -> Task:
 
 
 def _raster_scenes(file: TaskFile) -> list[Scene]:
-    from canopy_bench.data.imagery import open_scenes
+    from canopy_bench.io.imagery.raster_scene import open_scenes
 
     scenes, notes = open_scenes(file.scenes)
     for note in notes:

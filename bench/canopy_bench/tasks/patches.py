@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from canopy_bench.data.scene import Scene, Window
-from canopy_bench.digests import digest
-from canopy_bench.progress import bar
+from canopy_bench.core.digests import digest
+from canopy_bench.core.progress import bar
+from canopy_bench.io.imagery.scene import Scene, Window
 
 
 @dataclass(frozen=True)

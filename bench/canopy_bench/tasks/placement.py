@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from canopy_bench.data.scene import Scene
+from canopy_bench.io.imagery.scene import Scene
 
 _AXIS_BITS = 21
 
@@ -21,7 +21,7 @@ def candidate_pixels(scenes: Sequence[Scene], labels: pd.DataFrame, block: int) 
 
     Blocks come from the first such scene, so that overlapping scenes cannot put one place in two splits.
     """
-    from canopy_bench.data.point_index import PointIndex
+    from canopy_bench.io.rasters.point_index import PointIndex
 
     points, parts = PointIndex(labels["lon"].to_numpy(), labels["lat"].to_numpy()), []
     for number, scene in enumerate(scenes):

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from canopy_bench.digests import derived_seed, scramble
+from canopy_bench.core.digests import derived_seed, scramble
 from canopy_bench.tasks.task import Task
 
 MAP_TAG = "CANOPY_BENCH_SEEN_LABELS"

@@ -5,9 +5,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from canopy_bench.digests import derived_seed, scramble
-from canopy_bench.errors import InputError
-from canopy_bench.settings import MAX_FOLDS, SplitSettings, require_between
+from canopy_bench.core.digests import derived_seed, scramble
+from canopy_bench.core.errors import InputError
+from canopy_bench.tasks.settings import MAX_FOLDS, SplitSettings, require_between
 
 
 class Role(IntEnum):

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from canopy_bench.data.scene import Layout
-from canopy_bench.digests import digest
-from canopy_bench.settings import SplitSettings, TrainingSettings
+from canopy_bench.core.digests import digest
+from canopy_bench.io.imagery.scene import Layout
 from canopy_bench.tasks.patches import Patches
+from canopy_bench.tasks.settings import SplitSettings, TrainingSettings
 from canopy_bench.tasks.split import Fold, Role
 from canopy_evaluators.scheme import Scheme
 

@@ -5,12 +5,12 @@ import pytest
 import rasterio
 from filelock import FileLock
 
-from canopy_bench.data.scene import Window
-from canopy_bench.mapping import mapper
-from canopy_bench.mapping.blending import Tiling
+from canopy_bench.io.imagery.scene import Window
 from canopy_bench.results import load_result
 from canopy_bench.tasks import load_scenes
-from tests.bench.data.raster_fixtures import north_up, write_raster
+from canopy_bench.workflows.mapping import mapper
+from canopy_bench.workflows.mapping.blending import Tiling
+from tests.bench.io.raster_fixtures import north_up, write_raster
 from tests.sites import landscape, seam_ratio, values
 
 BANDS = landscape(160)[1]

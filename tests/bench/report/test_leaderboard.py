@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from canopy_bench import score
-from canopy_bench.markup import latex_text, markdown_text
+from canopy_bench.core.text import latex_text, markdown_text, printable
 from canopy_bench.results import load_result
 from canopy_bench.results.folder import folder_name
-from canopy_bench.results.result import printable
 from tests.sites import gaussian_table
 
 MARKDOWN = MarkdownIt().enable(["table", "strikethrough"])

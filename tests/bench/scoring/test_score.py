@@ -36,7 +36,7 @@ def test_when_rows_are_taken_from_a_runs_table_then_it_is_no_longer_that_task(tr
 def test_when_read_in_other_batches_or_another_order_then_metrics_and_intervals_are_equal(monkeypatch, rows):
     table = gaussian_table(blocks=31, per_block=4)
     whole = score(table)
-    monkeypatch.setattr("canopy_bench.data.tables.in_memory.BATCH_ROWS", rows)
+    monkeypatch.setattr("canopy_bench.io.tables.in_memory.BATCH_ROWS", rows)
     parts = score(table.sample(frac=1, random_state=0).astype({"block": str}))
     assert parts.fingerprint == whole.fingerprint
     assert parts.metrics == {name: pytest.approx(own) for name, own in whole.metrics.items()}

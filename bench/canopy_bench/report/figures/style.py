@@ -15,8 +15,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from canopy_bench.core.text import printable
 from canopy_bench.report.entries import Entry, Section
-from canopy_bench.results.result import printable
 
 Colours = Mapping[str, str]
 GUIDE = "#777777"

@@ -1,0 +1,1 @@
+"""Errors, digests, storage, the cache and text: what every layer uses."""

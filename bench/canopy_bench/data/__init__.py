@@ -1,1 +1,0 @@
-"""Readers of imagery, labels, tables and maps, and the simulator."""

@@ -1,6 +1,0 @@
-"""Reading labels from GEDI granules, tables, point layers and rasters."""
-
-from canopy_bench.data.labels.options import LabelOptions
-from canopy_bench.data.labels.reading import Labels, read_labels
-
-__all__ = ["LabelOptions", "Labels", "read_labels"]

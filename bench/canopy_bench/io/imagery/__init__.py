@@ -1,0 +1,1 @@
+"""Scenes: what a model is fed."""

@@ -1,0 +1,97 @@
+"""GEDI L2A granules: the beams of an HDF5 file, one after another, as a table."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pyarrow as pa
+
+from canopy_bench.core.errors import InputError
+from canopy_bench.io.labels.options import LabelOptions
+from canopy_bench.io.labels.source import Source
+from canopy_bench.io.tables.table import BATCH_ROWS, StoredBatch, Table
+
+PERCENTILES = 101
+REQUIRED = ("lon_lowestmode", "lat_lowestmode")
+
+
+@contextmanager
+def granule_source(path: Path, name: str, options: LabelOptions) -> Iterator[Source]:
+    # Subgroups hold hundreds of fields, so only those that are asked for become columns.
+    asked = (options.height, options.lon, options.lat, options.track, *options.keep)
+    nested = [field.strip() for field in asked if field and "/" in field]
+    with _reporting_damage(name):
+        file = h5py.File(path, "r", locking=False)
+    with file:
+        with _reporting_damage(name):
+            table = _GranuleTable(file, name, nested)
+        yield Source(table, crs="EPSG:4326", is_granule=True)
+
+
+@contextmanager
+def _reporting_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, KeyError, RuntimeError) as error:
+        raise InputError(f"{name} is truncated or is not an HDF5 file. Download it again. ({error})") from error
+
+
+class _Beam:
+    def __init__(self, group: h5py.Group, nested: list[str], granule: str) -> None:
+        self.number = int(group.name[-4:], 2)
+        found = {field: group.get(field) for field in dict.fromkeys([*group, *nested])}
+        datasets = {field: item for field, item in found.items() if isinstance(item, h5py.Dataset) and item.ndim}
+        self.shots = max(
+            (len(datasets[field]) for field in (*REQUIRED, "shot_number", "rh") if field in datasets),
+            default=0,
+        )
+        self._vectors = {field: item for field, item in datasets.items() if item.shape == (self.shots,)}
+        self._rh = datasets.get("rh")
+        self.fields = list(dict.fromkeys([*self._vectors, "beam"]))
+        if not self.shots:
+            return
+        if missing := [field for field in REQUIRED if field not in self._vectors]:
+            raise InputError(
+                f"{granule} has no {' or '.join(missing)} for each shot of {group.name[1:]}. Give a GEDI L2A "
+                "granule (GEDI02_A), or a subset with these fields."
+            )
+        if self._rh is not None:
+            if self._rh.shape != (self.shots, PERCENTILES):
+                raise InputError(
+                    f"{granule}: rh in {group.name[1:]} has shape {self._rh.shape}, not "
+                    f"({self.shots}, {PERCENTILES}). Subset the granule again with all of rh."
+                )
+            self.fields += [f"rh{percent}" for percent in range(PERCENTILES) if f"rh{percent}" not in datasets]
+
+    def read(self, field: str, rows: slice) -> pa.Array:
+        if field in self._vectors:
+            values = self._vectors[field][rows]
+        elif field == "beam" or self._rh is None:
+            values = np.full(self.shots, self.number)[rows]
+        else:
+            values = self._rh[rows, int(field.removeprefix("rh"))]
+        return pa.array(values.astype(values.dtype.newbyteorder("=")))
+
+
+class _GranuleTable(Table):
+    def __init__(self, file: h5py.File, name: str, nested: list[str]) -> None:
+        groups = [file[key] for key in sorted(file) if re.fullmatch("BEAM[01]{4}", key)]
+        beams = [_Beam(group, nested, name) for group in groups if isinstance(group, h5py.Group)]
+        if not beams and "METADATA" not in file:
+            raise InputError(f"{name} is not a GEDI granule: it has no BEAM groups. Give a GEDI02_A file.")
+        self._beams = [beam for beam in beams if beam.shots]
+        self._fields = self._beams[0].fields if self._beams else []
+        for beam in self._beams:
+            self._fields = [field for field in self._fields if field in beam.fields]
+        super().__init__(name, self._fields)
+
+    def _stored_batches(self, positions: list[int]) -> Iterator[StoredBatch]:
+        with _reporting_damage(self.name):
+            for beam in self._beams:
+                for start in range(0, beam.shots, BATCH_ROWS):
+                    rows = slice(start, start + BATCH_ROWS)
+                    arrays = [beam.read(self._fields[position], rows) for position in positions]
+                    yield StoredBatch(arrays, range(start + 1, beam.shots + 1))

@@ -1,0 +1,84 @@
+"""Telling a label file's kind, and looking inside zip archives."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+
+from canopy_bench.core.errors import InputError
+from canopy_bench.io.labels.options import LabelOptions
+from canopy_bench.io.labels.source import Source
+from canopy_bench.io.tables import Table, open_table
+from canopy_bench.io.tables.opening import first_bytes
+
+GRANULE_SUFFIXES = (".h5", ".hdf5")
+VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson")
+SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
+RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".jp2", ".asc")
+
+
+def open_sources(path: Path, options: LabelOptions) -> Iterator[Source]:
+    """Each source is valid until the next one is asked for."""
+    if first_bytes(path).startswith(b"PK") and path.suffix.lower() == ".zip":
+        return _zipped_sources(path, options)
+    return _file_sources(path, str(path), options)
+
+
+def _file_sources(path: Path, name: str, options: LabelOptions) -> Iterator[Source]:
+    # Imported here so that a table needs none of the geospatial libraries.
+    start, suffix = first_bytes(path), path.suffix.lower()
+    if suffix in SHAPEFILE_PARTS:
+        raise InputError(f"{name} is one part of a shapefile. Give the .shp file beside it.")
+    if start.startswith(b"\x89HDF") or suffix in GRANULE_SUFFIXES:
+        from canopy_bench.io.labels.granules import granule_source
+
+        with granule_source(path, name, options) as source:
+            yield source
+    elif start.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")) or suffix in RASTER_SUFFIXES:
+        from canopy_bench.io.labels.rasters import raster_source
+
+        yield raster_source(path, options)
+    elif start.startswith((b"SQLite format 3", b"{")) or suffix in (*VECTOR_SUFFIXES, ".json"):
+        from canopy_bench.io.labels.vectors import vector_source
+
+        yield vector_source(path, name, options)
+    else:
+        yield _table_source(open_table(path))
+
+
+def _table_source(table: Table) -> Source:
+    if b"geo" not in table.metadata:
+        return Source(table)
+    try:
+        geo = json.loads(table.metadata[b"geo"])
+        column = geo["primary_column"]
+        # In GeoParquet an absent CRS is longitude and latitude, and a null one is unknown.
+        crs = geo["columns"][column].get("crs", "OGC:CRS84")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{table.name} has damaged GeoParquet metadata. Export it again.") from error
+    if column.lower() not in table.columns:
+        return Source(table)
+    return Source(table, column.lower(), json.dumps(crs) if isinstance(crs, dict) else crs)
+
+
+def _zipped_sources(path: Path, options: LabelOptions) -> Iterator[Source]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            # macOS adds a hidden twin of each file.
+            names = sorted(name for name in archive.namelist() if not PurePosixPath(name).name.startswith("."))
+            members = [name for name in names if name.lower().endswith(GRANULE_SUFFIXES + VECTOR_SUFFIXES)]
+            if not members:
+                raise InputError(f"{path} holds no granule, shapefile, GeoPackage or GeoJSON. Unzip it first.")
+            for member in members:
+                # HDF5 seeks back and forth, which a compressed stream can do only by starting again.
+                with TemporaryDirectory() as folder:
+                    if member.lower().endswith(".shp"):
+                        parts = {member[:-4].lower() + suffix for suffix in SHAPEFILE_PARTS}
+                        archive.extractall(folder, [name for name in names if name.lower() in parts])
+                    yield from _file_sources(Path(archive.extract(member, folder)), f"{path}/{member}", options)
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{path} is a truncated or damaged zip archive. Download it again.") from error
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"{path} cannot be unpacked ({error}). Unzip it first.") from error

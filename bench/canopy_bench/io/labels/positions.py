@@ -1,0 +1,157 @@
+"""Finding a source's coordinates, and turning them into longitude and latitude."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from canopy_bench.core.errors import InputError
+from canopy_bench.io.labels.columns import is_own_output, named_column, spelled
+from canopy_bench.io.labels.fill_values import HUGE
+from canopy_bench.io.labels.options import LabelOptions, option
+from canopy_bench.io.labels.points import point_coordinates
+from canopy_bench.io.labels.source import Loaded, Source
+from canopy_bench.io.tables import Table
+
+WGS84 = "EPSG:4326"
+DEGREE_PAIRS = (
+    ("lon", "lat"),
+    ("long", "lat"),
+    ("lng", "lat"),
+    ("longitude", "latitude"),
+    ("lon_lowestmode", "lat_lowestmode"),
+)
+PLANE_PAIRS = (("x", "y"), ("easting", "northing"))
+GEOMETRY_COLUMNS = (".geo", "wkt", "geometry")
+GEDI_LATITUDES = (-56, 56)  # the space station reaches 51.6 degrees
+VEGETATED_LATITUDES = (-60, 84)
+LON_AND_LAT = f"{option('lon')} and {option('lat')}"
+
+
+@dataclass(frozen=True)
+class Position:
+    """Either two columns or a geometry column."""
+
+    crs: str
+    x: str | None = None
+    y: str | None = None
+    geometry: str | None = None
+
+    def coordinates(self, loaded: Loaded, name: str) -> tuple[np.ndarray, np.ndarray]:
+        if self.x and self.y:
+            return loaded.numbers[self.x], loaded.numbers[self.y]
+        return point_coordinates(loaded.stored[str(self.geometry)], name)
+
+
+def find_position(source: Source, options: LabelOptions) -> Position:
+    table = source.table
+    if source.is_raster:
+        return Position(_declared_crs(source, options), "x", "y")
+    if options.lon and options.lat:
+        x, y = named_column(table, options.lon, "lon"), named_column(table, options.lat, "lat")
+        return Position(_declared_crs(source, options) if source.is_granule else options.crs or WGS84, x, y)
+    if source.is_granule:
+        return Position(_declared_crs(source, options), "lon_lowestmode", "lat_lowestmode")
+    if source.geometry:
+        return Position(_declared_crs(source, options), geometry=source.geometry)
+    degrees = [("lon", "lat")] if is_own_output(table) else _pairs(table, DEGREE_PAIRS)
+    planes = _pairs(table, PLANE_PAIRS)
+    pairs = degrees + planes if options.crs else degrees or planes
+    if len(pairs) > 1:
+        choices = "; ".join(" and ".join(pair) for pair in pairs)
+        raise InputError(f"{table.name} has several positions: {choices}. Choose with {LON_AND_LAT}.")
+    if pairs:
+        return Position(options.crs or WGS84 if degrees else _declared_crs(source, options), *pairs[0])
+    for column in GEOMETRY_COLUMNS:
+        if column in table.columns:
+            crs = options.crs or WGS84 if column == ".geo" else _declared_crs(source, options)
+            return Position(crs, geometry=column)
+    raise InputError(
+        f"{table.name} has no columns for longitude and latitude. Name them with {LON_AND_LAT}. "
+        f"Its columns are: {table.listing()}."
+    )
+
+
+def has_no_position(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    # Of the usual fill values only one in both coordinates is sure not to be a projected position.
+    fill = (x == y) & np.isin(x, (0, -999, -9999, -99_999, -999_999))
+    return fill | ~(np.abs(x) < HUGE) | ~(np.abs(y) < HUGE)
+
+
+def to_lon_lat(x: np.ndarray, y: np.ndarray, crs: str, name: str) -> tuple[np.ndarray, np.ndarray]:
+    if crs.upper() == WGS84:
+        return x, y
+    from pyproj import Transformer
+    from pyproj.exceptions import ProjError
+
+    try:
+        transformer = Transformer.from_crs(crs, WGS84, always_xy=True)
+    except ProjError as error:
+        raise _unknown_crs(crs, name) from error
+    lon, lat = transformer.transform(x, y)
+    in_degrees = len(x) and np.all(np.abs(x) <= 180) and np.all(np.abs(y) <= 90)
+    system = transformer.source_crs
+    if system and ((system.is_projected and in_degrees) or not np.isfinite([lon, lat]).all()):
+        raise InputError(
+            f"{name}: coordinates such as ({x[0]:.10g}, {y[0]:.10g}) do not fit the CRS {system.name}. "
+            f"Correct the file's CRS or {option('crs')}."
+        )
+    return lon, lat
+
+
+def checked_longitudes(lon: np.ndarray, lat: np.ndarray, name: str, is_gedi: bool, vouched: bool) -> np.ndarray:
+    """From -180 to 180. `vouched`: the user or a raster's grid says that the axes are as they seem."""
+    swap = f"Exchange them, or name the right columns with {LON_AND_LAT}."
+    outside = (np.abs(lat) > 90) | (lon < -180) | (lon > (360 if vouched else 180))
+    if outside.any():
+        row = np.argmax(outside)
+        point = f"({lon[row]:.10g}, {lat[row]:.10g})"
+        if np.all(np.abs(lon) <= 90) and np.all(np.abs(lat) <= 180):
+            raise InputError(f"{name}: longitude and latitude look swapped in {point}. {swap}")
+        raise InputError(
+            f"{name}: {point} is not a longitude and latitude. If the coordinates are projected, give their "
+            f"CRS with {option('crs')}; for longitudes from 0 to 360, give {WGS84}."
+        )
+    south, north = GEDI_LATITUDES if is_gedi else VEGETATED_LATITUDES
+    unlikely = ((lat < south) | (lat > north)) & (lon >= south) & (lon <= north)
+    if not vouched and 2 * unlikely.sum() > len(lat):
+        raise InputError(
+            f"{name}: longitude and latitude look swapped, as latitude {lat[np.argmax(unlikely)]:.4f} "
+            f"is beyond {'the reach of GEDI' if is_gedi else 'any forest'}. {swap} If they are right, "
+            f"give {WGS84} with {option('crs')}."
+        )
+    return np.where(lon > 180, lon - 360, lon)
+
+
+def _pairs(table: Table, spellings: tuple[tuple[str, str], ...]) -> list[tuple[str, str]]:
+    found = [(spelled(table, x), spelled(table, y)) for x, y in spellings]
+    return [(x, y) for x, y in found if x and y]
+
+
+def _declared_crs(source: Source, options: LabelOptions) -> str:
+    """The file's own CRS or the user's; they must not disagree."""
+    name = source.table.name
+    if source.crs and options.crs and source.crs != options.crs:
+        from pyproj import CRS
+        from pyproj.exceptions import CRSError
+
+        try:
+            declared, given = CRS(source.crs), CRS(options.crs)
+        except CRSError as error:
+            raise _unknown_crs(options.crs, name) from error
+        if not declared.equals(given, ignore_axis_order=True):
+            raise InputError(
+                f"{name} declares the CRS {declared.name}, but {option('crs')} is {options.crs}. "
+                "Leave the option out, or correct the file."
+            )
+    if crs := source.crs or options.crs:
+        return crs
+    raise InputError(
+        f"{name} has no CRS, and its coordinates may be projected. Give the CRS with {option('crs')}: "
+        f"{WGS84} for longitude and latitude."
+    )
+
+
+def _unknown_crs(crs: str, name: str) -> InputError:
+    return InputError(
+        f"{name}: '{crs[:60]}' is not a CRS on the Earth. Give one such as EPSG:32616 with {option('crs')}."
+    )

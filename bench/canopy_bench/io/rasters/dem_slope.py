@@ -1,0 +1,66 @@
+"""Slope on a scene's grid, from a DEM file."""
+
+import re
+from itertools import product
+
+import numpy as np
+
+from canopy_bench.core.errors import InputError
+from canopy_bench.io.imagery.scene import Grid, Window, crop
+from canopy_bench.io.rasters.aligned import AlignedRaster, RasterHeader
+from canopy_bench.io.rasters.geometry import is_inside, parsed_crs, pixel_metres, pixels_on
+from canopy_bench.io.rasters.terrain import slope_degrees, slope_margin
+
+# Slope is worked out in fixed tiles, each with its own pixel size, so that no window can change it.
+_TILE = 64
+_FEET = re.compile(r"\b(ft|ftus|foot|feet)\b", re.IGNORECASE)
+
+
+class DemSlope:
+    def __init__(self, header: RasterHeader, grid: Grid) -> None:
+        path = header.spec.path
+        if len(header.bands) != 1:
+            raise InputError(f"{path} has {len(header.bands)} bands. Give a DEM with one: elevation in metres.")
+        in_metres = f'give dem = {{path = "{path.name}", scale = 0.3048}}'
+        if header.spec.scale is None and _FEET.search(header.unit):
+            raise InputError(f"{path} has elevations in {header.unit}, and slope needs metres: {in_metres}.")
+        self.notes: list[str] = []
+        if header.spec.scale is None and _FEET.search(parsed_crs(header.grid.crs).axis_info[0].unit_name):
+            self.notes.append(f"{path.name}: elevations are read as metres. If they are feet, {in_metres}.")
+        self._grid = grid
+        self._dem = AlignedRaster(header, grid)
+        if alignment := self._dem.alignment():
+            if not self._dem.is_averaged:
+                # Interpolated elevations would flatten towards the DEM's edges and gaps.
+                self._dem = AlignedRaster(header, header.grid)
+                alignment = "slope is worked out on its own pixels, then sampled on the grid"
+            self.notes.append(f"{path.name}: {alignment} of the first raster.")
+
+    def read(self, window: Window) -> np.ndarray:
+        out = np.full((window.height, window.width), np.nan, np.float32)
+        tops = _tile_starts(window.row, window.height, self._grid.height)
+        lefts = _tile_starts(window.col, window.width, self._grid.width)
+        for top, left in product(tops, lefts):
+            row, col = max(top, window.row), max(left, window.col)
+            part = out[row - window.row : top + _TILE - window.row, col - window.col : left + _TILE - window.col]
+            part[:] = crop(self._tile(top, left), Window(row - top, col - left, *part.shape))
+        return out
+
+    def _tile(self, top: int, left: int) -> np.ndarray:
+        grid, dem_grid = self._grid, self._dem.grid
+        centres = np.mgrid[top : min(top + _TILE, grid.height), left : min(left + _TILE, grid.width)] + 0.5
+        rows, cols = pixels_on(dem_grid, grid, *centres)
+        inside = is_inside(dem_grid, rows, cols)
+        tile = np.full(inside.shape, np.nan, np.float32)
+        if inside.any():
+            rows, cols = rows[inside].astype(int), cols[inside].astype(int)
+            pixel_m = pixel_metres(dem_grid, rows.mean() + 0.5, cols.mean() + 0.5)
+            margin = slope_margin(pixel_m)
+            row, col = int(rows.min()) - margin, int(cols.min()) - margin
+            around = Window(row, col, int(rows.max()) + margin + 1 - row, int(cols.max()) + margin + 1 - col)
+            tile[inside] = slope_degrees(self._dem.read(around)[0], pixel_m)[rows - row, cols - col]
+        return tile
+
+
+def _tile_starts(start: int, length: int, limit: int) -> range:
+    return range(max(start, 0) // _TILE * _TILE, min(start + length, limit), _TILE)

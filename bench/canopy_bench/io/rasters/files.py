@@ -1,0 +1,129 @@
+"""Opening a raster and reading its values: shared by imagery, label rasters and published maps."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import rasterio
+from pyproj.exceptions import ProjError
+from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.io import DatasetReader
+from rasterio.windows import Window
+
+from canopy_bench.core.errors import InputError
+from canopy_bench.io.imagery.scene import Grid
+from canopy_bench.io.rasters.geometry import LON_LAT, pixel_metres, transformer
+
+GDAL_CACHE_BYTES = 64 * 2**20
+# The ends of float32's range mark nodata in many files, whose tags round them or are missing.
+_LARGEST_VALUE = 1e38
+
+
+def bounded_cache() -> rasterio.Env:
+    """GDAL would otherwise keep decoded blocks up to 5% of the machine's memory."""
+    return rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES)
+
+
+def open_raster(path: Path) -> DatasetReader:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Check the path.")
+    try:
+        with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+            raster = rasterio.open(path)
+    except (RasterioError, UnicodeError) as error:
+        raise InputError(f"{path} is truncated or is not a raster. Give a GeoTIFF. ({error})") from error
+    if fault := _fault(raster):
+        raster.close()
+        raise InputError(f"{path} {fault}")
+    return raster
+
+
+def _fault(raster: DatasetReader) -> str | None:
+    if not raster.crs or raster.transform.is_identity or raster.transform.is_degenerate:
+        return "has no CRS or no position. Set them, for example with `rio edit-info`."
+    if any(dtype.startswith("complex") for dtype in raster.dtypes):
+        return "holds complex numbers. Export real ones, such as the amplitude."
+    grid = grid_of(raster)
+    try:
+        transformer(LON_LAT, grid.crs)
+        on_earth = min(pixel_metres(grid, grid.height / 2, grid.width / 2)) > 0
+    except ProjError:
+        on_earth = False
+    if not on_earth:
+        return "has a CRS that does not place it on the Earth. Set the right one with `rio edit-info --crs`."
+    return None
+
+
+def grid_of(raster: DatasetReader) -> Grid:
+    return Grid(raster.height, raster.width, raster.crs.to_wkt(), tuple(raster.transform)[:6])
+
+
+def data_bands(raster: DatasetReader) -> list[int]:
+    """Band numbers, less a band that only says where the others have data."""
+    is_masked_by_alpha = MaskFlags.alpha in raster.mask_flag_enums[0]
+    return [
+        band
+        for band, meaning in zip(raster.indexes, raster.colorinterp, strict=True)
+        if not (is_masked_by_alpha and meaning == ColorInterp.alpha)
+    ]
+
+
+def read_values(
+    raster: DatasetReader,
+    window: Window,
+    bands: Sequence[int] | None = None,
+    dtype: type[np.floating] = np.float32,
+) -> np.ndarray:
+    """(bands, height, width) with the file's scale and offset applied, and NaN for nodata."""
+    bands = list(bands or raster.indexes)
+    return _scaled(raster, bands, read_unscaled(raster, window, bands, dtype))
+
+
+def read_points(
+    raster: DatasetReader, window: Window, bands: Sequence[int], rows: np.ndarray, cols: np.ndarray
+) -> np.ndarray:
+    """Like `read_values`, but float64 (bands, points), converting only those pixels of the window."""
+    return _scaled(raster, bands, read_unscaled(raster, window, bands, np.float64, pixels=(rows, cols)))
+
+
+def read_unscaled(
+    raster: DatasetReader,
+    window: Window,
+    bands: Sequence[int],
+    dtype: type[np.floating] = np.float32,
+    nodata: float | None = None,
+    pixels: tuple[np.ndarray | slice, np.ndarray | slice] = np.s_[:, :],
+) -> np.ndarray:
+    """The stored numbers, with NaN for nodata. `nodata` replaces the file's tag."""
+    if len({raster.dtypes[band - 1] for band in bands}) > 1:
+        return np.concatenate([read_unscaled(raster, window, [band], dtype, nodata, pixels) for band in bands])
+    # A masked read would go over the blocks a second time, only to compare them with the nodata value.
+    try:
+        stored = raster.read(list(bands), window=window)[:, *pixels]
+        has_mask = MaskFlags.per_dataset in raster.mask_flag_enums[bands[0] - 1]
+        hidden = raster.read_masks(bands[0], window=window)[pixels] == 0 if has_mask else None
+    except RasterioError as error:
+        name = getattr(raster, "src_dataset", raster).name  # The file behind a warped view.
+        raise InputError(f"{name} is truncated or damaged. Copy or export it again.") from error
+    tags = raster.nodatavals
+    with np.errstate(over="ignore"):
+        values: np.ndarray = stored.astype(dtype)
+        for layer, numbers, band in zip(values, stored, bands, strict=True):
+            marker = tags[band - 1] if nodata is None else nodata
+            if marker is not None:
+                layer[numbers == marker] = np.nan
+    if stored.dtype.kind == "f":
+        values[np.abs(values) > _LARGEST_VALUE] = np.nan
+    if hidden is not None:
+        values[:, hidden] = np.nan
+    return values
+
+
+def _scaled(raster: DatasetReader, bands: Sequence[int], values: np.ndarray) -> np.ndarray:
+    scales, offsets = raster.scales, raster.offsets
+    for layer, band in zip(values, bands, strict=True):
+        layer *= scales[band - 1]
+        layer += offsets[band - 1]
+    return values

@@ -1,0 +1,98 @@
+"""Where the pixels of a grid lie: on the ground, and on another grid."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+from pyproj import CRS, Geod, Transformer
+
+from canopy_bench.io.imagery.scene import Grid
+
+LON_LAT = "EPSG:4326"
+_ELLIPSOID = Geod(ellps="WGS84")
+
+
+@lru_cache(maxsize=256)
+def transformer(source: str | None, target: str | None) -> Transformer:
+    return Transformer.from_crs(source, target, always_xy=True)
+
+
+@lru_cache(maxsize=256)
+def parsed_crs(crs: str | None) -> CRS:
+    return CRS.from_user_input(crs)
+
+
+def pixels_at(grid: Grid, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fractional (rows, columns) of points in the grid's CRS. The first pixel's centre is (0.5, 0.5)."""
+    a, b, c, d, e, f = grid.transform
+    with np.errstate(invalid="ignore"):  # A point that the projection cannot hold is infinite.
+        if parsed_crs(grid.crs).is_geographic:
+            # A grid may run from 0 to 360, or across the antimeridian.
+            middle = c + (a * grid.width + b * grid.height) / 2
+            x = x - 360 * np.floor((x - middle + 180) / 360)
+        dx, dy, determinant = x - c, y - f, a * e - b * d
+        return (a * dy - d * dx) / determinant, (e * dx - b * dy) / determinant
+
+
+def is_inside(grid: Grid, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+    return np.asarray((rows >= 0) & (rows < grid.height) & (cols >= 0) & (cols < grid.width))
+
+
+def positions(grid: Grid, rows: np.ndarray, cols: np.ndarray, crs: str | None) -> tuple[np.ndarray, np.ndarray]:
+    """(x, y) in `crs` of fractional rows and columns."""
+    a, b, c, d, e, f = grid.transform
+    x, y = a * cols + b * rows + c, d * cols + e * rows + f
+    return (x, y) if crs == grid.crs else transformer(grid.crs, crs).transform(x, y)
+
+
+def pixels_on(target: Grid, grid: Grid, rows: np.ndarray, cols: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return pixels_at(target, *positions(grid, rows, cols, target.crs))
+
+
+def pixel_metres(grid: Grid, row: float, col: float) -> tuple[float, float]:
+    """Ground distance to the next row and to the next column, which the CRS's own unit need not be."""
+    lon, lat = positions(grid, row + np.array([-0.5, 0, 0.5, 0]), col + np.array([0, -0.5, 0, 0.5]), LON_LAT)
+    down, across = _ELLIPSOID.inv(lon[:2], lat[:2], lon[2:], lat[2:])[2]
+    return float(down), float(across)
+
+
+def centre_lon_lat(grid: Grid) -> tuple[float, float]:
+    lon, lat = positions(grid, np.array([grid.height / 2]), np.array([grid.width / 2]), LON_LAT)
+    return float(lon[0]), float(lat[0])
+
+
+def radius_degrees(grid: Grid) -> float:
+    """The longest arc from the centre to a lattice of points on the grid; NaN if one is off the Earth."""
+    rows, cols = np.meshgrid(np.linspace(0, grid.height, 5), np.linspace(0, grid.width, 5))
+    lon, lat = positions(grid, rows.ravel(), cols.ravel(), LON_LAT)
+    centre_lon, centre_lat = (np.full(rows.size, value) for value in centre_lon_lat(grid))
+    return math.degrees(np.max(_ELLIPSOID.inv(centre_lon, centre_lat, lon, lat)[2]) / _ELLIPSOID.a)
+
+
+def source_pixels_per_pixel(source: Grid, grid: Grid) -> tuple[float, float]:
+    """How many of the source's pixels one pixel of the grid spans, down and across, at the grid's centre."""
+    rows, cols = grid.height / 2 + np.array([0, 1, 0]), grid.width / 2 + np.array([0, 0, 1])
+    rows, cols = pixels_on(source, grid, rows, cols)
+    down, across = (math.hypot(rows[end] - rows[0], cols[end] - cols[0]) for end in (1, 2))
+    return down, across
+
+
+def whole_pixel_shift(source: Grid, grid: Grid) -> tuple[int, int] | None:
+    """The source's (row, column) of the grid's first pixel, if the two have the same pixels."""
+    if source.crs != grid.crs and not parsed_crs(source.crs).equals(grid.crs, ignore_axis_order=True):
+        return None
+    corners = np.array([[0, grid.width, 0], [0, 0, grid.height], [1, 1, 1]])
+    source_matrix, matrix = (np.reshape((*each.transform, 0, 0, 1), (3, 3)) for each in (source, grid))
+    shifts = (np.linalg.solve(source_matrix, matrix @ corners) - corners)[:2]
+    whole = np.round(shifts[:, :1])
+    return (int(whole[1, 0]), int(whole[0, 0])) if np.abs(shifts - whole).max() < 1e-3 else None
+
+
+def overlap(one: Grid, other: Grid) -> bool:
+    """By a lattice of points on each, since bounding boxes mislead across projections."""
+
+    def reaches(grid: Grid, target: Grid) -> bool:
+        rows, cols = np.meshgrid(*(np.linspace(0.5, side - 0.5, 33) for side in (grid.height, grid.width)))
+        return bool(is_inside(target, *pixels_on(target, grid, rows, cols)).any())
+
+    return reaches(one, other) or reaches(other, one)

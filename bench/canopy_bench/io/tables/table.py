@@ -1,0 +1,74 @@
+"""What every table offers, whatever it is stored in."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from canopy_bench.core.errors import InputError, did_you_mean
+from canopy_bench.io.tables.numbers import NumberReader
+
+BATCH_ROWS = 65_536
+LISTED_COLUMNS = 30
+
+
+class StoredBatch(NamedTuple):
+    arrays: list[pa.Array]
+    places: Sequence[int]  # each row's line or row number, for messages
+
+
+class Table(ABC):
+    place = "row"
+    decimal_comma: str | None = None  # a cell that shows the table to use one
+
+    def __init__(self, name: str, header: Sequence[str], metadata: dict[bytes, bytes] | None = None) -> None:
+        self.name = name
+        self.metadata = metadata or {}
+        self._header = [column.strip().lower() for column in header]
+        self.columns = [column for column in self._header if column]
+
+    @abstractmethod
+    def _stored_batches(self, positions: list[int]) -> Iterator[StoredBatch]:
+        """The columns at these distinct positions in the header."""
+
+    def listing(self) -> str:
+        """The column names, shortened for a message."""
+        if len(self.columns) <= LISTED_COLUMNS:
+            return ", ".join(self.columns)
+        half = LISTED_COLUMNS // 2
+        return ", ".join([*self.columns[:half], "...", *self.columns[-half:]])
+
+    def find(self, name: str, option: str) -> str:
+        """The column that a user means by `name`, given through `option`."""
+        column = name.strip().lower()
+        if column not in self.columns:
+            raise InputError(
+                f"{self.name} has no column '{name}'.{did_you_mean(column, self.columns)} "
+                f"Its columns are: {self.listing()}. Name one with {option}."
+            )
+        self._position(column)
+        return column
+
+    def batches(self, numbers: Sequence[str], others: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
+        """`numbers` as float64, then `others` as stored. Read to the end: the last check is made there."""
+        names = [*numbers, *others]
+        positions = {name: self._position(name) for name in names}
+        reader = NumberReader(self.name, self.place, self.decimal_comma)
+        for arrays, places in self._stored_batches(list(positions.values())):
+            stored = {name: _decoded(array) for name, array in zip(positions, arrays, strict=True)}
+            columns = [reader.read(stored[name], name, places) for name in numbers]
+            yield pa.RecordBatch.from_arrays(columns + [stored[name] for name in others], names=names)
+        reader.finish()
+
+    def _position(self, column: str) -> int:
+        count = self._header.count(column)
+        if count == 0:
+            raise InputError(f"{self.name} has no column '{column}'. Its columns are: {self.listing()}.")
+        if count > 1:
+            raise InputError(f"{self.name} has {count} columns named '{column}', ignoring case. Rename all but one.")
+        return self._header.index(column)
+
+
+def _decoded(array: pa.Array) -> pa.Array:
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array

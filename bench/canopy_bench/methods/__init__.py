@@ -1,0 +1,1 @@
+"""Everything that gets a row in a table."""

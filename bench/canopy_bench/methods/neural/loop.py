@@ -1,0 +1,153 @@
+"""The training loop. Any number of models share each pass over the data, each in its own order."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import torch
+
+from canopy_bench.core.cache import Cache
+from canopy_bench.core.digests import derived_seed
+from canopy_bench.core.progress import bar, log
+from canopy_bench.methods.neural.examples import Example, collate, sparse_labels
+from canopy_bench.methods.neural.feed import Feed
+from canopy_bench.methods.neural.trainee import Trainee
+from canopy_heads import sparse_loss
+
+WARM_UP_SHARE = 0.1
+CHECKPOINT_S = 2.0
+_CHECKPOINT_OVERHEAD = 0.05
+_WINDOW_BYTES = 2**29
+_WINDOW_GROUPS = 8
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    patience: int
+    learning_rate: float
+    seed: int
+
+    def rate(self, step: int, steps_an_epoch: int) -> float:
+        """Linear warm-up, then linear decay."""
+        total = self.epochs * steps_an_epoch
+        warm_up = max(round(WARM_UP_SHARE * total), 1)
+        return self.learning_rate * min((step + 1) / warm_up, (total - step) / max(total - warm_up, 1))
+
+
+def steps_an_epoch(feed: Feed) -> int:
+    return math.ceil(len(feed.examples.groups) / feed.runtime.size)
+
+
+def fit(
+    title: str, trainees: Sequence[Trainee], train: Feed, validation: Feed, schedule: Schedule, cache: Cache
+) -> None:
+    """Train each model to its best validation loss, from its checkpoint if it has one.
+
+    Every random draw follows from a seed and the step's number. So a model's weights depend neither on
+    the others nor on an interruption. One that fails keeps its `error`, and the others go on.
+    """
+    runtime, steps = train.runtime, steps_an_epoch(train)
+    for trainee in trainees:
+        if stored := runtime.share(partial(cache.get, trainee.key)):
+            trainee.resume(stored)
+    start = min((trainee.progress.steps for trainee in trainees if trainee.active), default=None)
+    if start is None:
+        log.info(f"{title}: taken from the cache.")
+    else:
+        log.info(f"{title}: {'resuming' if start else 'training'}, up to {schedule.epochs} epochs of {steps} steps.")
+        with bar(title, total=schedule.epochs * steps) as shown:
+            for step in _train(trainees, train, validation, schedule, _Saver(cache), start):
+                shown.update(step - shown.n)
+    for trainee in trainees:
+        if trainee.error is None:
+            trainee.finish()
+
+
+class _Saver:
+    """Writes checkpoints as often as costs a twentieth of the time, and at once for a finished model."""
+
+    def __init__(self, cache: Cache) -> None:
+        self.cache, self.due = cache, time.monotonic() + CHECKPOINT_S
+
+    def __call__(self, trainees: Sequence[Trainee]) -> None:
+        began = time.monotonic()
+        for trainee in trainees:
+            if trainee.runtime.leads and not trainee.error and (began >= self.due or trainee.progress.finished):
+                self.cache.put(trainee.key, trainee.checkpoint())
+        if began >= self.due:
+            self.due = began + max(CHECKPOINT_S, (time.monotonic() - began) / _CHECKPOINT_OVERHEAD)
+
+
+def _train(
+    trainees: Sequence[Trainee], train: Feed, validation: Feed, schedule: Schedule, save: _Saver, step: int
+) -> Iterator[int]:
+    steps = steps_an_epoch(train)
+    while any(trainee.active for trainee in trainees):
+        epoch, done = divmod(step, steps)
+        for window, batches in _windows(train, derived_seed(schedule.seed, epoch), done):
+            due = [trainee for trainee in trainees if trainee.active and trainee.progress.steps == step]
+            for trainee in due:
+                with trainee.guarded():
+                    _learn(trainee, window, batches, schedule, steps)
+            step += batches
+            if step % steps == 0 and due:
+                _validate(due, validation, schedule)
+            save(due)
+            yield step
+
+
+def _windows(feed: Feed, seed: int, skip: int) -> Iterator[tuple[list[Example], int]]:
+    """An epoch's examples, a few batches' worth at a time, with that number of batches."""
+    own, examples = feed.own_groups, feed.examples
+    # A process with a shorter shard must still take every step: it repeats a group, without its labels.
+    plan = [(own[index], True) for index in np.random.RandomState(seed).permutation(len(own))]
+    plan = (plan + [(0, False)] * (steps_an_epoch(feed) - len(own)))[skip:]
+    layout = examples.patches.scenes[0].layout
+    depth = feed.frozen.encoder.backbone.width if feed.frozen else len(layout.bands) * layout.dates
+    group_bytes = 4 * depth * examples.patches.side**2 * len(examples.groups[0])
+    size = min(max(_WINDOW_BYTES // group_bytes, 2), _WINDOW_GROUPS)
+    loaded = zip(plan, feed.inputs([number for number, _ in plan]), strict=True)
+    while groups := list(islice(loaded, size)):
+        window = [
+            Example(inputs, examples.labels[patch] if labelled else examples.labels[patch].none())
+            for (number, labelled), batch in groups
+            for patch, inputs in zip(examples.groups[number], batch, strict=True)
+        ]
+        yield window, len(groups)
+
+
+def _learn(trainee: Trainee, window: list[Example], batches: int, schedule: Schedule, steps: int) -> None:
+    seed = derived_seed(trainee.seed, trainee.progress.steps, trainee.runtime.rank)
+    random = np.random.RandomState(seed)
+    torch.manual_seed(seed)
+    trainee.model.train()
+    for chosen in np.array_split(random.permutation(len(window)), batches):
+        examples = [window[index] for index in chosen]
+        if trainee.model.encoders:
+            examples = [example.turned(random.randint(8)) for example in examples]
+        trainee.learn(*collate(examples, trainee.runtime), schedule.rate(trainee.progress.steps, steps))
+
+
+@torch.no_grad()
+def _validate(trainees: Sequence[Trainee], feed: Feed, schedule: Schedule) -> None:
+    runtime, examples = feed.runtime, feed.examples
+    totals = torch.zeros(len(trainees), dtype=torch.float64, device=runtime.device)
+    for number, inputs in zip(feed.own_groups, feed.inputs(feed.own_groups), strict=True):
+        labels = sparse_labels([examples.labels[patch] for patch in examples.groups[number]], runtime)
+        for index, trainee in enumerate(trainees):
+            if trainee.active:
+                with trainee.guarded():
+                    with runtime.autocast():
+                        parameters = trainee.average(inputs)
+                    loss = sparse_loss(trainee.average.head.loss, parameters, labels, trainee.radius)
+                    totals[index] += loss * len(labels.height)
+    count = sum(len(labels.row) for labels in examples.labels.values())
+    for trainee, total in zip(trainees, runtime.add_up(totals).tolist(), strict=True):
+        if trainee.active:
+            with trainee.guarded():
+                trainee.end_epoch(total / count, schedule.epochs, schedule.patience)

@@ -1,0 +1,127 @@
+"""Where the work runs: the device, the precision, and this process's place among those of `torchrun`."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor, distributed
+
+from canopy_bench.core.errors import InputError
+
+Value = TypeVar("Value")
+_CUDA_WORKERS = 4
+_NO_MEMORY = ("can't allocate memory", "not enough memory", "bad_alloc")
+# The other processes wait while the first scores and writes results, or assembles a map.
+_WAIT = timedelta(hours=6)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    precision: str = "float32"
+    rank: int = 0
+    size: int = 1
+    compile: bool = False
+    workers: int = 0
+
+    @classmethod
+    def choose(
+        cls, device: str = "auto", precision: str = "auto", compile: bool = False, workers: int | None = None
+    ) -> "Runtime":
+        chosen = _device(device)
+        if precision == "auto":
+            precision = "bfloat16" if has_bfloat16(chosen) else "float32"
+        if workers is None:
+            workers = min(_CUDA_WORKERS, os.cpu_count() or 1) if chosen.type == "cuda" else 0
+        rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        return cls(chosen, precision, rank, size, compile, workers)
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the one process that writes and prints."""
+        return self.rank == 0
+
+    @contextmanager
+    def active(self) -> Iterator["Runtime"]:
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
+        # Without it, a CPU adds the gradients of labels that share a pixel in any order.
+        torch.use_deterministic_algorithms(self.device.type == "cpu", warn_only=True)
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+        if self.size > 1:
+            distributed.init_process_group("nccl" if self.device.type == "cuda" else "gloo", timeout=_WAIT)
+        try:
+            yield self
+        except (RuntimeError, InputError) as error:
+            if isinstance(error, torch.OutOfMemoryError) or any(words in str(error) for words in _NO_MEMORY):
+                raise MemoryError from error
+            raise
+        # Not after an error, when it could wait for processes that are themselves waiting for this one.
+        if self.size > 1:
+            distributed.destroy_process_group()
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16")
+
+    def upload(self, tensor: Tensor) -> Tensor:
+        if self.device.type == "cuda":
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+    def add_up(self, tensor: Tensor) -> Tensor:
+        if self.size > 1:
+            distributed.all_reduce(tensor)
+        return tensor
+
+    def share(self, work: Callable[[], Value]) -> Value:
+        """Run `work` in the leading process, and give all its result or its InputError."""
+        if self.size == 1:
+            return work()
+        outcome: list[Any] = [None]
+        if self.leads:
+            try:
+                outcome = [work()]
+            except (InputError, OSError) as error:
+                outcome = [InputError(str(error))]
+        distributed.broadcast_object_list(outcome)
+        if isinstance(outcome[0], InputError):
+            raise outcome[0]
+        return cast(Value, outcome[0])
+
+    def collect(self, own: Value) -> list[Value]:
+        """Every process's value, in the leading process; the others get only their own."""
+        if self.size == 1:
+            return [own]
+        values = [own] * self.size
+        distributed.gather_object(own, values if self.leads else None)
+        return values if self.leads else [own]
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware: emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def _device(name: str) -> torch.device:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise InputError(f"There is no device '{name}'. Use auto, cpu, cuda or cuda:N.")
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise InputError(f"--device {name} needs a GPU, and torch finds none. Use --device cpu.")
+    if ":" in name and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > 1:
+        raise InputError(f"--device {name} would put every process on one GPU. Use --device cuda.")
+    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
+    if index >= torch.cuda.device_count():
+        raise InputError(
+            f"There is no GPU number {index}: torch finds {torch.cuda.device_count()}. "
+            "Choose a lower one, or start fewer processes."
+        )
+    return torch.device("cuda", index)

@@ -1,0 +1,66 @@
+"""Digests of source code, so that a change to it never meets a stale cache entry."""
+
+import ast
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+
+from canopy_bench.core.digests import digest, file_digest
+
+
+def code_digest(plugin: type) -> str:
+    """Of a plugin's package or, for a lone file, of that file and the user's own modules that it imports."""
+    files: set[Path] = set()
+    for module in {ancestor.__module__ for ancestor in plugin.__mro__}:
+        package = module.partition(".")[0]
+        if module == plugin.__module__ or (package not in ("torch", "canopy_heads", "canopy_bench")):
+            _collect(_files_of(package), files)
+    return _digest_files(files)
+
+
+@cache
+def training_code_digest() -> str:
+    """Of this project's code that weights depend on."""
+    here = Path(__file__).parent
+    files = [*_files_of("canopy_heads"), *_files_of("canopy_bench.backbones"), *here.glob("*.py")]
+    return _digest_files(files)
+
+
+def _digest_files(files: Iterable[Path]) -> str:
+    return digest(sorted(map(file_digest, files)))
+
+
+def _files_of(package: str) -> list[Path]:
+    module = sys.modules.get(package)
+    if folders := getattr(module, "__path__", None):
+        return [file for folder in folders for file in Path(folder).rglob("*.py")]
+    file = getattr(module, "__file__", None)
+    return [Path(file)] if file and file.endswith(".py") else []
+
+
+def _collect(found: Iterable[Path], files: set[Path]) -> None:
+    installed = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+    for file in set(found) - files:
+        files.add(file)
+        if any(file.is_relative_to(folder) for folder in installed):
+            continue
+        for name in set(_imports(file)) - {"canopy_heads", "canopy_bench", "canopy_evaluators"}:
+            # A sibling that is imported inside a function is not loaded yet.
+            siblings = [*file.parent.glob(f"{name}.py"), *file.parent.glob(f"{name}/**/*.py")]
+            origin = Path(getattr(sys.modules.get(name), "__file__", None) or installed[0])
+            is_installed = "site-packages" in origin.parts or any(map(origin.is_relative_to, installed))
+            _collect(siblings if is_installed else _files_of(name), files)
+
+
+def _imports(file: Path) -> Iterator[str]:
+    try:
+        tree = ast.parse(file.read_bytes())
+    except SyntaxError:
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]

@@ -1,0 +1,200 @@
+"""The two stages on one fold: the backbone with the point head, then each head on it."""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+import torch
+
+from canopy_bench.backbones import InputShape
+from canopy_bench.core.cache import Cache
+from canopy_bench.core.digests import derived_seed, digest
+from canopy_bench.core.errors import InputError
+from canopy_bench.methods.neural.examples import Examples
+from canopy_bench.methods.neural.feed import Feed, FrozenBackbone
+from canopy_bench.methods.neural.loop import Schedule, fit, steps_an_epoch
+from canopy_bench.methods.neural.model import Blueprint, Encoder, Model
+from canopy_bench.methods.neural.plugins import BrokenPlugin, Component, find_head
+from canopy_bench.methods.neural.runtime import Runtime
+from canopy_bench.methods.neural.source_code import training_code_digest
+from canopy_bench.methods.neural.trainee import Trainee
+from canopy_bench.methods.neural.weights import GivenBackbone
+from canopy_bench.tasks import Fold, Role, Task
+from canopy_bench.tasks.settings import TrainingSettings
+from canopy_heads import Head, Target
+from canopy_heads.point import PointHead
+
+BACKBONE_STEPS = 900
+HEAD_STEPS = 700
+HEAD_LEARNING_RATE = 3e-3
+_EPOCH_RANGE = (5, 100)
+_SIGNED_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Variant:
+    head: Component
+    shift: bool
+
+    @property
+    def name(self) -> str:
+        return self.head.name + "+shift" * self.shift
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    encoder: Encoder
+    point: PointHead
+    key: str
+
+
+@dataclass
+class Trained:
+    model: Model
+    """Without an encoder when the backbone is frozen."""
+    trainees: list[Trainee]
+
+    @property
+    def error(self) -> InputError | None:
+        return next((trainee.error for trainee in self.trainees if trainee.error), None)
+
+
+@dataclass
+class FoldTrainer:
+    task: Task
+    fold: Fold
+    backbone: Component
+    settings: TrainingSettings
+    seed: int
+    runtime: Runtime
+    cache: Cache = field(default_factory=Cache)
+    given: GivenBackbone | None = None
+
+    def examples(self, role: Role) -> Examples:
+        return Examples.of(self.task, self.fold, role, self.settings.batch_size)
+
+    @cached_property
+    def blueprint(self) -> Blueprint:
+        scheme, layout, side = self.task.scheme, self.task.layout, self.task.patches.side
+        heights = self.task.heights(self.fold, Role.TRAIN)
+        # Lidar heights dip below 0 now and then; this many negative labels are a signed target.
+        signed = scheme.signed or bool((heights < 0).mean() > _SIGNED_SHARE)
+        target = Target(scheme.levels, float(heights.mean()), float(heights.std()) or 1.0, scheme.unit, signed)
+        return Blueprint(self.backbone, InputShape(len(layout.bands), layout.dates, side, side), target)
+
+    def check_backbone(self) -> int:
+        """Its feature width, once it is known to keep its contract."""
+        encoder, shape = self.blueprint.encoder().eval(), self.blueprint.shape
+        if not self.backbone.built_in:
+            try:
+                with torch.no_grad():
+                    found = tuple(encoder(torch.zeros(1, *shape)).shape)
+            except Exception as error:
+                raise BrokenPlugin(self.backbone.name, error) from error
+            if found != (wanted := (1, encoder.backbone.width, shape.height, shape.width)):
+                raise BrokenPlugin(self.backbone.name, f"its features have shape {found}, not {wanted}.")
+        return encoder.backbone.width
+
+    @cached_property
+    def shared(self) -> Pretrained:
+        """The backbone that every head meets."""
+        return self._pretrain(0)
+
+    @cached_property
+    def frozen(self) -> FrozenBackbone:
+        return FrozenBackbone(self.shared.encoder, self.shared.key, self.cache, self.cache.limit // 2)
+
+    def train_frozen(self, variants: Sequence[Variant]) -> list[Trained]:
+        feeds = self._feeds(self.frozen)
+        schedule = self._schedule(feeds[0], self.settings.head_epochs, HEAD_STEPS, HEAD_LEARNING_RATE, "heads")
+        trained = []
+        for variant in variants:
+            head = self._head(variant)
+            trainees = [
+                self._trainee(variant, number, Model([], member), self.shared, schedule)
+                for number, member in enumerate(head.members())
+            ]
+            trained.append(Trained(Model([], head), trainees))
+        fit(self._title("Heads"), [t for own in trained for t in own.trainees], *feeds, schedule, self.cache)
+        return trained
+
+    def train_full(self, variant: Variant) -> Trained:
+        """Each member goes on from a backbone of its own, pretrained from its own seed."""
+        feeds, head, trainees = self._feeds(None), self._head(variant), []
+        rate = self.shared.encoder.backbone.learning_rate
+        schedule = self._schedule(feeds[0], self.settings.head_epochs, HEAD_STEPS, rate, "full")
+        for number, member in enumerate(head.members()):
+            start = self._pretrain(number) if number else self.shared
+            model = Model([copy.deepcopy(start.encoder)], member)
+            trainees.append(self._trainee(variant, number, model, start, schedule))
+            fit(self._title(trainees[-1].name), trainees[-1:], *feeds, schedule, self.cache)
+        return Trained(Model([cast(Encoder, t.model.encoders[0]) for t in trainees], head), trainees)
+
+    @cached_property
+    def _splits(self) -> tuple[Examples, Examples]:
+        return self.examples(Role.TRAIN), self.examples(Role.VALIDATION)
+
+    @cached_property
+    def _key(self) -> str:
+        """Of all that every model of this fold depends on."""
+        runtime = self.runtime
+        return digest(
+            [examples.digest() for examples in self._splits],
+            [self.backbone.describe(), asdict(self.blueprint.target), self.settings.batch_size],
+            [runtime.device.type, runtime.precision, runtime.size, runtime.compile],
+            [torch.__version__, training_code_digest()],
+        )
+
+    def _feeds(self, frozen: FrozenBackbone | None) -> tuple[Feed, Feed]:
+        return Feed(self._splits[0], self.runtime, frozen), Feed(self._splits[1], self.runtime, frozen)
+
+    def _pretrain(self, number: int) -> Pretrained:
+        seed = derived_seed(self.seed, "backbone", number)
+        torch.manual_seed(seed)
+        encoder = self.blueprint.encoder()
+        point = cast(PointHead, self.blueprint.head(find_head("point"), encoder.backbone.width))
+        mean, sd = self.task.patches.band_statistics(np.array(list(self._splits[0].labels)))
+        encoder.mean.copy_(torch.from_numpy(mean))
+        encoder.sd.copy_(torch.from_numpy(sd))
+        model = Model([encoder], point)
+        if self.given:
+            self.given.load_into(encoder, point)
+            model.to(self.runtime.device).eval()
+            return Pretrained(encoder, point, digest(self._key, self.given.digest))
+        feeds = self._feeds(None)
+        rate = encoder.backbone.learning_rate
+        schedule = self._schedule(feeds[0], self.settings.epochs, BACKBONE_STEPS, rate, f"backbone {number}")
+        radius = self.settings.shift_radius if self.task.tracks else 0
+        key = digest(self._key, asdict(schedule), radius)
+        trainee = Trainee("the backbone", key, model, radius, seed, self.runtime, not self.backbone.built_in)
+        fit(self._title(f"Backbone {number + 1}" if number else "Backbone"), [trainee], *feeds, schedule, self.cache)
+        if trainee.error:
+            raise trainee.error
+        return Pretrained(encoder, point, key)
+
+    def _head(self, variant: Variant) -> Head:
+        """With and without shift, a head has the same start and data order, so the loss is all that differs."""
+        width = self.shared.encoder.backbone.width
+        torch.manual_seed(derived_seed(self.seed, variant.head.name))
+        return self.blueprint.head(variant.head, width).to(self.runtime.device)
+
+    def _trainee(self, variant: Variant, number: int, model: Model, start: Pretrained, schedule: Schedule) -> Trainee:
+        model.head.start_from(start.point.point)
+        radius = self.settings.shift_radius * variant.shift
+        key = digest(start.key, variant.head.describe(), number, radius, asdict(schedule))
+        seed = derived_seed(self.seed, variant.head.name, number)
+        name = f"{variant.name}, member {number + 1}" if number else variant.name
+        return Trainee(name, key, model, radius, seed, self.runtime, not variant.head.built_in)
+
+    def _schedule(self, train: Feed, epochs: int | None, steps: int, rate: float, stage: str) -> Schedule:
+        epochs = epochs or int(np.clip(math.ceil(steps / steps_an_epoch(train)), *_EPOCH_RANGE))
+        patience = self.settings.patience or max(epochs // 2, 3)
+        return Schedule(epochs, patience, self.settings.learning_rate or rate, derived_seed(self.seed, stage))
+
+    def _title(self, stage: str) -> str:
+        folds = len(self.task.folds)
+        return f"Fold {self.fold.number + 1} of {folds}: {stage}" if folds > 1 else stage

@@ -1,0 +1,140 @@
+"""One model in training: its progress, its best weights, and its checkpoint."""
+
+import copy
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass, field
+from functools import cached_property
+
+import safetensors.torch
+import torch
+from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from canopy_bench.core.errors import InputError
+from canopy_bench.methods.neural.model import Model, state_of, stored_copy
+from canopy_bench.methods.neural.plugins import BrokenPlugin
+from canopy_bench.methods.neural.runtime import Runtime
+from canopy_bench.methods.neural.step import Stepper
+from canopy_heads import SparseLabels
+
+AVERAGED_SHARE = 0.15
+"""Of the steps so far: how far back the average of the weights reaches."""
+
+
+class Diverged(InputError):
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"Training {name} diverged: its loss or its predictions are not finite. "
+            "Lower --learning-rate, and check the labels for fill values."
+        )
+
+
+@dataclass
+class Progress:
+    steps: int = 0
+    best_loss: float = math.inf
+    best_epoch: int = 0
+    epochs: int = 0
+    finished: bool = False
+
+
+@dataclass
+class Trainee:
+    name: str
+    key: str
+    """Of its cache entry: a digest of all that decides its weights."""
+    model: Model
+    radius: int
+    seed: int
+    runtime: Runtime
+    is_plugin: bool = False
+    progress: Progress = field(default_factory=Progress)
+    best: dict[str, Tensor] = field(default_factory=dict)
+    error: InputError | None = None
+
+    @cached_property
+    def stepper(self) -> Stepper:
+        return Stepper(self.model, self.radius, self.runtime)
+
+    @cached_property
+    def average(self) -> Model:
+        """What is validated and kept. The weights themselves follow the last few batches, which is enough
+        to move a coverage by 0.02 where intervals are a few decimetres wide."""
+        return copy.deepcopy(self.stepper.model).eval().requires_grad_(False)
+
+    def learn(self, inputs: Tensor, labels: SparseLabels, learning_rate: float) -> None:
+        self.stepper.step(inputs, labels, learning_rate)
+        blend = get_ema_multi_avg_fn(1 - 1 / (1 + AVERAGED_SHARE * self.progress.steps))
+        blend(list(self.average.parameters()), list(self.model.parameters()), None)
+        for kept, current in zip(self.average.buffers(), self.model.buffers(), strict=True):
+            kept.copy_(current)
+        self.progress.steps += 1
+
+    @property
+    def active(self) -> bool:
+        return not self.progress.finished and self.error is None
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Divergence, or an error in a plugin's code, stops this model and not the others."""
+        try:
+            yield
+        except Diverged as error:
+            self.error = error
+        except Exception as error:
+            if not self.is_plugin or isinstance(error, torch.OutOfMemoryError):
+                raise
+            self.error = BrokenPlugin(self.name, error)
+            if self.runtime.size > 1:
+                # The other processes may not have failed, and would wait for this one.
+                raise self.error from error
+
+    def end_epoch(self, validation_loss: float, epochs: int, patience: int) -> None:
+        if not math.isfinite(validation_loss):
+            raise Diverged(self.name)
+        progress = self.progress
+        progress.epochs += 1
+        if validation_loss < progress.best_loss:
+            progress.best_loss, progress.best_epoch = validation_loss, progress.epochs
+            self.best = state_of(self.average)
+        progress.finished = progress.epochs in (epochs, progress.best_epoch + patience)
+
+    def finish(self) -> None:
+        """Go back to the best weights, and free what training held."""
+        self.model.load_state_dict(self.runtime.share(lambda: self.best))
+        self.model.to(self.runtime.device).eval()
+        self.best = {}
+        for held in ("stepper", "average"):
+            vars(self).pop(held, None)
+
+    def checkpoint(self) -> bytes:
+        tensors = {f"best.{name}": value for name, value in self.best.items()}
+        tensors["progress"] = torch.tensor(astuple(self.progress), dtype=torch.float64)
+        if not self.progress.finished:
+            for part in ("model", "average"):
+                tensors |= {f"{part}.{name}": value for name, value in state_of(getattr(self, part)).items()}
+            for index, weight in enumerate(self.stepper.weights):
+                moments = self.stepper.optimiser.state[weight]
+                tensors |= {f"adam{index}.{name}": stored_copy(value) for name, value in moments.items()}
+        return safetensors.torch.save(tensors)
+
+    def resume(self, checkpoint: bytes) -> None:
+        parts: dict[str, dict[str, Tensor]] = {}
+        for name, value in safetensors.torch.load(checkpoint).items():
+            part, _, rest = name.partition(".")
+            parts.setdefault(part, {})[rest] = value
+        steps, best_loss, best_epoch, epochs, finished = parts["progress"][""].tolist()
+        self.progress = Progress(int(steps), best_loss, int(best_epoch), int(epochs), bool(finished))
+        self.best = parts.get("best", {})
+        if self.progress.finished:
+            return
+        self.model.load_state_dict(parts["model"])
+        self.average.load_state_dict(parts["average"])
+        for index, weight in enumerate(self.stepper.weights):
+            # The fused optimiser needs its moments in the same memory layout as their weight.
+            self.stepper.optimiser.state[weight] = {
+                name: value.to(weight.device) if name == "step" else torch.empty_like(weight).copy_(value)
+                for name, value in parts.get(f"adam{index}", {}).items()
+            }

@@ -1,0 +1,77 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import rasterio
+import torch
+
+from canopy_bench.methods.neural.examples import Examples
+from canopy_bench.methods.neural.feed import Feed
+from canopy_bench.methods.neural.inference import predict_labels, quantile_predictor
+from canopy_bench.methods.neural.runtime import Runtime
+from canopy_bench.tasks import Role, load_task
+from canopy_bench.workflows.mapping.stored_model import StoredModel
+from tests.bench.io.raster_fixtures import write_raster
+from tests.sites import landscape
+
+ROOT = Path(__file__).parents[3]
+
+
+def torchrun(*arguments):
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--local-addr", "127.0.0.1"]
+    launch += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
+    environment = {
+        **os.environ,
+        "PYTHONPATH": str(ROOT),
+        "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+    }
+    ran = subprocess.run(
+        list(map(str, [*launch, *arguments])), capture_output=True, text=True, env=environment, timeout=300
+    )
+    assert ran.returncode == 0, ran.stderr
+    return ran.stdout
+
+
+def test_when_two_processes_step_then_gradients_are_those_of_one_whatever_their_labels():
+    assert torchrun(Path(__file__).with_name("two_processes.py")).count("equal") == 2
+
+
+def test_when_two_processes_run_then_each_label_is_scored_once_and_as_one_process_would(bench, site):
+    task = load_task(str(site))
+    groups = [len(Examples.of(task, task.folds[0], role, 8).groups) for role in Role]
+    assert groups == [5, 1, 3, 5]  # uneven, so the second process has a batch without labels, and no validation
+    options = ("--task", site, "--batch-size", 8, "--shift", "--device", "cpu", "--precision", "float32", "--json")
+    record = json.loads(torchrun("-m", "canopy_bench", "run", *options))[0]
+    assert record["settings"]["processes"] == 2
+    table = pd.read_parquet("results/site/quantile+shift/predictions.parquet")
+    assert table["label_id"].tolist() == task.folds[0].rows(Role.TEST).tolist()
+    model, alone = StoredModel.load(Path("results/site/quantile+shift"), raw=True).model, Runtime(torch.device("cpu"))
+    feed = Feed(Examples.of(task, task.folds[0], Role.TEST, 8), alone)
+    predicted = predict_labels(feed, {"": quantile_predictor(model, alone)})[""]
+    np.testing.assert_allclose(table[list(predicted)].to_numpy().T, list(predicted.values()), atol=1e-4)
+    assert record["metrics"]["mae"]["value"] == pytest.approx(np.abs(table["label"] - predicted["quantile_0.5"]).mean())
+
+
+def test_when_two_processes_map_then_the_map_is_that_of_one(bench, trained):
+    write_raster(Path("wide.tif"), landscape(1100)[1][:, :40])
+    Path("wide.toml").write_text('[imagery]\nrasters = ["wide.tif"]')
+    options = (
+        "predict",
+        trained[0] / "quantile",
+        "--task",
+        "wide.toml",
+        "--device",
+        "cpu",
+        "--precision",
+        "float32",
+        "--out",
+    )
+    torchrun("-m", "canopy_bench", *options, "two.tif")
+    bench(*options, "one.tif")
+    with rasterio.open("one.tif") as one, rasterio.open("two.tif") as two:
+        np.testing.assert_allclose(one.read(), two.read(), atol=1e-3)

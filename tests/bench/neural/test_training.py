@@ -1,0 +1,153 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from canopy_bench.methods.neural import loop
+from canopy_bench.methods.neural.evaluation import FoldEvaluator
+from canopy_bench.methods.neural.examples import Example, PatchLabels
+from canopy_bench.methods.neural.inference import border_predictor
+from canopy_bench.methods.neural.model import Encoder, state_of
+from canopy_bench.methods.neural.plugins import find_backbone, find_head
+from canopy_bench.methods.neural.runtime import Runtime
+from canopy_bench.methods.neural.stages import FoldTrainer, Variant
+from canopy_bench.methods.neural.trainee import Trainee
+from canopy_bench.tasks import Role, load_task
+from canopy_heads import SparseLabels
+from tests.bench.io.raster_fixtures import write_raster
+from tests.sites import landscape, write_site
+
+CPU = Runtime(torch.device("cpu"))
+
+
+def trainer_of(path, runtime=CPU, **settings):
+    task = load_task(str(path))
+    return FoldTrainer(task, task.folds[0], find_backbone("small"), replace(task.training, **settings), 0, runtime)
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The sizes of the batches that go through any backbone."""
+    sizes, forward = [], Encoder.forward
+    monkeypatch.setattr(Encoder, "forward", lambda self, images: sizes.append(len(images)) or forward(self, images))
+    return sizes
+
+
+@pytest.mark.parametrize("train", ["head", "full"])
+def test_when_models_are_fitted_then_steps_see_training_labels_and_early_stopping_validation_labels(
+    site, monkeypatch, train
+):
+    stepped, validated, collate, sparse = set(), set(), loop.collate, loop.sparse_labels
+
+    def watched_collate(examples, runtime):
+        stepped.update(*(example.labels.number for example in examples))
+        return collate(examples, runtime)
+
+    def watched_labels(labels, runtime):
+        validated.update(*(own.number for own in labels))
+        return sparse(labels, runtime)
+
+    monkeypatch.setattr(loop, "collate", watched_collate)
+    monkeypatch.setattr(loop, "sparse_labels", watched_labels)
+    trainer = trainer_of(site)
+    FoldEvaluator(trainer, train).outcomes([Variant(find_head("gaussian"), True)])
+    assert (stepped, validated) == tuple(set(trainer.fold.rows(role)) for role in (Role.TRAIN, Role.VALIDATION))
+
+
+def test_when_a_patch_is_flipped_or_rotated_then_its_labels_move_with_it():
+    image, row, col = torch.arange(25.0).reshape(1, 1, 5, 5), np.array([0, 1, 4]), np.array([3, 2, 0])
+    example = Example(image, PatchLabels(row, row, col, 5.0 * row + col, row))
+    turned = [example.turned(symmetry) for symmetry in range(8)]
+    for inputs, labels in turned:
+        assert inputs[0, 0, labels.row, labels.col].tolist() == labels.height.tolist()
+    assert len({tuple(own.inputs.flatten().tolist()) for own in turned}) == 8
+
+
+def test_when_the_schedule_runs_then_it_warms_up_for_a_tenth_and_decays_to_zero():
+    rates = [loop.Schedule(10, 3, 1.0, 0).rate(step, 10) for step in range(100)]
+    assert rates == pytest.approx([*np.arange(1, 11) / 10, *np.arange(90, 0, -1) / 90])
+
+
+def test_when_validation_stops_improving_then_training_stops_and_keeps_the_best_epoch(site):
+    trainer = trainer_of(site)
+    trainee = Trainee("point", "", trainer.train_frozen([Variant(find_head("point"), False)])[0].model, 0, 0, CPU)
+    for loss in (3, 1, 2, 1.5):
+        assert trainee.active
+        trainee.average.head.point.bias.fill_(loss)
+        trainee.end_epoch(loss, epochs=10, patience=2)
+    assert not trainee.active
+    trainee.finish()
+    assert trainee.model.head.point.bias.item() == 1
+
+
+@pytest.mark.parametrize(("gib", "expected"), [("10", [41, 0]), ("0", [82, 82])])
+def test_when_heads_train_together_then_they_share_passes_and_reuse_features_that_fit(
+    site, passes, monkeypatch, gib, expected
+):
+    monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", gib)
+    counts = []
+    for names in (("quantile", "ensemble"), ("gaussian",)):
+        trainer = trainer_of(site)
+        assert trainer.shared
+        passes.clear()
+        trainer.train_frozen([Variant(find_head(name), shift) for name in names for shift in (False, True)])
+        counts.append(sum(passes))
+    assert counts == expected
+
+
+def test_when_data_or_a_setting_changes_then_the_cached_backbone_is_not_reused(tmp_path, passes):
+    path = write_site(tmp_path)
+
+    def trains(**settings):
+        passes.clear()
+        return bool(trainer_of(path, **settings).shared and passes)
+
+    assert [trains(), trains(), trains(head_epochs=5), trains(learning_rate=0.01), trains(batch_size=8)] == [
+        True,
+        False,
+        False,
+        True,
+        True,
+    ]
+    write_raster(tmp_path / "image.tif", landscape(160, seed=1)[1])
+    assert trains()
+    write_site(tmp_path, labels=lambda frame: frame.assign(height=frame["height"][::-1].to_numpy()))
+    assert trains()
+
+
+def test_when_training_is_interrupted_then_it_resumes_to_the_same_weights(site, monkeypatch, tmp_path, passes):
+    whole = state_of(trainer_of(site, epochs=3).shared.encoder)
+    monkeypatch.setenv("CANOPY_BENCH_CACHE", str(tmp_path))
+    monkeypatch.setattr(loop, "CHECKPOINT_S", 0)
+    monkeypatch.setattr(loop, "_CHECKPOINT_OVERHEAD", np.inf)
+    learn = Trainee.learn
+
+    def interrupted(self, *step):
+        if self.progress.steps == 17:
+            raise KeyboardInterrupt
+        learn(self, *step)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainee, "learn", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            assert trainer_of(site, epochs=3).shared
+    passes.clear()
+    torch.testing.assert_close(state_of(trainer_of(site, epochs=3).shared.encoder), whole, rtol=0, atol=0)
+    assert len(passes) == 10 + 2 * 2  # the steps left, and two validations of two batches
+
+
+def test_when_the_prediction_steps_by_over_the_threshold_then_both_sides_are_border():
+    height = torch.tensor([0.0, 0, 0, 10, 10, 10, 20.5, 20.5]).repeat(1, 1, 3, 1)
+    labels = SparseLabels(torch.tensor(0), torch.tensor(0), torch.arange(8), None, None)
+    assert border_predictor(lambda x: x, 10)(height, labels)["border"].tolist() == [False] * 5 + [True, True, False]
+
+
+def test_when_trained_in_bfloat16_then_predictions_are_float32_and_as_good(site):
+    errors = []
+    for precision in ("float32", "bfloat16"):
+        trainer = trainer_of(site, replace(CPU, precision=precision), epochs=12)
+        median = FoldEvaluator(trainer, "head").outcomes([Variant(find_head("quantile"), True)])[0].test["quantile_0.5"]
+        errors.append(np.abs(median - trainer.task.heights(trainer.fold, Role.TEST)).mean())
+        assert (median.dtype, len(np.unique(median)) > 0.95 * len(median)) == (np.float32, True)
+    assert errors[1] < 1.1 * errors[0]
