@@ -25,3 +25,9 @@ class SceneSpec:
     """All of one length."""
     rasters: tuple[RasterSpec, ...] = ()
     dem: RasterSpec | None = None
+    mask: RasterSpec | None = None
+    year: int | None = None
+    labels: tuple[Path, ...] = ()
+    """A chip's label rasters. Empty where the task's labels are placed by their position."""
+    pixel_m: float | None = None
+    """Of a chip that has no CRS."""
