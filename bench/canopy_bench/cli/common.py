@@ -7,15 +7,12 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, redirect_stdout
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from canopy_bench.report.entries import by_task
 from canopy_bench.report.overview import terminal_report
 from canopy_bench.results import Result
 from canopy_bench.results.folder import folder_name
-
-if TYPE_CHECKING:
-    from canopy_bench.io.labels import LabelOptions
 
 
 def print_json(value: object) -> None:
@@ -42,9 +39,3 @@ def given(arguments: Namespace, settings: type) -> dict[str, Any]:
 
 def default_out(task: str, seed: int = 0) -> Path:
     return Path("results", folder_name(task) + f"-seed{seed}" * bool(seed))
-
-
-def label_options(arguments: Namespace, keep: Sequence[str]) -> "LabelOptions":
-    from canopy_bench.io.labels import LabelOptions
-
-    return LabelOptions(**{**given(arguments, LabelOptions), "keep": tuple(keep)})

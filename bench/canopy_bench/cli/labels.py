@@ -1,15 +1,16 @@
 """`bench labels`."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from canopy_bench.cli.common import label_options, print_json
+from canopy_bench.cli.common import given, print_json
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.core.storage import write_whole
-from canopy_bench.io.labels import read_labels
+from canopy_bench.io.labels import LabelOptions, read_labels
 from canopy_bench.report.overview import describe_counts
 
 
@@ -39,3 +40,7 @@ def _write(frame: pd.DataFrame, out: Path, overwrite: bool) -> None:
     if out.exists() and not overwrite and out.read_bytes() != content:
         raise InputError(f"{out} exists and holds something else. Choose another --out, or pass --overwrite.")
     write_whole(out, content)
+
+
+def label_options(arguments: Namespace, keep: Sequence[str]) -> LabelOptions:
+    return LabelOptions(**{**given(arguments, LabelOptions), "keep": tuple(keep)})
