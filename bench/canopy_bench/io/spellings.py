@@ -1,0 +1,86 @@
+"""The usual names of quantiles, means and SDs, in the columns of tables and the bands of maps."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from canopy_bench.core.errors import InputError
+from canopy_evaluators.levels import canonical
+
+_PREDICTED = r"\.?(?:y_?)?(?:pred(?:ict(?:ion|ed)?)?s?|hat)"
+_OF_PREDICTION = rf"(?:{_PREDICTED}[ _.]*)?"
+# In order of trust: p95 and the like also name lidar metrics. R puts an x before a name that is a number.
+_STEMS = ("quantiles?|quant", "q", "percentile|perc|pctl?", "p", _PREDICTED, "x?")
+_NUMBER = r"(?P<number>[0-9]+(?:[.,_][0-9]+)?)(?P<percent> ?%|\.|th(?:[ _]percentile)?)?"
+_ROLES = {
+    "median": rf"{_OF_PREDICTION}median|median[ _.]{_PREDICTED}",
+    "mean": rf"{_OF_PREDICTION}(?:mean|mu)|mean[ _.]{_PREDICTED}",
+    "sd": rf"{_OF_PREDICTION}(?:sd|std|std?[ _.]?dev|sigma|standard[ _.]deviation)|(?:sd|std)[ _.]{_PREDICTED}",
+    "prediction": _PREDICTED,
+}
+
+
+class _Spelt(NamedTuple):
+    stem: int
+    number: str
+    percent: bool
+
+
+def role_of(name: str) -> str | None:
+    """'median', 'mean', 'sd' or 'prediction', for a name such as `pred_std` or `y_pred`."""
+    return next((role for role, pattern in _ROLES.items() if re.fullmatch(pattern, name.strip().lower())), None)
+
+
+def names_a_level(name: str) -> bool:
+    return _spelt(name) is not None
+
+
+def quantile_levels(names: Iterable[str], source: str) -> dict[str, float]:
+    """The level of each name such as `q05`, `quantile= 0.1`, `5%` or `median`.
+
+    Names are read together, since `q0.5` is not the median beside `q99.5`. Of several styles, only one is read.
+    """
+    names = list(names)
+    found = {name: spelt for name in names if (spelt := _spelt(name))}
+    stem = min((spelt.stem for spelt in found.values()), default=0)
+    found = {name: spelt for name, spelt in found.items() if spelt.stem == stem}
+    numbers = [spelt.number for spelt in found.values()]
+    levels = {name: _level(spelt, numbers) for name, spelt in found.items()}
+    for name, spelt in found.items():
+        # q5 is 5% beside q95, but may be the median beside q25 and q75.
+        unpaired = len(spelt.number) == 1 and canonical(1 - levels[name]) not in levels.values()
+        if spelt.number.isdigit() and not spelt.percent and (unpaired or max(levels.values()) < 0.1):
+            raise InputError(
+                f"{source}: {', '.join(found)} may be percentiles, deciles or quartiles. Name them like quantile_0.25."
+            )
+    if 0.5 not in levels.values():
+        levels |= {name: 0.5 for name in names if role_of(name) == "median"}
+    first_at: dict[float, str] = {}
+    for name, level in levels.items():
+        if first_at.setdefault(level, name) != name:
+            raise InputError(f"{source}: '{first_at[level]}' and '{name}' are one level. Remove one.")
+    return levels
+
+
+def _spelt(name: str) -> _Spelt | None:
+    for stem, pattern in enumerate(_STEMS):
+        if match := re.fullmatch(rf"{_OF_PREDICTION}(?:{pattern})[ _.=(\[-]*{_NUMBER}[)\]]?", name.strip().lower()):
+            number = re.sub("[,_]", ".", match["number"])
+            # 2019, x1 and pred_2 count something else.
+            unmarked = pattern in (_PREDICTED, "x?") and not match["percent"]
+            if not unmarked or 0 < float(number) < 1:
+                return _Spelt(stem, number, bool(match["percent"]))
+    return None
+
+
+def _level(spelt: _Spelt, numbers: list[str]) -> float:
+    value = float(spelt.number)
+    if spelt.percent:
+        return canonical(value / 100)
+    if "." in spelt.number:
+        in_percent = any("." in number and float(number) > 1 for number in numbers)
+        return canonical(value / 100 if in_percent else value)
+    # q025 and q975 are the digits after the point, and p100 is the maximum unless it stands among such names.
+    if len(spelt.number) > 2 and any(len(number) > 2 and number != "100" for number in numbers):
+        return canonical(float(f"0.{spelt.number}"))
+    return canonical(value / 100)
