@@ -9,7 +9,7 @@ import pyarrow as pa
 from canopy_bench.io.labels.cells import as_text
 from canopy_bench.io.labels.columns import gedi_column, height_column, is_own_output, named_column
 from canopy_bench.io.labels.duplicates import IS_GEDI
-from canopy_bench.io.labels.fill_values import equals, is_fill
+from canopy_bench.io.labels.fill_values import is_fill
 from canopy_bench.io.labels.filters import failures, filter_columns
 from canopy_bench.io.labels.kept_columns import kept_sources, kept_values
 from canopy_bench.io.labels.options import LabelOptions, option
@@ -17,6 +17,7 @@ from canopy_bench.io.labels.positions import checked_longitudes, find_position, 
 from canopy_bench.io.labels.shots import UNKNOWN, Shots, read_shots
 from canopy_bench.io.labels.source import Source, load
 from canopy_bench.io.tables import Table
+from canopy_bench.io.values.fills import is_among
 
 
 def extract(source: Source, options: LabelOptions, dropped: Counter[str], notes: list[str]) -> pa.Table | None:
@@ -46,7 +47,7 @@ def extract(source: Source, options: LabelOptions, dropped: Counter[str], notes:
     reasons["no_position"] = has_no_position(x, y)
     reasons["no_height"] = np.isnan(labels)
     if not source.is_raster:  # whose fill values are found before scaling, and are not labels
-        reasons["fill_value"] = is_fill(labels) | equals(labels, np.nan if options.nodata is None else options.nodata)
+        reasons["fill_value"] = is_fill(labels) | is_among(labels, options.nodata)
     good = np.ones(len(labels), bool)
     for reason, applies in reasons.items():
         dropped[reason] += int(np.count_nonzero(good & applies))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.values import Encoding
 
 NO_QUALITY_FILTER = "--no-quality-filter (task file: quality_filter = false)"
 
@@ -24,10 +25,20 @@ class LabelOptions:
     min_sensitivity: float | None = None
     power_beams: bool = False
     night: bool = False
-    nodata: float | None = None
+    shot: str | None = None
+    scale: float | None = None
+    nodata: tuple[float, ...] = ()
+    valid_range: tuple[float, float] | None = None
+    reduce: str = "mean"
     keep: tuple[str, ...] = ()
 
+    @property
+    def encoding(self) -> Encoding:
+        return Encoding(self.scale, self.nodata, self.valid_range)
+
     def __post_init__(self) -> None:
+        if not isinstance(self.nodata, tuple):
+            object.__setattr__(self, "nodata", () if self.nodata is None else (self.nodata,))
         if (self.lon is None) != (self.lat is None):
             raise InputError(f"Give both {option('lon')} and {option('lat')}, or neither.")
         if self.lon and self.lat and self.lon.strip().lower() == self.lat.strip().lower():

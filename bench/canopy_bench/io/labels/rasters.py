@@ -31,12 +31,12 @@ def raster_source(path: Path, options: LabelOptions) -> Source:
         extra = {name: index for index, name in enumerate(names, 1) if name in asked}
         parts, count = [], 0
         for window in _windows(raster):
-            parts.append(_labelled_pixels(raster, window, band, extra, options.nodata))
+            parts.append(_labelled_pixels(raster, window, band, extra, next(iter(options.nodata), None)))
             count += len(parts[-1])
             if count > MOST_LABELS:
                 break
         table = pa.concat_tables(parts)
-        if count and options.nodata is None and MaskFlags.all_valid in raster.mask_flag_enums[band - 1]:
+        if count and not options.nodata and MaskFlags.all_valid in raster.mask_flag_enums[band - 1]:
             _refuse_undeclared_fill(raster, band, table["label"].to_numpy(), complete=count <= MOST_LABELS)
         if count > MOST_LABELS:
             raise InputError(

@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels.duplicates import without_duplicates
 from canopy_bench.io.labels.extraction import extract
 from canopy_bench.io.labels.opening import open_sources
 from canopy_bench.io.labels.options import NO_QUALITY_FILTER, LabelOptions, option
+from canopy_bench.io.values import Target
 
 FILTER_OPTIONS = {
     "low_quality": NO_QUALITY_FILTER,
@@ -29,9 +32,13 @@ class Labels:
     frame: pd.DataFrame  # lon, lat, label, track, shot_number, then the kept columns
     dropped: dict[str, int]
     notes: list[str]
+    years: np.ndarray  # of each row of the frame; NaN where the file does not say
+    reduction: str | None = None
 
 
-def read_labels(paths: Sequence[Path], options: LabelOptions) -> Labels:
+def read_labels(
+    paths: Sequence[Path], options: LabelOptions, target: Target | None = None, grids: Sequence[Grid] = ()
+) -> Labels:
     """The labels that pass the filters, in the order of the files and of their rows."""
     if not paths:
         raise InputError("No label file was given. Name at least one.")
@@ -51,7 +58,7 @@ def read_labels(paths: Sequence[Path], options: LabelOptions) -> Labels:
     frame = without_duplicates(frame, dropped, notes)
     numbers = frame["shot_number"].to_numpy()
     frame["shot_number"] = pd.arrays.IntegerArray(numbers, mask=numbers == 0, copy=True)
-    return Labels(frame, dict(+dropped), list(dict.fromkeys(notes)))
+    return Labels(frame, dict(+dropped), list(dict.fromkeys(notes)), np.full(len(frame), np.nan))
 
 
 def _joined(parts: list[pa.Table]) -> pa.Table:
