@@ -1,0 +1,113 @@
+"""Places on the ground: metres from longitude and latitude, and the squares that are spatial blocks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+WANTED_BLOCKS = 64
+"""About twice what an interval needs, so that validation and calibration get several blocks each."""
+
+_FAR_APART_M = 1e8
+_CELL_M = 250_000.0
+_EQUATOR_RADIUS_M, _MEAN_RADIUS_M, _ECCENTRICITY_SQUARED = 6_378_137.0, 6_371_008.8, 6.69437999014e-3
+_AXIS_BITS = 21
+_NEARLY_ALL = 0.8
+
+Side = TypeVar("Side")
+
+
+class Places(NamedTuple):
+    ground: np.ndarray
+    """Numbers that part places whose distance is unknown, or is hundreds of kilometres."""
+    east: np.ndarray
+    north: np.ndarray
+    """Metres within a ground."""
+
+    def squares(self, side_m: float) -> np.ndarray:
+        return square_numbers(self.ground, -self.north // side_m, self.east // side_m)
+
+    def east_apart(self) -> np.ndarray:
+        """Eastings on one plane, where grounds are farther apart than any two places on Earth."""
+        return np.asarray(self.east + _FAR_APART_M * self.ground)
+
+
+def square_numbers(ground: np.ndarray | int, down: np.ndarray, across: np.ndarray) -> np.ndarray:
+    """One int64 for each square. `down` and `across` count squares from a ground's origin, to a million each way."""
+    ground, down, across = (np.asarray(part, np.int64) for part in (ground, down, across))
+    return np.asarray((((ground << _AXIS_BITS) + down) << _AXIS_BITS) + across)
+
+
+def largest_with_enough(sides: Sequence[Side], count: Callable[[Side], int], wanted: int = WANTED_BLOCKS) -> Side:
+    """Of sides from large to small, the first that gives `wanted` squares with labels.
+
+    Where none does, smaller squares are taken only for as long as they add a good many.
+    """
+    counts = []
+    for side in sides:
+        counts.append(count(side))
+        if counts[-1] >= wanted:
+            return side
+    return next(side for side, found in zip(sides, counts, strict=True) if found >= _NEARLY_ALL * max(counts))
+
+
+@dataclass(frozen=True)
+class Plane:
+    """An azimuthal equidistant projection about the middle of each region that has places.
+
+    Short distances are true to 0.1% within 400 km of that middle, and to 2% within 2,000 km.
+    """
+
+    cells: np.ndarray
+    """(cells, 3): the occupied cubes of a coarse lattice through the Earth."""
+    region_of_cell: np.ndarray
+    middles: np.ndarray
+    """(regions, 2): longitude and latitude."""
+
+    @classmethod
+    def around(cls, lon: np.ndarray, lat: np.ndarray) -> "Plane":
+        """Neither the order of the places nor repeats matter, so a long table can give its distinct whole degrees."""
+        from scipy.sparse.csgraph import connected_components
+        from scipy.spatial import KDTree
+
+        tenths = np.unique(np.round(lon * 10) + 1j * np.round(lat * 10))
+        points = _geocentric(tenths.real / 10, tenths.imag / 10)
+        cells, cell_of_point = np.unique(np.round(points / _CELL_M), axis=0, return_inverse=True)
+        tree = KDTree(cells)
+        regions, region_of_cell = connected_components(tree.sparse_distance_matrix(tree, 1.8))
+        sums = np.zeros((regions, 3))
+        np.add.at(sums, region_of_cell[cell_of_point], points)
+        x, y, z = sums.T
+        middles = np.degrees([np.arctan2(y, x), np.arctan2(z, (1 - _ECCENTRICITY_SQUARED) * np.hypot(x, y))])
+        return cls(cells, region_of_cell, middles.T.round(1))
+
+    def places(self, lon: np.ndarray, lat: np.ndarray) -> Places:
+        """Of finite degrees."""
+        points = _geocentric(lon, lat)
+        region = self._regions(points)
+        x, y, z = (points - _geocentric(*self.middles.T)[region]).T
+        sin_lon, sin_lat = np.sin(np.radians(self.middles))[region].T
+        cos_lon, cos_lat = np.cos(np.radians(self.middles))[region].T
+        outward = cos_lon * x + sin_lon * y
+        east, north, up = cos_lon * y - sin_lon * x, cos_lat * z - sin_lat * outward, cos_lat * outward + sin_lat * z
+        # From the tangent plane to distance along the surface.
+        level = np.maximum(np.hypot(east, north), 1e-9)
+        stretch = _MEAN_RADIUS_M * np.arctan2(level, _MEAN_RADIUS_M + up) / level
+        return Places(region, east * stretch, north * stretch)
+
+    def _regions(self, points: np.ndarray) -> np.ndarray:
+        from scipy.spatial import KDTree
+
+        if len(self.middles) == 1:
+            return np.zeros(len(points), np.int64)
+        _, nearest = KDTree(self.cells).query(points / _CELL_M)
+        return np.asarray(self.region_of_cell[nearest], np.int64)
+
+
+def _geocentric(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    """(places, 3): metres from the Earth's centre, on the WGS 84 ellipsoid."""
+    lon, lat = np.radians(lon), np.radians(lat)
+    normal = _EQUATOR_RADIUS_M / np.sqrt(1 - _ECCENTRICITY_SQUARED * np.sin(lat) ** 2)
+    from_axis, height = normal * np.cos(lat), normal * (1 - _ECCENTRICITY_SQUARED) * np.sin(lat)
+    return np.stack([from_axis * np.cos(lon), from_axis * np.sin(lon), height], axis=-1)
