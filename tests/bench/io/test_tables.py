@@ -54,6 +54,9 @@ FORMS = {
     "quoted decimal commas": 'label,mean,block\n"1,5","2,25",a\n0,"-3,5",b\n"12,125",4,c\n',
     "joined files": CLEAN.replace("a\n", "a\nlabel,mean,block\n"),
     "cell of two lines": 'label,mean,block,note\n1.5,2.25,a,"x\ny"\n0,-3.5,b,\n12.125,4,c,5" wide\n',
+    "title above numbers as names": "Plots\n\nlabel,mean,block,0.1,0.9\n1.5,2.25,a,1,2\n0,-3.5,b,1,2\n12.125,4,c,1,2\n",
+    "some trailing separators": CLEAN.replace("a\n", "a,,\n"),
+    "comment without a space": "#one, two\n" + CLEAN.replace("a\n", "a\n#three, four\n"),
     "number as a name": "label,mean,block,0.5\n1.5,2.25,a,1\n0,-3.5,b,1\n12.125,4,c,1\n",
     "typographic minus": CLEAN.replace("-", "−"),
 }
@@ -82,6 +85,7 @@ def test_when_a_table_is_saved_another_way_then_it_reads_as_the_clean_one(tmp_pa
         (CLEAN + "7,1", "line 5, has 2 cells but the header has 3"),
         (CLEAN + "7,1,5,d\n", "line 5, has 4 cells"),
         ("label,mean,block\n1,5,2,a\n2,5,3,b\n", "line 2, has 4 cells"),
+        (CLEAN + "label,mean,block,sd\n1,2,d,3\n", "line 5, has 4 cells"),
         (CLEAN + '7,1,"d', "line 5, opens a quote"),
         (CLEAN.replace(",a", ',"a'), "line 2, opens a quote"),
         ("label,mean,block,Label\n1,2,a,3\n", "2 columns named 'label'"),

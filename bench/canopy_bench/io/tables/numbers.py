@@ -1,5 +1,6 @@
 """Turning a column into float64 without guessing what a comma means."""
 
+import re
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -27,6 +28,12 @@ def is_text(array: pa.Array) -> bool:
 def blanked(text: pa.Array, pattern: str) -> pa.Array:
     """Null wherever the pattern matches."""
     return pc.if_else(pc.match_substring_regex(text, pattern), pa.nulls(len(text), text.type), text)
+
+
+def decimal_comma_among(cells: list[str]) -> str | None:
+    """A cell such as '12,5', from any column: it settles what '1,234' and '1.234' are."""
+    clear = [cell for cell in cells if re.match(NUMBER, cell) and not re.match(MAY_BE_THOUSANDS, cell)]
+    return None if any("." in cell for cell in clear) else next((cell for cell in clear if "," in cell), None)
 
 
 class NumberReader:
