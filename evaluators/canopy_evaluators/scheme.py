@@ -1,6 +1,7 @@
 """What a task fixes about scoring: the target, the levels and the bins."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import pairwise
@@ -11,6 +12,12 @@ from canopy_evaluators.levels import STANDARD_LEVELS, canonical
 MAX_LEVELS = 99
 MAX_BINS = 50
 MAX_BIN_COLUMNS = 8
+# No bin column may take a name that every prediction table uses, nor, in a task, one that the task fills in.
+_OF_TABLES = "label|label_id|block|slope|border|predicted_height|label_height|quantile_.*"
+_OF_TASKS = (
+    "clean_label|height|fold|split|track|scene|patch|row|col|lon|lat|east_m|north_m|"
+    "mean|sd|prediction|aleatoric_sd|epistemic_sd"
+)
 
 
 class EvaluationError(ValueError):
@@ -51,6 +58,10 @@ class Scheme:
         }
         for name, value in normalised.items():
             object.__setattr__(self, name, value)
+
+    @staticmethod
+    def reserves(column: str, in_task: bool = False) -> bool:
+        return re.fullmatch(f"{_OF_TABLES}|{_OF_TASKS}" if in_task else _OF_TABLES, column) is not None
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -19,7 +19,6 @@ from canopy_bench.scoring.cells import coded, distinct_texts, measured, truth
 from canopy_bench.scoring.columns import label_column, prediction_columns
 from canopy_evaluators.bins import LABEL, PREDICTED, Binning
 from canopy_evaluators.bootstrap import RESAMPLES, check_resamples
-from canopy_evaluators.levels import level_of
 from canopy_evaluators.scheme import MAX_BINS, Scheme
 from canopy_evaluators.statistics import SPREAD_COLUMNS, Predictions
 from canopy_evaluators.sums import MAX_UNITS
@@ -206,7 +205,7 @@ def _scheme(stored: dict[str, Any], given: dict[str, Any]) -> Scheme:
     fields["slope_edges"] = columns.pop("slope", None) or fields["slope_edges"]
     columns.pop("border", None)
     for name in columns:
-        if name in (PREDICTED, LABEL, "label", "label_id", "block") or level_of(name):
+        if Scheme.reserves(name):
             raise InputError(f"'{name}' cannot be a bin column. Use --bins for labels and predictions, or rename it.")
     return Scheme(**{**fields, "columns": columns})
 

@@ -19,11 +19,6 @@ from canopy_evaluators.scheme import EvaluationError, Scheme
 NPZ_PATCH = 256
 
 _METRES = ("m", "metre", "metres", "meter", "meters")
-_RESERVED_COLUMNS = (
-    *("label", "label_id", "clean_label", "height", "block", "fold", "split", "track"),
-    *("scene", "patch", "row", "col", "lon", "lat", "slope", "border"),
-    *("mean", "sd", "prediction", "aleatoric_sd", "epistemic_sd"),
-)
 _SCHEME_FIELDS = {"levels": "levels", "bins": "edges", "slope_bins": "slope_edges", "border_step": "border_step"}
 
 
@@ -133,7 +128,7 @@ def _with_bin_columns(scheme: Scheme, table: dict[str, list[float]]) -> Scheme:
     columns: dict[str, tuple[float, ...]] = {}
     for key, edges in table.items():
         name = key.strip().lower()
-        if name in _RESERVED_COLUMNS or name.startswith("quantile_"):
+        if Scheme.reserves(name, in_task=True):
             raise InputError(
                 f"[bins] {key}: the prediction table has its own column of this name. Rename the column in the "
                 "label files; or, for bins of the target and of slope, set bins and slope_bins in [target]."
