@@ -6,10 +6,10 @@ from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from canopy_bench.core.digests import scramble
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.ground import Places
 from canopy_bench.io.imagery.scene import METRES_A_DEGREE
 from canopy_bench.io.tables import Table
 from canopy_bench.scoring.cells import distinct_texts, measured
@@ -22,7 +22,6 @@ _DEGREES = [("lon", "lat"), ("longitude", "latitude"), ("lon_lowestmode", "lat_l
 _PLANAR = [("x", "y"), ("easting", "northing")]
 # Blocks are never smaller than this, however few that leaves: shots any closer are not independent.
 _SMALLEST_M = 160.0
-_HALF_RANGE = 2**30
 
 
 @dataclass
@@ -59,7 +58,9 @@ class BlockSource:
     def names(self, batch: pa.RecordBatch) -> pa.Array | None:
         if self.coordinates:
             x, y = (measured(batch[name]) for name in self.coordinates)
-            return pa.array(_squares(x, y, self.side), mask=np.isnan(x + y))
+            # These names are part of a table's fingerprint, which stored baselines hold.
+            east, north = np.floor(np.nan_to_num([x, y]) / self.side).astype(np.int64) + 2**30
+            return pa.array(east << 31 | north, mask=np.isnan(x + y))
         return batch[self.column] if self.column else None
 
     def keys(self, names: pa.Array | None, first_row: int, rows: int) -> np.ndarray:
@@ -71,7 +72,7 @@ class BlockSource:
 
     def _choose_side(self, table: Table) -> None:
         """Double the squares for as long as that leaves enough of them."""
-        squares = np.empty(0, np.int64)
+        occupied = np.empty((2, 0))
         for batch in table.batches(self.coordinates):
             x, y = (measured(batch[name]) for name in self.coordinates)
             x, y = x[known := ~np.isnan(x + y)], y[known]
@@ -86,25 +87,17 @@ class BlockSource:
             if self.coordinates in _PLANAR and in_degrees and not self.side:
                 break  # Such a small x and y could be anything.
             self.side = self.side or (_SMALLEST_M / METRES_A_DEGREE if in_degrees else _SMALLEST_M)
-            squares = np.union1d(squares, pc.unique(pa.array(_squares(x, y, self.side))).to_numpy())
-            while len(larger := np.unique(_doubled(squares))) >= WANTED_BLOCKS:
-                squares, self.side = larger, 2 * self.side
+            occupied = _one_a_square(np.hstack([occupied, [x, y]]), self.side)
+            while (larger := _one_a_square(occupied, 2 * self.side)).shape[1] >= WANTED_BLOCKS:
+                occupied, self.side = larger, 2 * self.side
         if not self.side:
             self.coordinates = ()
 
 
-def _squares(x: np.ndarray, y: np.ndarray, side: float) -> np.ndarray:
-    east, north = (np.clip(np.floor(np.nan_to_num(v) / side), -_HALF_RANGE, _HALF_RANGE - 1) for v in (x, y))
-    return _packed(east.astype(np.int64), north.astype(np.int64))
-
-
-def _packed(east: np.ndarray, north: np.ndarray) -> np.ndarray:
-    return np.asarray((east + _HALF_RANGE) << 31 | (north + _HALF_RANGE))
-
-
-def _doubled(squares: np.ndarray) -> np.ndarray:
-    east, north = divmod(squares, 2**31)
-    return _packed((east - _HALF_RANGE) >> 1, (north - _HALF_RANGE) >> 1)
+def _one_a_square(points: np.ndarray, side: float) -> np.ndarray:
+    x, y = points
+    _, first = np.unique(Places(np.zeros(len(x)), x, -y).squares(side), return_index=True)
+    return points[:, first]
 
 
 @lru_cache(maxsize=2**16)

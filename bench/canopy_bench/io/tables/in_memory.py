@@ -1,6 +1,6 @@
 """Tables that are already loaded: a pandas DataFrame or an Arrow table."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -12,30 +12,25 @@ if TYPE_CHECKING:
 
 
 def frame_table(frame: "pd.DataFrame", name: str = "the DataFrame") -> Table:
-    return _FrameTable(frame, name)
+    # As in Parquet, where pandas stores `attrs`.
+    metadata = {str(key).encode(): text.encode() for key, text in frame.attrs.items() if isinstance(text, str)}
+    return _Loaded(name, list(map(str, frame.columns)), metadata, lambda position: _to_arrow(frame.iloc[:, position]))
 
 
 def arrow_table(table: pa.Table, name: str) -> Table:
-    return _ArrowTable(table, name)
+    return _Loaded(name, table.column_names, table.schema.metadata, table.column)
 
 
-class _FrameTable(Table):
-    def __init__(self, frame: "pd.DataFrame", name: str) -> None:
-        super().__init__(name, [str(column) for column in frame.columns])
-        self._frame = frame
-
-    def _stored_batches(self, positions: list[int]) -> Iterator[StoredBatch]:
-        columns = [_to_arrow(self._frame.iloc[:, position]) for position in positions]
-        return sliced(columns, len(self._frame))
-
-
-class _ArrowTable(Table):
-    def __init__(self, table: pa.Table, name: str) -> None:
-        super().__init__(name, table.column_names, table.schema.metadata)
-        self._table = table
+class _Loaded(Table):
+    def __init__(
+        self, name: str, header: list[str], metadata: dict[bytes, bytes], column: Callable[[int], pa.Array]
+    ) -> None:
+        super().__init__(name, header, metadata)
+        self._column = column
 
     def _stored_batches(self, positions: list[int]) -> Iterator[StoredBatch]:
-        return sliced([self._table.column(position) for position in positions], len(self._table))
+        columns = list(map(self._column, positions))
+        return sliced(columns, len(columns[0]))
 
 
 def _to_arrow(series: "pd.Series") -> pa.Array | pa.ChunkedArray:
