@@ -20,12 +20,14 @@ _STEPS = 500
 _COVERAGE_TOLERANCE = 0.07
 
 
-class Outcome(NamedTuple):
+class CheckResult(NamedTuple):
+    """`problem` is None for a check that passed."""
+
     check: str
     problem: str | None
 
 
-def check_head(build: Build, levels: tuple[float, ...]) -> list[Outcome]:
+def check_head(build: Build, levels: tuple[float, ...]) -> list[CheckResult]:
     """Run every check on a fresh head. One that raises has failed, and the others still run."""
     target = Target(levels, centre=18.0, scale=6.4)
     checks = {
@@ -35,17 +37,17 @@ def check_head(build: Build, levels: tuple[float, ...]) -> list[Outcome]:
         "saving and loading": _round_trip,
         "learns a known distribution": _learns,
     }
-    outcomes = []
+    results = []
     for name, check in checks.items():
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
             try:
                 check(lambda: build(_WIDTH, target))
-                outcomes.append(Outcome(name, None))
+                results.append(CheckResult(name, None))
             except Exception as error:
                 named = str(error) if isinstance(error, HeadError) else f"{type(error).__name__}: {error}"
-                outcomes.append(Outcome(name, named))
-    return outcomes
+                results.append(CheckResult(name, named))
+    return results
 
 
 def check_shapes(head: Head) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from canopy_heads.base import Head, HeadError, Target
 from canopy_heads.gaussian import GaussianHead
-from canopy_heads.layers import normal_quantiles
+from canopy_heads.layers import check_pixels, normal_quantiles
 from canopy_heads.registry import register
 
 MAX_MEMBERS = 32
@@ -38,6 +38,7 @@ class EnsembleHead(Head):
         if weighting not in WEIGHTINGS:
             raise HeadError(f"weighting must be {' or '.join(WEIGHTINGS)}, not '{weighting}'.")
         self.weighting = weighting
+        self.outputs_a_pixel = 2 * members
         self.heads = nn.ModuleList(GaussianHead(width, target) for _ in range(members))
 
     def members(self) -> Sequence[GaussianHead]:
@@ -47,7 +48,7 @@ class EnsembleHead(Head):
         return torch.cat([member(features) for member in self.heads], dim=1)
 
     def loss(self, parameters: Tensor, labels: Tensor) -> Tensor:
-        return torch.stack([member.loss(own, labels) for member, own in self._split(parameters)], dim=1)
+        return torch.stack([member.loss(part, labels) for member, part in self._split(parameters)], dim=1)
 
     def quantiles(self, parameters: Tensor, levels: Sequence[float]) -> Tensor:
         mean, aleatoric, epistemic = self._merged(parameters)
@@ -58,8 +59,9 @@ class EnsembleHead(Head):
         return aleatoric.sqrt(), epistemic.sqrt()
 
     def _split(self, parameters: Tensor) -> list[tuple[GaussianHead, Tensor]]:
+        check_pixels(parameters)
         return list(zip(self.members(), parameters.split(2, dim=1), strict=True))
 
     def _merged(self, parameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        variances = [member.log_variance(own).exp() for member, own in self._split(parameters)]
+        variances = [member.log_variance(part).exp() for member, part in self._split(parameters)]
         return merge(parameters[:, 0::2], torch.stack(variances, dim=1), self.weighting)

@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from torch import Tensor, nn
 
 from canopy_heads.base import HeadError, Target
-from canopy_heads.layers import TwoBranchHead
+from canopy_heads.layers import TwoBranchHead, check_pixels
 from canopy_heads.registry import register
 
 # Both variances divide by alpha - 1, and outliers drive alpha down: without a floor they have no bound.
@@ -29,6 +29,7 @@ class EvidentialHead(TwoBranchHead):
         self.penalty = penalty
 
     def loss(self, parameters: Tensor, labels: Tensor) -> Tensor:
+        check_pixels(parameters, labels)
         nu, alpha, beta = self.evidence(parameters)
         error = labels - parameters[:, 0]
         omega = 2 * beta * (1 + nu) / nu
@@ -41,6 +42,7 @@ class EvidentialHead(TwoBranchHead):
         return likelihood + self.penalty * (error / self.target.scale).abs() * (2 * nu + alpha)
 
     def quantiles(self, parameters: Tensor, levels: Sequence[float]) -> Tensor:
+        check_pixels(parameters)
         nu, alpha, beta = self.evidence(parameters)
         scale = (beta * (1 + nu) / (nu * alpha)).sqrt()
         return parameters[:, :1] + scale[:, None] * _student_quantiles(alpha, tuple(levels))

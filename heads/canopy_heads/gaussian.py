@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from canopy_heads.base import Target
-from canopy_heads.layers import TwoBranchHead, normal_loss, normal_quantiles
+from canopy_heads.layers import TwoBranchHead, check_pixels, normal_loss, normal_quantiles
 from canopy_heads.registry import register
 
 
@@ -18,9 +18,11 @@ class GaussianHead(TwoBranchHead):
         super().__init__(width, target, outputs=1)
 
     def loss(self, parameters: Tensor, labels: Tensor) -> Tensor:
+        check_pixels(parameters, labels)
         return normal_loss(parameters[:, 0], self.log_variance(parameters), labels)
 
     def quantiles(self, parameters: Tensor, levels: Sequence[float]) -> Tensor:
+        check_pixels(parameters)
         return normal_quantiles(parameters[:, 0], (self.log_variance(parameters) / 2).exp(), levels)
 
     def log_variance(self, parameters: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from statistics import NormalDist
 import torch
 from torch import Tensor, nn
 
-from canopy_heads.base import Head, Target
+from canopy_heads.base import Head, HeadError, Target, described
 
 
 class OutputLayer(nn.Conv2d):
@@ -18,8 +18,29 @@ class OutputLayer(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         with torch.autocast(input.device.type, enabled=False):
-            pixels = input.float().movedim(1, -1)
+            pixels = input.to(self.weight.dtype).movedim(1, -1)
             return nn.functional.linear(pixels, self.weight.flatten(1), self.bias).movedim(-1, 1)
+
+    def checked(self, features: Tensor) -> Tensor:
+        """Features as a head with this layer takes them. Only their shape and type are read, never a value."""
+        if torch.jit.is_tracing():
+            return features
+        if isinstance(features, Tensor) and features.ndim == 5:
+            features = features.squeeze(2)  # A 3D UNet ends with one date.
+        is_map = isinstance(features, Tensor) and features.ndim == 4 and features.is_floating_point()
+        if not is_map or features.shape[1] != self.in_channels:
+            expected = f"a float tensor (patches, {self.in_channels}, rows, columns)"
+            raise HeadError(f"The head takes the point layer's input, {expected}, not {described(features)}.")
+        if features.device != self.weight.device:
+            raise HeadError(f"The features are on {features.device} and the head on {self.weight.device}.")
+        is_autocast = features.dtype != torch.float64 and torch.is_autocast_enabled(features.device.type)
+        return features if is_autocast else features.to(self.weight.dtype)
+
+    def start_from(self, layer: nn.Conv2d) -> None:
+        if layer.weight.shape != self.weight.shape or layer.bias is None:
+            expected = f"a 1x1 Conv2d({self.in_channels}, 1) that gives (label - centre) / scale"
+            raise HeadError(f"start_from takes {expected}, not {layer}. For your own layer, use from_point_layer.")
+        self.load_state_dict(layer.state_dict())
 
 
 class TwoBranchHead(Head):
@@ -29,16 +50,26 @@ class TwoBranchHead(Head):
 
     def __init__(self, width: int, target: Target, outputs: int) -> None:
         super().__init__(width, target)
+        self.outputs_a_pixel = 1 + outputs
         self.point = OutputLayer(width, 1)
         self.uncertainty = nn.Sequential(*_hidden(width), *_hidden(width), OutputLayer(width, outputs))
 
     def forward(self, features: Tensor) -> Tensor:
+        features = self.point.checked(features)
         point = self.target.centre + self.target.scale * self.point(features)
         pixels = [point.movedim(1, -1), self.uncertainty(features).movedim(1, -1)]
         return torch.cat(pixels, dim=-1).movedim(-1, 1)
 
     def start_from(self, point_layer: nn.Conv2d) -> None:
-        self.point.load_state_dict(point_layer.state_dict())
+        self.point.start_from(point_layer)
+
+
+def check_pixels(parameters: Tensor, labels: Tensor | None = None) -> None:
+    """Refuse a map, or labels that would broadcast, where a head works on a list of pixels."""
+    if parameters.ndim != 2:
+        raise HeadError(f"Expected parameters (N, P), not {described(parameters)}. For maps: shift_loss, quantile_map.")
+    if labels is not None and labels.shape != parameters.shape[:1]:
+        raise HeadError(f"Expected labels ({len(parameters)},), one a row of parameters, not {described(labels)}.")
 
 
 def normal_quantiles(mean: Tensor, sd: Tensor, levels: Sequence[float]) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from canopy_heads.base import HeadError, Target
-from canopy_heads.layers import TwoBranchHead, normal_loss, normal_quantiles
+from canopy_heads.layers import TwoBranchHead, check_pixels, normal_loss, normal_quantiles
 from canopy_heads.registry import register
 
 _STARTING_LOG_VARIANCE = 2 * math.log(0.4)
@@ -27,10 +27,12 @@ class LogGaussianHead(TwoBranchHead):
             raise HeadError(f"floor must be positive, not {floor}.")
 
     def loss(self, parameters: Tensor, labels: Tensor) -> Tensor:
+        check_pixels(parameters, labels)
         log_labels = labels.clamp(min=self.floor).log()
         return normal_loss(self._log_median(parameters), self._log_variance(parameters), log_labels)
 
     def quantiles(self, parameters: Tensor, levels: Sequence[float]) -> Tensor:
+        check_pixels(parameters)
         sd = (self._log_variance(parameters) / 2).exp()
         return normal_quantiles(self._log_median(parameters), sd, levels).exp()
 

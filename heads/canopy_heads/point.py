@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from canopy_heads.base import Head, HeadError, Target
-from canopy_heads.layers import OutputLayer
+from canopy_heads.layers import OutputLayer, check_pixels
 from canopy_heads.registry import register
 
 
@@ -14,6 +14,7 @@ class PointHead(Head):
     """One value a pixel, by Huber loss; no intervals."""
 
     mixed_precision = True
+    outputs_a_pixel = 1
 
     def __init__(self, width: int, target: Target, delta: float | None = None) -> None:
         super().__init__(width, target)
@@ -30,15 +31,17 @@ class PointHead(Head):
         return (0.5,)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.target.centre + self.target.scale * self.point(features)
+        return self.target.centre + self.target.scale * self.point(self.point.checked(features))
 
     def loss(self, parameters: Tensor, labels: Tensor) -> Tensor:
+        check_pixels(parameters, labels)
         return nn.functional.huber_loss(parameters[:, 0], labels, reduction="none", delta=self.delta)
 
     def quantiles(self, parameters: Tensor, levels: Sequence[float]) -> Tensor:
+        check_pixels(parameters)
         if tuple(levels) != self.levels:
             raise HeadError("The point head gives the median only.")
         return parameters
 
     def start_from(self, point_layer: nn.Conv2d) -> None:
-        self.point.load_state_dict(point_layer.state_dict())
+        self.point.start_from(point_layer)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from canopy_heads.base import HeadError, Target
-from canopy_heads.layers import TwoBranchHead
+from canopy_heads.layers import TwoBranchHead, check_pixels
 from canopy_heads.registry import register
 
 
@@ -35,9 +35,11 @@ class QuantileHead(TwoBranchHead):
         self.register_buffer("unit_gaps", normal.diff() * target.scale / 2, persistent=False)
 
     def loss(self, parameters: Tensor, labels: Tensor) -> Tensor:
+        check_pixels(parameters, labels)
         return pinball(self._ordered(parameters), labels, self.level_values)
 
     def quantiles(self, parameters: Tensor, levels: Sequence[float]) -> Tensor:
+        check_pixels(parameters)
         known = [round(level, 6) for level in self.levels]
         for level in levels:
             if round(level, 6) not in known:
@@ -53,8 +55,8 @@ class QuantileHead(TwoBranchHead):
         median = parameters[:, :1]
         gaps = self.unit_gaps * nn.functional.softplus(parameters[:, 1:])
 
-        def outwards(own: Tensor) -> Tensor:
-            return own.detach().cumsum(dim=1) + (own - own.detach())
+        def outwards(steps: Tensor) -> Tensor:
+            return steps.detach().cumsum(dim=1) + (steps - steps.detach())
 
         lower = median.detach() - outwards(gaps[:, : self.below].flip(1)).flip(1)
         return torch.cat([lower, median, median.detach() + outwards(gaps[:, self.below :])], dim=1)

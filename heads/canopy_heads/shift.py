@@ -12,7 +12,7 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 class SparseLabels(NamedTuple):
-    """One entry a label. `track` numbers the (patch, track) pairs of the batch, from 0 and below N."""
+    """One entry a label. `track` is any integer; a track that crosses several patches moves in each on its own."""
 
     patch: Tensor
     row: Tensor
@@ -53,10 +53,16 @@ def best_offsets(loss: Loss, parameters: Tensor, labels: SparseLabels, radius: i
     votes = (labels.row >= radius) & (labels.row < rows - radius)
     votes &= (labels.col >= radius) & (labels.col < cols - radius)
     voted = torch.where(votes[:, None, None], losses, 0).double()
-    totals = torch.zeros_like(voted).index_add_(0, labels.track, voted)
-    sizes = torch.zeros_like(labels.track).index_add_(0, labels.track, torch.ones_like(labels.track))
-    best = torch.where(sizes[labels.track, None] >= MIN_TRACK_LABELS, totals[labels.track].argmin(dim=1), 0)
+    track = _renumbered(_renumbered(labels.track) * len(parameters) + labels.patch)
+    totals = torch.zeros_like(voted).index_add_(0, track, voted)
+    sizes = torch.zeros_like(track).index_add_(0, track, torch.ones_like(track))
+    best = torch.where(sizes[track, None] >= MIN_TRACK_LABELS, totals[track].argmin(dim=1), 0)
     return candidates[best]
+
+
+def _renumbered(numbers: Tensor) -> Tensor:
+    """Equal numbers get one number below N. `unique` would wait for the device to count them."""
+    return torch.searchsorted(numbers.sort().values, numbers.contiguous())
 
 
 def _losses_at(loss: Loss, parameters: Tensor, labels: SparseLabels, offsets: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import pytest
 from canopy_bench.methods.neural.plugins import find_head
 from tests.sites import code_blocks, values
 
-HEAD, BACKBONE = code_blocks("plugins.md", "python")
+HEAD, BACKBONE = code_blocks("plugins.md", "python")[:2]
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ def assert_law(head, parameters, law, label=7.0):
 
 @pytest.mark.parametrize("name", available_heads())
 def test_when_a_head_is_built_in_then_it_passes_the_conformance_suite(name):
-    assert [outcome for outcome in check_head(find_head(name).factory, STANDARD_LEVELS) if outcome.problem] == []
+    assert [result for result in check_head(find_head(name).factory, STANDARD_LEVELS) if result.problem] == []
 
 
 @pytest.mark.parametrize(
