@@ -10,17 +10,20 @@ from canopy_bench.cli.common import given, print_json
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.core.storage import write_whole
+from canopy_bench.core.text import spreadsheet_text
+from canopy_bench.io.globs import expanded
 from canopy_bench.io.labels import LabelOptions, read_labels
+from canopy_bench.io.values import Encoding
 from canopy_bench.report.overview import describe_counts
 
 
 def execute(arguments: Namespace) -> None:
-    out = arguments.out
-    if out and out.suffix.lower() != ".parquet":
-        raise InputError(f"--out must end in .parquet, which keeps shot numbers exact, not be {out.name}.")
-    if out and out.resolve() in [file.resolve() for file in arguments.files]:
+    out, files = arguments.out, expanded(arguments.files)
+    if out and out.suffix.lower() not in (".parquet", ".csv"):
+        raise InputError(f"--out must end in .parquet or .csv, not be {out.name}.")
+    if out and out.resolve() in [file.resolve() for file in files]:
         raise InputError(f"{out} is one of the inputs. Choose another --out.")
-    labels = read_labels(arguments.files, label_options(arguments, arguments.keep))
+    labels = read_labels(files, label_options(arguments, arguments.keep))
     for note in labels.notes:
         log.info(note)
     if out:
@@ -36,11 +39,21 @@ def execute(arguments: Namespace) -> None:
 
 
 def _write(frame: pd.DataFrame, out: Path, overwrite: bool) -> None:
-    content = frame.to_parquet(index=False)
+    content = _as_csv(frame) if out.suffix.lower() == ".csv" else frame.to_parquet(index=False)
     if out.exists() and not overwrite and out.read_bytes() != content:
         raise InputError(f"{out} exists and holds something else. Choose another --out, or pass --overwrite.")
     write_whole(out, content)
 
 
-def label_options(arguments: Namespace, keep: Sequence[str]) -> LabelOptions:
-    return LabelOptions(**{**given(arguments, LabelOptions), "keep": tuple(keep)})
+def _as_csv(frame: pd.DataFrame) -> bytes:
+    texts = {name: frame[name].map(spreadsheet_text, na_action="ignore") for name in frame.select_dtypes("string")}
+    return frame.assign(**texts).to_csv(index=False, lineterminator="\n").encode()
+
+
+def label_options(arguments: Namespace, keep: Sequence[str] = ()) -> LabelOptions:
+    return LabelOptions(**{**given(arguments, LabelOptions), "nodata": tuple(arguments.nodata), "keep": tuple(keep)})
+
+
+def encoding_of(arguments: Namespace, prefix: str = "") -> Encoding:
+    scale, nodata, valid_range = (getattr(arguments, prefix + key) for key in ("scale", "nodata", "valid_range"))
+    return Encoding(scale, tuple(nodata), valid_range)

@@ -11,10 +11,14 @@ import pyarrow as pa
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
-from canopy_bench.io.labels import Labels
-from canopy_bench.io.maps.sampling import MapSample, sample_map
+from canopy_bench.io.labels import LabelOptions, read_labels
+from canopy_bench.io.labels.products import GEDI_BINS, GEDI_TARGETS
+from canopy_bench.io.labels.reduction import reduction_note
+from canopy_bench.io.maps.published import PublishedMap
+from canopy_bench.io.maps.sampling import MapSample, map_grids, refuse_other_units, sample_map
 from canopy_bench.io.rasters.files import open_raster
 from canopy_bench.io.tables import arrow_table, frame_table
+from canopy_bench.io.values import Target
 from canopy_bench.results import Result
 from canopy_bench.results.result import CONFORMAL
 from canopy_bench.scoring.columns import prediction_columns
@@ -24,58 +28,70 @@ from canopy_bench.scoring.task_table import recalibrated, task_table
 from canopy_bench.tasks import Role, Task
 from canopy_bench.tasks.seen_labels import MAP_TAG, holds_any
 from canopy_evaluators.levels import column_of
+from canopy_evaluators.scheme import Scheme
 
 _SEEN = "This map's model learnt from some of these labels, so these figures flatter it. Score it with --task."
 
 
 @dataclass(frozen=True)
-class PublishedMap:
-    name: str
+class LabelFiles:
     paths: Sequence[Path]
-    sd_paths: Sequence[Path] = ()
-    levels: Sequence[float] | None = None
-
-    def sample(self, labels: pd.DataFrame) -> MapSample:
-        sample = sample_map(self.paths, self.sd_paths, labels["lon"].to_numpy(), labels["lat"].to_numpy(), self.levels)
-        for note in sample.notes:
-            log.info(note)
-        return sample
-
-    def seen_labels(self) -> list[int]:
-        """Known only for our own maps."""
-        with open_raster(self.paths[0]) as raster:
-            return [int(key) for key in raster.tags().get(MAP_TAG, "").split()]
+    options: LabelOptions
 
 
-def score_on_labels(
-    published: PublishedMap, labels: Labels, options: TableOptions, output: Output, recalibrate: bool
+def score_map(
+    name: str,
+    published: PublishedMap,
+    labels: LabelFiles | Task,
+    options: TableOptions,
+    output: Output,
+    recalibrate: bool = False,
 ) -> list[Result]:
+    """The map's result and, with `recalibrate`, its conformal variant. Of a task, the test labels are used."""
+    if isinstance(labels, Task):
+        return _score_on_task(name, published, labels, options, output, recalibrate)
+    return _score_on_files(name, published, labels, options, output, recalibrate)
+
+
+def _score_on_files(
+    name: str, published: PublishedMap, files: LabelFiles, options: TableOptions, output: Output, recalibrate: bool
+) -> list[Result]:
+    options = _with_gedi_target(options, files.options.height)
+    scheme = Scheme(**options.scheme)
+    columns = [column for column in (*scheme.columns, options.block) if column and column != "track"]
+    reading = replace(files.options, keep=(*files.options.keep, *columns))
+    labels = read_labels(files.paths, reading, Target.of(scheme), map_grids(published))
+    for note in labels.notes:
+        log.info(note)
     frame = labels.frame.sort_values(["lon", "lat", "label"], ignore_index=True)
-    sample = published.sample(frame)
+    sample = _sample(published, frame, scheme)
     if frame["shot_number"].notna().all():
         frame["label_id"] = frame["shot_number"]
     rows = pa.Table.from_pandas(frame.assign(**sample.columns), preserve_index=False)
-    about = {"dropped": labels.dropped, "notes": [_SEEN] * holds_any(frame, published.seen_labels())}
+    notes = [reduction_note(labels.reduction)] if labels.reduction else []
+    if holds_any(frame, _seen_labels(published)):
+        notes.append(_SEEN)
+    about = {"dropped": labels.dropped, "notes": notes}
     rows = rows.replace_schema_metadata({METADATA_KEY: json.dumps(about)})
     table = PredictionTable(arrow_table(rows, "the labels"), options)
     # Labels with no block are dropped first, and which of the gaps they were is not known.
-    raw = output.add_outside(published.name, table, gap_reasons=sample.gaps if table.count == len(frame) else None)
-    return [raw, output.add_held_out(published.name, table)] if recalibrate else [raw]
+    raw = output.add_outside(name, table, gap_reasons=sample.gaps if table.count == len(frame) else None)
+    return [raw, output.add_held_out(name, table)] if recalibrate else [raw]
 
 
-def score_on_task(
-    published: PublishedMap, task: Task, options: TableOptions, output: Output, recalibrate: bool
+def _score_on_task(
+    name: str, published: PublishedMap, task: Task, options: TableOptions, output: Output, recalibrate: bool
 ) -> list[Result]:
     labels = _positions(task)
     used = (Role.TEST, Role.CALIBRATION) if recalibrate else (Role.TEST,)
     tested = np.any([fold.roles == Role.TEST for fold in task.folds], axis=0)
-    if holds_any(task.labels[tested], published.seen_labels(), task):
+    if holds_any(task.labels[tested], _seen_labels(published), task):
         raise InputError(
             f"The model behind {published.paths[0]} learnt from some of these test labels. Score it under the split "
             "that it was trained with; of a run with --folds, the run's own results are the honest ones."
         )
     wanted = np.any([np.isin(fold.roles, used) for fold in task.folds], axis=0)
-    sample = published.sample(labels[wanted])
+    sample = _sample(published, labels[wanted], task.scheme)
     columns = prediction_columns(frame_table(pd.DataFrame(sample.columns)), task.scheme.levels, options.family)
     quantiles = np.full((len(columns.levels), len(labels)), np.nan)
     quantiles[:, wanted] = columns.quantiles(sample.columns)
@@ -87,7 +103,7 @@ def score_on_task(
 
     options = replace(options, family=None)
     tests = [at(fold.rows(Role.TEST)) for fold in task.folds]
-    results = [output.add_outside(published.name, task_table(task, tests, options), gap_reasons=gaps)]
+    results = [output.add_outside(name, task_table(task, tests, options), gap_reasons=gaps)]
     if recalibrate:
         pairs = [
             recalibrated(task, task.heights(fold, Role.CALIBRATION), at(fold.rows(Role.CALIBRATION)), test)
@@ -95,13 +111,37 @@ def score_on_task(
         ]
         table = task_table(task, [corrected for _, corrected in pairs], options)
         fitted = [recalibration for recalibration, _ in pairs]
-        results.append(output.add_outside(published.name + CONFORMAL, table, None, gaps, fitted))
+        results.append(output.add_outside(name + CONFORMAL, table, None, gaps, fitted))
     return results
+
+
+def _with_gedi_target(options: TableOptions, height: str | None) -> TableOptions:
+    """Biomass and cover from GEDI have their own unit, unless the user names one."""
+    column = (height or "").strip().lower()
+    if column not in GEDI_TARGETS or "unit" in options.scheme:
+        return options
+    target = GEDI_TARGETS[column]
+    known = {"target": target.name, "unit": target.unit, "edges": GEDI_BINS[column]}
+    return replace(options, scheme=known | options.scheme)
+
+
+def _sample(published: PublishedMap, labels: pd.DataFrame, scheme: Scheme) -> MapSample:
+    sample = sample_map(published, labels["lon"].to_numpy(), labels["lat"].to_numpy(), Target.of(scheme))
+    refuse_other_units(published, sample, labels["label"].to_numpy())
+    for note in sample.notes:
+        log.info(note)
+    return sample
+
+
+def _seen_labels(published: PublishedMap) -> list[int]:
+    """Known only for our own maps."""
+    with open_raster(published.paths[0]) as raster:
+        return [int(key) for key in raster.tags().get(MAP_TAG, "").split()]
 
 
 def _positions(task: Task) -> pd.DataFrame:
     """Longitude and latitude of every label; for the demo, those of its pixel's centre."""
-    if "lon" in task.labels:
+    if "lon" in task.labels and task.labels["lon"].notna().any():
         return task.labels
     grid = task.patches.scenes[0].grid
     if grid.crs is None:
@@ -111,4 +151,4 @@ def _positions(task: Task) -> pd.DataFrame:
     centres = np.stack([task.labels["col"] + 0.5, task.labels["row"] + 0.5, np.ones(len(task.labels))])
     x, y = np.reshape(grid.transform, (2, 3)) @ centres
     lon, lat = Transformer.from_crs(grid.crs, "EPSG:4326", always_xy=True).transform(x, y)
-    return pd.DataFrame({"lon": lon, "lat": lat})
+    return task.labels.assign(lon=lon, lat=lat)

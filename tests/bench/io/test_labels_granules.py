@@ -97,7 +97,7 @@ def test_when_labels_are_saved_then_they_read_back_with_no_options(tmp_path, suf
         ({"omit": ["delta_time"]}, {"keep": ("year",)}, "no column 'year'.*--keep"),
         ({"quality_flag": 0}, {}, "No label is left.*low_quality 6.*--no-quality-filter"),
         ({}, {"height": None}, "--height.*rh98"),
-        ({}, {"height": "rh_98"}, "Did you mean 'rh98'"),
+        ({}, {"height": "rh98m"}, "Did you mean 'rh98'"),
         ({}, {"crs": "EPSG:32616"}, "declares the CRS WGS 84"),
     ],
 )

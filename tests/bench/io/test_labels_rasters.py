@@ -3,7 +3,7 @@ import pytest
 from rasterio.transform import Affine
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.labels import LabelOptions, rasters, read_labels
+from canopy_bench.io.labels import LabelOptions, raster_file, rasters, read_labels
 from tests.bench.io.gedi_files import write_label_raster
 
 
@@ -18,7 +18,7 @@ def sparse(background, dtype, first=12, second=7):
 
 
 def test_when_a_tiled_raster_is_scaled_and_rotated_then_labels_lie_at_pixel_centres(tmp_path, monkeypatch):
-    monkeypatch.setattr(rasters, "WINDOW_PIXELS", 256)
+    monkeypatch.setattr(raster_file, "WINDOW_PIXELS", 256)
     grid = {"crs": "EPSG:4326", "transform": Affine(0.01, 0.002, 20, 0.001, -0.01, 65)}
     tiles = {"tiled": True, "blockxsize": 16, "blockysize": 16}
     values = sparse(-1, "int16", 1234, 0)
@@ -39,8 +39,8 @@ def test_when_a_raster_without_nodata_is_nearly_all_zero_then_the_user_decides(t
     path = write_label_raster(tmp_path / "a.tif", sparse(0, "float32"))
     with pytest.raises(InputError, match=r"a.tif.*nearly all its pixels are 0.*--nodata"):
         read(path)
-    assert read(path, nodata=0).frame.label.tolist() == [12, 7]
-    assert len(read(path, nodata=np.nan).frame) == 2000
+    assert read(path, nodata=(0,)).frame.label.tolist() == [12, 7]
+    assert len(read(path, nodata=(np.nan,)).frame) == 2000
 
 
 def test_when_a_dense_lidar_raster_has_bare_ground_then_zeros_are_labels(tmp_path):
@@ -76,3 +76,9 @@ def test_when_a_raster_has_no_crs_or_is_truncated_then_the_error_says_so(tmp_pat
     path.write_bytes(path.read_bytes()[:4000])
     with pytest.raises(InputError, match="truncated"):
         read(path)
+
+
+def test_when_a_site_is_nearly_all_bare_with_clumps_of_trees_then_zeros_are_labels(tmp_path):
+    values = np.zeros((60, 60), "float32")
+    values[5:13, 5:13], values[30:36, 40:49] = 7.5, 12.25
+    assert len(read(write_label_raster(tmp_path / "a.tif", values)).frame) == 3600

@@ -119,7 +119,7 @@ def test_when_heights_or_positions_are_missing_then_they_are_counted_and_zero_st
     frame.loc[1:5, "rh98"] = [np.nan, -9999, -3.4028235e38, np.inf, -1]
     frame.loc[6, "lat"] = np.nan
     frame.loc[7, ["lon", "lat"]] = -9999
-    labels = read(tmp_path, frame, nodata=-1)
+    labels = read(tmp_path, frame, nodata=(-1,))
     assert labels.dropped == {"no_position": 2, "no_height": 1, "fill_value": 4}
     assert labels.frame.label[:2].tolist() == [0, 12]
 
@@ -187,3 +187,42 @@ def test_when_a_table_is_read_then_no_geospatial_library_is_imported(tmp_path):
         "print({'h5py', 'rasterio', 'pyogrio', 'pyproj'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "a.csv"], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [
+        ("Year", 2021),
+        ("year", 2021.5),
+        ("delta_time", 1.1e8),
+        ("delta_time", pd.Timestamp("2021-06-30 20:19", tz="UTC")),
+        ("date", "30/06/2021"),
+        ("date", "6/30/2021 20:19"),
+        ("date", "June 30, 2021"),
+        ("date", 20210630),
+        ("date", 44377),
+        ("Acquisition Date", "30.06.2021"),
+        ("time", "20210630T201900"),
+        ("system:time_start", 1625011200000),
+    ],
+)
+def test_when_a_table_has_a_date_in_a_usual_spelling_then_each_label_has_its_year(tmp_path, suffix, column, value):
+    labels = read(tmp_path, shots(**{column: value}), suffix)
+    assert labels.years.tolist() == [2021] * COUNT
+    assert list(labels.frame.columns) == ["lon", "lat", "label", "track", "shot_number"]
+
+
+@pytest.mark.parametrize("columns", [{}, {"time": "20:19:00"}, {"date": "06/07/21"}, {"year": "unknown"}])
+def test_when_nothing_tells_the_year_then_it_is_unknown_until_the_user_gives_it(tmp_path, columns):
+    frame = shots(flown=[2018, 2020] * 10, **columns)
+    assert np.isnan(read(tmp_path, frame).years).all()
+    assert read(tmp_path, frame, year=2019).years.tolist() == [2019] * COUNT
+    assert read(tmp_path, frame, year="Flown").years.tolist() == [2018, 2020] * 10
+
+
+def test_when_labels_have_a_scale_several_nodata_values_and_a_range_then_each_drop_is_counted(tmp_path):
+    frame = shots(rh98=[-1, -2, -9999, 9000, *range(500, 2100, 100)])
+    labels = read(tmp_path, frame, scale=0.01, nodata=(-1, -2), valid_range=(0, 60))
+    assert labels.dropped == {"fill_value": 3, "out_of_range": 1}
+    assert labels.frame.label.tolist() == pytest.approx(range(5, 21))

@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 from pyproj import Transformer
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.maps import sampling
 from canopy_bench.io.maps import tile as map_tile
-from canopy_bench.io.maps.sampling import sample_map
+from canopy_bench.io.maps.published import PublishedMap
+from canopy_bench.io.values import Encoding, Target
 from tests.bench.io.raster_fixtures import NORTH, WEST, centres, north_up, write_raster
 
 NAN = np.nan
@@ -23,6 +25,10 @@ def tile(tmp_path):
         return write_raster(tmp_path / f"{name}.tif", array, transform=north_up(10, WEST + 10 * at), **options)
 
     return tile
+
+
+def sample_map(paths, sd_paths, lon, lat, **options):
+    return sampling.sample_map(PublishedMap(paths, sd_paths, **options), lon, lat, Target("a number", ""))
 
 
 def sample(paths, sd_paths=(), count=3, **options):
@@ -60,13 +66,37 @@ def test_when_the_map_is_like_langs_then_sd_zero_is_kept_and_rounding_is_noted(t
         sample_map([height], [height, sd], lon, lat)
 
 
-def test_when_tiles_overlap_then_height_and_sd_come_from_the_first_with_both(tile):
+def test_when_tiles_overlap_and_disagree_then_the_user_chooses(tile):
     heights = [tile("a", [10, 10, NAN, 10]), tile("b", [20, 20, 20, 20], at=1)]
     sds = [tile("x", [2, 2, 2, 2], at=1), tile("y", [1, 1, 1, NAN])]
-    result = sample(heights, sds, count=5)
+    with pytest.raises(InputError, match=r"a\.tif and .*b\.tif overlap and disagree at 1 labels.*--overlap"):
+        sample(heights, sds, count=5)
+    assert_columns(sample(heights, sds, count=5, overlap="mean"), mean=[10, 15, 20, 20, 20], sd=[1, 1.5, 2, 2, 2])
+    result = sample(heights, sds, count=5, overlap="first")
     assert_columns(result, mean=[10, 10, 20, 20, 20], sd=[1, 1, 2, 2, 2])
     assert result.gaps == {}
-    assert "3 labels lie on several tiles" in result.notes[0]
+    assert "1 labels lie on tiles that disagree" in result.notes[0]
+
+
+def test_when_overlapping_tiles_agree_then_nothing_is_asked(tile):
+    result = sample([tile("a", [10, 12.34]), tile("b", [1234, 500], at=1, dtype="int16", scale=0.01)])
+    assert result.columns["prediction"] == pytest.approx([10, 12.34, 5])
+
+
+@pytest.mark.parametrize("names", [["q10", "median", "q90"], ["P10", "P50", "P90"], ["10%", "50%", "90%"]])
+def test_when_bands_have_other_usual_spellings_then_they_are_quantiles(tile, names):
+    result = sample([tile("a", [[1], [2], [3]], descriptions=names)], count=1)
+    assert_columns(result, **{"quantile_0.1": [1], "quantile_0.5": [2], "quantile_0.9": [3]})
+
+
+def test_when_the_only_band_is_a_lidar_percentile_then_it_is_the_height(tile):
+    assert_columns(sample([tile("a", [7], descriptions=["p95"])], count=1), prediction=[7])
+
+
+def test_when_a_valid_range_is_given_then_an_outer_quantile_may_leave_it(tile):
+    path = tile("a", [[-2, 1], [1, 70], [4, 80]], descriptions=["q10", "q50", "q90"])
+    result = sample([path], count=2, encoding=Encoding(valid_range=(0, 60)))
+    assert_columns(result, **{"quantile_0.1": [-2, NAN], "quantile_0.5": [1, NAN], "quantile_0.9": [4, NAN]})
 
 
 def test_when_the_sd_is_tiled_differently_then_it_is_matched_by_position(tile):
@@ -119,7 +149,7 @@ def test_when_levels_name_the_bands_then_they_are_taken_in_band_order(tile):
         (None, None, "with --levels"),
         (None, [0.5], "--levels names 1"),
         (None, [0.5, 0.5], "same quantile level"),
-        (["quantile_5", "quantile_95"], None, "write 5% as 0.05"),
+        (None, [5, 95], "write 5% as 0.05"),
         (["quantile_0.1", "quantile_0.9"], [0.9, 0.1], "Drop --levels"),
     ],
 )
@@ -129,7 +159,7 @@ def test_when_the_bands_are_unclear_then_the_map_is_refused(tile, descriptions, 
 
 
 def test_when_a_usual_fill_value_has_no_tag_then_it_is_refused(tile):
-    with pytest.raises(InputError, match="reads 255 at 2 labels"):
+    with pytest.raises(InputError, match=r"holds 255 .2 of 3 values.*--map-nodata 255"):
         sample([tile("a", [255, 3, 255], dtype="uint8")])
 
 

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from canopy_bench.cli.options.labels import label_options
+from canopy_bench.cli.options.labels import label_options, map_options
 from canopy_bench.cli.options.shared import binned_column, numbers, output_options
 
 
@@ -39,6 +39,7 @@ def _score(parser: ArgumentParser) -> None:
     add("--labels", **files, metavar="FILE", help="to score the map against")
     add("--task", metavar="demo|FILE.toml", help="score the map on this task's test labels instead")
     add("--folds", type=int, metavar="K", help="as given to `bench run` for that task")
+    map_options(parser)
     label_options(parser)
 
 

@@ -1,5 +1,7 @@
 """Which column holds what."""
 
+import re
+
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.labels.options import option
 from canopy_bench.io.tables import Table
@@ -9,21 +11,34 @@ SHAPEFILE_NAME_LENGTH = 10
 # Each field's spellings, the preferred one first.
 GEDI_FIELDS = {
     "quality_flag": ("l2a_quality_flag_rel3", "quality_flag", "l2a_quality_flag", "l2_quality_flag"),
+    "l2b_quality_flag": ("l2b_quality_flag_rel3", "l2b_quality_flag"),
+    "l4_quality_flag": ("l4a_quality_flag_rel3", "l4_quality_flag", "l4a_quality_flag"),
     "degrade_flag": ("degrade_flag",),
     "sensitivity": ("sensitivity",),
     "solar_elevation": ("solar_elevation",),
-    "shot_number": ("shot_number", "shot_num", "shotnumber"),
+    "shot_number": ("shot_number", "shot_num"),
     "orbit": ("orbit_number", "orbit"),
     "beam": ("beam", "beam_name"),
     "delta_time": ("delta_time",),
 }
 
 
+def same_name(one: str, other: str) -> bool:
+    """Such as rh98 and rh_98, or shot_number and what a join or a subsetter makes of it."""
+    return _plain(one) == _plain(other)
+
+
+def _plain(name: str) -> str:
+    name = re.sub(r"^geolocation[/._]|[._](x|y|l2a|l2b|l4a)$", "", name)
+    return re.sub(r"[ _]|(?<=[a-z])\.|(?<=^rh)0+(?=[0-9])", "", name)
+
+
 def spelled(table: Table, name: str) -> str | None:
-    """The column called `name`, in full, with spaces for underscores, or cut short by a shapefile."""
-    for column in (name, name.replace("_", " ")):
-        if column in table.columns:
-            return column
+    """The column called `name`, in full, in a usual other spelling, or cut short by a shapefile."""
+    if name in table.columns:
+        return name
+    if similar := [column for column in table.columns if same_name(column, name)]:
+        return similar[0]
     cut = name[:SHAPEFILE_NAME_LENGTH]
     if cut not in table.columns:
         return None
@@ -38,19 +53,34 @@ def spelled(table: Table, name: str) -> str | None:
 
 def named_column(table: Table, name: str, key: str) -> str:
     """The column that the user names with the option `key`."""
-    return table.find(spelled(table, name.strip().lower()) or name, option(key))
+    wanted = name.strip().lower()
+    if _counts_from_one(table) and (percentile := re.fullmatch("rh([0-9]+)", wanted)):
+        wanted = f"rh_{int(percentile[1]) + 1}"
+    similar = [column for column in table.columns if same_name(column, wanted)]
+    if wanted not in similar and len(similar) > 1:
+        raise InputError(f"{table.name}: '{name}' could be {' or '.join(similar)}. Name one with {option(key)}.")
+    return table.find(spelled(table, wanted) or name, option(key))
+
+
+def _counts_from_one(table: Table) -> bool:
+    """gediDB and R number the percentiles 0 to 100 from 1 to 101."""
+    names = set(map(_plain, table.columns))
+    return "rh101" in names and "rh0" not in names
 
 
 def gedi_column(table: Table, field: str) -> str | None:
     return next(filter(None, (spelled(table, name) for name in GEDI_FIELDS[field])), None)
 
 
-def height_column(table: Table, height: str | None) -> str:
+def height_column(table: Table, height: str | None, notes: list[str]) -> str:
     if height is not None:
-        return named_column(table, height, "height")
+        column = named_column(table, height, "height")
+        if _counts_from_one(table) and (number := re.fullmatch("rh([0-9]+)", _plain(column))):
+            notes.append(f"{table.name} counts rh from 1, so its column '{column}' is RH{int(number[1]) - 1}.")
+        return column
     if "label" in table.columns:
         return "label"
-    example = ", such as rh98" if "rh98" in table.columns else ""
+    example = ", such as rh98" if spelled(table, "rh98") else ""
     raise InputError(
         f"{table.name} has no column 'label'. Name the height with {option('height')}{example}. "
         f"Its columns are: {table.listing()}."

@@ -35,7 +35,7 @@ def without_duplicates(frame: pd.DataFrame, dropped: Counter[str], notes: list[s
         if count := np.count_nonzero(repeated & ~is_gedi):
             notes.append(f"{count:,} labels repeat the position and height of another. They are kept.")
     dropped["duplicate"] += int(duplicate.sum())
-    return frame[~duplicate].drop(columns=IS_GEDI).reset_index(drop=True)
+    return frame[~duplicate].reset_index(drop=True)
 
 
 def _shared_by_distant_shots(frame: pd.DataFrame) -> np.ndarray:

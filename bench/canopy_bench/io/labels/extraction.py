@@ -1,92 +1,156 @@
 """From one source to its good labels."""
 
 import re
-from collections import Counter
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
+from canopy_bench.core.errors import InputError
 from canopy_bench.io.labels.cells import as_text
-from canopy_bench.io.labels.columns import gedi_column, height_column, is_own_output, named_column
+from canopy_bench.io.labels.columns import gedi_column, height_column, is_own_output
 from canopy_bench.io.labels.duplicates import IS_GEDI
-from canopy_bench.io.labels.fill_values import is_fill
 from canopy_bench.io.labels.filters import failures, filter_columns
 from canopy_bench.io.labels.kept_columns import kept_sources, kept_values
-from canopy_bench.io.labels.options import LabelOptions, option
-from canopy_bench.io.labels.positions import checked_longitudes, find_position, has_no_position, to_lon_lat
+from canopy_bench.io.labels.options import SETTINGS, LabelOptions, option
+from canopy_bench.io.labels.positions import Position, checked_longitudes, find_position, has_no_position, to_lon_lat
+from canopy_bench.io.labels.products import L2B, label_target
 from canopy_bench.io.labels.shots import UNKNOWN, Shots, read_shots
-from canopy_bench.io.labels.source import Source, load
+from canopy_bench.io.labels.source import Findings, Source, has_rows, load
+from canopy_bench.io.labels.tracks import TrackColumns, track_columns
+from canopy_bench.io.labels.years import file_year, label_years, time_columns, year_column
 from canopy_bench.io.tables import Table
-from canopy_bench.io.values.fills import is_among
+from canopy_bench.io.values import Target, ValueReader
+from canopy_bench.io.values.units import TALLEST_TREE
+
+YEAR = "Year"  # a working column; kept ones are in lower case
 
 
-def extract(source: Source, options: LabelOptions, dropped: Counter[str], notes: list[str]) -> pa.Table | None:
-    """The labels that pass, or None if the source has no rows. Adds to `dropped` and `notes`."""
+@dataclass(frozen=True)
+class _Columns:
+    height: str
+    position: Position
+    filters: dict[str, str]
+    tracks: TrackColumns
+    times: list[str]
+    kept: dict[str, str | None]
+
+
+def extract(source: Source, options: LabelOptions, target: Target | None, findings: Findings) -> pa.Table | None:
+    """The labels that pass, or None if the source has no rows."""
     table = source.table
-    if source.is_granule and not table.columns:
-        return None
-    filters = filter_columns(source, options, notes)
-    height = "label" if source.is_raster else height_column(table, options.height)
-    position = find_position(source, options)
-    shot, orbit, beam = (gedi_column(table, field) for field in ("shot_number", "orbit", "beam"))
-    track = _track_column(table, options, notes, has_gedi_tracks=bool(shot or (orbit and beam)))
-    kept = kept_sources(table, options.keep)
+    try:
+        columns = _find_columns(source, options, findings.notes)
+    except InputError:
+        if has_rows(table):
+            raise
+        return None  # An export of nothing lacks most columns.
+    position, track = columns.position, columns.tracks
     loaded = load(
         table,
-        [height, position.x, position.y, *filters.values()],
-        [position.geometry, shot, orbit, beam, track, *kept.values()],
+        [columns.height, position.x, position.y, *columns.filters.values()],
+        [position.geometry, track.shot, track.orbit, track.beam, track.track, *columns.times, *columns.kept.values()],
     )
     if loaded is None:
         return None
 
-    labels = loaded.numbers[height]
+    stored = loaded.numbers[columns.height]
     x, y = position.coordinates(loaded, table.name)
-    shots = read_shots(table, len(labels), loaded.stored, shot, orbit, beam)
-    fields = {field: loaded.numbers[column] for field, column in filters.items()}
+    shots = read_shots(table, len(stored), loaded.stored, track.shot, track.orbit, track.beam)
+    fields = {field: loaded.numbers[column] for field, column in columns.filters.items()}
     reasons = dict(failures(fields, shots.beam, options, table.name))
     reasons["no_position"] = has_no_position(x, y)
-    reasons["no_height"] = np.isnan(labels)
-    if not source.is_raster:  # whose fill values are found before scaling, and are not labels
-        reasons["fill_value"] = is_fill(labels) | is_among(labels, options.nodata)
-    good = np.ones(len(labels), bool)
+    reasons["no_height"] = np.isnan(stored)
+    good = np.ones(len(stored), bool)
     for reason, applies in reasons.items():
-        dropped[reason] += int(np.count_nonzero(good & applies))
+        findings.dropped[reason] += int(np.count_nonzero(good & applies))
         good &= ~applies
+    labels = stored[good]
+    if not source.is_reduced:
+        labels = _judged(labels, source, columns.height, options, target, findings)
+    good[good] = ~np.isnan(labels)
 
     is_gedi = not source.is_raster and bool(
-        re.fullmatch(r"rh_?\d+", height) or np.any(shots.orbit != UNKNOWN) or shots.rounded.any()
+        re.fullmatch(r"rh_?\d+", columns.height) or np.any(shots.orbit != UNKNOWN) or shots.rounded.any()
     )
     lon, lat = to_lon_lat(x[good], y[good], position.crs, table.name)
     lon = checked_longitudes(lon, lat, table.name, is_gedi, vouched=source.is_raster or bool(options.crs))
-    tracks = as_text(loaded.stored[track], table, track) if track else shots.tracks()
-    _note_rounding(table, shots, tracks, notes)
+    tracks = as_text(loaded.stored[track.track], table, track.track) if track.track else shots.tracks()
+    _note_rounding(table, shots, tracks, findings.notes)
+    years = _years(source, options, columns.times, loaded.stored, len(stored))
     mask = pa.array(good)
     return pa.table(
         {
             "lon": lon,
             "lat": lat,
-            "label": labels[good],
+            "label": labels[~np.isnan(labels)],
             "track": tracks.filter(mask),
             "shot_number": shots.number[good],
             **{
-                name: kept_values(table, name, column, loaded.stored, shots).filter(mask)
-                for name, column in kept.items()
+                name: kept_values(table, name, column, loaded.stored, shots, years).filter(mask)
+                for name, column in columns.kept.items()
             },
+            YEAR: years[good],
             IS_GEDI: np.full(len(lon), is_gedi),
         }
     )
 
 
-def _track_column(table: Table, options: LabelOptions, notes: list[str], has_gedi_tracks: bool) -> str | None:
-    if options.track:
-        return named_column(table, options.track, "track")
-    if "track" not in table.columns:
-        return None
-    if is_own_output(table) or not has_gedi_tracks:
-        return "track"
-    # In GEDI's own terms a track is the path of all eight beams, on every orbit that repeats it.
-    notes.append(f"{table.name}: tracks are orbit and beam. To use its column 'track', name it with {option('track')}.")
-    return None
+def _find_columns(source: Source, options: LabelOptions, notes: list[str]) -> _Columns:
+    table, remarks = source.table, list[str]()
+    height = "label" if source.is_raster else height_column(table, options.height, remarks)
+    columns = _Columns(
+        filters=filter_columns(source, source.quantity or height, options, remarks),
+        height=height,
+        position=find_position(source, options),
+        tracks=track_columns(table, options, remarks),
+        times=time_columns(table, options),
+        kept=kept_sources(table, options),
+    )
+    notes += remarks
+    return columns
+
+
+def _judged(
+    stored: np.ndarray, source: Source, height: str, options: LabelOptions, given: Target | None, findings: Findings
+) -> np.ndarray:
+    """In the target's unit, with NaN for what is no value."""
+    table, scale = source.table, source.scale
+    target = label_target(source.quantity or height, given, table.name)
+    if given is None and is_own_output(table) and height == "label":
+        target = replace(target, name="a label", unit="", signed=True)  # The file does not say what it holds.
+    if options.scale is None and _is_l2b_height(source, height, stored):
+        scale = 0.01
+        findings.notes.append(f"{table.name}: L2B gives rh100 in centimetres. It is read as metres.")
+    name = table.name if source.is_raster else f"{table.name}: column '{height}'"
+    reader = ValueReader(name, target, options.encoding, SETTINGS, scale, source.offset)
+    labels = reader.read(stored)
+    reader.judge()
+    findings.dropped.update(reader.dropped)
+    return labels
+
+
+def _is_l2b_height(source: Source, height: str, stored: np.ndarray) -> bool:
+    """A table that joins the products may have taken its rh100 from L2A, or converted it."""
+    if not re.fullmatch("rh_?100", height) or not gedi_column(source.table, L2B.flag):
+        return False
+    measured = stored[stored > 0]
+    is_whole = len(measured) > 0 and np.all(measured == np.round(measured))
+    return bool(is_whole and (source.is_granule or np.median(measured) > TALLEST_TREE))
+
+
+def _years(
+    source: Source, options: LabelOptions, columns: list[str], stored: dict[str, pa.Array], rows: int
+) -> np.ndarray:
+    name = source.table.name
+    if year := source.year or file_year(name, options):
+        return np.full(rows, float(year))
+    years = label_years(columns, stored, rows)
+    if year_column(options) and np.isnan(years).all():
+        raise InputError(
+            f"{name}: column '{columns[0]}' has no years or dates such as 2021-06-30. Correct it or {option('year')}."
+        )
+    return years
 
 
 def _note_rounding(table: Table, shots: Shots, tracks: pa.Array, notes: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""GEDI L2A granules: the beams of an HDF5 file, one after another, as a table."""
+"""GEDI L2A, L2B and L4A granules: the beams of an HDF5 file, one after another, as a table."""
 
 import re
 from collections.abc import Iterator
@@ -16,12 +16,14 @@ from canopy_bench.io.tables.table import BATCH_ROWS, StoredBatch, Table
 
 PERCENTILES = 101
 REQUIRED = ("lon_lowestmode", "lat_lowestmode")
+# L2B keeps these in the subgroup `geolocation`.
+LOCATED = (*REQUIRED, "degrade_flag", "solar_elevation", "delta_time", "shot_number", "elev_lowestmode")
 
 
 @contextmanager
 def granule_source(path: Path, name: str, options: LabelOptions) -> Iterator[Source]:
     # Subgroups hold hundreds of fields, so only those that are asked for become columns.
-    asked = (options.height, options.lon, options.lat, options.track, *options.keep)
+    asked = (options.height, options.lon, options.lat, options.track, options.shot, *options.keep)
     nested = [field.strip() for field in asked if field and "/" in field]
     with _reporting_damage(name):
         file = h5py.File(path, "r", locking=False)
@@ -43,6 +45,7 @@ class _Beam:
     def __init__(self, group: h5py.Group, nested: list[str], granule: str) -> None:
         self.number = int(group.name[-4:], 2)
         found = {field: group.get(field) for field in dict.fromkeys([*group, *nested])}
+        found |= {field: group.get(f"geolocation/{field}") for field in LOCATED if field not in found}
         datasets = {field: item for field, item in found.items() if isinstance(item, h5py.Dataset) and item.ndim}
         self.shots = max(
             (len(datasets[field]) for field in (*REQUIRED, "shot_number", "rh") if field in datasets),
@@ -55,8 +58,8 @@ class _Beam:
             return
         if missing := [field for field in REQUIRED if field not in self._vectors]:
             raise InputError(
-                f"{granule} has no {' or '.join(missing)} for each shot of {group.name[1:]}. Give a GEDI L2A "
-                "granule (GEDI02_A), or a subset with these fields."
+                f"{granule} has no {' or '.join(missing)} for each shot of {group.name[1:]}. Give a GEDI L2A, "
+                "L2B or L4A granule, or a subset with these fields."
             )
         if self._rh is not None:
             if self._rh.shape != (self.shots, PERCENTILES):
@@ -81,7 +84,7 @@ class _GranuleTable(Table):
         groups = [file[key] for key in sorted(file) if re.fullmatch("BEAM[01]{4}", key)]
         beams = [_Beam(group, nested, name) for group in groups if isinstance(group, h5py.Group)]
         if not beams and "METADATA" not in file:
-            raise InputError(f"{name} is not a GEDI granule: it has no BEAM groups. Give a GEDI02_A file.")
+            raise InputError(f"{name} is not a GEDI granule: it has no BEAM groups. Give an L2A, L2B or L4A file.")
         self._beams = [beam for beam in beams if beam.shots]
         self._fields = self._beams[0].fields if self._beams else []
         for beam in self._beams:

@@ -1,6 +1,5 @@
 """Further columns to carry along, stored in the file or derived from it."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -8,40 +7,40 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.labels.cells import as_floats, as_text, matching
+from canopy_bench.io.labels.cells import as_text, matching
 from canopy_bench.io.labels.columns import OUTPUT_COLUMNS, named_column, spelled
-from canopy_bench.io.labels.options import option
+from canopy_bench.io.labels.options import LabelOptions, option
 from canopy_bench.io.labels.shots import POWER_BEAMS, UNKNOWN, Shots
 from canopy_bench.io.tables import Table
 from canopy_bench.io.tables.numbers import NumberReader
 
 FROM_SHOTS = ("beam", "beam_type", "orbit")
-TIME_COLUMNS = ("delta_time", "date_time", "datetime", "date", "time")
-GEDI_EPOCH = np.datetime64("2018-01-01", "s")
 
 
-def kept_sources(table: Table, keep: Sequence[str]) -> dict[str, str | None]:
-    """Each kept name, with the column that it is read or derived from, if any."""
+def kept_sources(table: Table, options: LabelOptions) -> dict[str, str | None]:
+    """Each kept name, with the column that it is read from, if any."""
     sources: dict[str, str | None] = {}
-    for name in (name.strip().lower() for name in keep):
+    for name in (name.strip().lower() for name in options.keep):
         if name in FROM_SHOTS:
             sources[name] = spelled(table, name)
-        elif name == "year" and name not in table.columns:
-            sources[name] = next((column for column in TIME_COLUMNS if column in table.columns), None)
+        elif name == "year" and (options.year or name not in table.columns):
+            sources[name] = None
         elif name not in OUTPUT_COLUMNS:
             sources[name] = named_column(table, name, "keep")
     return sources
 
 
-def kept_values(table: Table, name: str, column: str | None, stored: dict[str, pa.Array], shots: Shots) -> pa.Array:
+def kept_values(
+    table: Table, name: str, column: str | None, stored: dict[str, pa.Array], shots: Shots, years: np.ndarray
+) -> pa.Array:
     if name in FROM_SHOTS:
         values = _from_shots(name, shots)
         if column and values.null_count:
             return _numbers_or_text(stored[column], table, column)
-    elif name == "year" and column != name:
-        values = _years(stored[column], table, column) if column else pa.nulls(0)
+    elif column is None:
+        values = pa.array(years, from_pandas=True).cast(pa.int64())
     else:
-        return _numbers_or_text(stored[str(column)], table, str(column))
+        return _numbers_or_text(stored[column], table, column)
     if values.null_count == len(values):
         needs = "delta_time or dates such as 2021-06-30" if name == "year" else "exact shot numbers"
         raise InputError(
@@ -58,18 +57,6 @@ def _from_shots(name: str, shots: Shots) -> pa.Array:
     if name == "beam":
         return beams
     return pc.if_else(pa.array(np.isin(shots.beam, POWER_BEAMS), mask=shots.beam == UNKNOWN), "power", "coverage")
-
-
-def _years(array: pa.Array, table: Table, column: str) -> pa.Array:
-    if column == "delta_time":
-        array = _numbers_or_text(array, table, column)
-        if array.type != pa.string():
-            seconds = as_floats(array)
-            known = (seconds > 0) & (seconds < 1e9)
-            times = GEDI_EPOCH + np.where(known, seconds, 0).astype("timedelta64[s]")
-            return pc.year(pa.array(times, mask=~known))
-    dates = matching(as_text(array, table, column), r"^[12][0-9]{3}[-/][0-9]{1,2}[-/]")
-    return pc.utf8_slice_codeunits(dates, 0, 4).cast(pa.int64())
 
 
 def _numbers_or_text(array: pa.Array, table: Table, column: str) -> pa.Array:

@@ -3,27 +3,64 @@
 import json
 import zipfile
 import zlib
-from collections.abc import Iterator
+from codecs import BOM_UTF8
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels.options import LabelOptions
-from canopy_bench.io.labels.source import Source
+from canopy_bench.io.labels.source import Findings, Source
 from canopy_bench.io.tables import Table, open_table
 from canopy_bench.io.tables.opening import first_bytes
+from canopy_bench.io.values import Target
 
 GRANULE_SUFFIXES = (".h5", ".hdf5")
 VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson")
 SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
 RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".jp2", ".asc")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def open_sources(path: Path, options: LabelOptions) -> Iterator[Source]:
-    """Each source is valid until the next one is asked for."""
-    if first_bytes(path).startswith(b"PK") and path.suffix.lower() == ".zip":
-        return _zipped_sources(path, options)
-    return _file_sources(path, str(path), options)
+def open_sources(
+    paths: Sequence[Path],
+    options: LabelOptions,
+    target: Target | None,
+    grids: Sequence[Grid],
+    findings: Findings,
+    ground: Grid | None = None,
+) -> Iterator[Source]:
+    """Each source is valid until the next one is asked for. Rasters come last, since tiles are read together."""
+    rasters = []
+    for path in paths:
+        if _is_empty_export(path):
+            findings.notes.append(f"{path} holds no labels.")
+            continue
+        start, suffix = first_bytes(path), path.suffix.lower()
+        if start.startswith(TIFF_SIGNATURES) or suffix in RASTER_SUFFIXES:
+            rasters.append(path)
+        elif ground:
+            raise InputError(f"{path} holds points, but its imagery has no CRS to place them by. Give a label raster.")
+        elif start.startswith(b"PK") and suffix == ".zip":
+            yield from _zipped_sources(path, options)
+        else:
+            yield from _file_sources(path, str(path), options)
+    if rasters:
+        from canopy_bench.io.labels.rasters import raster_sources
+
+        yield from raster_sources(rasters, options, target, grids, findings, ground)
+
+
+def _is_empty_export(path: Path) -> bool:
+    """Earth Engine and pandas write no header for no rows. An empty file of another kind is a failed download."""
+    if path.suffix.lower() not in TEXT_SUFFIXES:
+        return False
+    try:
+        return path.stat().st_size < 512 and not path.read_bytes().removeprefix(BOM_UTF8).strip(b' \t\r\n",;')
+    except OSError:
+        return False  # Opening it names the cause.
 
 
 def _file_sources(path: Path, name: str, options: LabelOptions) -> Iterator[Source]:
@@ -36,10 +73,6 @@ def _file_sources(path: Path, name: str, options: LabelOptions) -> Iterator[Sour
 
         with granule_source(path, name, options) as source:
             yield source
-    elif start.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")) or suffix in RASTER_SUFFIXES:
-        from canopy_bench.io.labels.rasters import raster_source
-
-        yield raster_source(path, options)
     elif start.startswith((b"SQLite format 3", b"{")) or suffix in (*VECTOR_SUFFIXES, ".json"):
         from canopy_bench.io.labels.vectors import vector_source
 

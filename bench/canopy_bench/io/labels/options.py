@@ -1,11 +1,13 @@
 """The keys of `[labels]` in a task file, which are also command-line flags."""
 
+import re
 from dataclasses import dataclass
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.values import Encoding
+from canopy_bench.io.values import Encoding, Settings
 
 NO_QUALITY_FILTER = "--no-quality-filter (task file: quality_filter = false)"
+SETTINGS = Settings("--", task_file=True)
 
 
 def option(key: str) -> str:
@@ -20,12 +22,14 @@ class LabelOptions:
     lat: str | None = None
     crs: str | None = None
     track: str | None = None
+    shot: str | None = None
+    year: int | str | None = None
+    """A year, a column, or `filename`."""
     layer: str | None = None
     quality_filter: bool = True
     min_sensitivity: float | None = None
     power_beams: bool = False
     night: bool = False
-    shot: str | None = None
     scale: float | None = None
     nodata: tuple[float, ...] = ()
     valid_range: tuple[float, float] | None = None
@@ -37,11 +41,14 @@ class LabelOptions:
         return Encoding(self.scale, self.nodata, self.valid_range)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.nodata, tuple):
-            object.__setattr__(self, "nodata", () if self.nodata is None else (self.nodata,))
+        _ = self.encoding  # which checks itself
         if (self.lon is None) != (self.lat is None):
             raise InputError(f"Give both {option('lon')} and {option('lat')}, or neither.")
         if self.lon and self.lat and self.lon.strip().lower() == self.lat.strip().lower():
             raise InputError(f"{option('lon')} and {option('lat')} both name '{self.lon}'. Name two columns.")
         if self.min_sensitivity is not None and not 0 <= self.min_sensitivity <= 1:
             raise InputError(f"{option('min_sensitivity')} is {self.min_sensitivity}. Give a fraction, such as 0.95.")
+        if not re.fullmatch(r"mean|max|median|p(100|[0-9]{1,2}(\.[0-9]+)?)", self.reduce):
+            raise InputError(f"{option('reduce')} is '{self.reduce}'. Give mean, max, or a percentile such as p95.")
+        if re.fullmatch("-?[0-9]+", str(self.year)) and not re.fullmatch("(19|20)[0-9]{2}", str(self.year)):
+            raise InputError(f"{option('year')} is {self.year}. Give a year such as 2019, a column, or 'filename'.")

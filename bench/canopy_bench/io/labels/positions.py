@@ -6,11 +6,11 @@ import numpy as np
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.labels.columns import is_own_output, named_column, spelled
-from canopy_bench.io.labels.fill_values import HUGE
 from canopy_bench.io.labels.options import LabelOptions, option
 from canopy_bench.io.labels.points import point_coordinates
 from canopy_bench.io.labels.source import Loaded, Source
 from canopy_bench.io.tables import Table
+from canopy_bench.io.values.fills import HUGE
 
 WGS84 = "EPSG:4326"
 DEGREE_PAIRS = (
@@ -44,6 +44,8 @@ class Position:
 
 def find_position(source: Source, options: LabelOptions) -> Position:
     table = source.table
+    if source.is_reduced:
+        return Position(str(source.crs), "x", "y")
     if source.is_raster:
         return Position(_declared_crs(source, options), "x", "y")
     if options.lon and options.lat:

@@ -1,7 +1,7 @@
 """Joining the labels of many files."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,19 +11,22 @@ import pyarrow as pa
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid
-from canopy_bench.io.labels.duplicates import without_duplicates
-from canopy_bench.io.labels.extraction import extract
+from canopy_bench.io.labels.duplicates import IS_GEDI, without_duplicates
+from canopy_bench.io.labels.extraction import YEAR, extract
 from canopy_bench.io.labels.opening import open_sources
 from canopy_bench.io.labels.options import NO_QUALITY_FILTER, LabelOptions, option
+from canopy_bench.io.labels.source import Findings, Source
 from canopy_bench.io.values import Target
 
-FILTER_OPTIONS = {
-    "low_quality": NO_QUALITY_FILTER,
-    "degraded": NO_QUALITY_FILTER,
-    "low_sensitivity": option("min_sensitivity"),
-    "coverage_beam": option("power_beams"),
-    "daytime": option("night"),
-    "no_position": f"{option('lon')} and {option('lat')}",
+REMEDIES = {
+    "low_quality": f"See {NO_QUALITY_FILTER}",
+    "degraded": f"See {NO_QUALITY_FILTER}",
+    "low_sensitivity": f"See {option('min_sensitivity')}",
+    "coverage_beam": f"See {option('power_beams')}",
+    "daytime": f"See {option('night')}",
+    "no_position": f"See {option('lon')} and {option('lat')}",
+    "out_of_range": f"See {option('valid_range')}",
+    "partly_covered": "The lidar covers too little of each pixel: give wider lidar, or its plots' heights as a table",
 }
 
 
@@ -33,48 +36,66 @@ class Labels:
     dropped: dict[str, int]
     notes: list[str]
     years: np.ndarray  # of each row of the frame; NaN where the file does not say
-    reduction: str | None = None
+    reduction: str | None  # such as mean or p95, if fine lidar was reduced
 
 
 def read_labels(
     paths: Sequence[Path], options: LabelOptions, target: Target | None = None, grids: Sequence[Grid] = ()
 ) -> Labels:
-    """The labels that pass the filters, in the order of the files and of their rows."""
+    """The labels that pass the filters, in the order of the files and of their rows.
+
+    Rasters that are much finer than the `grids` give one label at the centre of each of their pixels.
+    """
     if not paths:
         raise InputError("No label file was given. Name at least one.")
-    dropped: Counter[str] = Counter()
-    notes: list[str] = []
+    findings = Findings()
+    parts = good_labels(open_sources(paths, options, target, grids, findings), options, target, findings)
+    frame = without_duplicates(joined(parts, paths, findings), findings.dropped, findings.notes)
+    return as_labels(frame, findings)
+
+
+def good_labels(
+    sources: Iterable[Source], options: LabelOptions, target: Target | None, findings: Findings
+) -> list[pa.Table]:
     parts = []
-    for path in paths:
-        for source in open_sources(path, options):
-            part = extract(source, options, dropped, notes)
-            if part is None:
-                notes.append(f"{source.table.name} holds no labels.")
-            elif len(part):
-                parts.append(part)
-    if not parts:
-        raise _nothing_left(paths, +dropped)
-    frame = _joined(parts).to_pandas(types_mapper={pa.string(): pd.StringDtype()}.get)
-    frame = without_duplicates(frame, dropped, notes)
-    numbers = frame["shot_number"].to_numpy()
-    frame["shot_number"] = pd.arrays.IntegerArray(numbers, mask=numbers == 0, copy=True)
-    return Labels(frame, dict(+dropped), list(dict.fromkeys(notes)), np.full(len(frame), np.nan))
+    for source in sources:
+        part = extract(source, options, target, findings)
+        if part is None:
+            findings.notes.append(f"{source.table.name} holds no labels.")
+        elif len(part):
+            parts.append(part)
+    return parts
 
 
-def _joined(parts: list[pa.Table]) -> pa.Table:
+def joined(parts: list[pa.Table], paths: Sequence[Path], findings: Findings) -> pd.DataFrame:
     """A kept column that is text in one file, or fractional, is so in all."""
+    if not parts:
+        raise _nothing_left(paths, +findings.dropped)
     fields = []
     for name in parts[0].column_names:
         types = {part[name].type for part in parts}
         widest = pa.string() if pa.string() in types else pa.float64()
         fields.append((name, types.pop() if len(types) == 1 else widest))
-    return pa.concat_tables([part.cast(pa.schema(fields), safe=False) for part in parts])
+    table = pa.concat_tables([part.cast(pa.schema(fields), safe=False) for part in parts])
+    return table.to_pandas(types_mapper={pa.string(): pd.StringDtype()}.get)
+
+
+def as_labels(frame: pd.DataFrame, findings: Findings) -> Labels:
+    numbers = frame["shot_number"].to_numpy()
+    frame["shot_number"] = pd.arrays.IntegerArray(numbers, mask=numbers == 0, copy=True)
+    return Labels(
+        frame=frame.drop(columns=[YEAR, IS_GEDI]),
+        dropped=dict(+findings.dropped),
+        notes=list(dict.fromkeys(findings.notes)),
+        years=frame[YEAR].to_numpy(),
+        reduction=findings.reduction,
+    )
 
 
 def _nothing_left(paths: Sequence[Path], dropped: Counter[str]) -> InputError:
     files = f"{paths[0]} and {len(paths) - 1} more" if len(paths) > 1 else str(paths[0])
     if not dropped:
-        return InputError(f"There are no labels in {files}. Check the area that was exported.")
+        return InputError(f"There are no labels in {files} for this area. Check the area that was exported.")
     counts = ", ".join(f"{reason} {count:,}" for reason, count in dropped.most_common())
-    remedy = FILTER_OPTIONS.get(dropped.most_common(1)[0][0], option("height"))
-    return InputError(f"No label is left in {files}. Dropped: {counts}. See {remedy}.")
+    remedy = REMEDIES.get(dropped.most_common(1)[0][0], f"See {option('height')}")
+    return InputError(f"No label is left in {files}. Dropped: {counts}. {remedy}.")

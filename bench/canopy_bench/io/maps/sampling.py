@@ -2,21 +2,27 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.imagery.scene import Grid
+from canopy_bench.io.maps.mosaic import Mosaic, central_column, read_mosaic
+from canopy_bench.io.maps.published import MAP_SETTINGS, SD_SETTINGS, PublishedMap
 from canopy_bench.io.maps.tile import MapTile, open_height_tile, open_sd_tile
 from canopy_bench.io.rasters.files import bounded_cache
 from canopy_bench.io.rasters.geometry import centre_lon_lat, whole_pixel_shift
 from canopy_bench.io.rasters.point_index import PointIndex
+from canopy_bench.io.values import Target, UnitComparison
 
 _SD_NAME = re.compile(r"[_.-](sd|std|stdev|stddev)(?=$|[_.-])", re.IGNORECASE)
 # An SD below this many steps of an integer file is mostly rounding.
 _COARSE_SD_STEPS = 1.5
+_ENOUGH_LABELS = 30
 
 
 @dataclass(frozen=True)
@@ -27,31 +33,21 @@ class MapSample:
     notes: list[str]
 
 
-@dataclass(frozen=True)
-class _Mosaic:
-    values: np.ndarray
-    """(columns, points)"""
-    tiles_at: np.ndarray
-    """How many tiles hold each point, with data or not."""
+def map_grids(published: PublishedMap) -> list[Grid]:
+    return [open_height_tile(path, published.levels).grid for path in published.paths]
 
 
-def sample_map(
-    paths: Sequence[Path],
-    sd_paths: Sequence[Path],
-    lon: np.ndarray,
-    lat: np.ndarray,
-    levels: Sequence[float] | None = None,
-) -> MapSample:
-    """The value of the pixel that holds each point. Where tiles overlap, the first with data wins."""
-    paths, sd_paths = list(dict.fromkeys(paths)), list(dict.fromkeys(sd_paths))
+def sample_map(published: PublishedMap, lon: np.ndarray, lat: np.ndarray, target: Target) -> MapSample:
+    """The value of the pixel that holds each point."""
+    paths, sd_paths = list(dict.fromkeys(published.paths)), list(dict.fromkeys(published.sd_paths))
     _check_roles(paths, sd_paths)
     lon, lat = np.asarray(lon, np.float64), np.asarray(lat, np.float64)
-    points = PointIndex(lon, lat)
+    read = partial(read_mosaic, points=PointIndex(lon, lat), published=published, target=target)
     with bounded_cache():
-        tiles = [open_height_tile(path, levels) for path in paths]
+        tiles = [open_height_tile(path, published.levels) for path in paths]
         sd_tiles = [open_sd_tile(path) for path in sd_paths]
         names = _column_names(tiles, sd_tiles)
-        mosaic = _with_sd(tiles, sd_tiles, points) if sd_tiles else _mosaic([(tile,) for tile in tiles], points)
+        mosaic = _with_sd(tiles, sd_tiles, read) if sd_tiles else read([(tile,) for tile in tiles])
     on_map = mosaic.tiles_at > 0
     if not on_map.any():
         raise _missed_the_map(tiles, lon, lat)
@@ -59,13 +55,31 @@ def sample_map(
     mosaic.values[:, in_gap] = np.nan
     columns = dict(zip(names, mosaic.values, strict=True))
     gaps = {"outside_raster": int((~on_map).sum()), "nodata": int((on_map & in_gap).sum())}
-    notes = list(_notes(tiles, sd_tiles, columns, mosaic.tiles_at))
+    notes = list(_notes(published, columns, mosaic))
     return MapSample(columns, {reason: count for reason, count in gaps.items() if count}, notes)
 
 
+def refuse_other_units(published: PublishedMap, sample: MapSample, labels: np.ndarray) -> None:
+    """What the values alone do not show, such as low trees in decimetres, or cover in percent."""
+    central = sample.columns[central_column(list(sample.columns))]
+    comparison = UnitComparison()
+    comparison.add(labels, central)
+    comparison.judge(str(published.paths[0]), published.encoding, MAP_SETTINGS)
+    scored = ~np.isnan(central)
+    if "sd" not in sample.columns or published.sd_encoding.scale or scored.sum() < _ENOUGH_LABELS:
+        return
+    sd, error = np.mean(sample.columns["sd"][scored]), np.sqrt(np.mean((central - labels)[scored] ** 2))
+    if error > 0 and sd > max(6 * error, 1.5 * np.std(labels[scored])):
+        scale = published.encoding.scale or 1
+        likely = scale / 10 ** round(np.log10(sd / error))
+        raise InputError(
+            f"{(published.sd_paths or published.paths)[0]} has a mean SD of {sd:.4g} where the error is {error:.4g}, "
+            f"so it seems to be in another unit. Give {SD_SETTINGS.spell('scale', likely)}, "
+            f"or take it as it is with {SD_SETTINGS.spell('scale', scale)}."
+        )
+
+
 def _check_roles(paths: list[Path], sd_paths: list[Path]) -> None:
-    if not paths:
-        raise InputError("No map was given. Name its rasters with --map.")
     # A mark that every file has, such as South Dakota's, tells nothing.
     common_marks = min(len(_SD_NAME.findall(path.stem)) for path in (*paths, *sd_paths))
     for path in paths:
@@ -93,49 +107,13 @@ def _column_names(tiles: list[MapTile], sd_tiles: list[MapTile]) -> list[str]:
     return ["mean", "sd"] if sd_tiles else names
 
 
-def _mosaic(stacks: Sequence[tuple[MapTile, ...]], points: PointIndex) -> _Mosaic:
-    """The tiles of a stack share a grid, and a point takes all its values from one stack."""
-    values = np.full((sum(len(tile.bands) for tile in stacks[0]), points.count), np.nan)
-    tiles_at = np.zeros(points.count, np.int32)
-    for stack in stacks:
-        held, rows, cols = points.on(stack[0].grid)
-        tiles_at[held] += 1
-        wanted = np.isnan(values[0, held])
-        if not wanted.any():
-            continue
-        layers = [tile.sample(rows[wanted], cols[wanted]) for tile in stack]
-        for tile, layer in zip(stack, layers, strict=True):
-            _refuse_negative_sd(tile, layer)
-            _refuse_untagged_fill(tile, layer)
-        found = np.concatenate(layers)
-        complete = ~np.isnan(found).any(axis=0)
-        values[:, held[wanted][complete]] = found[:, complete]
-    return _Mosaic(values, tiles_at)
-
-
-def _refuse_untagged_fill(tile: MapTile, layer: np.ndarray) -> None:
-    for fill in tile.untagged_fills:
-        if count := int((layer == fill).any(axis=0).sum()):
-            raise InputError(
-                f"{tile.path} reads {fill:g} at {count:,} labels and has no nodata tag, so that may be a gap or a "
-                "value. Tag its nodata with `rio edit-info --nodata`; if it has no gaps, any unused value will do."
-            )
-
-
-def _refuse_negative_sd(tile: MapTile, layer: np.ndarray) -> None:
-    sd = layer[[column == "sd" for column in tile.bands]]
-    if (sd < 0).any():
-        raise InputError(
-            f"{tile.path} has a negative SD, {np.nanmin(sd):g}. If that marks gaps, say so with "
-            "`rio edit-info --nodata`; if the file holds a log variance, convert it."
-        )
-
-
-def _with_sd(tiles: list[MapTile], sd_tiles: list[MapTile], points: PointIndex) -> _Mosaic:
+def _with_sd(
+    tiles: list[MapTile], sd_tiles: list[MapTile], read: Callable[[list[tuple[MapTile, ...]]], Mosaic]
+) -> Mosaic:
     pairs = _pairs(tiles, sd_tiles)
     if len(pairs) == len(tiles):
-        return _mosaic(pairs, points)
-    heights, sds = (_mosaic([(tile,) for tile in each], points) for each in (tiles, sd_tiles))
+        return read(pairs)
+    heights, sds = read([(tile,) for tile in tiles]), read([(tile,) for tile in sd_tiles])
     has_height = ~np.isnan(heights.values[0])
     paired = {tile.path for tile, _ in pairs}
     lone = next(tile.path for tile in tiles if tile.path not in paired)
@@ -149,7 +127,8 @@ def _with_sd(tiles: list[MapTile], sd_tiles: list[MapTile], points: PointIndex) 
             f"Tiles overlap and {lone} has no SD tile on its grid, so it is unclear which SD goes with which "
             "height. Give --sd one tile for each tile of --map."
         )
-    return _Mosaic(np.concatenate([heights.values, sds.values]), heights.tiles_at)
+    values = np.concatenate([heights.values, sds.values])
+    return replace(heights, values=values, fills=heights.fills | sds.fills, step=max(heights.step, sds.step))
 
 
 def _pairs(tiles: list[MapTile], sd_tiles: list[MapTile]) -> list[tuple[MapTile, ...]]:
@@ -176,14 +155,14 @@ def _rough_place(tile: MapTile) -> tuple[float, ...]:
     return (tile.grid.height, tile.grid.width, *(round(value, 6) for value in tile.grid.transform))
 
 
-def _notes(
-    tiles: list[MapTile], sd_tiles: list[MapTile], columns: dict[str, np.ndarray], tiles_at: np.ndarray
-) -> Iterator[str]:
-    if overlapped := int((tiles_at > 1).sum()):
-        yield f"{overlapped:,} labels lie on several tiles. The first tile with data was used."
-    if not sd_tiles and _SD_NAME.search(tiles[0].path.stem):
-        yield f"{tiles[0].path.name} is named like an SD raster, but is scored as heights."
-    step = max(tile.step for tile in (*tiles, *sd_tiles))
+def _notes(published: PublishedMap, columns: dict[str, np.ndarray], mosaic: Mosaic) -> Iterator[str]:
+    if disputed := int(mosaic.disputed.sum()):
+        yield f"{disputed:,} labels lie on tiles that disagree, and take the {published.overlap} of those."
+    if fills := int((mosaic.fills & np.isnan(mosaic.values[0])).sum()):
+        yield f"{fills:,} labels lie where the map holds a fill or is out of range. They count as nodata."
+    if not published.sd_paths and _SD_NAME.search(published.paths[0].stem):
+        yield f"{published.paths[0].name} is named like an SD raster, but is scored as heights."
+    step = mosaic.step
     if "sd" in columns and (coarse := int((columns["sd"] < _COARSE_SD_STEPS * step).sum())):
         yield (
             f"The map is stored as integers, in steps of {step:g}, and {coarse:,} labels have an SD under "

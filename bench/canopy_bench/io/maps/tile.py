@@ -10,12 +10,12 @@ from rasterio.windows import Window
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid
-from canopy_bench.io.rasters.files import data_bands, grid_of, open_raster, read_points
+from canopy_bench.io.rasters.files import data_bands, grid_of, open_raster, read_unscaled
+from canopy_bench.io.spellings import quantile_levels, role_of
 from canopy_evaluators.levels import column_of, level_of
 from canopy_evaluators.scheme import EvaluationError, check_levels
 
 MAX_BLOCK_BYTES = 256 * 2**20
-_USUAL_FILL_VALUES = (-9999, -32768, 32767, 65535)
 
 
 @dataclass(frozen=True)
@@ -24,25 +24,23 @@ class MapTile:
     grid: Grid
     bands: dict[str, int]
     """Band numbers by prediction-table column."""
-    step: float
-    """Between the values that an integer file can hold; 0 for floats."""
-    untagged_fills: tuple[float, ...]
-    """Values that probably mean nodata, when the file declares none."""
+    scales: dict[str, tuple[float, float]]
+    """The scale and offset that the file declares for each."""
+    is_integer: bool
 
     def sample(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        """(columns, points), reading each block that holds a point once, in the file's order."""
-        values = np.empty((len(self.bands), len(rows)))
+        """(columns, points) as stored, reading each block that holds a point once, in the file's order."""
+        bands = list(self.bands.values())
+        values = np.empty((len(bands), len(rows)))
         with open_raster(self.path) as raster:
             block_height, block_width = raster.block_shapes[0]
             blocks = rows // block_height * raster.width + cols // block_width
             order = np.argsort(blocks, kind="stable")
             for points in np.split(order, np.flatnonzero(np.diff(blocks[order])) + 1):
-                own_rows, own_cols = rows[points], cols[points]
-                top, left = own_rows.min(), own_cols.min()
-                window = Window(left, top, own_cols.max() + 1 - left, own_rows.max() + 1 - top)
-                values[:, points] = read_points(
-                    raster, window, list(self.bands.values()), own_rows - top, own_cols - left
-                )
+                top, left = rows[points].min(), cols[points].min()
+                down, across = rows[points] - top, cols[points] - left
+                window = Window(left, top, across.max() + 1, down.max() + 1)
+                values[:, points] = read_unscaled(raster, window, bands, np.float64, pixels=(down, across))
         return values
 
 
@@ -54,7 +52,7 @@ def open_height_tile(path: Path, levels: Sequence[float] | None) -> MapTile:
 def open_sd_tile(path: Path) -> MapTile:
     with open_raster(path) as raster:
         names = _band_names(raster)
-        bands = [band for band, name in names.items() if len(names) == 1 or name == "sd"]
+        bands = [band for band, name in names.items() if len(names) == 1 or role_of(name) == "sd"]
         if len(bands) != 1:
             raise InputError(f"{path} has {len(names)} bands. Give --sd a raster of one, or describe one as 'sd'.")
         return _tile(path, raster, {"sd": bands[0]})
@@ -62,16 +60,15 @@ def open_sd_tile(path: Path) -> MapTile:
 
 def _tile(path: Path, raster: DatasetReader, bands: dict[str, int]) -> MapTile:
     first = min(bands.values()) - 1
-    dtype, scale, offset = np.dtype(raster.dtypes[first]), raster.scales[first], raster.offsets[first]
+    dtype = np.dtype(raster.dtypes[first])
     height, width = raster.block_shapes[first]
     if height * width * dtype.itemsize * raster.count > MAX_BLOCK_BYTES:
         raise InputError(
             f"{path} is stored in blocks of {width:,} x {height:,} pixels, past the limit of "
             f"{MAX_BLOCK_BYTES // 2**20} MiB a block. Rewrite it with `gdal_translate -co TILED=YES`."
         )
-    fills = ((255,) if dtype == np.uint8 else _USUAL_FILL_VALUES) if raster.nodata is None else ()
-    step = abs(scale) if dtype.kind in "iu" else 0.0
-    return MapTile(path, grid_of(raster), bands, step, tuple(fill * scale + offset for fill in fills))
+    scales = {column: (raster.scales[band - 1], raster.offsets[band - 1]) for column, band in bands.items()}
+    return MapTile(path, grid_of(raster), bands, scales, dtype.kind in "iu")
 
 
 def _band_names(raster: DatasetReader) -> dict[int, str]:
@@ -79,8 +76,11 @@ def _band_names(raster: DatasetReader) -> dict[int, str]:
 
 
 def _height_bands(path: Path, names: dict[int, str], levels: Sequence[float] | None) -> dict[str, int]:
-    described = [(level, band) for band, name in names.items() if (level := level_of(name)) is not None]
-    if described:
+    spelt = quantile_levels(filter(None, names.values()), str(path))
+    described = [(spelt[name], band) for band, name in names.items() if name in spelt]
+    roles = {band: role_of(name) for band, name in names.items()}
+    # A lone p95 or median is a height, such as a percentile of the lidar returns.
+    if len(described) > 1 or any(level_of(names[band]) for _, band in described):
         bands = _quantile_bands(path, described)
         if levels and [column_of(level) for level in levels] != [column_of(level) for level, _ in described]:
             raise InputError(f"{path} describes its bands as {', '.join(bands)}, unlike --levels. Drop --levels.")
@@ -89,17 +89,19 @@ def _height_bands(path: Path, names: dict[int, str], levels: Sequence[float] | N
         if len(levels) != len(names):
             raise InputError(f"{path} has {len(names)} bands, but --levels names {len(levels)}. Give one a band.")
         return _quantile_bands(path, list(zip(levels, names, strict=True)))
+    if "sd" in roles.values() and "mean" not in roles.values():
+        roles = {band: "mean" if role == "prediction" else role for band, role in roles.items()}
     for columns in (("mean", "sd"), ("prediction",)):
-        if sorted(name for name in names.values() if name in columns) == sorted(columns):
-            band_of = {name: band for band, name in names.items()}
+        if sorted(role for role in roles.values() if role and role in columns) == sorted(columns):
+            band_of = {role: band for band, role in roles.items()}
             return {column: band_of[column] for column in columns}
     if len(names) > 1:
         raise InputError(
             f"{path} has {len(names)} bands, and none is described like quantile_0.05. If they are "
             "quantiles, give their levels in band order with --levels. If not, give the height band alone."
         )
-    ((band, name),) = names.items()
-    if name == "sd":
+    band = next(iter(names))
+    if roles[band] == "sd":
         raise InputError(f"{path} is described as an SD, not a height. Give it with --sd.")
     return {"prediction": band}
 

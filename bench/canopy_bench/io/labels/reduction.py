@@ -1,0 +1,199 @@
+"""Lidar that is finer than the imagery or map, reduced to those pixels a window at a time.
+
+Each pixel is divided into cells no larger than the lidar's, and each cell takes the lidar pixel at its centre. Where
+the grids align, the cells are the lidar's pixels. Where they do not, a lidar pixel counts by about its area inside.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+from rasterio import windows
+from rasterio.transform import Affine
+from rasterio.warp import Resampling, reproject
+
+from canopy_bench.core.errors import InputError
+from canopy_bench.io.imagery.scene import Grid, Window
+from canopy_bench.io.labels.options import SETTINGS, LabelOptions, option
+from canopy_bench.io.labels.products import label_target
+from canopy_bench.io.labels.raster_file import LabelRaster, covering
+from canopy_bench.io.labels.source import Findings
+from canopy_bench.io.rasters.files import bounded_cache, read_unscaled, read_values
+from canopy_bench.io.rasters.geometry import is_inside, pixel_metres, pixels_on, positions, source_pixels_per_pixel
+from canopy_bench.io.values import Target, ValueReader
+
+FINER = 1.95  # two times, less what projections stretch
+LEAST_COVER = 0.75
+WINDOW_CELLS = 1536  # on a side
+MOST_DISPUTED = 0.25  # of a tile; the buffers around tiles overlap by less
+
+
+def is_much_finer(lidar: Grid, grids: Sequence[Grid]) -> bool:
+    """Than a grid that it overlaps or, if it is off them all, than the first."""
+    parts = [_part(grid, window) for grid in grids if (window := _window_over(lidar, grid))]
+    return any(_pixel_side(grid) >= FINER * _pixel_side(lidar) for grid in parts or grids[:1])
+
+
+class Reduction:
+    def __init__(
+        self, tiles: Sequence[LabelRaster], options: LabelOptions, target: Target | None, findings: Findings
+    ) -> None:
+        self._tiles = list({tile.path.resolve(): tile for tile in tiles}.values())
+        self._how, self._findings = options.reduce, findings
+        self._readers = {}
+        for tile in self._tiles:
+            meant = label_target(tile.quantity, target, str(tile.path))
+            reader = ValueReader(str(tile.path), meant, options.encoding, SETTINGS, tile.scale, tile.offset)
+            self._readers[tile.path] = reader
+        self._cells = dict.fromkeys(self._readers, 0)
+        self._disputed = dict.fromkeys(self._readers, 0)
+
+    def onto(self, grids: Sequence[Grid], most_labels: int) -> list[tuple[Grid, pa.Table]]:
+        """Labels at pixel centres. Where grids overlap, the first gives the pixels."""
+        found: list[tuple[Grid, pa.Table]] = []
+        count = 0
+        for grid in dict.fromkeys(grids):
+            parts = []
+            with bounded_cache():
+                for part in self._reduced(grid, [earlier for earlier, _ in found]):
+                    parts.append(part)
+                    count += len(part)
+                    if count > most_labels:
+                        raise InputError(f"{self._tiles[0].path} covers more than {most_labels:,} pixels. Crop it.")
+            if any(map(len, parts)):
+                found.append((grid, pa.concat_tables(parts)))
+        self._conclude()
+        return found
+
+    def _reduced(self, grid: Grid, earlier: list[Grid]) -> Iterator[pa.Table]:
+        reach = [(tile, window) for tile in self._tiles if (window := _window_over(tile.grid, grid))]
+        if not reach:
+            return
+        spans = np.max([source_pixels_per_pixel(tile.grid, _part(grid, window)) for tile, window in reach], axis=0)
+        down, across = (max(1, math.ceil(span - 1e-3)) for span in spans)
+        height, width = max(1, WINDOW_CELLS // down), max(1, WINDOW_CELLS // across)
+        squares: dict[tuple[int, int], list[tuple[LabelRaster, Window]]] = {}
+        for tile, window in reach:
+            for row in range(window.row // height, (window.row + window.height - 1) // height + 1):
+                for col in range(window.col // width, (window.col + window.width - 1) // width + 1):
+                    squares.setdefault((row, col), []).append((tile, window))
+        for (row, col), present in sorted(squares.items()):
+            top = max(row * height, min(window.row for _, window in present))
+            left = max(col * width, min(window.col for _, window in present))
+            bottom = min((row + 1) * height, max(window.row + window.height for _, window in present))
+            right = min((col + 1) * width, max(window.col + window.width for _, window in present))
+            part = _part(grid, Window(top, left, bottom - top, right - left))
+            yield self._labels([tile for tile, _ in present], part, down, across, earlier)
+
+    def _labels(self, tiles: list[LabelRaster], part: Grid, down: int, across: int, earlier: list[Grid]) -> pa.Table:
+        cells = covering(part, part.height * down, part.width * across)
+        by_pixel = self._mosaic(tiles, cells).reshape(part.height, down, part.width, across).swapaxes(1, 2)
+        by_pixel = by_pixel.reshape(part.height * part.width, down * across)
+        counts = np.count_nonzero(~np.isnan(by_pixel), axis=1)
+        rows, cols = np.divmod(np.arange(len(counts)), part.width)
+        for grid in earlier:
+            counts[is_inside(grid, *pixels_on(grid, part, rows + 0.5, cols + 0.5))] = 0
+        covered = counts >= LEAST_COVER * down * across
+        self._findings.dropped["partly_covered"] += int(np.count_nonzero(counts[~covered]))
+        x, y = positions(part, rows[covered] + 0.5, cols[covered] + 0.5, part.crs)
+        others = {name: _at_centres(tiles, name, part).ravel()[covered] for name in self._tiles[0].extra}
+        return pa.table({**others, "x": x, "y": y, "label": _reduce(by_pixel[covered], counts[covered], self._how)})
+
+    def _mosaic(self, tiles: list[LabelRaster], cells: Grid) -> np.ndarray:
+        """The mean of the tiles that hold each cell."""
+        layers = (self._readers[tile.path].read(_resampled(tile, tile.band, cells)) for tile in tiles)
+        mosaic, counts = next(layers), np.ones((cells.height, cells.width), np.uint16)
+        self._cells[tiles[0].path] += int(np.count_nonzero(~np.isnan(mosaic)))
+        for tile, layer in zip(tiles[1:], layers, strict=True):
+            present = ~np.isnan(layer)
+            shared = present & ~np.isnan(mosaic)
+            self._cells[tile.path] += int(np.count_nonzero(present))
+            self._disputed[tile.path] += int(np.count_nonzero(~np.isclose(layer[shared], mosaic[shared], 0.01, 0.01)))
+            counts[shared] += 1
+            mosaic[shared] += (layer[shared] - mosaic[shared]) / counts[shared]
+            np.copyto(mosaic, layer, where=present & ~shared)
+        return mosaic
+
+    def _conclude(self) -> None:
+        notes = self._findings.notes
+        for path, reader in self._readers.items():
+            reader.judge()
+            if self._disputed[path] > MOST_DISPUTED * self._cells[path]:
+                raise InputError(
+                    f"{path} covers the same ground as another label raster, with other values. Give one survey of "
+                    f"each place or, for surveys of different years, 'filename' as {option('year')}."
+                )
+            if reader.dropped:
+                notes.append(f"{path}: {reader.dropped.total():,} pixels are fills or out of range, and are left out.")
+            if not self._cells[path]:
+                notes.append(f"{path} has no data on the imagery or map.")
+        self._findings.reduction = self._how
+        notes.append(reduction_note(self._how))
+
+
+def reduction_note(how: str) -> str:
+    return f"Each label is the {how} of the finer lidar in one pixel."
+
+
+def _reduce(by_pixel: np.ndarray, counts: np.ndarray, how: str) -> np.ndarray:
+    if how == "mean":
+        return np.asarray(np.nansum(by_pixel, axis=1, dtype=np.float64) / counts)
+    if how == "max":
+        return np.asarray(np.fmax.reduce(by_pixel, axis=1), np.float64)
+    # numpy's nanpercentile loops over the rows. Sorting puts NaN last.
+    level = 0.5 if how == "median" else float(how.removeprefix("p")) / 100
+    ordered, pixels, rank = np.sort(by_pixel, axis=1), np.arange(len(counts)), level * (counts - 1)
+    below, above = ordered[pixels, np.floor(rank).astype(int)], ordered[pixels, np.ceil(rank).astype(int)]
+    return np.asarray(below + (rank % 1) * (above - below))
+
+
+def _resampled(tile: LabelRaster, band: int, onto: Grid) -> np.ndarray:
+    """The label as stored, and any other band scaled."""
+    out = np.full((onto.height, onto.width), np.nan, np.float32)
+    if (window := _window_over(onto, tile.grid)) is None:
+        return out
+    read = read_unscaled if band == tile.band else read_values
+    with tile.open() as raster:
+        values = read(raster, windows.Window(window.col, window.row, window.width, window.height), [band])[0]
+    reproject(
+        values,
+        out,
+        src_transform=Affine(*_part(tile.grid, window).transform),
+        src_crs=tile.grid.crs,
+        dst_transform=Affine(*onto.transform),
+        dst_crs=onto.crs,
+        dst_nodata=np.nan,
+        resampling=Resampling.nearest,
+    )
+    return out
+
+
+def _at_centres(tiles: list[LabelRaster], name: str, part: Grid) -> np.ndarray:
+    values = np.full((part.height, part.width), np.nan)
+    for tile in tiles:
+        if name in tile.extra:
+            values = np.where(np.isnan(values), _resampled(tile, tile.extra[name], part), values)
+    return values
+
+
+def _window_over(grid: Grid, other: Grid) -> Window | None:
+    """The pixels of `other` that `grid` may touch, with one to spare for curved edges."""
+    lattice = np.meshgrid(np.linspace(0, grid.height, 9), np.linspace(0, grid.width, 9))
+    rows, cols = pixels_on(other, grid, *(axis.ravel() for axis in lattice))
+    placed = np.isfinite(rows) & np.isfinite(cols)
+    if not placed.any():
+        return None
+    top, bottom = max(math.floor(rows[placed].min()) - 1, 0), min(math.ceil(rows[placed].max()) + 1, other.height)
+    left, right = max(math.floor(cols[placed].min()) - 1, 0), min(math.ceil(cols[placed].max()) + 1, other.width)
+    return Window(top, left, bottom - top, right - left) if top < bottom and left < right else None
+
+
+def _part(grid: Grid, window: Window) -> Grid:
+    a, b, c, d, e, f = grid.transform
+    x, y = c + a * window.col + b * window.row, f + d * window.col + e * window.row
+    return Grid(window.height, window.width, grid.crs, (a, b, x, d, e, y))
+
+
+def _pixel_side(grid: Grid) -> float:
+    return math.sqrt(math.prod(pixel_metres(grid, grid.height / 2, grid.width / 2)))

@@ -1,0 +1,107 @@
+"""The values of many tiles at points, through the rule for values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from canopy_bench.core.errors import InputError
+from canopy_bench.io.maps.published import MAP_SETTINGS, SD_SETTINGS, PublishedMap
+from canopy_bench.io.maps.tile import MapTile
+from canopy_bench.io.rasters.point_index import PointIndex
+from canopy_bench.io.values import Target, ValueReader
+from canopy_evaluators.levels import level_of
+
+_AGREEMENT = 1e-3  # of the value; more than storing it in another type moves it
+
+
+@dataclass(frozen=True)
+class Mosaic:
+    values: np.ndarray
+    """(columns, points)"""
+    tiles_at: np.ndarray
+    """How many tiles hold each point, with data or not."""
+    fills: np.ndarray
+    """Where a tile holds a fill, or a value outside the valid range."""
+    disputed: np.ndarray
+    step: float
+    """The largest between the values that an integer file can hold; 0 for floats."""
+
+
+def central_column(columns: Sequence[str]) -> str:
+    """The mean, the prediction, or the quantile nearest to the median."""
+    return min(columns, key=lambda column: (column == "sd", abs((level_of(column) or 0.5) - 0.5)))
+
+
+def read_mosaic(
+    stacks: Sequence[tuple[MapTile, ...]], points: PointIndex, published: PublishedMap, target: Target
+) -> Mosaic:
+    """The tiles of a stack share a grid, and a point takes all its values from the same stacks."""
+    values = np.full((sum(len(tile.bands) for tile in stacks[0]), points.count), np.nan)
+    tiles_at, found_in, first_stack = np.zeros((3, points.count), np.int32)
+    fills, disputed = np.zeros((2, points.count), bool)
+    step = 0.0
+    for number, stack in enumerate(stacks):
+        held, rows, cols = points.on(stack[0].grid)
+        if not len(held):
+            continue
+        tiles_at[held] += 1
+        stored = np.concatenate([tile.sample(rows, cols) for tile in stack])
+        found, stack_step = _decoded(stack, stored, published, target)
+        step = max(step, stack_step)
+        complete = ~np.isnan(found).any(axis=0)
+        fills[held] |= ~complete & ~np.isnan(stored).any(axis=0)
+        held, found = held[complete], found[:, complete]
+        found_in[held] += 1
+        is_new = found_in[held] == 1
+        values[:, held[is_new]], first_stack[held[is_new]] = found[:, is_new], number
+        differs = ~np.isclose(found, values[:, held], _AGREEMENT, _AGREEMENT).all(axis=0)
+        if differs.any() and not published.overlap:
+            point = held[np.argmax(differs)]
+            raise InputError(
+                f"{stacks[first_stack[point]][0].path} and {stack[0].path} overlap and disagree at {differs.sum():,} "
+                f"labels, as with {values[0, point]:.4g} and {found[0, np.argmax(differs)]:.4g}. If they are two years "
+                "or versions, give one. If they are tiles of one map, give --overlap mean, or --overlap first."
+            )
+        disputed[held] |= differs
+        if published.overlap == "mean":
+            values[:, held] += (found - values[:, held]) / found_in[held]
+    return Mosaic(values, tiles_at, fills, disputed, step)
+
+
+def _decoded(
+    stack: tuple[MapTile, ...], stored: np.ndarray, published: PublishedMap, target: Target
+) -> tuple[np.ndarray, float]:
+    """The values, and their step. Outer quantiles may be far from any tree, so only the centre and SD are judged."""
+    bands = [(tile, column) for tile in stack for column in tile.bands]
+    central = central_column([column for _, column in bands])
+    values, step = np.empty_like(stored), 0.0
+    for index, (tile, column) in enumerate(bands):
+        reader = _reader(tile, column, column == central, published, target)
+        if column == "sd":  # It comes last, and may hold anything where there is no height.
+            values[index] = reader.read(np.where(np.isnan(values[:index]).any(axis=0), np.nan, stored[index]))
+            _refuse_negative_sd(tile, stored[index][values[index] < 0])
+        else:
+            values[index] = reader.read(stored[index]) if column == central else reader.decode(stored[index])
+        reader.judge()
+        if tile.is_integer:
+            step = max(step, abs(reader.scale))
+    return values, step
+
+
+def _reader(tile: MapTile, column: str, is_central: bool, published: PublishedMap, target: Target) -> ValueReader:
+    encoding, settings = published.encoding, MAP_SETTINGS
+    if column == "sd":
+        encoding = replace(published.sd_encoding, scale=published.sd_encoding.scale or encoding.scale)
+        settings, target = SD_SETTINGS, replace(target, name=f"an SD of {target.name}", signed=False)
+    elif not is_central:
+        encoding = replace(encoding, valid_range=None)
+    return ValueReader(str(tile.path), target, encoding, settings, *tile.scales[column])
+
+
+def _refuse_negative_sd(tile: MapTile, negative: np.ndarray) -> None:
+    if len(negative):
+        raise InputError(
+            f"{tile.path} has a negative SD, {negative.min():g}. If that marks gaps, give "
+            f"{SD_SETTINGS.spell('nodata', negative.min())}. If the file holds a log variance, convert it."
+        )

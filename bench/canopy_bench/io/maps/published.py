@@ -1,0 +1,30 @@
+"""A published map: its files, and what users say about them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from canopy_bench.core.errors import InputError
+from canopy_bench.io.values import Encoding, Settings
+
+MAP_SETTINGS = Settings("--map-")
+SD_SETTINGS = Settings("--sd-")
+
+
+@dataclass(frozen=True)
+class PublishedMap:
+    paths: Sequence[Path]
+    sd_paths: Sequence[Path] = ()
+    levels: Sequence[float] | None = None
+    """Of bands that are not described."""
+    encoding: Encoding = field(default_factory=Encoding)
+    sd_encoding: Encoding = field(default_factory=Encoding)
+    """Without a scale of its own, an SD takes that of `encoding`."""
+    overlap: str | None = None
+    """What a label takes where tiles disagree: `first` or `mean`."""
+
+    def __post_init__(self) -> None:
+        if not self.paths:
+            raise InputError("No map was given. Name its rasters with --map.")
+        if self.overlap not in (None, "first", "mean"):
+            raise InputError(f"--overlap is '{self.overlap}'. Give first or mean.")
