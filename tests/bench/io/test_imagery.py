@@ -15,7 +15,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.raster_scene import open_scenes
 from canopy_bench.io.imagery.scene import Layout, Window, crop
 from canopy_bench.io.imagery.spec import RasterSpec, SceneSpec
-from canopy_bench.io.rasters import aligned, file_pool
+from canopy_bench.io.rasters import file_pool, source
 from canopy_bench.io.rasters.files import GDAL_CACHE_BYTES
 from canopy_bench.tasks.file.reading import read_task_file
 from tests.bench.io.raster_fixtures import NORTH, UTM, WEST, centres, north_up, write_raster
@@ -59,7 +59,7 @@ def test_when_int16_has_scale_and_nodata_then_nodata_is_masked_before_scaling(ra
 @pytest.mark.parametrize("tags", [{}, {"scale": 1e-4, "offset": -0.1}, {"scale": 2.0, "offset": 5.0}])
 def test_when_the_task_gives_the_sentinel2_offset_then_it_is_applied_once_without_wrapping(raster, tags):
     path = raster("a", np.uint16([[0, 900, 3000]]), **tags).path
-    scene, notes = static(RasterSpec(path, scale=1e-4, offset=-0.1, nodata=0))
+    scene, notes = static(RasterSpec(path, scale=1e-4, offset=-0.1, nodata=(0,)))
     np.testing.assert_allclose(scene.read(Window(0, 0, 1, 3)).ravel(), [np.nan, -0.01, 0.2], atol=1e-7)
     assert ("replace the file's tags" in notes) == (tags.get("scale") == 2)
 
@@ -99,7 +99,7 @@ def test_when_a_resampled_raster_has_gaps_then_they_are_not_blended_into_data(ra
     values[gap] = np.nan if marking == "nan" else 9999
     options = {"tag": {"nodata": 9999}, "one band": {"nodata": 9999}, "mask": {"mask": values[0] == 50}}
     path = raster("b", values, transform=north_up(size), scale=0.1, **options.get(marking, {})).path
-    scene, _ = static(raster("a", full(0)), RasterSpec(path, nodata=9999 if marking == "task" else None))
+    scene, _ = static(raster("a", full(0)), RasterSpec(path, nodata=(9999,) if marking == "task" else ()))
     band = scene.read(WHOLE)[1, 0]
     assert np.isnan(band[:, :11]).all()
     assert np.isfinite(band[:, 14:]).all()
@@ -238,7 +238,7 @@ def test_when_a_raster_lies_elsewhere_then_it_is_refused(raster):
 
 def test_when_nodata_cannot_occur_in_the_file_then_it_is_refused(raster):
     with pytest.raises(InputError, match="uint16, which cannot hold nodata = -9999"):
-        static(RasterSpec(raster("a", full(0, dtype="uint16")).path, nodata=-9999))
+        static(RasterSpec(raster("a", full(0, dtype="uint16")).path, nodata=(-9999,)))
 
 
 @pytest.mark.parametrize("size", [10, 15])
@@ -251,13 +251,13 @@ def test_when_a_file_is_truncated_then_the_error_names_it(raster, size):
 
 def test_when_a_scene_is_read_then_the_cache_is_bounded_and_nothing_is_written(raster, tmp_path, monkeypatch):
     scene, _ = static(raster("a", full(0)), dem=raster("dem", full(0), transform=north_up(30)))
-    limits, read = [], aligned.read_unscaled
+    limits, read = [], source.read_unscaled
 
     def spy(*arguments, **options):
         limits.append(get_gdal_config("GDAL_CACHEMAX"))  # Asks GDAL for the limit in force, in bytes.
         return read(*arguments, **options)
 
-    monkeypatch.setattr(aligned, "read_unscaled", spy)
+    monkeypatch.setattr(source, "read_unscaled", spy)
     scene.read(WHOLE)
     scene.slope(WHOLE)
     assert limits == [GDAL_CACHE_BYTES] * 2

@@ -43,7 +43,7 @@ def test_when_a_sample_is_read_then_it_is_scaled_as_the_authors_do(tmp_path):
     pixel = image[..., 1, 1]
     np.testing.assert_allclose(pixel[:12, 0], [0.9, *[0.5] * 4, 0.225, *[0.15] * 4, 0.225, 0.225], rtol=1e-6)
     np.testing.assert_array_equal(pixel[:12, 3:5], [[1, 0]] * 12)
-    np.testing.assert_array_equal(pixel[12:].T, [[0, 1, 0.5, np.nan]] * 12)
+    np.testing.assert_array_equal(pixel[12:].T, [[0, 1, 0.5, np.float32(50) / 51]] * 12)
 
 
 def test_when_tracks_cross_then_each_keeps_its_label(tmp_path):

@@ -79,7 +79,7 @@ def test_when_every_table_is_given_then_each_value_reaches_its_field(read, tmp_p
         files=["g10.h5", "g2.h5"],
     )
     a, b = tmp_path / "a.tif", tmp_path / "b.tif"
-    series = ((RasterSpec(a, 1e-4, -0.1, 0), None), (None, RasterSpec(b)))
+    series = ((RasterSpec(a, 1e-4, -0.1, (0,)), None), (None, RasterSpec(b)))
     assert task.scenes == (
         SceneSpec("north", series, (RasterSpec(a), RasterSpec(b, scale=2)), RasterSpec(b)),
         SceneSpec("scene 2", rasters=(RasterSpec(b),)),
@@ -111,7 +111,7 @@ def test_when_the_target_is_not_canopy_height_then_no_label_is_suspect(read, tar
 def test_when_one_date_has_its_own_offset_then_it_keeps_the_rest_of_the_series_settings(read, tmp_path):
     series = 'series = {paths = ["a.tif", {path = "b.tif", offset = -0.1}], scale = 1e-4, nodata = 0}'
     assert read(f"[imagery]\n{series}\n{LABELS}").scenes[0].series == (
-        (RasterSpec(tmp_path / "a.tif", 1e-4, None, 0), RasterSpec(tmp_path / "b.tif", 1e-4, -0.1, 0)),
+        (RasterSpec(tmp_path / "a.tif", 1e-4, None, (0,)), RasterSpec(tmp_path / "b.tif", 1e-4, -0.1, (0,))),
     )
 
 

@@ -16,12 +16,15 @@ from numpy.lib.npyio import NpzFile
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid, Layout, Scene, Window, crop
+from canopy_bench.io.rasters.stamps import Stamp
 from canopy_bench.io.tables import open_table
+from canopy_bench.io.values.fills import IMAGERY_FILLS, is_fill
 
 _OPTICAL, _RADAR, _LABELS = "sentinel2_data", "sentinel1_data", "gedi_data"
 _MONTHS, _OPTICAL_BANDS, _RADAR_BANDS = 12, 12, 4
 _OPTICAL_CEILINGS = np.array([1000, *[1800] * 4, 4000, *[6000] * 4, 4000, 4000], np.float32)
 _RADAR_FLOOR_DB, _RADAR_SPAN_DB = -50, 51
+_MISSING_RADAR_DB = 0  # as the authors feed it
 
 # The files do not name their bands, so these are the names that rasters without descriptions get.
 LAYOUT = Layout(
@@ -46,12 +49,14 @@ class PatchScene:
     name: str
     path: Path
     grid: Grid
+    year: int | None
+    stamp: Stamp
     layout: Layout = LAYOUT
 
     def read(self, window: Window) -> np.ndarray:
         """Scaled as the authors scale it, so that their checkpoints meet the input they were trained on."""
         optical, radar = (crop(array, window) for array in _imagery(self))
-        optical[np.isinf(optical)] = radar[np.isinf(radar)] = np.nan
+        self.stamp.check()
         ceilings = _OPTICAL_CEILINGS[:, None, None, None]
         image = np.empty((len(LAYOUT.bands), _MONTHS, window.height, window.width), np.float32)
         image[:_OPTICAL_BANDS] = np.clip(optical.swapaxes(0, 1), 0, ceilings) / ceilings
@@ -61,6 +66,9 @@ class PatchScene:
     def slope(self, window: Window) -> np.ndarray | None:
         return None
 
+    def mask(self, window: Window) -> np.ndarray | None:
+        return None
+
 
 def open_patches(folder: Path) -> tuple[list[Scene], pd.DataFrame]:
     """One scene a row of metadata.csv, and their labels: scene, row, col, label, track, tile, year."""
@@ -68,11 +76,12 @@ def open_patches(folder: Path) -> tuple[list[Scene], pd.DataFrame]:
     labels = []
     for index, sample in enumerate(_read_metadata(folder / "metadata.csv")):
         path = folder / "samples" / sample.tile / f"{sample.place}.npz"
+        stamp = Stamp.of(path)
         with _opened(path) as archive:
             side = _checked_side(path, archive)
             heights = archive[_LABELS]
         name = f"{sample.place}_{sample.year}"
-        scenes.append(PatchScene(name, path, Grid(side, side)))
+        scenes.append(PatchScene(name, path, Grid(side, side), sample.year, stamp))
         layers, rows, cols = np.nonzero(np.isfinite(heights) & (heights != 0))
         tracks = np.array([f"{name}/{layer}" for layer in range(len(heights))], dtype=object)
         columns = {
@@ -148,4 +157,7 @@ def _shape(path: Path, archive: NpzFile, name: str) -> tuple[int, ...]:
 def _imagery(scene: PatchScene) -> tuple[np.ndarray, np.ndarray]:
     """An npz array unpacks only as a whole, and the windows of one sample tend to follow each other."""
     with _opened(scene.path) as archive:
-        return archive[_OPTICAL], archive[_RADAR]
+        optical, radar = archive[_OPTICAL], archive[_RADAR]
+    if (unusable := is_fill(optical, IMAGERY_FILLS)).any():
+        optical = np.where(unusable, np.float32(np.nan), optical)
+    return optical, np.where(np.isnan(radar) | is_fill(radar, IMAGERY_FILLS), _MISSING_RADAR_DB, radar)

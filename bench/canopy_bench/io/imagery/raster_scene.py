@@ -1,20 +1,28 @@
 """Scenes made of raster files: time series and static rasters, aligned to the first."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.progress import bar
+from canopy_bench.io.imagery.layouts import check_outlines, shared_layout
 from canopy_bench.io.imagery.scene import Grid, Layout, Scene, Window
-from canopy_bench.io.imagery.spec import SceneSpec
-from canopy_bench.io.rasters.aligned import AlignedRaster, RasterHeader, read_header
+from canopy_bench.io.imagery.spec import RasterSpec, SceneSpec, Series
+from canopy_bench.io.imagery.vetting import vet
+from canopy_bench.io.rasters.aligned import AlignedRaster
 from canopy_bench.io.rasters.dem_slope import DemSlope
-from canopy_bench.io.rasters.files import bounded_cache
+from canopy_bench.io.rasters.files import NO_CRS, bounded_cache
+from canopy_bench.io.rasters.geometry import covering, pixel_metres
+from canopy_bench.io.rasters.opening import open_sources
+from canopy_bench.io.rasters.source import Raster, Source, bands_of
 
-_Input = list[RasterHeader | None]
-"""A series, with None for a missing date; or a static raster, alone."""
+_SCENES_A_NOTE = 3
+_MANY_SCENES = 200
+_Opened = dict[RasterSpec, Raster]
 
 
 @dataclass(frozen=True)
@@ -29,8 +37,10 @@ class RasterScene:
     name: str
     grid: Grid
     layout: Layout
+    year: int | None
     parts: tuple[_Placed, ...]
     dem: DemSlope | None
+    mask_raster: AlignedRaster | None
 
     def read(self, window: Window) -> np.ndarray:
         shape = (len(self.layout.bands), self.layout.dates, window.height, window.width)
@@ -46,115 +56,157 @@ class RasterScene:
         with bounded_cache():
             return self.dem.read(window)
 
+    def mask(self, window: Window) -> np.ndarray | None:
+        if self.mask_raster is None:
+            return None
+        with bounded_cache():
+            return np.asarray(np.nan_to_num(self.mask_raster.read(window)[0]) != 0)
+
 
 def open_scenes(specs: Sequence[SceneSpec]) -> tuple[list[Scene], list[str]]:
     """The scenes, which share one layout, and notes for the user on what is done to their files."""
     if not specs:
         return [], []
-    scenes: list[Scene] = []
-    notes: list[str] = []
+    check_outlines(specs)
     with bounded_cache():
-        inputs = [_read_inputs(spec) for spec in specs]
-        layout = _shared_layout(specs, inputs)
-        for spec, own in zip(specs, inputs, strict=True):
-            scene = _assemble(spec, own, layout)
-            scenes.append(scene)
-            own_notes = [
-                *_input_notes(own),
-                *_alignment_notes(scene),
-                *(scene.dem.notes if scene.dem else []),
-            ]
-            if spec.dem is None and any(other.dem for other in specs):
-                own_notes.append("There is no DEM, so its labels have no slope.")
-            notes += [f"{spec.name}: {note}" if len(specs) > 1 else note for note in own_notes]
-    return scenes, notes
-
-
-def _read_inputs(spec: SceneSpec) -> list[_Input]:
-    inputs = (*spec.series, *((raster,) for raster in spec.rasters))
-    return [[read_header(raster) if raster else None for raster in dates] for dates in inputs]
-
-
-def _present(dates: _Input) -> list[RasterHeader]:
-    return [header for header in dates if header]
-
-
-def _shared_layout(specs: Sequence[SceneSpec], inputs: list[list[_Input]]) -> Layout:
-    for spec in specs:
-        if _outline(spec) != _outline(specs[0]):
-            raise InputError(
-                f"The scene '{spec.name}' has {_outline(spec)}, but '{specs[0].name}' has "
-                f'{_outline(specs[0])}. Give every scene the same inputs, with "" for a missing date.'
-            )
-    per_input = [
-        _shared_descriptions([header for dates in across_scenes for header in _present(dates)])
-        for across_scenes in zip(*inputs, strict=True)
-    ]
-    descriptions = [description for each in per_input for description in each]
-    names = tuple(description or f"band {number}" for number, description in enumerate(descriptions, 1))
-    return Layout(names, dates=len(inputs[0][0]), leading_bands=len(per_input[0]))
-
-
-def _outline(spec: SceneSpec) -> str:
-    series = f"{len(spec.series)} series of {len(spec.series[0])} dates" if spec.series else "no series"
-    return f"{series} and {len(spec.rasters)} static raster{'' if len(spec.rasters) == 1 else 's'}"
-
-
-def _shared_descriptions(headers: list[RasterHeader]) -> list[str | None]:
-    """Of the files that fill the same bands, on other dates or in other scenes."""
-    first = headers[0]
-    remedy = "Every date and scene needs the same bands in the same order."
-    described: dict[int, RasterHeader] = {}
-    for header in headers:
-        if len(header.bands) != len(first.bands):
-            raise InputError(
-                f"{header.spec.path} has {len(header.bands)} bands, "
-                f"but {first.spec.path} has {len(first.bands)}. {remedy}"
-            )
-        for index, name in enumerate(header.descriptions):
-            if name and (other := described.setdefault(index, header)).descriptions[index] != name:
-                raise InputError(
-                    f"Band {index + 1} is '{name}' in {header.spec.path}, but "
-                    f"'{other.descriptions[index]}' in {other.spec.path}. {remedy} "
-                    "If only the names differ, set them with `rio edit-info --description`."
-                )
-    return [described.get(index, first).descriptions[index] for index in range(len(first.bands))]
-
-
-def _assemble(spec: SceneSpec, inputs: list[_Input], layout: Layout) -> RasterScene:
-    grid = _present(inputs[0])[0].grid
-    parts: list[_Placed] = []
-    bands = slice(0, 0)
-    for dates in inputs:
-        bands = slice(bands.stop, bands.stop + len(_present(dates)[0].bands))
-        parts += [
-            _Placed(AlignedRaster(header, grid), bands, slice(date, date + 1) if len(dates) > 1 else slice(None))
-            for date, header in enumerate(dates)
-            if header
+        opened = _open_files(specs)
+        inputs = [
+            [opened[raster] for dates in across_scenes for raster in dates if raster]
+            for across_scenes in zip(*map(_inputs, specs), strict=True)
         ]
-    dem = DemSlope(read_header(spec.dem), grid) if spec.dem else None
-    return RasterScene(spec.name, grid, layout, tuple(parts), dem)
+        layout = shared_layout(inputs, dates=len(_inputs(specs[0])[0]))
+        dems = {spec.dem.path for spec in specs if spec.dem}
+        notes: list[str] = []
+        for rasters in [*inputs, [opened[spec.dem] for spec in specs if spec.dem]]:
+            is_elevation = all(raster[0].path in dems for raster in rasters)
+            vetted, found = vet(
+                rasters, "elevation" if is_elevation else "leading" if rasters is inputs[0] else "other"
+            )
+            opened |= vetted
+            notes += found
+    scenes = [_assemble(spec, opened, layout) for spec in specs]
+    return list(scenes), list(dict.fromkeys(notes)) + _scene_notes(specs, scenes, opened)
 
 
-def _input_notes(inputs: list[_Input]) -> Iterator[str]:
+def _inputs(spec: SceneSpec) -> list[Series]:
+    """A static raster is a series of one date."""
+    return [*spec.series, *((raster,) for raster in spec.rasters)]
+
+
+def _open_files(specs: Sequence[SceneSpec]) -> _Opened:
+    opened: _Opened = {}
+    for spec in bar("Opening scenes", specs, len(specs)) if len(specs) > _MANY_SCENES else specs:
+        for raster in (*(raster for dates in _inputs(spec) for raster in dates), spec.dem, spec.mask):
+            if raster and raster not in opened:
+                opened[raster] = open_sources(raster)
+        for what, raster in (("a DEM", spec.dem), ("a mask", spec.mask)):
+            if raster and (count := len(bands_of(opened[raster]))) != 1:
+                raise InputError(f"{raster.path} has {count} bands, and {what} has one. Choose it, as in bands = 1.")
+    return opened
+
+
+def _assemble(spec: SceneSpec, opened: _Opened, layout: Layout) -> RasterScene:
+    inputs = _inputs(spec)
+    first = _finest(opened[next(filter(None, inputs[0]))])
+    grid = first.grid
+    if grid.crs is None and spec.pixel_m:
+        grid = Grid(grid.height, grid.width, None, (spec.pixel_m, 0.0, 0.0, 0.0, -spec.pixel_m, 0.0))
+
+    def placed(source: Source) -> Source:
+        if source.grid.crs and grid.crs:
+            return source
+        _check_without_crs(spec, source, first)
+        return replace(source, grid=covering(grid, source.grid.height, source.grid.width))
+
+    parts: list[_Placed] = []
+    start = stop = 0
     for dates in inputs:
-        headers = _present(dates)
-        series = f"The series of {headers[0].spec.path.name}"
-        if missing := [str(number) for number, header in enumerate(dates, 1) if header is None]:
-            yield f"{series} lacks date {', '.join(missing)} of {len(dates)}, read as nodata."
-        if len({header.scaling for header in headers}) > 1:
-            yield f"{series} has scales or offsets that differ by date. Each date's own are applied."
-        if overridden := [
-            header.spec.path.name
-            for header in headers
-            if header.tagged_scaling != header.scaling and set(header.tagged_scaling) != {(1, 0)}
-        ]:
-            yield f"{', '.join(overridden)}: the task's scale and offset replace the file's tags."
+        for date, raster in enumerate(dates):
+            if raster is None:
+                continue
+            stop = start
+            for source in opened[raster]:
+                bands = slice(stop, stop + len(source.bands))
+                when = slice(date, date + 1) if len(dates) > 1 else slice(None)
+                parts.append(_Placed(AlignedRaster(placed(source), grid), bands, when))
+                stop = bands.stop
+        start = stop
+    dem = DemSlope(placed(opened[spec.dem][0]), grid) if spec.dem else None
+    mask = AlignedRaster(placed(opened[spec.mask][0]), grid, nearest=True) if spec.mask else None
+    return RasterScene(spec.name, grid, layout, spec.year, tuple(parts), dem, mask)
 
 
-def _alignment_notes(scene: RasterScene) -> list[str]:
+def _finest(raster: Raster) -> Source:
+    def area(source: Source) -> float:
+        grid = source.grid
+        if grid.crs is None:
+            return 1 / (grid.height * grid.width)
+        return math.prod(pixel_metres(grid, grid.height / 2, grid.width / 2))
+
+    if len(raster) == 1:
+        return raster[0]
+    smallest = min(map(area, raster))
+    return next(source for source in raster if area(source) <= 1.01 * smallest)
+
+
+def _check_without_crs(spec: SceneSpec, source: Source, first: Source) -> None:
+    """The files of such a chip are taken to cover the same ground, unless they show otherwise."""
+    if source.grid.crs or first.grid.crs or spec.chip is None:
+        raise InputError(f"{first.path if source.grid.crs else source.path} {NO_CRS}")
+    if spec.pixel_m is None:
+        raise InputError(f"{source.path} has no CRS. Give the chips' pixel size under [imagery], as in pixel_m = 10.")
+    one, other = source.grid, first.grid
+    is_same = math.isclose(one.height * other.width, one.width * other.height, rel_tol=0.01)
+    if (1, 0, 0, 0, 1, 0) not in (one.transform, other.transform):
+        stretched = covering(other, one.height, one.width).transform
+        is_same &= np.allclose(one.transform, stretched, rtol=0, atol=0.01 * abs(one.transform[0]))
+    if not is_same:
+        raise InputError(
+            f"{source.path} ({one.height} x {one.width} pixels) and {first.path} ({other.height} x {other.width}) have "
+            "no CRS, and do not cover the same ground. Cut them alike, or set their CRS with `rio edit-info`."
+        )
+
+
+def _scene_notes(specs: Sequence[SceneSpec], scenes: list[RasterScene], opened: _Opened) -> list[str]:
+    """Only a few of each kind, as there may be thousands of scenes."""
+    kinds: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    any_has_dem = any(spec.dem for spec in specs)
+    for spec, scene in zip(specs, scenes, strict=True):
+        found = [*_input_notes(spec, opened), *_alignment_notes(scene)]
+        if scene.dem:
+            found += [("a note on the DEM", note) for note in scene.dem.notes]
+        elif any_has_dem:
+            found.append(("no DEM", "There is no DEM, so its labels have no slope."))
+        for kind, note in found:
+            kinds[kind][spec.name].append(f"{spec.name}: {note}" if len(specs) > 1 else note)
+    notes = []
+    for kind, by_scene in kinds.items():
+        notes += [note for shown in list(by_scene.values())[:_SCENES_A_NOTE] for note in shown]
+        if len(by_scene) > _SCENES_A_NOTE:
+            notes.append(f"Further scenes with {kind}: {len(by_scene) - _SCENES_A_NOTE:,}.")
+    return notes
+
+
+def _input_notes(spec: SceneSpec, opened: _Opened) -> Iterator[tuple[str, str]]:
+    for dates in _inputs(spec):
+        bands = {raster.path.name: bands_of(opened[raster]) for raster in dates if raster}
+        series = f"The series of {next(iter(bands))}"
+        if missing := [str(number) for number, raster in enumerate(dates, 1) if raster is None]:
+            yield "missing dates", f"{series} lacks date {', '.join(missing)} of {len(dates)}, read as nodata."
+        if len({tuple((band.scale, band.offset) for band in each) for each in bands.values()}) > 1:
+            yield "several scales", f"{series} has scales or offsets that differ by date. Each date's own are applied."
+        if overridden := [name for name, each in bands.items() if any(band.has_other_tags for band in each)]:
+            yield "replaced tags", f"{_listed(overridden)}: the task's scale and offset replace the file's tags."
+
+
+def _alignment_notes(scene: RasterScene) -> Iterator[tuple[str, str]]:
     files = defaultdict(list)
-    for part in scene.parts:
-        if alignment := part.raster.alignment():
-            files[alignment].append(part.raster.header.spec.path.name)
-    return [f"{', '.join(names)}: {alignment} of the first raster." for alignment, names in files.items()]
+    for raster in (*(part.raster for part in scene.parts), scene.mask_raster):
+        if raster and (alignment := raster.alignment()):
+            files[alignment].append(raster.source.path.name)
+    for alignment, names in files.items():
+        yield "rasters on other grids", f"{_listed(names)}: {alignment} of the first raster."
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")

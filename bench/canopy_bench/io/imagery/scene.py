@@ -43,7 +43,7 @@ class Grid:
     def nominal_pixel_m(self) -> float:
         """Roughly, and without a projection library: a step between rows under 0.01 is in degrees."""
         step = math.hypot(self.transform[1], self.transform[4])
-        return step * METRES_A_DEGREE if step < 0.01 else step
+        return step * METRES_A_DEGREE if self.crs and step < 0.01 else step
 
 
 class Scene(Protocol):
@@ -52,12 +52,16 @@ class Scene(Protocol):
     name: str
     grid: Grid
     layout: Layout
+    year: int | None
 
     def read(self, window: Window) -> np.ndarray:
         """Float32 (bands, dates, height, width) in physical units; NaN for nodata and beyond the grid."""
 
     def slope(self, window: Window) -> np.ndarray | None:
         """Degrees (height, width), averaged over a 140 m square; None without a DEM."""
+
+    def mask(self, window: Window) -> np.ndarray | None:
+        """True (height, width) where to train, score and map; None without a mask. `read` ignores it."""
 
 
 def crop(array: np.ndarray, window: Window) -> np.ndarray:

@@ -1,7 +1,11 @@
 """Which files make a scene, as a task file says it. Nothing here opens them."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
+
+Band = int | str
+"""A band's number, from 1, or its name."""
 
 
 @dataclass(frozen=True)
@@ -10,8 +14,21 @@ class RasterSpec:
     scale: float | None = None
     offset: float | None = None
     """A scale or an offset given here replaces both of the file's tags."""
-    nodata: float | None = None
-    """Replaces the file's tag."""
+    nodata: tuple[float, ...] = ()
+    """As stored. They replace the file's tag."""
+    band_nodata: tuple[tuple[str, tuple[float, ...]], ...] = ()
+    """The same for single bands, by name or number."""
+    valid_range: tuple[float, ...] | None = None
+    """After scale and offset."""
+    bands: tuple[Band, ...] = ()
+    """Those to read, or none for all. With `band_files`, the name of each file's band."""
+    band_files: tuple[Path, ...] = ()
+    """Where each band has a file of its own. `path` is the first."""
+
+    @property
+    def denies_fills(self) -> bool:
+        """NaN among the nodata values says that no other constant is a fill."""
+        return any(map(math.isnan, self.nodata))
 
 
 Series = tuple[RasterSpec | None, ...]
@@ -31,3 +48,5 @@ class SceneSpec:
     """A chip's label rasters. Empty where the task's labels are placed by their position."""
     pixel_m: float | None = None
     """Of a chip that has no CRS."""
+    chip: str | None = None
+    """What `{chip}` stands for. Scenes of one chip show one place."""

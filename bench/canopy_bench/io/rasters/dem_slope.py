@@ -4,11 +4,13 @@ import re
 from itertools import product
 
 import numpy as np
+from rasterio.enums import Resampling
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid, Window, crop
-from canopy_bench.io.rasters.aligned import AlignedRaster, RasterHeader
+from canopy_bench.io.rasters.aligned import AlignedRaster
 from canopy_bench.io.rasters.geometry import is_inside, parsed_crs, pixel_metres, pixels_on
+from canopy_bench.io.rasters.source import Source
 from canopy_bench.io.rasters.terrain import slope_degrees, slope_margin
 
 # Slope is worked out in fixed tiles, each with its own pixel size, so that no window can change it.
@@ -17,22 +19,21 @@ _FEET = re.compile(r"\b(ft|ftus|foot|feet)\b", re.IGNORECASE)
 
 
 class DemSlope:
-    def __init__(self, header: RasterHeader, grid: Grid) -> None:
-        path = header.spec.path
-        if len(header.bands) != 1:
-            raise InputError(f"{path} has {len(header.bands)} bands. Give a DEM with one: elevation in metres.")
+    def __init__(self, source: Source, grid: Grid) -> None:
+        path = source.path
         in_metres = f'give dem = {{path = "{path.name}", scale = 0.3048}}'
-        if header.spec.scale is None and _FEET.search(header.unit):
-            raise InputError(f"{path} has elevations in {header.unit}, and slope needs metres: {in_metres}.")
+        if source.spec.scale is None and _FEET.search(source.unit):
+            raise InputError(f"{path} has elevations in {source.unit}, and slope needs metres: {in_metres}.")
         self.notes: list[str] = []
-        if header.spec.scale is None and _FEET.search(parsed_crs(header.grid.crs).axis_info[0].unit_name):
+        crs = source.grid.crs
+        if source.spec.scale is None and crs and _FEET.search(parsed_crs(crs).axis_info[0].unit_name):
             self.notes.append(f"{path.name}: elevations are read as metres. If they are feet, {in_metres}.")
         self._grid = grid
-        self._dem = AlignedRaster(header, grid)
+        self._dem = AlignedRaster(source, grid)
         if alignment := self._dem.alignment():
-            if not self._dem.is_averaged:
+            if self._dem.resampling != Resampling.average:
                 # Interpolated elevations would flatten towards the DEM's edges and gaps.
-                self._dem = AlignedRaster(header, header.grid)
+                self._dem = AlignedRaster(source, source.grid)
                 alignment = "slope is worked out on its own pixels, then sampled on the grid"
             self.notes.append(f"{path.name}: {alignment} of the first raster.")
 

@@ -1,36 +1,34 @@
 """The rasters that this process keeps open: few enough for any system's limit, and none across a fork."""
 
 import os
+import random
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from rasterio.io import DatasetReader
 
 MAX_OPEN_FILES = 96
 
-_open: OrderedDict[Hashable, tuple[DatasetReader, ExitStack]] = OrderedDict()
+_open: dict[Hashable, DatasetReader] = {}
 # A GDAL dataset must not be read by two threads at once, or closed while it is being read.
 _lock = threading.Lock()
+_chance = random.Random(0)
 
 
 @contextmanager
-def borrow(key: Hashable, open_into: Callable[[ExitStack], DatasetReader]) -> Iterator[DatasetReader]:
-    """The dataset kept under `key`. `open_into` opens it, and leaves what must be closed on the stack."""
+def borrow(key: Hashable, open_file: Callable[[], DatasetReader]) -> Iterator[DatasetReader]:
     with _lock:
         if key not in _open:
             _close_all_but(MAX_OPEN_FILES - 1)
-            with ExitStack() as stack:
-                _open[key] = (open_into(stack), stack.pop_all())
-        _open.move_to_end(key)
-        yield _open[key][0]
+            _open[key] = open_file()
+        yield _open[key]
 
 
 def _close_all_but(count: int) -> None:
+    # A scene's files are read in a cycle. Were it longer than the pool, the oldest would always be needed next.
     while len(_open) > count:
-        _, (_, stack) = _open.popitem(last=False)
-        stack.close()
+        _open.pop(_chance.choice(list(_open))).close()
 
 
 def _before_fork() -> None:

@@ -1,7 +1,9 @@
 """Opening a raster and reading its values: shared by imagery, label rasters and published maps."""
 
+import sys
 import warnings
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -17,47 +19,68 @@ from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.rasters.geometry import LON_LAT, pixel_metres, transformer
 
 GDAL_CACHE_BYTES = 64 * 2**20
+NO_CRS = "has no CRS or no position. Set them, for example with `rio edit-info`."
 # The ends of float32's range mark nodata in many files, whose tags round them or are missing.
 _LARGEST_VALUE = 1e38
 
 
 def bounded_cache() -> rasterio.Env:
-    """GDAL would otherwise keep decoded blocks up to 5% of the machine's memory."""
-    return rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES)
+    """GDAL would otherwise keep decoded blocks up to 5% of the machine's memory, and list a folder for each file."""
+    return rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES, GDAL_DISABLE_READDIR_ON_OPEN="TRUE")
 
 
-def open_raster(path: Path) -> DatasetReader:
-    if not path.is_file():
-        raise InputError(f"{path} does not exist. Check the path.")
-    try:
-        with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-            raster = rasterio.open(path)
-    except (RasterioError, UnicodeError) as error:
-        raise InputError(f"{path} is truncated or is not a raster. Give a GeoTIFF. ({error})") from error
-    if fault := _fault(raster):
+def open_raster(path: Path, *, need_crs: bool = True) -> DatasetReader:
+    raster = open_dataset(path)
+    if fault := fault_of(raster, need_crs=need_crs):
         raster.close()
         raise InputError(f"{path} {fault}")
     return raster
 
 
-def _fault(raster: DatasetReader) -> str | None:
-    if not raster.crs or raster.transform.is_identity or raster.transform.is_degenerate:
-        return "has no CRS or no position. Set them, for example with `rio edit-info`."
+def open_dataset(path: Path, variable: str | None = None) -> DatasetReader:
+    """Whatever GDAL opens, unchecked."""
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Check the path.")
+    try:
+        with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+            return rasterio.open(f'NETCDF:"{path}":{variable}' if variable else path)
+    except (RasterioError, UnicodeError) as error:
+        raise InputError(f"{path} is truncated or is not a raster. Give a GeoTIFF. ({error})") from error
+
+
+def variables_of(raster: DatasetReader) -> list[str]:
+    return [name.rpartition(":")[2] for name in raster.subdatasets if name.lower().startswith("netcdf:")]
+
+
+def fault_of(raster: DatasetReader, *, need_crs: bool) -> str | None:
+    if not raster.count:
+        return (
+            f"holds several variables ({', '.join(variables_of(raster))}). Export the one that you need as a GeoTIFF."
+        )
     if any(dtype.startswith("complex") for dtype in raster.dtypes):
         return "holds complex numbers. Export real ones, such as the amplitude."
     grid = grid_of(raster)
-    try:
-        transformer(LON_LAT, grid.crs)
-        on_earth = min(pixel_metres(grid, grid.height / 2, grid.width / 2)) > 0
-    except ProjError:
-        on_earth = False
-    if not on_earth:
+    if grid.crs is None:
+        return NO_CRS if need_crs else None
+    if not _is_on_earth(grid):
         return "has a CRS that does not place it on the Earth. Set the right one with `rio edit-info --crs`."
     return None
 
 
+@lru_cache(maxsize=256)
+def _is_on_earth(grid: Grid) -> bool:
+    try:
+        transformer(LON_LAT, grid.crs)
+        return min(pixel_metres(grid, grid.height / 2, grid.width / 2)) > 0
+    except ProjError:
+        return False
+
+
 def grid_of(raster: DatasetReader) -> Grid:
-    return Grid(raster.height, raster.width, raster.crs.to_wkt(), tuple(raster.transform)[:6])
+    """A CRS counts only together with a position."""
+    is_placed = raster.crs and not raster.transform.is_identity and not raster.transform.is_degenerate
+    crs = sys.intern(raster.crs.to_wkt()) if is_placed else None  # thousands of chips share one text
+    return Grid(raster.height, raster.width, crs, tuple(raster.transform)[:6])
 
 
 def data_bands(raster: DatasetReader) -> list[int]:
@@ -94,7 +117,7 @@ def read_unscaled(
     bands: Sequence[int],
     dtype: type[np.floating] = np.float32,
     nodata: float | None = None,
-    pixels: tuple[np.ndarray | slice, np.ndarray | slice] = np.s_[:, :],
+    pixels: tuple[np.ndarray | slice, ...] = np.s_[:, :],
 ) -> np.ndarray:
     """The stored numbers, with NaN for nodata. `nodata` replaces the file's tag."""
     if len({raster.dtypes[band - 1] for band in bands}) > 1:
@@ -105,8 +128,7 @@ def read_unscaled(
         has_mask = MaskFlags.per_dataset in raster.mask_flag_enums[bands[0] - 1]
         hidden = raster.read_masks(bands[0], window=window)[pixels] == 0 if has_mask else None
     except RasterioError as error:
-        name = getattr(raster, "src_dataset", raster).name  # The file behind a warped view.
-        raise InputError(f"{name} is truncated or damaged. Copy or export it again.") from error
+        raise InputError(f"{raster.name} is truncated or damaged. Copy or export it again.") from error
     tags = raster.nodatavals
     with np.errstate(over="ignore"):
         values: np.ndarray = stored.astype(dtype)

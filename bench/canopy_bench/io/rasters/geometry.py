@@ -26,7 +26,7 @@ def pixels_at(grid: Grid, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.
     """Fractional (rows, columns) of points in the grid's CRS. The first pixel's centre is (0.5, 0.5)."""
     a, b, c, d, e, f = grid.transform
     with np.errstate(invalid="ignore"):  # A point that the projection cannot hold is infinite.
-        if parsed_crs(grid.crs).is_geographic:
+        if grid.crs and parsed_crs(grid.crs).is_geographic:
             # A grid may run from 0 to 360, or across the antimeridian.
             middle = c + (a * grid.width + b * grid.height) / 2
             x = x - 360 * np.floor((x - middle + 180) / 360)
@@ -45,12 +45,21 @@ def positions(grid: Grid, rows: np.ndarray, cols: np.ndarray, crs: str | None) -
     return (x, y) if crs == grid.crs else transformer(grid.crs, crs).transform(x, y)
 
 
+def covering(grid: Grid, height: int, width: int) -> Grid:
+    """The grid of that shape over the same ground."""
+    a, b, c, d, e, f = grid.transform
+    across, down = grid.width / width, grid.height / height
+    return Grid(height, width, grid.crs, (a * across, b * down, c, d * across, e * down, f))
+
+
 def pixels_on(target: Grid, grid: Grid, rows: np.ndarray, cols: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return pixels_at(target, *positions(grid, rows, cols, target.crs))
 
 
 def pixel_metres(grid: Grid, row: float, col: float) -> tuple[float, float]:
     """Ground distance to the next row and to the next column, which the CRS's own unit need not be."""
+    if grid.crs is None:
+        return abs(grid.transform[4]), abs(grid.transform[0])
     lon, lat = positions(grid, row + np.array([-0.5, 0, 0.5, 0]), col + np.array([0, -0.5, 0, 0.5]), LON_LAT)
     down, across = _ELLIPSOID.inv(lon[:2], lat[:2], lon[2:], lat[2:])[2]
     return float(down), float(across)
@@ -79,6 +88,8 @@ def source_pixels_per_pixel(source: Grid, grid: Grid) -> tuple[float, float]:
 
 def whole_pixel_shift(source: Grid, grid: Grid) -> tuple[int, int] | None:
     """The source's (row, column) of the grid's first pixel, if the two have the same pixels."""
+    if source == grid:
+        return 0, 0
     if source.crs != grid.crs and not parsed_crs(source.crs).equals(grid.crs, ignore_axis_order=True):
         return None
     corners = np.array([[0, grid.width, 0], [0, 0, grid.height], [1, 1, 1]])

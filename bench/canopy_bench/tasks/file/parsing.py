@@ -2,6 +2,8 @@
 
 import re
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ from pydantic import ValidationError
 
 from canopy_bench.core.errors import InputError, did_you_mean
 from canopy_bench.tasks.file import schema
+from canopy_evaluators.scheme import EvaluationError
 
 FORMAT = 1
 
@@ -24,6 +27,7 @@ _CAUSES = {
     "float_type": "must be a finite number, without quotes, not {input!r}.",
     "list_type": "must be a list in square brackets, not {input!r}.",
     "greater_than": "must be above {ctx[gt]:g}, not {input}.",
+    "too_short": "is empty. Give a value.",
     "missing": "is missing. Add it.",
     "value_error": "{ctx[error]}",
     **dict.fromkeys(("model_type", "dict_type"), "must be one table: write its [name] on a line, and its keys below."),
@@ -34,6 +38,15 @@ _SYNTAX_ADVICE = {
     "[\u2018\u2019\u201c\u201d]": 'Replace the curly quotes on that line with straight ones (").',
     "": 'Lines look like [table], key = "text", key = 0.5 or key = true.',
 }
+
+
+@contextmanager
+def blaming(place: object) -> Iterator[None]:
+    """Add the file or the key to a refusal from code that knows neither."""
+    try:
+        yield
+    except (InputError, EvaluationError) as error:
+        raise InputError(f"{place}: {error}") from error
 
 
 def parse(path: Path) -> schema.Document:

@@ -38,20 +38,32 @@ def find_files(folder: Path, text: str) -> list[Path]:
     matches = [name for name in glob.glob(pattern, recursive=True) if Path(name).is_file()]  # noqa: PTH207
     if not matches:
         raise InputError(f"no file matches '{text}' in {folder}. Paths are relative to the task file.")
-    return [Path(name) for name in sorted(matches, key=lambda name: (_split_numbers(name), name))]
+    return [Path(name) for name in sorted(matches, key=naturally)]
 
 
 def find_dates(folder: Path, text: str) -> list[Path]:
     """Like `find_files`, where the names prove that no date is missing or out of order."""
     paths = find_files(folder, text)
-    names = [path.as_posix() for path in paths]
-    if paths == [locate(folder, text)] or _count_up(names) or _are_months_from_january(names):
-        return paths
-    shown = ", ".join(path.name for path in paths[:24]) + (", ..." if len(paths) > 24 else "")
-    raise InputError(
-        f"the names that match '{text}' ({shown}) do not count up from the first date without a gap, so a "
-        'date could land in the wrong slot. List the files in date order, with "" for each missing date.'
-    )
+    if paths != [locate(folder, text)]:
+        check_dates(text, paths)
+    return paths
+
+
+def check_dates(text: str, paths: list[Path]) -> None:
+    if not show_every_date([path.as_posix() for path in paths]):
+        shown = ", ".join(path.name for path in paths[:24]) + (", ..." if len(paths) > 24 else "")
+        raise InputError(
+            f"the names that match '{text}' ({shown}) do not count up from the first date without a gap, so a "
+            'date could land in the wrong slot. List the files in date order, with "" for each missing date.'
+        )
+
+
+def show_every_date(names: list[str]) -> bool:
+    return bool(names) and (_count_up(names) or _are_months_from_january(names))
+
+
+def naturally(name: str) -> tuple[list[str | int], str]:
+    return _split_numbers(name), name
 
 
 def _split_numbers(name: str) -> list[str | int]:

@@ -1,20 +1,20 @@
 """Reading a task file: from its tables to the files and the settings of a task."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.imagery.spec import RasterSpec, SceneSpec, Series
+from canopy_bench.io.imagery.spec import SceneSpec
 from canopy_bench.io.labels import LabelOptions
 from canopy_bench.tasks.file import schema
-from canopy_bench.tasks.file.parsing import parse
-from canopy_bench.tasks.file.paths import find_dates, find_file, find_files, locate
+from canopy_bench.tasks.file.parsing import blaming, parse
+from canopy_bench.tasks.file.paths import find_files, locate
+from canopy_bench.tasks.file.patterns import CHIP
+from canopy_bench.tasks.file.scenes import find_scenes
 from canopy_bench.tasks.settings import SplitSettings, TrainingSettings
-from canopy_evaluators.scheme import EvaluationError, Scheme
+from canopy_evaluators.scheme import Scheme
 
 NPZ_PATCH = 256
 
@@ -30,38 +30,40 @@ class TaskFile:
     """Empty when the task reads `npz_folder`."""
     npz_folder: Path | None
     label_paths: tuple[Path, ...]
+    """Empty when each scene is a chip with labels of its own."""
     label_options: LabelOptions
     scheme: Scheme
     split: SplitSettings
     training: TrainingSettings
+    mosaic: bool = False
 
 
-@contextmanager
-def blaming(place: object) -> Iterator[None]:
-    """Add the file or the key to a refusal from code that knows neither."""
-    try:
-        yield
-    except (InputError, EvaluationError) as error:
-        raise InputError(f"{place}: {error}") from error
-
-
-def read_task_file(path: Path, *, need_labels: bool = True) -> TaskFile:
-    """Without `need_labels`, as for mapping, label files are not looked for and `label_paths` is empty."""
+def read_task_file(path: Path, *, need_labels: bool = True, folder: Path | None = None) -> TaskFile:
+    """Paths are relative to `folder`, or else to the file. Without `need_labels`, no label file is looked for."""
+    folder = folder or path.parent
     with blaming(path):
         file = parse(path)
         scheme = _with_bin_columns(_scheme(file.target), file.bins)
-        npz_folder = _npz_folder(file, path.parent)
-        split_defaults = {"patch": NPZ_PATCH, "block": NPZ_PATCH} if npz_folder else {}
+        npz_folder = _npz_folder(file, folder)
+        need_labels = need_labels and not npz_folder
+        labels: Any = file.labels
+        of_chips = [text for text in labels.path if CHIP in text]
+        if of_chips and len(of_chips) < len(labels.path):
+            raise InputError(f"[labels] path: only some paths have {CHIP}. Write it in all of them, or in none.")
+        scenes = () if npz_folder else find_scenes(file.imagery, folder, of_chips, need_labels)
         return TaskFile(
             name=file.name or path.stem,
             credit=file.credit,
-            scenes=() if npz_folder else _scenes(file.imagery, path.parent),
+            scenes=scenes,
             npz_folder=npz_folder,
-            label_paths=_label_paths(file.labels, path.parent) if need_labels and not npz_folder else (),
-            label_options=_settings("[labels]", LabelOptions, file.labels, keep=tuple(scheme.columns)),
+            label_paths=_label_paths(labels, folder) if need_labels and not of_chips else (),
+            label_options=_settings("[labels]", LabelOptions, labels, keep=tuple(scheme.columns)),
             scheme=scheme,
-            split=_settings("[split]", SplitSettings, file.split, **split_defaults),
+            split=_settings(
+                "[split]", SplitSettings, file.split, **({"patch": NPZ_PATCH, "block": NPZ_PATCH} if npz_folder else {})
+            ),
             training=_settings("[training]", TrainingSettings, file.training),
+            mosaic=file.mosaic,
         )
 
 
@@ -79,41 +81,6 @@ def _npz_folder(file: schema.Document, folder: Path) -> Path | None:
     if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         raise InputError(f"[patches] path: {folder} is not a folder. Name the one that holds metadata.csv.")
     return folder
-
-
-def _scenes(tables: tuple[schema.Imagery, ...], folder: Path) -> tuple[SceneSpec, ...]:
-    if not tables:
-        raise InputError('the task needs an [imagery] table, with rasters = ["a.tif"] or a series.')
-    scenes: dict[str, SceneSpec] = {}
-    for number, table in enumerate(tables, 1):
-        place = f"[[imagery]] number {number}" if len(tables) > 1 else "[imagery]"
-        name = table.name or f"scene {number}"
-        if name in scenes:
-            raise InputError(f"{place} name: two scenes are named '{name}'. Rename one.")
-        if not table.series and not table.rasters:
-            raise InputError(f'{place}: has no imagery. Give rasters = ["a.tif"], a series, or both.')
-        with blaming(f"{place} series"):
-            series = tuple(_series(entry, folder) for entry in table.series)
-            if len(set(map(len, series))) > 1:
-                raise InputError(f'the series have {list(map(len, series))} dates. Mark each missing date with "".')
-        with blaming(f"{place} rasters"):
-            rasters = tuple(_raster(entry, folder) for entry in table.rasters)
-        with blaming(f"{place} dem"):
-            scenes[name] = SceneSpec(name, series, rasters, _raster(table.dem, folder) if table.dem else None)
-    return tuple(scenes.values())
-
-
-def _series(table: schema.Series, folder: Path) -> Series:
-    encoding = table.given("paths")
-    if isinstance(table.paths, str):
-        return tuple(RasterSpec(path, **encoding) for path in find_dates(folder, table.paths))
-    if not any(table.paths):
-        raise InputError("names no raster. Give one for at least one date.")
-    return tuple(_raster(date, folder, **encoding) if date else None for date in table.paths)
-
-
-def _raster(table: schema.Raster, folder: Path, **encoding: Any) -> RasterSpec:
-    return RasterSpec(find_file(folder, table.path), **encoding | table.given("path"))
 
 
 def _label_paths(table: Any, folder: Path) -> tuple[Path, ...]:

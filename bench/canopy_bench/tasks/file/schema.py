@@ -11,6 +11,7 @@ from canopy_bench.io.labels import LabelOptions
 from canopy_bench.tasks.settings import SplitSettings, TrainingSettings
 
 BACKSLASH_ADVICE = 'A backslash in double quotes starts an escape: write Windows paths as "C:/data/a.tif".'
+_MAY_BE_INFINITE = ("nodata", "valid_range")
 
 OneOrMany = BeforeValidator(lambda value: tuple(value) if isinstance(value, list) else (value,))
 PathAlone = BeforeValidator(lambda value: value if isinstance(value, dict) else {"path": value})
@@ -22,7 +23,7 @@ class Table(BaseModel, strict=True, extra="forbid"):
     @classmethod
     def _plain(cls, value: Any, info: ValidationInfo) -> Any:
         for item in value if isinstance(value, list | tuple) else [value]:
-            if isinstance(item, float) and not math.isfinite(item) and info.field_name != "nodata":
+            if isinstance(item, float) and not math.isfinite(item) and info.field_name not in _MAY_BE_INFINITE:
                 raise ValueError(f"must be a finite number, not {item}.")
             # "data\new.tif" is valid TOML, with a line break in it.
             if isinstance(item, str) and re.search(r"[\x00-\x1f]", item):
@@ -50,7 +51,16 @@ def _table_of(settings: type, **particular: Any) -> Any:
 class Encoding(Table):
     scale: float | None = None
     offset: float | None = None
-    nodata: float | None = None
+    nodata: Annotated[tuple[float, ...], OneOrMany] | dict[str, Annotated[tuple[float, ...], OneOrMany]] = ()
+    valid_range: Annotated[tuple[float, ...], OneOrMany] | None = None
+    bands: Annotated[tuple[int | str, ...], OneOrMany] = ()
+
+    @field_validator("valid_range")
+    @classmethod
+    def _two_ends(cls, ends: tuple[float, ...]) -> tuple[float, ...]:
+        if len(ends) != 2 or not ends[0] < ends[1]:
+            raise ValueError(f"must be [lowest, highest], not {list(ends)}.")
+        return ends
 
     @field_validator("scale")
     @classmethod
@@ -61,7 +71,8 @@ class Encoding(Table):
 
 
 class Raster(Encoding):
-    path: str
+    path: Annotated[tuple[str, ...], OneOrMany, Field(min_length=1)]
+    """One file, or one for each band."""
 
 
 class Series(Encoding):
@@ -81,6 +92,9 @@ class Imagery(Table):
     series: Annotated[list[Series], BeforeValidator(_whole_series)] = []
     rasters: Annotated[tuple[Annotated[Raster, PathAlone], ...], OneOrMany] = ()
     dem: Annotated[Raster, PathAlone] | None = None
+    mask: Annotated[Raster, PathAlone] | None = None
+    year: int | None = Field(None, ge=1900, le=2200)
+    pixel_m: float | None = Field(None, gt=0)
 
 
 class Patches(Table):
@@ -108,6 +122,7 @@ class Document(Table):
     format: int = 1
     name: str | None = None
     credit: str | None = None
+    mosaic: bool = False
     imagery: Annotated[tuple[Imagery, ...], OneOrMany] = ()
     patches: Patches | None = None
     labels: Labels = Labels()  # type: ignore[valid-type]

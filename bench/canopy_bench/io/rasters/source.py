@@ -1,0 +1,101 @@
+"""The bands that one file gives to a scene, and their stored numbers on the file's own grid."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from rasterio.windows import Window
+
+from canopy_bench.io.imagery.scene import Grid
+from canopy_bench.io.imagery.spec import RasterSpec
+from canopy_bench.io.rasters import file_pool
+from canopy_bench.io.rasters.files import open_dataset, read_unscaled
+from canopy_bench.io.rasters.stamps import Stamp
+from canopy_bench.io.values.fills import IMAGERY_FILLS, is_fill
+
+
+@dataclass(frozen=True)
+class SourceBand:
+    number: int
+    name: str | None
+    nodata: tuple[float, ...]
+    scale: float
+    offset: float
+    has_other_tags: bool
+    """Whether the task's scale and offset replace different ones of the file."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """Holds no open file, so it pickles."""
+
+    spec: RasterSpec
+    path: Path
+    variable: str | None
+    """Of a netCDF file that has several."""
+    stamps: tuple[Stamp, ...]
+    grid: Grid
+    dtype: str
+    unit: str
+    bands: tuple[SourceBand, ...]
+    fills: tuple[float, ...] = IMAGERY_FILLS
+    blanks: tuple[float, ...] = ()
+    """Constants that mean nodata where a pixel holds them across its bands."""
+
+    def read(self, window: Window) -> np.ndarray:
+        """Float32 (bands, height, width), before scale and offset, with NaN for all that is no value."""
+        stored = self.read_declared(window)
+        if (np.abs(stored) >= min(map(abs, self.fills), default=math.inf)).any():
+            low, high = np.fmin.reduce(stored, axis=None), np.fmax.reduce(stored, axis=None)
+            within = [fill for fill in self.fills if low - 1 <= np.float32(fill) <= high + 1]
+            if within or max(-low, high) > np.iinfo(np.uint32).max:
+                stored[is_fill(stored, within)] = np.nan
+        for blank in self.blanks:
+            stored[:, is_across_bands(stored, blank)] = np.nan
+        return stored
+
+    def read_declared(self, window: Window, pixels: tuple[np.ndarray | slice, ...] = np.s_[:, :]) -> np.ndarray:
+        """Like `read`, but with NaN only where the file or the task says so."""
+        numbers = [band.number for band in self.bands]
+        try:
+            with file_pool.borrow(
+                (self.stamps[0], self.variable), lambda: open_dataset(self.path, self.variable)
+            ) as file:
+                stored = read_unscaled(file, window, numbers, nodata=math.nan, pixels=pixels)
+        finally:
+            # Also after a failure, since a file that is being replaced looks damaged.
+            for stamp in self.stamps:
+                stamp.check()
+        with np.errstate(over="ignore"):
+            for layer, band in zip(stored, self.bands, strict=True):
+                for marker in band.nodata:
+                    layer[layer == np.float32(marker)] = np.nan
+        if self.spec.valid_range:
+            low, high = self.spec.valid_range
+            values = self.scaled(stored)
+            rounding = 1e-7 * np.abs(values)
+            stored[(values + rounding < low) | (values - rounding > high)] = np.nan
+        return stored
+
+    def scaled(self, stored: np.ndarray) -> np.ndarray:
+        scales = np.array([band.scale for band in self.bands])
+        offsets = np.array([band.offset for band in self.bands])
+        return np.asarray(stored * scales[:, None, None] + offsets[:, None, None])
+
+
+Raster = tuple[Source, ...]
+"""What a task file calls a raster: one file, or a file or netCDF variable for each band."""
+
+
+def bands_of(raster: Raster) -> list[SourceBand]:
+    return [band for source in raster for band in source.bands]
+
+
+def most_of(bands: int) -> int:
+    """All but the few bands, such as a cloud probability, that may have a fill of their own."""
+    return bands - bands // 5
+
+
+def is_across_bands(stored: np.ndarray, constant: float | np.ndarray) -> np.ndarray:
+    return np.asarray((stored == constant).sum(axis=0) >= most_of(len(stored)))
