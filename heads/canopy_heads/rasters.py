@@ -31,7 +31,8 @@ def shift_loss(
         raise HeadError(f"radius is a whole number of pixels, 0 or more, not {radius!r}.")
     if tracks is None and radius > 0:
         raise HeadError('Give tracks as a raster of track numbers, or tracks="layers", or radius=0 for no shift.')
-    labels = _layers("labels", labels, outputs)
+    layer_a_track = isinstance(tracks, str) and tracks == "layers"
+    labels = _layers("labels", labels, outputs, layer_a_track)
     if not labels.is_floating_point():
         labels = labels.float()
     is_label = ~labels.isnan()
@@ -42,7 +43,7 @@ def shift_loss(
     if no_label is None:
         _refuse_a_background(heights, labels.numel(), on_tracks=tracks is not None)
     _refuse_impossible(heights, head.target.unit)
-    if tracks is None or (isinstance(tracks, str) and tracks == "layers"):
+    if tracks is None or layer_a_track:
         track = layer
     else:
         track = _track_numbers(tracks, labels, outputs)[patch, layer, row, col]
@@ -70,17 +71,18 @@ def _checked_outputs(head: Head, outputs: Tensor) -> Tensor:
     return outputs.to(torch.promote_types(outputs.dtype, torch.float32))
 
 
-def _layers(name: str, raster: object, outputs: Tensor) -> Tensor:
-    """A raster as (patches, layers, rows, columns). With one patch, the first axis may be left out."""
+def _layers(name: str, raster: object, outputs: Tensor, layer_a_track: bool = False) -> Tensor:
+    """A raster as (patches, layers, rows, columns)."""
     patches, _, rows, cols = outputs.shape
-    expected = f"{name} must be numbers of shape {(patches, rows, cols)} or ({patches}, layers, {rows}, {cols})"
+    flat = "" if layer_a_track else f"{(patches, rows, cols)} or "
+    expected = f"{name} must be numbers of shape {flat}({patches}, layers, {rows}, {cols})"
     try:
         given = torch.as_tensor(raster)
     except (TypeError, ValueError, RuntimeError) as error:
         raise HeadError(f"{expected}, not {described(raster)}: {error}") from error
     layers = given
     if given.ndim == 3:
-        layers = given[None] if patches == 1 else given[:, None]
+        layers = given[None] if layer_a_track else given[:, None]
     fits = layers.ndim == 4 and len(layers) == patches and layers.shape[2:] == (rows, cols)
     if not fits or layers.dtype == torch.bool or layers.is_complex():
         raise HeadError(f"{expected}, not {described(given)}.")

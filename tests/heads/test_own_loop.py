@@ -29,6 +29,7 @@ from tests.sites import code_blocks
 
 LEVELS = torch.tensor(STANDARD_LEVELS)
 HEADS = [head for head in registered().values() if head.__module__.startswith("canopy_heads.")]
+ANY_INT64 = st.integers(-(2**63), 2**63 - 1)
 LAYERS = {
     "2d": (lambda bias: nn.Conv2d(6, 1, 1, bias=bias), (2, 6, 5, 6)),
     "3d": (lambda bias: nn.Conv3d(6, 1, 1, bias=bias), (2, 6, 1, 5, 6)),
@@ -54,9 +55,8 @@ class PlainModel(nn.Module):
         self.last = nn.Conv2d(16, 1, 1)
         weight = torch.eye(2).repeat(8, 1)[..., None, None]
         self.body.load_state_dict({"weight": weight, "bias": torch.zeros(16)})
-        self.last.load_state_dict(
-            {"weight": torch.tensor([1.5, -0.375] * 8).view(1, 16, 1, 1), "bias": torch.tensor([11.0])}
-        )
+        weight = torch.tensor([1.5, -0.375] * 8).view(1, 16, 1, 1)
+        self.last.load_state_dict({"weight": weight, "bias": torch.tensor([11.0])})
 
     def forward(self, images):
         return self.last(self.body(images).relu())
@@ -135,11 +135,7 @@ def test_when_the_model_has_another_precision_then_the_head_trains(weights, feat
 
 
 @settings(max_examples=25)
-@given(
-    st.integers(0, 10_000),
-    st.integers(1, 60),
-    st.lists(st.integers(-(2**63), 2**63 - 1), min_size=7, max_size=7, unique=True),
-)
+@given(st.integers(0, 10_000), st.integers(1, 60), st.lists(ANY_INT64, min_size=7, max_size=7, unique=True))
 def test_when_rasters_have_any_layout_and_track_numbers_then_the_loss_is_the_dense_one(seed, count, numbers):
     heights, tracks, _ = random_tracks(3, 12, count, seed)
     head = attached()
@@ -183,7 +179,7 @@ def test_when_a_label_is_zero_then_it_counts_unless_said():
 @pytest.mark.parametrize("head", HEADS)
 def test_when_a_raster_has_no_label_then_loss_and_gradients_are_zero(head):
     head = attached(head)
-    loss = shift_loss(head, head(torch.rand(2, 6, 4, 4)), torch.full((2, 4, 4), math.nan), "layers")
+    loss = shift_loss(head, head(torch.rand(2, 6, 4, 4)), torch.full((2, 3, 4, 4), math.nan), "layers")
     loss.backward()
     assert loss == 0
     assert not any(weight.grad.any() for weight in head.parameters())
@@ -235,6 +231,8 @@ HEIGHTS, TRACKS = torch.ones(2, 4, 5), torch.ones(2, 4, 5, dtype=torch.long)
         (lambda head: shift_loss(head, OUTPUTS, HEIGHTS, TRACKS, radius=-1), "0 or more"),
         (lambda head: shift_loss(head, OUTPUTS, HEIGHTS.mT, TRACKS), "(2, 4, 5) or (2, layers, 4, 5), not (2, 5, 4)"),
         (lambda head: shift_loss(head, OUTPUTS, HEIGHTS[:1], TRACKS), "not (1, 4, 5)"),
+        (lambda head: shift_loss(head, OUTPUTS[:1], HEIGHTS, TRACKS), "(1, 4, 5) or"),
+        (lambda head: shift_loss(head, OUTPUTS, HEIGHTS, "layers"), "shape (2, layers, 4, 5)"),
         (lambda head: shift_loss(head, OUTPUTS, HEIGHTS > 0, TRACKS), "torch.bool"),
         (lambda head: shift_loss(head, OUTPUTS, [HEIGHTS, HEIGHTS[:1]], "layers"), "not a list"),
         (lambda head: shift_loss(head, OUTPUTS, HEIGHTS, TRACKS.float()), "must be integers"),
