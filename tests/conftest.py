@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from canopy_bench.cli import main
+from canopy_bench.results.record import Cost
 from tests.sites import write_site
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
@@ -72,7 +73,7 @@ def bench(tmp_path, monkeypatch):
 def quick(monkeypatch):
     """Runs without their slowest parts, for tests of something else."""
     monkeypatch.setattr("canopy_bench.report.figures.draw_figures", lambda *_: {})
-    monkeypatch.setattr("canopy_bench.methods.neural.cost.profiler.Profiler.cost", lambda *_: {})
+    monkeypatch.setattr("canopy_bench.methods.neural.cost.profiler.Profiler.cost", lambda *_: Cost())
 
 
 @pytest.fixture(scope="session")

@@ -6,9 +6,19 @@ from typing import TYPE_CHECKING, Any
 from canopy_bench.core.errors import InputError
 
 if TYPE_CHECKING:
-    from canopy_bench.api import Result, Tolerances, assert_calibrated, score
+    from canopy_bench.api import ResultSet, ResultView, Tolerances, assert_calibrated, describe_task, load, run, score
 
-__all__ = ["InputError", "Result", "Tolerances", "assert_calibrated", "score"]
+__all__ = [
+    "InputError",
+    "ResultSet",
+    "ResultView",
+    "Tolerances",
+    "assert_calibrated",
+    "describe_task",
+    "load",
+    "run",
+    "score",
+]
 
 
 def __getattr__(name: str) -> Any:

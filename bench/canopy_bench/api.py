@@ -1,26 +1,64 @@
-"""The calls that `canopy_bench` offers to Python programs."""
+"""The calls that `canopy_bench` offers to Python programs. docs/python.md shows them."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from canopy_bench.core.errors import InputError
+from canopy_bench.core.errors import InputError, as_input_errors, did_you_mean
+from canopy_bench.core.progress import showing_messages
 from canopy_bench.gate.checks import Limits, Tolerances, run_checks
 from canopy_bench.gate.summary import as_text
-from canopy_bench.io.tables import frame_table, open_table
-from canopy_bench.results import Result, find_results
+from canopy_bench.results import find_results
+from canopy_bench.results.folder import RECORD_FILE
 from canopy_bench.scoring.outputs import Output
-from canopy_bench.scoring.prediction_table import METADATA_KEY, PredictionTable, TableOptions
-from canopy_evaluators.scheme import EvaluationError
+from canopy_bench.scoring.prediction_table import TableOptions
+from canopy_bench.views import ResultSet, ResultView
+from canopy_bench.workflows.score import score_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["Result", "Tolerances", "assert_calibrated", "score"]
-
-Results = Result | str | Path
+Results = ResultView | ResultSet | str | Path
 
 
+@as_input_errors()
+def run(
+    task: str | Path = "demo", heads: str | Sequence[str] = ("quantile",), *, quiet: bool = False, **options: Any
+) -> ResultSet:
+    """`bench run`, with a keyword for each option: `out`, `folds`, `seed`, `head_options={"members": 3}` and so on.
+
+    If a head fails, the others are still stored before its error is raised.
+    """
+    from canopy_bench.workflows.run import run
+    from canopy_bench.workflows.run_request import RunRequest
+
+    known = inspect.signature(RunRequest).parameters
+    if unknown := min(options.keys() - known.keys(), default=None):
+        raise InputError(f"run has no option '{unknown}'.{did_you_mean(unknown, known)} It takes: {', '.join(known)}.")
+    with showing_messages(quiet):
+        outcome = run(RunRequest(task, [heads] if isinstance(heads, str) else heads, **options))
+    if outcome.failures:
+        raise InputError(" ".join(map(str, outcome.failures)))
+    return ResultSet(outcome.results)
+
+
+@as_input_errors()
+def describe_task(task: str | Path = "demo", folds: int | None = None, out: str | Path | None = None) -> dict[str, Any]:
+    """`bench run --dry-run`: what a task holds. It draws the split in `out`."""
+    from canopy_bench.workflows.run_request import RunRequest, dry_run
+
+    return dry_run(RunRequest(task, folds=folds, out=out))
+
+
+@as_input_errors()
+def load(folder: str | Path) -> Any:
+    """The result in `DIR/NAME`, or all those in `DIR`."""
+    results = find_results(Path(folder))
+    return ResultView(results[0]) if Path(folder, RECORD_FILE).exists() else ResultSet(results)
+
+
+@as_input_errors()
 def score(
     predictions: "pd.DataFrame | str | Path",
     *,
@@ -33,20 +71,11 @@ def score(
     recalibrate: bool = False,
     out: str | Path | None = None,
     overwrite: bool = False,
-) -> Result:
+) -> ResultView:
     """Score a prediction table as `bench score` does. With `recalibrate`, gives the recalibrated result."""
-    if isinstance(predictions, str | Path):
-        table = open_table(Path(predictions))
-    else:
-        table = frame_table(predictions)
-        if about := predictions.attrs.get(METADATA_KEY):
-            table.metadata = {METADATA_KEY.encode(): about.encode()}
+    options = TableOptions(label, block, independent, family, scheme=dict(scheme or {}))
     output = Output(Path(out) if out else None, overwrite)
-    try:
-        rows = PredictionTable(table, TableOptions(label, block, independent, family, scheme=dict(scheme or {})))
-        return output.add_held_out(name, rows) if recalibrate else output.add_outside(name, rows)
-    except EvaluationError as error:
-        raise InputError(str(error)) from error
+    return ResultView(score_table(predictions, output, options, name=name, recalibrate=recalibrate)[-1])
 
 
 def assert_calibrated(
@@ -62,11 +91,12 @@ def assert_calibrated(
     """`bench check` for a test suite: AssertionError for a failed check, InputError if it cannot judge."""
     __tracebackhide__ = True
     limits = Limits(within or {}, at_most or {}, at_least or {})
-    known = None if baseline is None else _results(baseline)
-    verdict = run_checks(_results(results), known, limits, tolerances or Tolerances(), only)
+    with as_input_errors():
+        known = None if baseline is None else _loaded(baseline).results
+        verdict = run_checks(_loaded(results).results, known, limits, tolerances or Tolerances(), only)
     if not verdict.passed:
         raise AssertionError(as_text(verdict))
 
 
-def _results(given: Results) -> list[Result]:
-    return [given] if isinstance(given, Result) else find_results(Path(given))
+def _loaded(given: Results) -> ResultView | ResultSet:
+    return load(given) if isinstance(given, str | Path) else given

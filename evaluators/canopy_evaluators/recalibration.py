@@ -65,9 +65,9 @@ class Recalibration:
         return cls(list(source_levels), levels, unbounded, list(edges), floor, corrections, len(label))
 
     def apply(self, quantiles: np.ndarray) -> np.ndarray:
-        """(source levels, rows) to (levels, rows), in order. A row of NaN stays one."""
+        """(source levels, ...) to (levels, ...), in order, for labels and for maps. NaN stays NaN."""
         start, width, bins = _start(quantiles, self.source_levels, self.levels, self.edges, self.width_floor)
-        return np.sort(start + np.array(self.corrections)[bins].T * width, axis=0)
+        return np.sort(start + np.array(self.corrections).T[:, bins] * width, axis=0)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -10,6 +10,7 @@ from canopy_bench.cli import main, predict, run  # noqa: F401
 from canopy_bench.methods.neural import loop
 from canopy_bench.methods.neural.cost.profiler import Profiler
 from canopy_bench.report import figures
+from canopy_bench.results.record import Cost
 from canopy_bench.workflows.mapping import mapper
 from canopy_bench.workflows.run import Run  # noqa: F401
 
@@ -18,7 +19,7 @@ def run_bench(folder, arguments, largest_file):
     os.chdir(folder)
     os.environ["CANOPY_BENCH_CACHE"] = "cache"
     loop.CHECKPOINT_S, loop._CHECKPOINT_OVERHEAD, mapper.WINDOW = 0, 1, 64
-    Profiler.cost, figures.draw_figures = (lambda *_: {}), (lambda *_: {})
+    Profiler.cost, figures.draw_figures = (lambda *_: Cost()), (lambda *_: {})
     if largest_file:
         import resource
 

@@ -11,6 +11,7 @@ from canopy_bench.methods.neural.model import Blueprint
 from canopy_bench.methods.neural.plugins import find_backbone, find_head
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.report.cost_tables import cost_tables
+from canopy_bench.results.record import Measured, ModelInfo
 from canopy_evaluators.levels import STANDARD_LEVELS
 from canopy_heads import Target
 
@@ -18,6 +19,11 @@ from canopy_heads import Target
 def profiler():
     blueprint = Blueprint(find_backbone("small"), InputShape(3, 1, 32, 32), Target(STANDARD_LEVELS, 10, 5))
     return Profiler(blueprint, Runtime(torch.device("cpu")), 0, isolate=False)
+
+
+def record_of(measuring, cost):
+    versions, hardware = measuring.environment()
+    return Measured(name="point", model=ModelInfo(base="point"), cost=cost, versions=versions, hardware=hardware)
 
 
 class Killed:
@@ -39,27 +45,27 @@ def test_when_an_allocation_fails_or_the_process_is_killed_then_it_is_out_of_mem
 def test_when_training_runs_out_of_memory_then_only_its_cells_say_so(monkeypatch):
     measure = Workload.time_and_memory
     monkeypatch.setattr(
-        Workload, "time_and_memory", lambda own: torch.empty(2**50) if own.train == "full" else measure(own)
+        Workload,
+        "time_and_memory",
+        lambda work: torch.empty(2**50) if work.train == "full" else measure(work),
     )
-    own = profiler()
-    cost = own.cost(find_head("point"), "full", 1)
-    assert (cost["out_of_memory"], cost["training_ms"], cost["inference_ms"] > 0) == (["training"], None, True)
-    assert (
-        next(cost_tables([{"name": "point", "cost": cost, **own.environment()}])).terminal().count("out of memory") == 2
-    )
+    measuring = profiler()
+    cost = measuring.cost(find_head("point"), "full", 1)
+    assert (cost.out_of_memory, cost.training_ms, cost.inference_ms > 0) == (("training",), None, True)
+    assert next(cost_tables([record_of(measuring, cost)])).terminal().count("out of memory") == 2
 
 
 def test_when_a_large_model_was_measured_before_then_a_small_ones_memory_is_unchanged():
     alone, after = profiler(), profiler()
-    large = after.cost(find_head("ensemble"), "full", 1)["training_host_mib"]
-    small = [own.cost(find_head("point"), "head", 1)["training_host_mib"] for own in (alone, after)]
+    large = after.cost(find_head("ensemble"), "full", 1).training_host_mib
+    small = [measuring.cost(find_head("point"), "head", 1).training_host_mib for measuring in (alone, after)]
     assert small[0] == small[1] < large / 5
 
 
 def test_when_results_come_from_two_machines_then_cost_has_a_table_for_each():
-    own = profiler()
-    record = {"name": "point", "cost": own.cost(find_head("point"), "head", 0), **own.environment()}
-    other = {**record, "hardware": {**record["hardware"], "cpu": "Another"}}
+    measuring = profiler()
+    record = record_of(measuring, measuring.cost(find_head("point"), "head", 0))
+    other = record.replaced(hardware=record.hardware.replaced(cpu="Another"))
     assert [grid.key for grid in cost_tables([record, other])] == [
         "table-5",
         "table-5-head",

@@ -112,7 +112,10 @@ def test_when_a_result_has_other_settings_then_it_is_replaced_only_on_request_an
     assert refused.refused("differs in its seed, epochs", "--overwrite")
     assert "Backbone" not in refused.err
     assert bench(*options, "--seed", 1, "--overwrite").status == 0
-    assert (load_result(Path("out/quantile")).record["seed"], Path("out/quantile/notes.txt").read_text()) == (1, "mine")
+    assert (load_result(Path("out/quantile")).record.to_json()["seed"], Path("out/quantile/notes.txt").read_text()) == (
+        1,
+        "mine",
+    )
 
 
 def test_when_a_folder_of_that_name_is_not_a_result_then_even_overwrite_leaves_it(bench, cases):
@@ -165,7 +168,7 @@ def test_when_the_cache_is_full_or_cleared_then_only_its_own_oldest_entries_go(b
 @pytest.mark.parametrize(
     ("file", "change", "words"),
     [
-        ("result.json", lambda stored: json.dumps({**json.loads(stored), "format": 2}).encode(), "has format 2"),
+        ("result.json", lambda stored: json.dumps({**json.loads(stored), "format": 3}).encode(), "has format 3"),
         ("result.json", lambda stored: stored[:100], "damaged"),
         ("sums.npz", lambda stored: stored[:100], "damaged"),
     ],

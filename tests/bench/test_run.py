@@ -40,11 +40,11 @@ def test_when_labels_have_tracks_then_each_head_runs_both_ways_raw_and_recalibra
     assert results["quantile+shift"].metrics["mae"] != results["quantile"].metrics["mae"]
     for name in ("point+conformal", "quantile+conformal", "quantile+shift+conformal"):
         assert results[name].metrics["picp_0.8"].value == pytest.approx(0.8, abs=0.05)
-    assert set(results["quantile"].record["bins"]) == {"predicted_height", "label_height", "slope", "border"}
+    assert set(results["quantile"].record.to_json()["bins"]) == {"predicted_height", "label_height", "slope", "border"}
 
 
 def test_when_run_on_a_cpu_then_cost_is_measured_and_vram_is_null(trained):
-    record = load_result(trained[0] / "quantile").record
+    record = load_result(trained[0] / "quantile").record.to_json()
     cost, stored = record["cost"], weights(trained[0] / "quantile")
     assert cost["params"] == sum(v.numel() for k, v in stored.items() if ".backbone." in k or ".uncertainty." in k) + 17
     assert min(cost[key] for key in ("macs", "inference_ms", "training_ms")) > 0
@@ -238,7 +238,8 @@ def test_when_a_run_is_dry_then_it_describes_the_task_and_draws_its_split(bench,
 
 def test_when_the_demo_runs_then_no_geospatial_library_is_imported(tmp_path):
     program = (
-        "import sys, canopy_bench.cli.run as run, canopy_bench.tasks.loading as loading, canopy_bench.cli as cli\n"
+        "import sys, canopy_bench.workflows.run as run, canopy_bench.tasks.loading as loading\n"
+        "from canopy_bench import cli\n"
         "run.load_task = lambda *_: loading.demo_task(side=256)\n"
         "assert cli.main('run --no-shift --epochs 1 --head-epochs 1 --quiet'.split()) == 0\n"
         "assert not {'rasterio', 'pyproj', 'pyogrio', 'h5py'} & set(sys.modules)"

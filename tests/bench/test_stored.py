@@ -25,7 +25,7 @@ def test_when_a_stored_table_is_scored_then_it_gives_the_stored_metrics_and_pass
     assert {name: again.metrics[name] for name in stored.metrics} == {
         k: pytest.approx(v) for k, v in stored.metrics.items()
     }
-    np.testing.assert_allclose(again.sums.overall(), stored.sums.overall(), atol=1e-6)
+    np.testing.assert_allclose(again.results[0].sums.overall(), stored.sums.overall(), atol=1e-6)
     assert find_results(STORED / "baseline")[0].metrics == stored.metrics
     assert_calibrated(again, STORED / "baseline")
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import rasterio
 import torch
+from canopy_bench.workflows.mapping.stored_model import StoredModel
 
 from canopy_bench.methods.neural.examples import Examples
 from canopy_bench.methods.neural.feed import Feed
@@ -14,7 +15,6 @@ from canopy_bench.methods.neural.inference import predict_labels, quantile_predi
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.results import load_result
 from canopy_bench.tasks import Role, load_task
-from canopy_bench.workflows.mapping.stored_model import StoredModel
 from tests.bench.gate.trials import trial_failures
 from tests.benchmarks.measuring import whole_process
 from tests.sites import seam_ratio

@@ -55,7 +55,7 @@ def test_scoring_a_table(benchmark, report, scratch):
     ten = benchmark.pedantic(whole_process, (*BENCH, "score", "ten.parquet"), rounds=2)
     write_table("hundred.parquet", 100)
     hundred, seconds = whole_process(*BENCH, "score", "hundred.parquet"), benchmark.stats["min"]
-    assert load_result(Path("results/scores/hundred")).record["labels"]["scored"] == 100_000_000
+    assert load_result(Path("results/scores/hundred")).record.to_json()["labels"]["scored"] == 100_000_000
     report(
         read_s=read,
         score_s=seconds,

@@ -1,45 +1,47 @@
 """The `bench` command. Each subcommand is a module with `execute`, imported only when it is called."""
 
-import errno
-import logging
+import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from importlib import import_module
+from typing import TextIO
 
 from canopy_bench.cli.parser import build_parser
-from canopy_bench.core.errors import FAILED_CHECK, UNUSABLE_INPUT, InputError
-from canopy_evaluators.scheme import EvaluationError
+from canopy_bench.core.errors import UNUSABLE_INPUT, InputError, as_input_errors
+from canopy_bench.core.progress import log, showing_messages
 
 _INTERRUPTED = 130
-_REMEDIES = {
-    errno.ENOSPC: "Free some disk space and run the same command again.",
-    errno.EDQUOT: "Free some disk space and run the same command again.",
-    errno.EACCES: "Check its permissions, or choose another --out.",
-    errno.EROFS: "Choose another --out.",
-}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
     arguments = build_parser().parse_args(argv)
     arguments.argv = argv
-    log = logging.getLogger("canopy_bench")
-    log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
-    leads = os.environ.get("RANK", "0") == "0"
-    log.setLevel(logging.ERROR if not leads else logging.WARNING if arguments.quiet else logging.INFO)
+    # Held back until the status is known, so that a closed pipe or a narrow locale cannot change it.
+    printed, status = io.StringIO(), UNUSABLE_INPUT
+    with showing_messages(arguments.quiet), redirect_stdout(printed):
+        try:
+            with as_input_errors():
+                status = int(import_module(f"canopy_bench.cli.{arguments.command}").execute(arguments) or 0)
+        except InputError as error:
+            log.error(f"error: {error}")
+        except KeyboardInterrupt:
+            log.error("Interrupted. The same command goes on from its last checkpoint.")
+            status = _INTERRUPTED
+    _deliver("", sys.stderr)
+    return status if _deliver(printed.getvalue(), sys.stdout) else status or UNUSABLE_INPUT
+
+
+def _deliver(text: str, stream: TextIO | None) -> bool:
+    """False if the text was lost, unless its reader had left."""
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="replace")
     try:
-        return int(import_module(f"canopy_bench.cli.{arguments.command}").execute(arguments) or 0)
-    except (InputError, EvaluationError) as error:
-        log.error(f"error: {error}")
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return FAILED_CHECK
+        print(text, end="", file=stream, flush=True)
     except OSError as error:
-        log.error(f"error: {error}. {_REMEDIES.get(error.errno or 0, 'Check the path and the disk.')}")
-    except MemoryError:
-        log.error("error: Out of memory. Lower --batch-size, or use a smaller patch or backbone.")
-    except KeyboardInterrupt:
-        log.error("Interrupted. The same command goes on from its last checkpoint.")
-        return _INTERRUPTED
-    return UNUSABLE_INPUT
+        assert stream
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python tries again as it exits
+        return isinstance(error, BrokenPipeError)
+    return True

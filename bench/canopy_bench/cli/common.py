@@ -1,18 +1,16 @@
 """What several commands share."""
 
 import json
-import sys
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, redirect_stdout
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
+from canopy_bench.core.errors import UNUSABLE_INPUT, InputError
+from canopy_bench.core.progress import log
 from canopy_bench.report.entries import by_task
 from canopy_bench.report.overview import terminal_report
 from canopy_bench.results import Result
-from canopy_bench.results.folder import folder_name
 
 
 def print_json(value: object) -> None:
@@ -21,14 +19,9 @@ def print_json(value: object) -> None:
 
 def print_results(results: Sequence[Result], as_json: bool) -> None:
     if as_json:
-        print_json([result.record for result in results])
+        print_json([result.record.to_json() for result in results])
     else:
         print("\n\n".join(map(terminal_report, by_task(results))))
-
-
-def prints_as_messages() -> AbstractContextManager[Any]:
-    """Whatever a plugin or a library prints must not end up in the results or the JSON."""
-    return redirect_stdout(sys.stderr)
 
 
 def given(arguments: Namespace, settings: type) -> dict[str, Any]:
@@ -37,5 +30,7 @@ def given(arguments: Namespace, settings: type) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def default_out(task: str, seed: int = 0) -> Path:
-    return Path("results", folder_name(task) + f"-seed{seed}" * bool(seed))
+def report_failures(failures: Sequence[InputError]) -> int:
+    for error in failures:
+        log.error(f"error: {error}")
+    return UNUSABLE_INPUT if failures else 0

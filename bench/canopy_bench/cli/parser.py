@@ -7,6 +7,8 @@ from importlib import import_module
 
 from canopy_bench.cli import options
 
+_Command = tuple[Callable[[ArgumentParser], None], str]
+
 
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser(
@@ -22,8 +24,8 @@ def build_parser() -> ArgumentParser:
     return parser
 
 
-def _commands() -> dict[str, tuple[Callable[[ArgumentParser], None], str]]:
-    found = {}
+def _commands() -> dict[str, _Command]:
+    found: dict[str, _Command] = {}
     for module in pkgutil.iter_modules(options.__path__):
         found.update(getattr(import_module(f"{options.__name__}.{module.name}"), "COMMANDS", {}))
     return dict(sorted(found.items()))

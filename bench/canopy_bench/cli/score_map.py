@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
-from canopy_bench.cli.common import default_out
 from canopy_bench.cli.score_settings import SCORES, output_of, refuse, result_name, table_options
 from canopy_bench.core.errors import InputError
 from canopy_bench.results import Result
+from canopy_bench.results.folder import default_out
 from canopy_bench.scoring.prediction_table import TableOptions
 
 FOR_LABEL_FILES = (

@@ -1,10 +1,20 @@
 """The error that users see."""
 
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+
+from canopy_evaluators.scheme import EvaluationError
 
 FAILED_CHECK = 1
 UNUSABLE_INPUT = 2
+_REMEDIES = {
+    errno.ENOSPC: "Free some disk space and run the same command again.",
+    errno.EDQUOT: "Free some disk space and run the same command again.",
+    errno.EACCES: "Check its permissions, or choose another --out.",
+    errno.EROFS: "Choose another --out.",
+}
 
 
 class InputError(ValueError):
@@ -15,3 +25,16 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error, with a leading space, or nothing when no choice is near."""
     near = get_close_matches(word.lower(), list(choices), n=1)
     return f" Did you mean '{near[0]}'?" if near else ""
+
+
+@contextmanager
+def as_input_errors() -> Iterator[None]:
+    """Around every command and Python call, so that both end in the same error."""
+    try:
+        yield
+    except EvaluationError as error:
+        raise InputError(str(error)) from error
+    except OSError as error:
+        raise InputError(f"{error}. {_REMEDIES.get(error.errno or 0, 'Check the path and the disk.')}") from error
+    except MemoryError as error:
+        raise InputError("Out of memory. Lower --batch-size, or use a smaller patch or backbone.") from error

@@ -1,10 +1,11 @@
 """Files and folders that appear whole or not at all."""
 
+import filecmp
 import os
 import secrets
 import shutil
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -84,6 +85,16 @@ def _settle(parent: Path, own_files: Collection[str]) -> None:
             else:
                 path.rename(current / path.name)
         old.rmdir()
+
+
+def link_if_equal(path: Path, twin: Path) -> None:
+    """Keep one copy of two equal files. The link is what is compared, since `twin` may be replaced meanwhile."""
+    link = path.with_name(f".{path.name}.link")
+    with suppress(OSError):
+        os.link(twin, link)
+        if filecmp.cmp(path, link, shallow=False):
+            link.replace(path)
+    link.unlink(missing_ok=True)
 
 
 def flush(path: Path) -> None:

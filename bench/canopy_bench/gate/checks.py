@@ -8,7 +8,6 @@ from typing import NamedTuple
 from canopy_bench.core.errors import InputError, did_you_mean
 from canopy_bench.core.text import printable
 from canopy_bench.results import Result
-from canopy_bench.results.result import REFERENCES
 from canopy_evaluators.bins import PREDICTED, Binning
 from canopy_evaluators.bootstrap import MIN_BLOCKS, critical_value, resample
 from canopy_evaluators.compare import Change, change
@@ -103,12 +102,12 @@ def run_checks(
         for name, where, metric, moved, tolerance, blocks in moves
     ]
     for result in results:
-        if result.name in only or not (only or result.name in REFERENCES):
+        if result.name in only or not (only or result.record.model.automatic):
             checks += _limit_checks(result, limits, gaps_accepted=result.name in [old.name for old in baseline or ()])
     if not checks:
         raise InputError("There is nothing to check. Give --baseline, or a limit such as --within picp_0.8=0.03.")
     if baseline is not None and not only:
-        new = by_name.keys() - {old.name for old in baseline} - set(REFERENCES)
+        new = {result.name for result in results if not result.record.model.reference} - {old.name for old in baseline}
         unjudged += [f"{name} is not in the baseline." for name in sorted(new)]
     return Verdict(checks, unjudged)
 
@@ -122,10 +121,10 @@ def _counterpart(old: Result, results: Mapping[str, Result]) -> Result:
             f"'{name}' is of a different task than its baseline: the test labels, split, levels or bins differ "
             f"(fingerprint {new.fingerprint[:8]}, not {old.fingerprint[:8]}). Make a new baseline for this task."
         )
-    if new.record["levels"] != old.record["levels"]:
+    if new.record.levels != old.record.levels:
         raise InputError(f"'{name}' has other quantile levels than its baseline, so the two do not compare.")
-    if new.record["labels"]["gaps"] != old.record["labels"]["gaps"]:
-        scored = [result.record["labels"]["scored"] for result in (new, old)]
+    if new.record.labels.gaps != old.record.labels.gaps:
+        scored = [result.record.labels.scored for result in (new, old)]
         raise InputError(
             f"'{name}' has predictions for other labels than its baseline ({scored[0]:,} against {scored[1]:,}). "
             "Fill the gaps, or make a new baseline."
@@ -147,8 +146,8 @@ def _require_blocks(result: Result) -> None:
 
 
 def _moves(old: Result, new: Result, tolerances: Tolerances, unjudged: list[str]) -> Iterator[_Move]:
-    scheme = old.scheme
-    if 0.5 not in old.record["levels"]:
+    scheme = old.record.task.scheme
+    if 0.5 not in old.record.levels:
         unjudged.append(f"{old.name} has no median, so it has no bins of prediction and no MAE.")
     cells = {OVERALL: (old.sums.overall(), new.sums.overall())}
     for index, title in enumerate(Binning(PREDICTED, scheme.edges).titles[:-1]):
@@ -176,10 +175,10 @@ def _limit_checks(result: Result, limits: Limits, gaps_accepted: bool) -> Iterat
     for kind, bounds in asdict(limits).items():
         for metric, bound in bounds.items():
             _require_blocks(result)
-            if (missing := result.record["labels"]["dropped"].get("missing_prediction")) and not gaps_accepted:
+            if (missing := result.record.labels.unpredicted) and not gaps_accepted:
                 raise InputError(
                     f"'{printable(result.name)}' has no prediction for {missing:,} labels, which could be its hardest. "
-                    "Predict them, or remove their rows from the table."
+                    "Predict them, leave those labels out, or give a --baseline that has the same gaps."
                 )
             if metric not in measured:
                 hint = "Choose results with --only." if metric in result.metrics else did_you_mean(metric, measured)

@@ -1,11 +1,10 @@
 """The paper's Table 5, one for each kind of hardware."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
 
-from canopy_bench.report.sheet import Cell, Figure, Sheet, number, plain
-from canopy_bench.results import Record
+from canopy_bench.report.sheet import Cell, Sheet, Value, number, plain
+from canopy_bench.results.record import Cost, Measured
 
 OUT_OF_MEMORY = "out of memory"
 DRIFT = (
@@ -15,61 +14,68 @@ DRIFT = (
 _STAGES = ("inference", "training")
 
 
-def hardware_of(record: Record) -> str:
-    hardware = record["hardware"]
-    device = hardware["gpu"] or f"{hardware['cpu']}, {hardware['threads']} threads"
-    return f"{device}, {hardware['precision']}{', compiled' * hardware['compiled']}"
+def hardware_of(record: Measured) -> str:
+    hardware = record.hardware
+    device = hardware.gpu or f"{hardware.cpu}, {hardware.threads} threads"
+    return f"{device}, {hardware.precision}{', compiled' if hardware.compiled else ''}"
 
 
-def by_hardware(records: Iterable[Record]) -> dict[str, list[Record]]:
+def by_hardware(records: Iterable[Measured]) -> dict[str, list[Measured]]:
     """Of several seeds on one kind of hardware, the first stands for all."""
-    groups: dict[str, dict[str, Record]] = defaultdict(dict)
+    groups: dict[str, dict[str, Measured]] = defaultdict(dict)
     for record in records:
-        if "input_shape" in record["cost"]:
-            groups[hardware_of(record)].setdefault(record["name"], record)
-    return {hardware: list(own.values()) for hardware, own in groups.items()}
+        if record.cost.input_shape:
+            groups[hardware_of(record)].setdefault(record.name, record)
+    return {hardware: list(measured.values()) for hardware, measured in groups.items()}
 
 
-def cost_tables(records: Iterable[Record]) -> Iterator[Sheet]:
-    for place, (hardware, own) in enumerate(by_hardware(records).items()):
+def cost_tables(records: Iterable[Measured]) -> Iterator[Sheet]:
+    for place, (hardware, measured) in enumerate(by_hardware(records).items()):
         key = f"table-5-{place + 1}" if place else "table-5"
-        memories = {"vram": "VRAM", "nvml": "NVML"} if own[0]["hardware"]["gpu"] else {"host": "Host memory"}
+        memories = {"vram": "VRAM", "nvml": "NVML"} if measured[0].hardware.gpu else {"host": "Host memory"}
         headers = ["Result", *(f"{title}, {stage} (MiB)" for title in memories.values() for stage in _STAGES)]
         headers += ["Inference (ms)", "Training step (ms)", "MACs (G)", "Executed MACs (G)", "FLOPs (G)"]
-        shape = " × ".join(map(str, own[0]["cost"]["input_shape"]))
+        shape = " × ".join(map(str, measured[0].cost.input_shape or ()))
         note = (
             f"One input of {shape} (bands, dates, rows, columns). Times are mean ±SD (median). Memory is the peak of "
-            f"all tensors, weights included{'' if own[0]['hardware']['gpu'] else '; VRAM was not measured'}. MACs are "
+            f"all tensors, weights included{'' if measured[0].hardware.gpu else '; VRAM was not measured'}. MACs are "
             "multiply-accumulates, which the paper calls FLOPS; one is two FLOPs. The backbone is frozen in a "
             f"training step unless the name has +full. {DRIFT}"
         )
-        if any(record["cost"]["macs_partial"] for record in own):
+        if any(record.cost.macs_partial for record in measured):
             note += " A count marked partial misses operators that result.json lists as uncounted."
-        for suffix, title, part in (("", "Table 5. Cost", None), ("-head", "Cost of the head alone", "head")):
-            rows = [_row(record["name"], record["cost"][part] if part else record["cost"], memories) for record in own]
-            yield Sheet(key + suffix, f"{title} on {hardware}", [*headers, "Parameters"], rows, "" if part else note)
-
-
-def _row(name: str, cost: Mapping[str, Any], memories: Iterable[str]) -> list[Cell]:
-    def unless_out_of_memory(stage: str, figure: Figure) -> Figure:
-        return Figure(OUT_OF_MEMORY) if stage in cost["out_of_memory"] else figure
-
-    def time(stage: str) -> Figure:
-        mean, sd, median = (cost[f"{stage}_ms{suffix}"] for suffix in ("", "_sd", "_median"))
-        text = f"{number(mean)} ±{number(sd)} ({number(median)})"
-        return Figure(text, {"": mean, " sd": sd, " median": median})
-
-    def giga(key: str) -> Figure:
-        value = cost[key] and cost[key] / 1e9
-        text = (f"{value:.1g}" if value and value < 0.001 else number(value, 3)) + (
-            " (partial)" if cost["macs_partial"] else ""
+        headers.append("Parameters")
+        yield Sheet(
+            key, f"Table 5. Cost on {hardware}", headers, [_row(r.name, r.cost, memories) for r in measured], note
         )
-        return unless_out_of_memory("counts", Figure(text, {"": value}))
+        if rows := [_row(record.name, record.cost.head, memories) for record in measured if record.cost.head]:
+            yield Sheet(f"{key}-head", f"Cost of the head alone on {hardware}", headers, rows)
+
+
+def _row(name: str, cost: Cost, memories: Iterable[str]) -> list[Cell]:
+    def unless_out_of_memory(stage: str, figure: Value) -> Value:
+        return Value(OUT_OF_MEMORY) if stage in cost.out_of_memory else figure
+
+    def time(stage: str) -> Value:
+        mean, sd, median = (getattr(cost, f"{stage}_ms{suffix}", None) for suffix in ("", "_sd", "_median"))
+        text = f"{number(mean)} ±{number(sd)} ({number(median)})"
+        return Value(text, {"": mean, " sd": sd, " median": median})
+
+    def giga(key: str) -> Value:
+        value = count / 1e9 if (count := getattr(cost, key)) else count
+        text = (f"{value:.1g}" if value and value < 0.001 else number(value, 3)) + (
+            " (partial)" if cost.macs_partial else ""
+        )
+        return unless_out_of_memory("counts", Value(text, {"": value}))
 
     return [
         name,
-        *(unless_out_of_memory(stage, plain(cost[f"{stage}_{kind}_mib"], 1)) for kind in memories for stage in _STAGES),
+        *(
+            unless_out_of_memory(stage, plain(getattr(cost, f"{stage}_{kind}_mib", None), 1))
+            for kind in memories
+            for stage in _STAGES
+        ),
         *(unless_out_of_memory(stage, time(stage)) for stage in _STAGES),
         *map(giga, ("macs", "executed_macs", "flops")),
-        unless_out_of_memory("counts", plain(cost["params"], 0)),
+        unless_out_of_memory("counts", plain(cost.params, 0)),
     ]

@@ -49,7 +49,7 @@ def text_files(parts: Sequence[Part], paper: bool) -> dict[str, str]:
 
 
 def _section(part: Part, main: Sequence[Sheet], by_bin: Sequence[Sheet]) -> list[str]:
-    section, credit = part.section, part.section.task.get("credit")
+    section, credit = part.section, part.section.task.credit
     blocks = [f'<a id="{part.folder}"></a>\n\n## {markdown_text(heading(section))}']
     blocks += [markdown_text(introduction(section))] + ([f"Data: {markdown_text(credit)}"] if credit else [])
     blocks += [_table(part.folder, main[0])]
@@ -64,7 +64,7 @@ def _section(part: Part, main: Sequence[Sheet], by_bin: Sequence[Sheet]) -> list
         blocks += ["### Figures"]
     for file, caption in part.figures.items():
         blocks += [f"![{file.removesuffix('.png').replace('-', ' ')}]({part.folder}/{file})", markdown_text(caption)]
-    commands = {seed.record["command"] for entry in section.entries for seed in entry.seeds} - {None}
+    commands = {seed.record.command for entry in section.entries for seed in entry.seeds if seed.record.command}
     if commands:
         lines = "\n".join(sorted(map(printable, commands)))
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", lines))])

@@ -8,10 +8,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from tabulate import tabulate
 
+from canopy_bench.core.pictures import as_png, short, styled
 from canopy_bench.core.text import printable
 from canopy_bench.io.imagery.quicklook import quicklook
 from canopy_bench.io.imagery.scene import Scene, Window
-from canopy_bench.report.figures.style import as_png, panels, short, styled
+from canopy_bench.report.figures.style import panels
 from canopy_bench.report.overview import describe_counts
 from canopy_bench.tasks import Role, Task
 from canopy_evaluators.bootstrap import MIN_BLOCKS

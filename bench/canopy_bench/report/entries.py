@@ -7,12 +7,12 @@ from typing import Any
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import printable
-from canopy_bench.results import Record, Result
-from canopy_bench.results.result import CONFORMAL, REFERENCES
+from canopy_bench.results import Result
+from canopy_bench.results.record import ModelInfo, TaskInfo
 from canopy_evaluators.levels import central_intervals
 from canopy_evaluators.scheme import Scheme
 
-_HEAD_ORDER = ("point", "quantile", "gaussian", "log-gaussian", "ensemble", "evidential")
+_HEAD_ORDER = ("point", "quantile", "gaussian", "log-gaussian", "ensemble", "evidential", "oracle", "climatology")
 _MACHINE_SETTINGS = ("device", "precision", "processes")
 
 
@@ -29,28 +29,20 @@ class Entry:
         return self.first.name
 
     @property
-    def model(self) -> dict[str, Any]:
-        return dict(self.first.record["model"])
+    def model(self) -> ModelInfo:
+        return self.first.record.model
 
     @property
     def family(self) -> str:
-        """What all variants of a head, or of an outside model, have in common."""
-        return str(self.model.get("head") or self.name.removesuffix(CONFORMAL))
+        """What all variants of a head, or of another model, have in common."""
+        return self.model.head or self.model.base
 
     @property
-    def shift(self) -> bool:
-        return bool(self.model.get("shift"))
-
-    @property
-    def conformal(self) -> bool:
-        return bool(self.model.get("conformal"))
-
-    @property
-    def reference(self) -> bool:
-        return self.name in REFERENCES and "predictions" not in self.first.record["settings"]
+    def reads_imagery(self) -> bool:
+        return self.model.method != "climatology"
 
     def has(self, metric: str) -> bool:
-        return all(seed.record["metrics"].get(metric, {}).get("value") is not None for seed in self.seeds)
+        return all(metric in seed.metrics and seed.metrics[metric].value is not None for seed in self.seeds)
 
 
 @dataclass(frozen=True)
@@ -58,12 +50,12 @@ class Section:
     entries: Sequence[Entry]
 
     @property
-    def task(self) -> Record:
-        return dict(self.entries[0].first.record["task"])
+    def task(self) -> TaskInfo:
+        return self.entries[0].first.record.task
 
     @property
     def scheme(self) -> Scheme:
-        return self.entries[0].first.scheme
+        return self.task.scheme
 
     @property
     def coverage(self) -> float | None:
@@ -73,13 +65,13 @@ class Section:
 
     @property
     def raw(self) -> list[Entry]:
-        return [entry for entry in self.entries if not entry.conformal]
+        return [entry for entry in self.entries if not entry.model.conformal]
 
     @property
     def plain(self) -> list[Entry]:
         """Each model once: raw, and without the shift loss unless it was only trained with it."""
-        unshifted = {entry.name for entry in self.raw if not entry.shift}
-        return [e for e in self.raw if not e.shift or e.name.replace("+shift", "", 1) not in unshifted]
+        unshifted = {entry.model.base for entry in self.raw if not entry.model.shift}
+        return [e for e in self.raw if not e.model.shift or e.model.base not in unshifted]
 
 
 def by_task(results: Iterable[Result]) -> list[list[Result]]:
@@ -99,10 +91,12 @@ def section_of(results: Iterable[Result]) -> Section:
                 f"Two results of one task are named '{printable(result.name)}' but were made with different "
                 "settings or predictions. Leave one out, or score it under another --name."
             )
-        kept = seeds.setdefault(result.record["seed"], result)
-        if kept.record["seed"] is not None and any(kept.record[k] != result.record[k] for k in ("metrics", "hardware")):
+        kept = seeds.setdefault(result.record.seed, result)
+        if kept.record.seed is not None and (
+            kept.metrics != result.metrics or kept.record.hardware != result.record.hardware
+        ):
             raise InputError(
-                f"'{printable(result.name)}' is given twice for seed {kept.record['seed']}, from different runs. "
+                f"'{printable(result.name)}' is given twice for seed {kept.record.seed}, from different runs. "
                 "Leave one out, or give the run on other hardware another --seed."
             )
     entries = [Entry([seeds[seed] for seed in sorted(seeds, key=lambda s: s or 0)]) for seeds in named.values()]
@@ -110,14 +104,13 @@ def section_of(results: Iterable[Result]) -> Section:
 
 
 def _task_order(result: Result) -> tuple[bool, str, str]:
-    return result.record["task"]["data"] != "simulated", result.record["task"]["name"], result.fingerprint
+    return result.record.task.data != "simulated", result.record.task.name, result.fingerprint
 
 
-def _settings(result: Result) -> Record:
-    return {key: value for key, value in result.record["settings"].items() if key not in _MACHINE_SETTINGS}
+def _settings(result: Result) -> dict[str, Any]:
+    return {key: value for key, value in result.record.settings.items() if key not in _MACHINE_SETTINGS}
 
 
-def _entry_order(entry: Entry) -> tuple[int, int, str, bool, str]:
+def _entry_order(entry: Entry) -> tuple[bool, int, str, bool, str]:
     head = _HEAD_ORDER.index(entry.family) if entry.family in _HEAD_ORDER else len(_HEAD_ORDER)
-    reference = REFERENCES.index(entry.name) + 1 if entry.reference else 0
-    return reference, head, entry.family, entry.conformal, entry.name
+    return entry.model.reference, head, entry.family, entry.model.conformal, entry.name

@@ -19,7 +19,7 @@ from canopy_bench.report.document import Part, text_files
 from canopy_bench.report.entries import Section, by_task, section_of
 from canopy_bench.results import Result, load_result
 from canopy_bench.results.folder import RECORD_FILE, SUMS_FILE, folder_name, record_bytes, sums_arrays
-from canopy_bench.results.result import FORMAT, newer_format
+from canopy_bench.results.record import FORMAT, newer_format
 from canopy_bench.scoring.held_out import on_shared_labels
 
 MANIFEST = "records/manifest.json"
@@ -76,25 +76,25 @@ def stale_files(out: Path, results: Sequence[Result] = ()) -> list[str]:
 
 
 def _sections(results: Sequence[Result], publishing: Publishing) -> dict[str, Section]:
-    names = {result.record["task"]["name"] for result in results}
+    names = {result.record.task.name for result in results}
     for name in {*publishing.metrics_only, *publishing.credits} - names:
         raise InputError(f"None of these results is of a task named '{printable(name)}'.{did_you_mean(name, names)}")
     sections: dict[str, Section] = {}
     for own in by_task(results):
-        task_names = {result.record["task"]["name"] for result in own}
+        task_names = {result.record.task.name for result in own}
         credit = next((text for name, text in publishing.credits.items() if name in task_names), None)
         hidden = not task_names.isdisjoint(publishing.metrics_only)
         section = section_of(_published(result, credit, hidden) for result in on_shared_labels(own))
-        folder = re.sub(r"[^a-z0-9]+", "-", section.task["name"].lower()).strip("-")[:40] or "task"
+        folder = re.sub(r"[^a-z0-9]+", "-", section.task.name.lower()).strip("-")[:40] or "task"
         taken = folder in (*sections, "records", "quoted")
         sections[folder_name(f"{folder}-{own[0].fingerprint[:8]}" if taken else folder)] = section
     return sections
 
 
 def _published(result: Result, credit: str | None, metrics_only: bool) -> Result:
-    task = {**result.record["task"], **({"credit": credit} if credit else {})}
+    task = result.record.task.replaced(credit=credit or result.record.task.credit)
     shown = {name: values for name, values in result.figures.items() if name.startswith("width_") or not metrics_only}
-    return replace(result, record={**result.record, "task": task}, figures=shown)
+    return replace(result, record=result.record.replaced(task=task), figures=shown)
 
 
 def _records(folder: str, section: Section) -> dict[str, Result]:
@@ -103,19 +103,19 @@ def _records(folder: str, section: Section) -> dict[str, Result]:
     records = {}
     for entry in section.entries:
         for result in entry.seeds:
-            record = {key: value for key, value in result.record.items() if key != "recalibration"}
-            record["suspects"] = {**record["suspects"], "listed": []}
-            record["bins"] = {
-                binning: [{**own, "metrics": {k: v for k, v in own["metrics"].items() if k in shown}} for own in bins]
-                for binning, bins in (record["bins"] if result is entry.first else {}).items()
+            bins = {
+                binning: tuple(b.replaced(metrics={k: v for k, v in b.metrics.items() if k in shown}) for b in parts)
+                for binning, parts in (result.record.bins if result is entry.first else {}).items()
             }
-            path = f"records/{folder}/seed-{int(record['seed'] or 0)}/{folder_name(result.name)}"
+            suspects = result.record.suspects.replaced(listed=())
+            record = result.record.replaced(bins=bins, suspects=suspects, recalibration=())
+            path = f"records/{folder}/seed-{record.seed or 0}/{folder_name(result.name)}"
             records[path] = Result(record, result.sums.reduced(("count", "pinball"), bins=False))
     return records
 
 
 def _digest(section: Section) -> str:
-    return digest([(seed.name, seed.record["metrics"]) for entry in section.entries for seed in entry.seeds])
+    return digest([(seed.name, seed.record.metrics) for entry in section.entries for seed in entry.seeds])
 
 
 def _sums_bytes(result: Result) -> bytes:

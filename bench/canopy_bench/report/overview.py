@@ -1,6 +1,6 @@
 """A task's results in words and tables, as a terminal and the leaderboard both show them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from canopy_bench.core.text import printable
 from canopy_bench.report.cost_tables import cost_tables
@@ -13,16 +13,16 @@ _KINDS = {"simulated": "simulated data", "real": "real data", "given": "given la
 
 
 def heading(section: Section) -> str:
-    return f"{section.task['name']} ({_KINDS[section.task['data']]})"
+    return f"{section.task.name} ({_KINDS[section.task.data]})"
 
 
 def introduction(section: Section) -> str:
     records = [entry.first.record for entry in section.entries]
-    labels = max((record["labels"] for record in records), key=lambda own: own["scored"])
-    folds, seeds = section.task.get("folds", 1), max(len(entry.seeds) for entry in section.entries)
-    text = f"{labels['scored']:,} test labels in {labels['blocks']:,} block{'s' * (labels['blocks'] != 1)}"
+    labels = max((record.labels for record in records), key=lambda counts: counts.scored)
+    folds, seeds = section.task.folds or 1, max(len(entry.seeds) for entry in section.entries)
+    text = f"{labels.scored:,} test labels in {labels.blocks:,} block{'' if labels.blocks == 1 else 's'}"
     text += f", each tested once in {folds} folds" if folds > 1 else ""
-    text += f"; task fingerprint {section.task['fingerprint'][:12]}. "
+    text += f"; task fingerprint {section.task.fingerprint[:12]}. "
     if seeds > 1:
         return text + (
             f"A figure with ± is the mean and SD over up to {seeds} training seeds; figures, counts and bins "
@@ -36,17 +36,17 @@ def remarks(section: Section) -> list[str]:
     about: dict[str, list[str]] = {}
     for entry in section.entries:
         record, model = entry.first.record, entry.model
-        own = list(record["notes"])
-        if dropped := record["labels"]["dropped"]:
+        own = list(record.notes)
+        if dropped := record.labels.dropped:
             own.append(f"Labels dropped: {describe_counts(dropped)}.")
-        if model.get("members", 1) > 1 and not entry.conformal:
+        if model.members > 1 and not entry.model.conformal:
             backbones = (
                 "each have a backbone, and are charged for it"
-                if model["backbones"] > 1
+                if model.backbones > 1
                 else ("share one frozen backbone's features, so their disagreement understates the epistemic part")
             )
-            own.append(f"The {model['members']} members {backbones}.")
-        if crossed := record["metrics"]["crossing_rate"]["value"]:
+            own.append(f"The {model.members} members {backbones}.")
+        if crossed := record.metrics["crossing_rate"].value:
             own.append(f"Quantiles cross for {crossed:.2%} of labels, and are scored as given.")
         for remark in own:
             about.setdefault(remark, []).append(entry.name)
@@ -54,15 +54,15 @@ def remarks(section: Section) -> list[str]:
     return [text if len(names) == whole else f"{', '.join(names)}: {text}" for text, names in about.items()]
 
 
-def describe_counts(counts: dict[str, int]) -> str:
+def describe_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts.items())
 
 
 def main_tables(section: Section) -> Iterator[Sheet]:
     yield ranking(section)
-    if any("covered" in entry.first.record["labels"] for entry in section.entries):
-        counts = [(entry.name, entry.first.record["labels"]) for entry in section.entries]
-        rows: list[list[Cell]] = [[name, plain(own["covered"], 0), plain(own["scored"], 0)] for name, own in counts]
+    if any(entry.first.record.labels.covered for entry in section.entries):
+        counts = [(entry.name, entry.first.record.labels) for entry in section.entries]
+        rows: list[list[Cell]] = [[name, plain(n.covered, 0), plain(n.scored, 0)] for name, n in counts]
         note = "These results have different gaps, so all are scored on the labels that every one covers."
         yield Sheet("gaps", "Labels covered", ["Result", "Covered", "Scored here"], rows, note)
     yield from paper_tables(section)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from canopy_bench.report.sheet import Cell, Figure, Sheet, plain
+from canopy_bench.report.sheet import Cell, Sheet, Value, plain
 
 CITATION = (
     'Schrödter, Pauls and Gieseke, "Canopy Tree Height Estimation Using Quantile Regression", AISTATS 2026, '
@@ -40,7 +40,7 @@ def quoted_tables() -> list[Sheet]:
         [
             name,
             *(plain(memory, 0) for memory in (inference_vram, training_vram)),
-            *(Figure(f"{mean:.2f} ±{sd:.2f}", {"": mean, " sd": sd}) for mean, sd in (inference, training)),
+            *(Value(f"{mean:.2f} ±{sd:.2f}", {"": mean, " sd": sd}) for mean, sd in (inference, training)),
             plain(macs, 3),
             plain(parameters, 4),
         ]

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from canopy_bench.report.entries import Entry, Section
-from canopy_bench.report.sheet import DASH, Cell, Figure, Sheet, number, over_seeds, plain
+from canopy_bench.report.sheet import DASH, Cell, Sheet, Value, number, over_seeds, plain
+from canopy_bench.results.record import Bin
 from canopy_evaluators.bins import LABEL, PREDICTED
 from canopy_evaluators.bootstrap import resample
 from canopy_evaluators.compare import shared_ranks
@@ -15,18 +16,18 @@ LABEL_BINS_WARNING = (
 )
 
 
-def metric(entry: Entry, name: str, *, interval: bool = False) -> Figure:
-    return over_seeds([seed.record["metrics"].get(name) for seed in entry.seeds], _digits(name), interval)
+def metric(entry: Entry, name: str, *, interval: bool = False) -> Value:
+    return over_seeds([seed.record.metrics.get(name) for seed in entry.seeds], _digits(name), interval)
 
 
-def bins_of(entry: Entry, binning: str) -> dict[str, dict]:
-    return {own["bin"]: own for own in entry.first.record["bins"].get(binning, [])}
+def bins_of(entry: Entry, binning: str) -> dict[str, Bin]:
+    return {part.bin: part for part in entry.first.record.bins.get(binning, ())}
 
 
-def in_bin(entry: Entry, binning: str, title: str, name: str) -> Figure:
+def in_bin(entry: Entry, binning: str, title: str, name: str) -> Value:
     """Of the first seed: a bin of prediction holds other labels for each."""
-    estimate = bins_of(entry, binning).get(title, {}).get("metrics", {}).get(name)
-    return over_seeds([estimate], _digits(name), interval=False)
+    part = bins_of(entry, binning).get(title)
+    return over_seeds([part.metrics.get(name) if part else None], _digits(name), interval=False)
 
 
 def binning_title(section: Section, binning: str) -> str:
@@ -41,8 +42,8 @@ def binning_title(section: Section, binning: str) -> str:
 
 def ranking(section: Section) -> Sheet:
     scheme, picp = section.scheme, f"picp_{section.coverage or 0:g}"
-    whole = [e for e in section.entries if e.has("wis") and tuple(e.first.record["levels"]) == scheme.levels]
-    draws = {e.name: [resample(s.sums, s.sums.overall()) for s in e.seeds] for e in whole if not e.reference}
+    whole = [e for e in section.entries if e.has("wis") and tuple(e.first.record.levels) == scheme.levels]
+    draws = {e.name: [resample(s.sums, s.sums.overall()) for s in e.seeds] for e in whole if not e.model.reference}
     ranks = shared_ranks(draws) if draws else {}
     ranked = sorted(whole, key=lambda entry: (metric(entry, "wis").numbers[""], entry.name))
     rows: list[list[Cell]] = []
@@ -52,7 +53,7 @@ def ranking(section: Section) -> Sheet:
         low, high = wis.numbers.get(" low"), wis.numbers.get(" high")
         rows.append(
             [
-                Figure(f"{rank}{shared}" if rank else DASH, {"": rank}),
+                Value(f"{rank}{shared}" if rank else DASH, {"": rank}),
                 entry.name,
                 wis,
                 DASH if low is None else f"{number(low, 3)} to {number(high, 3)}",
@@ -72,8 +73,8 @@ def ranking(section: Section) -> Sheet:
 
 
 def paper_tables(section: Section) -> Iterator[Sheet]:
-    heads = [entry for entry in section.raw if "head" in entry.model]
-    conformal = [entry for entry in section.entries if entry.conformal]
+    heads = [entry for entry in section.raw if entry.model.head]
+    conformal = [entry for entry in section.entries if entry.model.conformal]
     yield from _pair(section, section.plain, ("table-1", "Table 1. Accuracy"), ("table-2", "Table 2. Intervals"))
     if any(entry not in section.plain for entry in heads):
         third = ("table-3", "Table 3. Accuracy, without and with the shift loss")
@@ -86,7 +87,7 @@ def bin_tables(section: Section) -> Iterator[Sheet]:
     rows: list[list[Cell]]
     picp = f"picp_{section.coverage or 0:g}"
     entries = [entry for entry in section.entries if entry.has(picp)]
-    for binning in dict.fromkeys(name for entry in entries for name in entry.first.record["bins"]):
+    for binning in dict.fromkeys(name for entry in entries for name in entry.first.record.bins):
         own = [entry for entry in entries if bins_of(entry, binning)]
         titles = list(dict.fromkeys(title for entry in own for title in bins_of(entry, binning)))
         rows = [[entry.name, *(_counted(entry, binning, title, picp) for title in titles)] for entry in own]
@@ -99,7 +100,7 @@ def further_tables(section: Section) -> Iterator[Sheet]:
     rows: list[list[Cell]]
     unit, coverage = section.scheme.unit, f"{section.coverage or 0:g}"
     picp, mpiw, clean = f"picp_{coverage}", f"mpiw_{coverage}", f"clean_picp_{coverage}"
-    if own := [entry for entry in section.raw if entry.has(clean) and entry.name != "climatology"]:
+    if own := [entry for entry in section.raw if entry.has(clean) and entry.reads_imagery]:
         cells = [("interior", mpiw), ("border", mpiw), ("border", picp), ("border", clean)]
         rows = [[e.name, metric(e, picp), metric(e, clean), *(in_bin(e, "border", *c) for c in cells)] for e in own]
         headers = ["Result", "PICP", "PICP, no error", f"Interior width ({unit})", f"Border width ({unit})"]
@@ -115,10 +116,9 @@ def further_tables(section: Section) -> Iterator[Sheet]:
         headers = ["Result", f"Aleatoric SD ({unit})", f"Epistemic SD ({unit})"]
         yield Sheet("uncertainty-parts", "Parts of the uncertainty", headers, rows, "Means over the test labels.")
     rule = section.scheme.suspect
-    if rule and (own := [e for e in section.plain if e.has("suspect_rate") and e.name != "climatology"]):
+    if rule and (own := [e for e in section.plain if e.has("suspect_rate") and e.reads_imagery]):
         rows = [
-            [e.name, plain(e.first.record["suspects"]["count"], 0), metric(e, "suspect_rate", interval=True)]
-            for e in own
+            [e.name, plain(e.first.record.suspects.count, 0), metric(e, "suspect_rate", interval=True)] for e in own
         ]
         note = (
             f"A label is suspect when it is above {rule[0]:g} {unit} and the 0.9 quantile is under {rule[1]:g} "
@@ -136,7 +136,7 @@ def _pair(
         columns = {"mse": f"MSE ({unit}²)", "mae": f"MAE ({unit})", "r2": "R²", "ec_0.5": "EC 0.5"}
         rows = [[entry.name, *(metric(entry, name, interval=True) for name in columns)] for entry in entries]
         yield Sheet(*accuracy, ["Result", *columns.values()], rows)
-    every = {own.coverage for entry in entries for own in central_intervals(entry.first.record["levels"])}
+    every = {own.coverage for entry in entries for own in central_intervals(entry.first.record.levels)}
     columns = {f"{kind}_{c:g}": f"{kind.upper()} {c:g}" for kind in ("mpiw", "picp") for c in sorted(every)}
     if own := [entry for entry in entries if any(map(entry.has, columns))]:
         rows = [[entry.name, *(metric(entry, name) for name in columns)] for entry in own]
@@ -144,9 +144,10 @@ def _pair(
         yield Sheet(*intervals, ["Result", *columns.values()], rows, note)
 
 
-def _counted(entry: Entry, binning: str, title: str, name: str) -> Figure:
-    figure, count = in_bin(entry, binning, title, name), bins_of(entry, binning).get(title, {}).get("labels", 0)
-    return Figure(f"{number(figure.numbers[''], 3)} ({count:,})", {**figure.numbers, " labels": count})
+def _counted(entry: Entry, binning: str, title: str, name: str) -> Value:
+    figure, part = in_bin(entry, binning, title, name), bins_of(entry, binning).get(title)
+    count = part.labels if part else 0
+    return Value(f"{number(figure.numbers[''], 3)} ({count:,})", {**figure.numbers, " labels": count})
 
 
 def _digits(name: str) -> int:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from tabulate import tabulate
 
 from canopy_bench.core.text import latex_text, markdown_text, printable, spreadsheet_text
+from canopy_evaluators.bootstrap import Estimate
 
 DASH = "–"
 _TERMINAL_WIDTH = 110
@@ -17,7 +18,7 @@ _LATEX_SIGNS = {"±": r"$\pm$", DASH: "--", "²": r"$^2$", "×": r"$\times$", "�
 
 
 @dataclass(frozen=True)
-class Figure:
+class Value:
     """A cell that holds numbers. Any other cell is text, and may be a user's."""
 
     text: str = DASH
@@ -25,7 +26,7 @@ class Figure:
     """For CSV, by the suffix of their column."""
 
 
-Cell = str | Figure
+Cell = str | Value
 
 
 @dataclass(frozen=True)
@@ -89,29 +90,26 @@ def number(value: float | None, digits: int = 2) -> str:
     return f"{value:.{digits}f}" if digits != 2 or not 0 < abs(value) < 0.05 else f"{value:.2g}"
 
 
-def plain(value: float | None, digits: int = 2) -> Figure:
-    return Figure(number(value, digits), {"": value})
+def plain(value: float | None, digits: int = 2) -> Value:
+    return Value(number(value, digits), {"": value})
 
 
-def over_seeds(estimates: Sequence[Mapping[str, float | None] | None], digits: int, interval: bool) -> Figure:
+def over_seeds(estimates: Sequence[Estimate | None], digits: int, interval: bool) -> Value:
     """One seed's value, with its interval if asked for; or the mean and SD over several."""
-    known = [estimate for estimate in estimates if estimate and estimate["value"] is not None]
+    known = [estimate for estimate in estimates if estimate and estimate.value is not None]
     if not known or len(known) < len(estimates):
-        return Figure(numbers={"": None})
-    value, low, high = (
-        None if None in (values := [own[key] for own in known]) else statistics.fmean(values)  # type: ignore[arg-type]
-        for key in ("value", "low", "high")
-    )
+        return Value(numbers={"": None})
+    value, low, high = (None if None in ends else statistics.fmean(ends) for ends in zip(*known, strict=True))
     text, numbers = number(value, digits), {"": value, " low": low, " high": high}
     if len(known) > 1:
-        numbers[" seed_sd"] = spread = statistics.stdev(own["value"] or 0.0 for own in known)
+        numbers[" seed_sd"] = spread = statistics.stdev(estimate.value or 0.0 for estimate in known)
         text += f" ±{spread:.{len(text.partition('.')[2])}f}"
     elif interval and low is not None:
         text += f" [{number(low, digits)}, {number(high, digits)}]"
-    return Figure(text, numbers)
+    return Value(text, numbers)
 
 
-def _rounded(cell: Figure) -> dict[str, object]:
+def _rounded(cell: Value) -> dict[str, object]:
     """Seven digits: more would differ between machines, and make a leaderboard look stale."""
     numbers = cell.numbers or {"": None}
     return {suffix: f"{value:.7g}" if isinstance(value, float) else value for suffix, value in numbers.items()}

@@ -5,7 +5,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,9 @@ from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.storage import recover, whole_folder
 from canopy_bench.core.text import printable
-from canopy_bench.results.result import FORMAT, Record, Result, newer_format
+from canopy_bench.results.migration import record_from_format_1
+from canopy_bench.results.record import CONFORMAL, FORMAT, Identity, Record, newer_format
+from canopy_bench.results.result import Result
 from canopy_evaluators.bins import PREDICTED
 from canopy_evaluators.sums import BlockSums
 
@@ -24,11 +26,13 @@ FIGURES_FILE = "figures.npz"
 PREDICTIONS_FILE = "predictions.parquet"
 BACKBONE_FILE = "backbone.safetensors"
 HEAD_FILE = "head.safetensors"
+MODEL_FILE = "model.safetensors"
+DOMAIN_FILE = "domain.safetensors"
+WEIGHT_FILES = (BACKBONE_FILE, HEAD_FILE, MODEL_FILE, DOMAIN_FILE)
 REPORT_FOLDER = "report"
 MAX_NAME = 200
 
-_OWN_FILES = (RECORD_FILE, SUMS_FILE, FIGURES_FILE, PREDICTIONS_FILE, BACKBONE_FILE, HEAD_FILE)
-_RECORD_KEYS = {"name", "task", "labels", "levels", "metrics", "bins", "model", "settings", "seed"}
+_OWN_FILES = (RECORD_FILE, SUMS_FILE, FIGURES_FILE, PREDICTIONS_FILE, *WEIGHT_FILES)
 
 
 def folder_name(name: str) -> str:
@@ -40,21 +44,42 @@ def folder_name(name: str) -> str:
     return name if safe == name and not reserved else f"{safe.replace('.', '_') or 'result'}-{digest(name)[:8]}"
 
 
-def refuse_to_replace(out: Path, new: Record, *, overwrite: bool) -> None:
-    """`new` needs only its name, task, seed and settings, so that a run can ask before it trains."""
-    folder = out / folder_name(new["name"])
+def default_out(task: str, seed: int = 0) -> Path:
+    return Path("results", f"{folder_name(task)}-seed{seed}" if seed else folder_name(task))
+
+
+def file_of(result: Result, name: str) -> Path:
+    if result.folder is None:
+        raise InputError(f"'{printable(result.name)}' is not stored, so it has no {name}. Give `out`.")
+    return result.folder / name
+
+
+def refuse_to_replace(out: Path, new: Identity, fingerprint: str, *, overwrite: bool) -> None:
+    """Needs no metrics, so that a run can ask before it trains."""
+    folder = out / folder_name(new.name)
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
     if folder.is_symlink() or not (folder / RECORD_FILE).is_file():
         raise InputError(f"{folder} exists and is not a result folder. Move it, or choose another --out.")
-    if overwrite:
-        return
-    old, given = _identity(_read_record(folder)), json.loads(json.dumps(_identity(new)))
-    if changed := [key for key in {**old, **given} if old.get(key) != given.get(key)]:
+    if not overwrite and (changed := _differences(_read_record(folder), new, fingerprint)):
         raise InputError(
             f"{folder} holds a result that differs in its {', '.join(changed)}. "
             "Choose another --out, or pass --overwrite to replace it."
         )
+
+
+def remove_stale_variant(out: Path, new: Record) -> None:
+    """A recalibrated result goes with the one that it came from, so that it is never ranked in its place."""
+    raw, variant = (out / folder_name(name[:MAX_NAME]) for name in (new.name, new.name + CONFORMAL))
+    if new.model.conformal or raw == variant or not (variant / RECORD_FILE).is_file():
+        return
+    with suppress(InputError):
+        if not _read_record(variant).model.conformal or _read_record(raw).metrics == new.metrics:
+            return
+    for name in _OWN_FILES:
+        (variant / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        variant.rmdir()
 
 
 @contextmanager
@@ -74,7 +99,7 @@ def write_result(result: Result, folder: Path) -> None:
 
 def record_bytes(record: Record) -> bytes:
     """One top-level key a line: short, and still readable in a diff."""
-    lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in record.items())
+    lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in record.to_json().items())
     return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
 
@@ -89,7 +114,7 @@ def load_result(folder: Path) -> Result:
         stored = _read_arrays(folder / SUMS_FILE)
         values = {name: stored[f"sums_{index}"] for index, name in enumerate(stored["binnings"].tolist())}
         sums = BlockSums(tuple(stored["statistics"].tolist()), values)
-        if sums.named(values[PREDICTED])["count"].sum() != record["labels"]["scored"]:
+        if sums.named(values[PREDICTED])["count"].sum() != record.labels.scored:
             raise ValueError("its sums are of other labels than its record")
         figures = _read_arrays(folder / FIGURES_FILE) if (folder / FIGURES_FILE).exists() else {}
     except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
@@ -116,15 +141,12 @@ def find_results(folder: Path) -> list[Result]:
 def _read_record(folder: Path) -> Record:
     path = folder / RECORD_FILE
     try:
-        record: Record = json.loads(path.read_bytes())
-        newer = record["format"] > FORMAT
-        if not newer and (missing := _RECORD_KEYS - record.keys()):
-            raise KeyError(min(missing))
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is missing, damaged or not a result record ({error!r}).") from error
-    if newer:
-        raise newer_format(path, record["format"])
-    return record
+        stored = json.loads(path.read_bytes())
+        if stored["format"] <= FORMAT:
+            return Record.model_validate(record_from_format_1(stored) if stored["format"] == 1 else stored)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is missing, damaged or not a result record ({printable(error)[:200]}).") from error
+    raise newer_format(path, stored["format"])
 
 
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:
@@ -132,6 +154,7 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
         return dict(stored)
 
 
-def _identity(record: Record) -> dict[str, object]:
-    fixed = {"name": record["name"], "task": record["task"]["fingerprint"], "seed": record["seed"]}
-    return fixed | dict(record["settings"])
+def _differences(old: Record, new: Identity, fingerprint: str) -> list[str]:
+    before = {"name": old.name, "task": old.task.fingerprint, "seed": old.seed, **old.settings}
+    after = {"name": new.name, "task": fingerprint, "seed": new.seed, **new.to_json()["settings"]}
+    return [key for key in before | after if before.get(key) != after.get(key)]

@@ -1,5 +1,6 @@
 """Scoring part of a table: the blocks that a recalibration did not see, or the labels that all maps cover."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -19,7 +20,6 @@ from canopy_evaluators.recalibration import Recalibration
 
 MAX_CALIBRATION_LABELS = 500_000
 NOT_SHARED = "not_covered_by_all"
-_RESCORED = ("metrics", "bins", "suspects")
 
 
 def fit_on_half(table: PredictionTable) -> tuple[Recalibration, int]:
@@ -48,13 +48,13 @@ def other_half(table: PredictionTable, fitted: Recalibration) -> Iterator[Chunk]
 
 def on_shared_labels(results: Sequence[Result]) -> list[Result]:
     """Results of one task, scored again on the labels that all of them cover, if their gaps differ."""
-    if len({result.record["labels"]["gaps"] for result in results}) < 2:
+    if len({result.record.labels.gaps for result in results}) < 2:
         return list(results)
-    tables = [_own_table(result) for result in results]
+    tables = [_stored_table(result) for result in results]
     missed = [_ids(c).filter(np.isnan(c.rows.quantiles).any(axis=0)) for t in tables for c in t.chunks()]
     gaps = pc.unique(pa.chunked_array(missed))
     rescored = [_without(result, table, gaps) for result, table in zip(results, tables, strict=True)]
-    if len({result.record["labels"]["gaps"] for result in rescored}) > 1:
+    if len({result.record.labels.gaps for result in rescored}) > 1:
         raise InputError(
             "These results have different gaps, and their rows cannot be matched. "
             "Give their tables the same label_id column, or the same order of rows."
@@ -70,7 +70,7 @@ def _ids(chunk: Chunk) -> pa.Array:
     return chunk.carried["label_id"].cast(pa.string())
 
 
-def _own_table(result: Result) -> PredictionTable:
+def _stored_table(result: Result) -> PredictionTable:
     if result.folder is None or not (result.folder / PREDICTIONS_FILE).is_file():
         raise InputError(
             f"The results of this task have different gaps, and '{printable(result.name)}' has no "
@@ -87,10 +87,10 @@ def _without(result: Result, table: PredictionTable, gaps: pa.Array) -> Result:
         chunk.with_quantiles(chunk.rows.levels, np.where(mask, np.nan, chunk.rows.quantiles))
         for chunk, mask in zip(table.chunks(), masks, strict=True)
     )
-    new, own = score_chunks(result.name, table, masked), result.record["labels"]
-    labels = {**new.record["labels"], "covered": own["scored"], "dropped": dict(own["dropped"])}
-    if lost := own["scored"] - labels["scored"]:
-        labels["dropped"][NOT_SHARED] = lost
-    record = {**result.record, **{key: new.record[key] for key in _RESCORED}, "labels": labels}
+    new, before = score_chunks(result.name, table, masked), result.record.labels
+    lost = Counter({NOT_SHARED: before.scored - new.record.labels.scored})
+    labels = new.record.labels.replaced(covered=before.scored, dropped=dict(Counter(before.dropped) + lost))
+    rescored = {"metrics": new.record.metrics, "bins": new.record.bins, "suspects": new.record.suspects}
+    record = result.record.replaced(labels=labels, **rescored)
     pictures = {name: values for name, values in result.figures.items() if name.startswith("patch_")}
     return replace(result, record=record, sums=new.sums, figures={**pictures, **new.figures})

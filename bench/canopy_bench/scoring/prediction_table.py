@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from canopy_bench.core.digests import digest, scramble
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.tables import Table
-from canopy_bench.results.result import FORMAT, newer_format
+from canopy_bench.results.record import FORMAT, newer_format
 from canopy_bench.scoring.blocks import MAX_BLOCKS, NO_BLOCK, BlockSource
 from canopy_bench.scoring.cells import coded, distinct_texts, measured, truth
 from canopy_bench.scoring.columns import label_column, prediction_columns

@@ -1,6 +1,7 @@
 """Scoring a stream of rows: sums per block and bin, then the record, and the table that goes with it."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +13,9 @@ import pyarrow.parquet as pq
 
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
+from canopy_bench.results import Record, Result
 from canopy_bench.results.provenance import package_versions
-from canopy_bench.results.result import FORMAT, Result
+from canopy_bench.results.record import FORMAT, Bin, Hardware, LabelCounts, ModelInfo, Suspects, TaskInfo
 from canopy_bench.scoring.figure_data import FigureData
 from canopy_bench.scoring.prediction_table import METADATA_KEY, Chunk, PredictionTable
 from canopy_evaluators.bins import UNKNOWN, Binning
@@ -24,7 +26,7 @@ from canopy_evaluators.metrics import metric_names
 from canopy_evaluators.statistics import Predictions, label_statistics
 from canopy_evaluators.sums import BlockSums
 
-_COST_KEYS = ("params", "macs", "inference_ms", "training_ms", "inference_vram_mib", "training_vram_mib")
+CALIBRATING = "used_for_calibration"
 _BIN_DIGITS = 9
 
 
@@ -51,36 +53,32 @@ def score_chunks(
     scored = int(totals.get("count", 0))
     if sums is None or scored == 0:
         raise InputError(f"No label in {table.table.name} has a prediction, so there is nothing to score.")
-    reasons = dict(gap_reasons or {})
-    unexplained = table.count - scored - sum(reasons.values())
-    reasons["missing_prediction"] = reasons.get("missing_prediction", 0) + unexplained
+    reasons = Counter(gap_reasons or {})
+    reasons["missing_prediction"] += table.count - scored - reasons.total()
     estimates = estimate(sums, sums.overall(), table.options.resamples)
     names = dict.fromkeys([*metric_names(table.scheme.levels), *estimates])
     suspects = int(totals["suspect"]) if "suspect" in totals else None
-    record = {
-        "format": FORMAT,
-        "name": name,
-        "task": table.task,
-        "labels": {
-            "scored": scored,
-            "dropped": {reason: count for reason, count in {**table.dropped, **reasons}.items() if count},
-            "blocks": int(blocks.sum()) if len(blocks) else scored,
-            "blocks_from": table.blocks.method,
-            "gaps": digest(gaps % 2**64) if scored < table.count else None,
-        },
-        "levels": list(levels),
-        "metrics": {metric: estimates.get(metric, Estimate(None))._asdict() for metric in names},
-        "bins": {binning.name: _by_bin(sums, binning, table.options.resamples) for binning in table.binnings},
-        "suspects": {"count": suspects, "listed": figures.suspects},
-        "cost": dict.fromkeys(_COST_KEYS),
-        "model": {},
-        "settings": {},
-        "seed": None,
-        "notes": list(_notes(table, sums, levels)),
-        "command": None,
-        "versions": package_versions(),
-        "hardware": describe_host(),
-    }
+    labels = LabelCounts(
+        scored=scored,
+        dropped=dict(Counter(table.dropped) + reasons),
+        blocks=int(blocks.sum()) if len(blocks) else scored,
+        blocks_from=table.blocks.method,
+        gaps=digest(gaps % 2**64) if scored < table.count else None,
+        unpredicted=table.count - scored - reasons[CALIBRATING],
+    )
+    record = Record(
+        name=name,
+        model=ModelInfo(base=name),
+        task=TaskInfo.model_validate(table.task),
+        labels=labels,
+        levels=levels,
+        metrics={metric: estimates.get(metric, Estimate(None)) for metric in names},
+        bins={binning.name: _by_bin(sums, binning, table.options.resamples) for binning in table.binnings},
+        suspects=Suspects.model_validate({"count": suspects, "listed": figures.suspects}),
+        notes=tuple(_notes(table, sums, levels)),
+        versions=package_versions(),
+        hardware=Hardware.model_validate(describe_host()),
+    )
     return Result(record, sums, figures.arrays())
 
 
@@ -127,15 +125,15 @@ def _climatology(table: PredictionTable, rows: Predictions) -> np.ndarray | None
     return by_fold[:, fold.astype(np.intp)]
 
 
-def _by_bin(sums: BlockSums, binning: Binning, resamples: int) -> list[dict[str, Any]]:
-    entries = []
-    for title, own in zip(binning.titles, sums.values[binning.name].swapaxes(0, 1), strict=True):
-        count = int(sums.named(own)["count"].sum())
+def _by_bin(sums: BlockSums, binning: Binning, resamples: int) -> tuple[Bin, ...]:
+    bins = []
+    for title, in_bin in zip(binning.titles, sums.values[binning.name].swapaxes(0, 1), strict=True):
+        count = int(sums.named(in_bin)["count"].sum())
         if count or title != UNKNOWN:
-            estimates = estimate(sums, own, resamples).items()
-            metrics = {metric: Estimate(*map(_rounded, values))._asdict() for metric, values in estimates}
-            entries.append({"bin": title, "labels": count, "blocks": sums.blocks_in(own), "metrics": metrics})
-    return entries
+            estimates = estimate(sums, in_bin, resamples).items()
+            metrics = {metric: Estimate(*map(_rounded, values)) for metric, values in estimates}
+            bins.append(Bin(bin=title, labels=count, blocks=sums.blocks_in(in_bin), metrics=metrics))
+    return tuple(bins)
 
 
 def _rounded(value: float | None) -> float | None:

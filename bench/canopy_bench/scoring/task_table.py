@@ -15,6 +15,11 @@ from canopy_evaluators.levels import column_of, level_of
 from canopy_evaluators.recalibration import Recalibration
 
 Columns = Mapping[str, np.ndarray]
+"""Columns of a prediction table, by name."""
+
+
+def quantile_columns(levels: Sequence[float], quantiles: np.ndarray) -> dict[str, np.ndarray]:
+    return dict(zip(map(column_of, levels), quantiles, strict=True))
 
 
 def tested_labels(task: Task) -> pd.DataFrame:
@@ -48,4 +53,4 @@ def recalibrated(
     known, new = (np.array([own[column_of(t)] for t in levels], np.float64) for own in (calibration, test))
     covered = ~np.isnan(known).any(axis=0)
     fitted = Recalibration.fit(labels[covered], known[:, covered], levels, task.scheme.levels, task.scheme.edges)
-    return fitted, dict(zip(map(column_of, fitted.levels), fitted.apply(new), strict=True))
+    return fitted, quantile_columns(fitted.levels, fitted.apply(new))

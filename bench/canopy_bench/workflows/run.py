@@ -1,169 +1,115 @@
-"""`bench run`: check the request, train on each fold, and store a result for each head and variant."""
+"""`bench run`: check the request, fit each method on each fold, and store its results."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
-from typing import Any
-
-import torch
+import sys
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
 from canopy_bench.core.cache import Cache
-from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.core.storage import locked
-from canopy_bench.methods.neural.cost.profiler import Profiler
-from canopy_bench.methods.neural.evaluation import FoldEvaluator, Outcome
-from canopy_bench.methods.neural.model import UnfitHead
-from canopy_bench.methods.neural.plugins import DEFAULT_BACKBONE, BrokenPlugin, Component
+from canopy_bench.methods.base import Fitted, Method, MethodFailed, Split
+from canopy_bench.methods.neural.method import HeadGroup, HeadOnBackbone
+from canopy_bench.methods.neural.plugins import ALL, chosen_backbone, chosen_heads
 from canopy_bench.methods.neural.runtime import Runtime
-from canopy_bench.methods.neural.stages import FoldTrainer, Variant
+from canopy_bench.methods.neural.stages import FoldTrainer
 from canopy_bench.methods.neural.weights import GivenBackbone
-from canopy_bench.results import Record, Result
-from canopy_bench.results.folder import refuse_to_replace
-from canopy_bench.results.provenance import without_folders
-from canopy_bench.results.result import CONFORMAL
-from canopy_bench.scoring.outputs import Output
-from canopy_bench.tasks import Role, Task
-from canopy_bench.tasks.settings import TrainingSettings
-from canopy_bench.workflows.run_results import RunWriter
-from canopy_heads.conformance import check_shapes
-
-_COST_SECONDS = 0.4
+from canopy_bench.methods.registry import registered
+from canopy_bench.report.leaderboard import Publishing, write_leaderboard
+from canopy_bench.results import Result
+from canopy_bench.results.folder import REPORT_FOLDER, refuse_to_replace
+from canopy_bench.scoring.outputs import Description, Output
+from canopy_bench.tasks import load_task
+from canopy_bench.workflows.run_request import RunRequest
+from canopy_bench.workflows.run_results import ResultWriter
 
 
-def result_name(variant: Variant, train: str, backbone: Component) -> str:
-    pretrained = "-pretrained" if backbone.options.get("pretrained") else ""
-    other_backbone = "" if backbone.name == DEFAULT_BACKBONE else f"+{backbone.name}{pretrained}"
-    return variant.name + "+full" * (train == "full") + other_backbone
+class RunOutcome(NamedTuple):
+    results: list[Result]
+    """Only the leading process has any."""
+    failures: list[InputError]
 
 
-@dataclass
+def run(request: RunRequest, command: str | None = None) -> RunOutcome:
+    runtime = Runtime.choose(request.device, request.precision, request.compile, request.workers)
+    # Whatever a plugin or a library prints must not end up among the results.
+    with redirect_stdout(sys.stderr), runtime.active():
+        plan = Run(request, runtime)
+        out = request.folder(plan.task)
+        runtime.share(lambda: plan.check_output(out))
+        log.info(
+            f"Task {plan.task.name}: {len(plan.task.labels):,} labels on {len(plan.task.patches.corners):,} patches. "
+            f"Running on {runtime.device} in {runtime.precision}."
+        )
+        results = plan.execute(
+            ResultWriter(plan.splits, plan.task, Output(out, request.overwrite, command), request.resamples)
+        )
+    if results:
+        write_leaderboard(results, out / REPORT_FOLDER, Publishing())
+        log.info(f"Results are in {out}, with figures in {out / REPORT_FOLDER / 'README.md'}.\n")
+    return RunOutcome(results, plan.failures)
+
+
 class Run:
-    task: Task
-    heads: Sequence[Component]
-    backbone: Component
-    settings: TrainingSettings
-    runtime: Runtime
-    output: Output
-    resamples: int
-    train: str = "head"
-    shift: bool | None = None
-    """None runs each head both ways where the labels have tracks."""
-    seed: int = 0
-    given: GivenBackbone | None = None
-    skip_unfit: bool = False
-    """Leave out a head that cannot model the target, instead of refusing."""
-    failures: list[InputError] = field(default_factory=list)
+    """Making one refuses all that can be refused before any training."""
 
-    def __post_init__(self) -> None:
-        shared = (self.backbone, self.settings, self.seed, self.runtime, Cache(), self.given)
-        self._trainers = [FoldTrainer(self.task, fold, *shared) for fold in self.task.folds]
+    def __init__(self, request: RunRequest, runtime: Runtime) -> None:
+        self.request, self.runtime, self.seed = request, runtime, request.seed
+        others = registered()
+        asked = [*(part for name in request.heads if name in others for part in others[name].builds_on), *request.heads]
+        heads, self.failures = chosen_heads([name for name in asked if name not in others], request.head_options)
+        backbone = chosen_backbone(request.backbone, request.backbone_options, request.pretrained)
+        given = GivenBackbone.read(Path(request.backbone_weights)) if request.backbone_weights else None
+        self.task = task = load_task(str(request.task), request.folds)
+        if given:
+            given.refuse_leak(task)
+        self.splits = [Split.of(task, fold) for fold in task.folds]
+        shared = (backbone, replace(task.training, **request.training), request.seed, runtime, Cache(), given)
+        group = HeadGroup([FoldTrainer(split.task, split.fold, *shared) for split in self.splits], request.train)
+        self.failures += group.check(heads, self._shifts(), skip_unfit=ALL in asked)
+        self.methods: list[Method] = [HeadOnBackbone(variant, group) for variant in group.variants]
+        if not self.methods and not others.keys() & asked:
+            raise self.failures[0] if self.failures else InputError("Name a head that can model this target.")
+        for name, kind in sorted(others.items(), key=lambda pair: (pair[0] not in asked, len(pair[1].builds_on))):
+            if name in asked or kind.joins(task):
+                method = kind(self)
+                method.identity = method.identity.replaced(
+                    model=method.identity.model.replaced(automatic=name not in asked)
+                )
+                self.methods.append(method)
 
-    def check(self) -> list[Variant]:
-        """Everything that can be refused before any training."""
-        if self.shift and not self.task.tracks:
+    def method(self, name: str) -> Method:
+        return next(method for method in self.methods if method.identity.name == name)
+
+    def check_output(self, out: Path) -> None:
+        for method in self.methods:
+            for identity in (method.identity, Description(method.identity).recalibrated([]).identity):
+                refuse_to_replace(out, identity, self.task.fingerprint, overwrite=self.request.overwrite)
+        with locked(out):
+            pass  # Fails now, and not after training, if the folder cannot be written.
+
+    def execute(self, writer: ResultWriter) -> list[Result]:
+        """A method that fails joins `failures`, and the others go on."""
+        results: list[Result] = []
+        for method in self.methods:
+            # What was not asked for is only there to stand beside what was.
+            if not (self.runtime.leads or method.collective) or (method.identity.model.automatic and not results):
+                continue
+            folds: list[Fitted] = [method.fit(split) for split in self.splits]
+            try:
+                results += writer.add(method, folds) if self.runtime.leads else []
+            except MethodFailed as error:
+                self.failures.append(error)
+        return results
+
+    def _shifts(self) -> list[bool]:
+        if self.request.shift and not self.task.tracks:
             raise InputError(
                 f"--shift needs tracks, and the labels of {self.task.name} have none. Give them shot numbers, "
                 "name a column with `track` under [labels], or leave out --shift."
             )
-        if self.given:
-            self.given.refuse_leak(self.task)
-        width = self._trainers[0].check_backbone()
-        shifts = [self.shift] if self.shift is not None else [False, True] if self.task.tracks else [False]
-        variants = [Variant(head, shift) for head in self.heads if self._fits(head, width) for shift in shifts]
-        if not variants:
-            raise self.failures[0] if self.failures else InputError("No head can model this target.")
-        self.runtime.share(lambda: self._check_output(variants))
-        return variants
-
-    def execute(self, variants: Sequence[Variant]) -> list[Result]:
-        """The results, in the leading process. A head that fails joins `failures`, and the others go on."""
-        blueprint, on_gpu = self._trainers[0].blueprint, self.runtime.device.type == "cuda"
-        profiler = Profiler(blueprint, self.runtime, _COST_SECONDS, isolate=on_gpu)
-        evaluators = [FoldEvaluator(trainer, self.train) for trainer in self._trainers]
-        writer = RunWriter(self.task, self.output, self.resamples, evaluators)
-        results: list[Result] = []
-        # Frozen heads share each pass. Full models are large, so each is stored before the next is trained.
-        for together in [variants] if self.train == "head" else [[variant] for variant in variants]:
-            by_fold = [evaluator.outcomes(together) for evaluator in evaluators]
-            for variant, outcomes in zip(together, zip(*by_fold, strict=True), strict=True):
-                if error := next((outcome.error for outcome in outcomes if outcome.error), None):
-                    self.failures.append(error)
-                elif self.runtime.leads:
-                    results += self._store(variant, outcomes, profiler, writer)
-        if results:
-            results += [writer.add_reference(self._reference(name)) for name in writer.references]
-        return results
-
-    def _store(
-        self, variant: Variant, outcomes: Sequence[Outcome], profiler: Profiler, writer: RunWriter
-    ) -> list[Result]:
-        record = self._identity(variant)
-        log.info(f"{record['name']}: measuring its cost and scoring.")
-        with self._survived(variant.head):
-            record["cost"] = profiler.cost(variant.head, self.train, self.settings.shift_radius * variant.shift)
-        if "cost" not in record:
-            return []
-        record["model"] = {
-            "head": variant.head.name,
-            "shift": variant.shift,
-            "train": self.train,
-            "backbone": self.backbone.name,
-        }
-        return writer.add_trained(record | profiler.environment(), outcomes)
-
-    def _fits(self, head: Component, width: int) -> bool:
-        with self._survived(head):
-            try:
-                built = [trainer.blueprint.head(head, width) for trainer in self._trainers]
-            except UnfitHead as error:
-                if not self.skip_unfit or head.options:
-                    raise
-                log.warning(f"{error} It is left out.")
-                return False
-            with torch.random.fork_rng(devices=[]):
-                check_shapes(built[0])
-            return True
-        return False
-
-    @contextmanager
-    def _survived(self, head: Component) -> Iterator[None]:
-        try:
-            yield
-        except UnfitHead:
-            raise
-        except Exception as error:
-            if head.built_in:
-                raise
-            self.failures.append(error if isinstance(error, BrokenPlugin) else BrokenPlugin(head.name, error))
-
-    def _check_output(self, variants: Sequence[Variant]) -> None:
-        assert self.output.folder is not None
-        records = [self._identity(variant) for variant in variants]
-        records += [{**record, "name": record["name"] + CONFORMAL} for record in records]
-        for record in [*records, self._reference("climatology")]:
-            refuse_to_replace(self.output.folder, record, overwrite=self.output.overwrite)
-        with locked(self.output.folder):
-            pass  # Fails now, and not after training, if the folder cannot be written.
-
-    def _identity(self, variant: Variant) -> Record:
-        settings: dict[str, Any] = {
-            "head": {**variant.head.describe(), "spec": variant.head.spec.rpartition("/")[2]},
-            "backbone": {**self.backbone.describe(), "spec": self.backbone.spec.rpartition("/")[2]},
-            "backbone_weights": self.given and self.given.digest,
-            **asdict(self.settings),
-            "data": None if self.task.simulation else digest(self.task.patches.digests, self._training_labels()),
-            "device": self.runtime.device.type,
-            "precision": self.runtime.precision,
-            "processes": self.runtime.size,
-        }
-        name = result_name(variant, self.train, self.backbone)
-        return {"name": name, "task": self.task.describe(), "seed": self.seed, "settings": without_folders(settings)}
-
-    def _reference(self, name: str) -> Record:
-        settings = {"data": None if self.task.simulation else self._training_labels()}
-        return {"name": name, "task": self.task.describe(), "seed": None, "settings": settings}
-
-    def _training_labels(self) -> list[str]:
-        return [self.task.digest_of(fold.rows(Role.TRAIN)) for fold in self.task.folds]
+        if self.request.shift is None:
+            return [False, True] if self.task.tracks else [False]
+        return [self.request.shift]

@@ -20,7 +20,6 @@ from canopy_bench.io.rasters.files import open_raster
 from canopy_bench.io.tables import arrow_table, frame_table
 from canopy_bench.io.values import Target
 from canopy_bench.results import Result
-from canopy_bench.results.result import CONFORMAL
 from canopy_bench.scoring.columns import prediction_columns
 from canopy_bench.scoring.outputs import Output
 from canopy_bench.scoring.prediction_table import METADATA_KEY, PredictionTable, TableOptions
@@ -111,7 +110,7 @@ def _score_on_task(
         ]
         table = task_table(task, [corrected for _, corrected in pairs], options)
         fitted = [recalibration for recalibration, _ in pairs]
-        results.append(output.add_outside(name + CONFORMAL, table, None, gaps, fitted))
+        results.append(output.add_outside(name, table, None, gaps, fitted))
     return results
 
 

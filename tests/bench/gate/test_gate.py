@@ -17,7 +17,7 @@ def scaled(factor):
 
 
 def failures(new, old=TABLE, tolerances=None):
-    verdict = run_checks([score(new)], [score(old)], Limits(), tolerances or Tolerances())
+    verdict = run_checks(score(new).results, score(old).results, Limits(), tolerances or Tolerances())
     return {(check.where, check.metric) for check in verdict.checks if check.failed}
 
 
@@ -131,5 +131,5 @@ def test_when_a_result_has_many_blocks_then_its_baseline_is_small_and_holds_no_p
     files = list(Path("baseline/predictions").iterdir())
     assert sorted(file.name for file in files) == ["result.json", "sums.npz"]
     assert sum(file.stat().st_size for file in files) < 2**20
-    assert load_result(Path("baseline/predictions")).record["suspects"]["listed"] == []
+    assert load_result(Path("baseline/predictions")).record.to_json()["suspects"]["listed"] == []
     assert bench("baseline", "results", "--out", "results").refused("whole results")

@@ -31,9 +31,9 @@ def trial_failures(trials, blocks=236, per_block=128):
         }
         for name, factor in factors.items():
             candidate = score(other.assign(sd=other["sd"] * factor))
-            failed[name] += not run_checks([candidate], [baseline], Limits(), Tolerances()).passed
+            failed[name] += not run_checks(candidate.results, baseline.results, Limits(), Tolerances()).passed
             if name == "noise":
                 failed["noise, no tolerance"] += not run_checks(
-                    [candidate], [baseline], Limits(), Tolerances(0, 0, 0)
+                    candidate.results, baseline.results, Limits(), Tolerances(0, 0, 0)
                 ).passed
     return {name: count / trials for name, count in failed.items()}

@@ -6,10 +6,10 @@ import rasterio
 from filelock import FileLock
 
 from canopy_bench.io.imagery.scene import Window
+from canopy_bench.methods.neural.tiling import Tiling
 from canopy_bench.results import load_result
 from canopy_bench.tasks import load_scenes
 from canopy_bench.workflows.mapping import mapper
-from canopy_bench.workflows.mapping.blending import Tiling
 from tests.bench.io.raster_fixtures import north_up, write_raster
 from tests.sites import landscape, seam_ratio, values
 
@@ -50,7 +50,7 @@ def test_when_a_map_is_written_then_it_is_a_described_cog_on_the_imagerys_grid(b
 def test_when_a_map_is_scored_then_it_agrees_with_the_run_and_has_no_seams(bench, site, trained, options, name):
     bench("predict", trained[0] / "quantile+shift", "--task", site, "--out", "map.tif", *options)
     found = values(bench("score", "--map", "map.tif", "--task", site, "--json").records["map"])
-    own = values(load_result(trained[0] / name).record)
+    own = values(load_result(trained[0] / name).record.to_json())
     # Tiles of 16 pixels are mostly edge, so blending gains more here than at real sizes.
     assert found["mae"] == pytest.approx(own["mae"], rel=0.1)
     assert found["mpiw_0.8"] == pytest.approx(own["mpiw_0.8"], rel=0.05)
@@ -68,7 +68,7 @@ def test_when_a_map_would_be_tested_on_labels_that_it_learnt_from_then_that_show
 
 def test_when_a_model_sees_each_pixel_alone_then_blending_gives_its_output_back(bench):
     tiling, window = Tiling(load_scenes(imagery())[0], 32), Window(7, 100, 150, 60)
-    blended = tiling.blend(window, tiling.scene.read(tiling.reach(window)), lambda tiles: 2 * tiles[:, :, 0], 3)
+    blended = tiling.blend(window, lambda tiles: 2 * tiles[:, :, 0], 3)
     np.testing.assert_allclose(blended, 2 * BANDS[:, 7:157, 100:], rtol=1e-6)
 
 

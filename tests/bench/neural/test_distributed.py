@@ -9,13 +9,13 @@ import pandas as pd
 import pytest
 import rasterio
 import torch
+from canopy_bench.workflows.mapping.stored_model import StoredModel
 
 from canopy_bench.methods.neural.examples import Examples
 from canopy_bench.methods.neural.feed import Feed
 from canopy_bench.methods.neural.inference import predict_labels, quantile_predictor
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.tasks import Role, load_task
-from canopy_bench.workflows.mapping.stored_model import StoredModel
 from tests.bench.io.raster_fixtures import write_raster
 from tests.sites import landscape
 

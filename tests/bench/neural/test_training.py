@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from canopy_bench.methods.neural import loop
-from canopy_bench.methods.neural.evaluation import FoldEvaluator
 from canopy_bench.methods.neural.examples import Example, PatchLabels
 from canopy_bench.methods.neural.inference import border_predictor
+from canopy_bench.methods.neural.method import HeadGroup
 from canopy_bench.methods.neural.model import Encoder, state_of
 from canopy_bench.methods.neural.plugins import find_backbone, find_head
 from canopy_bench.methods.neural.runtime import Runtime
@@ -24,6 +24,11 @@ CPU = Runtime(torch.device("cpu"))
 def trainer_of(path, runtime=CPU, **settings):
     task = load_task(str(path))
     return FoldTrainer(task, task.folds[0], find_backbone("small"), replace(task.training, **settings), 0, runtime)
+
+
+def fitted(trainer, head, train="head"):
+    variant = Variant(find_head(head), True)
+    return HeadGroup([trainer], train, [variant]).fitted(variant, 0)
 
 
 @pytest.fixture
@@ -51,7 +56,7 @@ def test_when_models_are_fitted_then_steps_see_training_labels_and_early_stoppin
     monkeypatch.setattr(loop, "collate", watched_collate)
     monkeypatch.setattr(loop, "sparse_labels", watched_labels)
     trainer = trainer_of(site)
-    FoldEvaluator(trainer, train).outcomes([Variant(find_head("gaussian"), True)])
+    fitted(trainer, "gaussian", train)
     assert (stepped, validated) == tuple(set(trainer.fold.rows(role)) for role in (Role.TRAIN, Role.VALIDATION))
 
 
@@ -116,6 +121,24 @@ def test_when_data_or_a_setting_changes_then_the_cached_backbone_is_not_reused(t
     assert trains()
 
 
+def test_when_only_the_backbone_is_evicted_and_comes_out_otherwise_then_its_old_features_and_heads_are_not_used(
+    site, private_cache, monkeypatch, tmp_path
+):
+    def median():
+        return fitted(trainer_of(site), "quantile").predicted[Role.TEST]["quantile_0.5"]
+
+    assert trainer_of(site).shared
+    (backbone,) = private_cache.iterdir()
+    first = median()
+    backbone.unlink()
+    # Like another number of threads, this changes the weights and no key.
+    monkeypatch.setattr("canopy_bench.methods.neural.trainee.AVERAGED_SHARE", 0.5)
+    after_eviction = median()
+    monkeypatch.setenv("CANOPY_BENCH_CACHE", str(tmp_path))
+    assert np.array_equal(after_eviction, median())
+    assert not np.array_equal(after_eviction, first)
+
+
 def test_when_training_is_interrupted_then_it_resumes_to_the_same_weights(site, monkeypatch, tmp_path, passes):
     whole = state_of(trainer_of(site, epochs=3).shared.encoder)
     monkeypatch.setenv("CANOPY_BENCH_CACHE", str(tmp_path))
@@ -147,7 +170,7 @@ def test_when_trained_in_bfloat16_then_predictions_are_float32_and_as_good(site)
     errors = []
     for precision in ("float32", "bfloat16"):
         trainer = trainer_of(site, replace(CPU, precision=precision), epochs=12)
-        median = FoldEvaluator(trainer, "head").outcomes([Variant(find_head("quantile"), True)])[0].test["quantile_0.5"]
+        median = fitted(trainer, "quantile").predicted[Role.TEST]["quantile_0.5"]
         errors.append(np.abs(median - trainer.task.heights(trainer.fold, Role.TEST)).mean())
         assert (median.dtype, len(np.unique(median)) > 0.95 * len(median)) == (np.float32, True)
     assert errors[1] < 1.1 * errors[0]

@@ -36,7 +36,7 @@ def test_when_a_map_is_scored_on_a_task_then_it_joins_that_tasks_results(bench, 
     for record in records.values():
         assert (record["task"]["fingerprint"], record["labels"]["scored"]) == (
             own.fingerprint,
-            own.record["labels"]["scored"],
+            own.record.to_json()["labels"]["scored"],
         )
     assert values(records["map+conformal"])["picp_0.8"] == pytest.approx(0.8, abs=0.04)
     assert values(records["map+conformal"])["skill"] > 0.5

@@ -23,7 +23,7 @@ def test_when_a_runs_own_table_is_scored_then_it_gives_the_runs_metrics(bench, t
     own = load_result(trained[0] / name)
     again = bench("score", own.folder / "predictions.parquet", "--json").records[name]
     for key in ("task", "labels", "metrics", "bins", "suspects"):
-        assert again[key] == json.loads(json.dumps(own.record[key]))
+        assert again[key] == json.loads(json.dumps(own.record.to_json()[key]))
     assert score(pd.read_parquet(own.folder / "predictions.parquet")).metrics == own.metrics
 
 

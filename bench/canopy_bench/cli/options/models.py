@@ -65,9 +65,15 @@ def _cache(parser: ArgumentParser) -> None:
 
 def _model_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--head", action="append", metavar="NAME", help="a name, all, or ./file.py:Class; repeats; default: quantile")
+    add(
+        "--head",
+        dest="heads",
+        action="append",
+        metavar="NAME",
+        help="a name, all, or ./file.py:Class; repeats; default: quantile",
+    )
     _head_option(parser)
-    add("--backbone", default="small", help="small (default), unet3d, timm:MODEL or ./file.py:Class")
+    add("--backbone", help="small (default), unet3d, timm:MODEL or ./file.py:Class")
     add("--backbone-option", type=pair, action="append", default=[], metavar="KEY=VALUE")
     add("--pretrained", action="store_true", help="start a timm encoder from its published weights")
 

@@ -9,15 +9,11 @@ from torch import Tensor, nn
 
 from canopy_bench.backbones import Backbone, InputShape
 from canopy_bench.core.errors import InputError
-from canopy_bench.methods.neural.plugins import BrokenPlugin, Component
+from canopy_bench.methods.neural.plugins import BrokenPlugin, Component, UnfitHead
 from canopy_heads import Head, HeadError, Target
 
 Module = TypeVar("Module", bound=nn.Module)
 _FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
-
-
-class UnfitHead(InputError):
-    """A sound head that cannot model this target, or take these options."""
 
 
 class Encoder(nn.Module):

@@ -5,7 +5,8 @@ import inspect
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from importlib.metadata import entry_points
@@ -17,15 +18,21 @@ from canopy_bench.backbones import Backbone
 from canopy_bench.backbones.unet3d import PaperUNet, SmallUNet
 from canopy_bench.core.digests import digest, file_digest
 from canopy_bench.core.errors import InputError, did_you_mean
+from canopy_bench.methods import registry
+from canopy_bench.methods.base import MethodFailed
 from canopy_bench.methods.neural.source_code import code_digest
 from canopy_heads import Head, registered
 
 DEFAULT_BACKBONE = "small"
-_RESERVED = ("all", "oracle", "climatology")
+ALL = "all"
 _BUILT_IN_PACKAGES = ("canopy_heads", "canopy_bench")
 
 
-class BrokenPlugin(InputError):
+class UnfitHead(InputError):
+    """A sound head that cannot model this target, or take these options."""
+
+
+class BrokenPlugin(MethodFailed):
     """A plugin's own code failed. The other heads go on."""
 
     def __init__(self, name: str, error: BaseException | str) -> None:
@@ -60,12 +67,12 @@ class Component:
         plain = (bool, int, float, str, type(None))
         return {p.name: p.default for p in parameters if p.default is not p.empty and isinstance(p.default, plain)}
 
-    def with_options(self, texts: Mapping[str, str]) -> "Component":
+    def with_options(self, texts: Mapping[str, object]) -> "Component":
         defaults = self.defaults()
-        for key in texts.keys() - defaults.keys():
+        if key := min(texts.keys() - defaults.keys(), default=None):
             known = f"Its options are: {', '.join(defaults)}." if defaults else "It takes none."
             raise InputError(f"{self.name} has no option '{key}'.{did_you_mean(key, defaults)} {known}")
-        given = {key: _parse_option(f"{self.name}.{key}", text, defaults[key]) for key, text in texts.items()}
+        given = {key: _parse_option(f"{self.name}.{key}", str(text), defaults[key]) for key, text in texts.items()}
         return replace(self, options={**self.options, **given})
 
     def describe(self) -> dict[str, Any]:
@@ -97,17 +104,52 @@ def find_backbone(spec: str) -> Component:
     return _find(spec, loaders, Backbone, "timm:MODEL or ./my_backbone.py:MyBackbone")
 
 
-def apply_head_options(heads: Sequence[Component], texts: Mapping[str, str]) -> list[Component]:
+def chosen_heads(specs: Sequence[str], options: Mapping[str, object]) -> tuple[list[Component], list[InputError]]:
+    """The heads that load, and an error for each plugin that does not."""
+    heads: dict[str, Component] = {}
+    broken: list[InputError] = []
+    for spec in dict.fromkeys(name for given in specs for name in (available_heads() if given == ALL else [given])):
+        try:
+            head = find_head(spec)
+        except BrokenPlugin as error:
+            broken.append(error)
+            continue
+        if heads.setdefault(head.name.lower(), head).factory is not head.factory:
+            raise InputError(f"Two heads are named {head.name}. Rename one of the classes.")
+    if broken and not heads:
+        raise broken[0]
+    return _with_options(list(heads.values()), options), broken
+
+
+def chosen_backbone(spec: str | None, options: Mapping[str, object], pretrained: bool) -> Component:
+    backbone = find_backbone(spec or DEFAULT_BACKBONE)
+    if pretrained and "pretrained" not in backbone.defaults():
+        raise InputError(f"{backbone.name} has no published weights. Use --pretrained with --backbone timm:MODEL.")
+    return backbone.with_options({**options, "pretrained": True} if pretrained else options)
+
+
+@contextmanager
+def blaming(head: Component) -> Iterator[None]:
+    """An error in a plugin's code is that plugin's failure, and not the run's."""
+    try:
+        yield
+    except Exception as error:
+        if head.built_in or isinstance(error, UnfitHead | BrokenPlugin):
+            raise
+        raise BrokenPlugin(head.name, error) from error
+
+
+def _with_options(heads: Sequence[Component], options: Mapping[str, object]) -> list[Component]:
     """`HEAD.KEY` is for one head, and a bare `KEY` for each head that has it."""
-    own: dict[str, dict[str, str]] = {head.name: {} for head in heads}
-    for qualified, text in texts.items():
+    by_head: dict[str, dict[str, object]] = {head.name: {} for head in heads}
+    for qualified, value in options.items():
         name, _, key = qualified.rpartition(".")
-        if name and name not in own:
+        if not heads or (name and name not in by_head):
             raise InputError(f"--head-option {qualified} is for a head that is not in this run.")
         takers = [name] if name else [head.name for head in heads if key in head.defaults()]
-        for taker in takers or list(own)[:1]:
-            own[taker][key] = text
-    return [head.with_options(own[head.name]) for head in heads]
+        for taker in takers or [heads[0].name]:
+            by_head[taker][key] = value
+    return [head.with_options(by_head[head.name]) for head in heads]
 
 
 @cache
@@ -120,7 +162,7 @@ def _available(built_in: Mapping[str, type], group: str, base: type) -> dict[str
         name: partial(Component, name, factory) for name, factory in built_in.items()
     }
     for entry in entry_points(group=group):
-        if entry.name in loaders or entry.name in _RESERVED:
+        if entry.name in (*loaders, ALL, *registry.registered()):
             loaders[entry.value] = partial(_refuse_clash, entry.value, entry.name)
         else:
             loaders[entry.name] = partial(_load, entry.name, entry.load, base)
@@ -137,15 +179,16 @@ def _find(spec: str, loaders: Mapping[str, Callable[[], Component]], base: type,
     file, _, name = spec.rpartition(":")
     kind = base.__name__.lower()
     if not file.endswith(".py"):
+        names = [*loaders, *registry.registered()] if base is Head else list(loaders)
         raise InputError(
-            f"There is no {kind} '{spec}'.{did_you_mean(spec, loaders)} "
-            f"Choose from {', '.join(loaders)}, or give {other_forms}."
+            f"There is no {kind} '{spec}'.{did_you_mean(spec, names)} "
+            f"Choose from {', '.join(names)}, or give {other_forms}."
         )
     if not Path(file).is_file():
         raise InputError(f"{file} does not exist. Check the path in --{kind}.")
     loaded = _load(f"{Path(file).name}:{name}", lambda: getattr(_import_file(Path(file).resolve()), name), base)
     # Letter case alone does not tell two result folders apart everywhere.
-    taken = name.lower() in (*loaders, *_RESERVED)
+    taken = name.lower() in (*loaders, ALL, *registry.registered())
     return replace(loaded, name=f"{Path(file).stem}-{name}" if taken else name, spec=spec)
 
 

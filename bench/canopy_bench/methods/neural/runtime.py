@@ -50,6 +50,7 @@ class Runtime:
     def active(self) -> Iterator["Runtime"]:
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
+        was_deterministic = torch.are_deterministic_algorithms_enabled()
         # Without it, a CPU adds the gradients of labels that share a pixel in any order.
         torch.use_deterministic_algorithms(self.device.type == "cpu", warn_only=True)
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
@@ -61,6 +62,8 @@ class Runtime:
             if isinstance(error, torch.OutOfMemoryError) or any(words in str(error) for words in _NO_MEMORY):
                 raise MemoryError from error
             raise
+        finally:
+            torch.use_deterministic_algorithms(was_deterministic, warn_only=True)
         # Not after an error, when it could wait for processes that are themselves waiting for this one.
         if self.size > 1:
             distributed.destroy_process_group()

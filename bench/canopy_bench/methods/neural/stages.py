@@ -9,6 +9,7 @@ from typing import cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from canopy_bench.backbones import InputShape
 from canopy_bench.core.cache import Cache
@@ -16,16 +17,18 @@ from canopy_bench.core.digests import derived_seed, digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.methods.neural.examples import Examples
 from canopy_bench.methods.neural.feed import Feed, FrozenBackbone
+from canopy_bench.methods.neural.inference import BatchPredictor, border_predictor, predict_labels, quantile_predictor
 from canopy_bench.methods.neural.loop import Schedule, fit, steps_an_epoch
-from canopy_bench.methods.neural.model import Blueprint, Encoder, Model
+from canopy_bench.methods.neural.model import Blueprint, Encoder, Model, state_of
 from canopy_bench.methods.neural.plugins import BrokenPlugin, Component, find_head
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.source_code import training_code_digest
 from canopy_bench.methods.neural.trainee import Trainee
 from canopy_bench.methods.neural.weights import GivenBackbone
+from canopy_bench.scoring.task_table import Columns
 from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.settings import TrainingSettings
-from canopy_heads import Head, Target
+from canopy_heads import Head, SparseLabels, Target
 from canopy_heads.point import PointHead
 
 BACKBONE_STEPS = 900
@@ -33,6 +36,7 @@ HEAD_STEPS = 700
 HEAD_LEARNING_RATE = 3e-3
 _EPOCH_RANGE = (5, 100)
 _SIGNED_SHARE = 0.1
+_BORDER = "+border"  # not a name that a head can have
 
 
 @dataclass(frozen=True)
@@ -42,25 +46,37 @@ class Variant:
 
     @property
     def name(self) -> str:
-        return self.head.name + "+shift" * self.shift
+        return f"{self.head.name}+shift" if self.shift else self.head.name
 
 
 @dataclass(frozen=True)
-class Pretrained:
+class TrainedBackbone:
     encoder: Encoder
     point: PointHead
     key: str
+    """Follows the weights themselves: the same settings give others on another number of threads."""
 
 
 @dataclass
-class Trained:
+class TrainedHead:
+    name: str
     model: Model
     """Without an encoder when the backbone is frozen."""
-    trainees: list[Trainee]
+    members: list[Trainee]
 
     @property
     def error(self) -> InputError | None:
-        return next((trainee.error for trainee in self.trainees if trainee.error), None)
+        return next((trainee.error for trainee in self.members if trainee.error), None)
+
+    def predictor(self, runtime: Runtime) -> BatchPredictor:
+        predict = quantile_predictor(self.model, runtime)
+
+        def guarded(inputs: Tensor, labels: SparseLabels) -> dict[str, Tensor]:
+            with self.members[0].guarded():
+                return predict(inputs, labels)
+            return {}
+
+        return guarded
 
 
 @dataclass
@@ -76,6 +92,13 @@ class FoldTrainer:
 
     def examples(self, role: Role) -> Examples:
         return Examples.of(self.task, self.fold, role, self.settings.batch_size)
+
+    def radius(self, variant: Variant) -> int:
+        return self.settings.shift_radius if variant.shift else 0
+
+    @property
+    def seen_before(self) -> list[int]:
+        return self.given.seen if self.given else []
 
     @cached_property
     def blueprint(self) -> Blueprint:
@@ -100,7 +123,7 @@ class FoldTrainer:
         return encoder.backbone.width
 
     @cached_property
-    def shared(self) -> Pretrained:
+    def shared(self) -> TrainedBackbone:
         """The backbone that every head meets."""
         return self._pretrain(0)
 
@@ -108,7 +131,7 @@ class FoldTrainer:
     def frozen(self) -> FrozenBackbone:
         return FrozenBackbone(self.shared.encoder, self.shared.key, self.cache, self.cache.limit // 2)
 
-    def train_frozen(self, variants: Sequence[Variant]) -> list[Trained]:
+    def train_frozen(self, variants: Sequence[Variant]) -> list[TrainedHead]:
         feeds = self._feeds(self.frozen)
         schedule = self._schedule(feeds[0], self.settings.head_epochs, HEAD_STEPS, HEAD_LEARNING_RATE, "heads")
         trained = []
@@ -118,11 +141,11 @@ class FoldTrainer:
                 self._trainee(variant, number, Model([], member), self.shared, schedule)
                 for number, member in enumerate(head.members())
             ]
-            trained.append(Trained(Model([], head), trainees))
-        fit(self._title("Heads"), [t for own in trained for t in own.trainees], *feeds, schedule, self.cache)
+            trained.append(TrainedHead(variant.name, Model([], head), trainees))
+        fit(self._title("Heads"), [m for head in trained for m in head.members], *feeds, schedule, self.cache)
         return trained
 
-    def train_full(self, variant: Variant) -> Trained:
+    def train_full(self, variant: Variant) -> TrainedHead:
         """Each member goes on from a backbone of its own, pretrained from its own seed."""
         feeds, head, trainees = self._feeds(None), self._head(variant), []
         rate = self.shared.encoder.backbone.learning_rate
@@ -132,7 +155,19 @@ class FoldTrainer:
             model = Model([copy.deepcopy(start.encoder)], member)
             trainees.append(self._trainee(variant, number, model, start, schedule))
             fit(self._title(trainees[-1].name), trainees[-1:], *feeds, schedule, self.cache)
-        return Trained(Model([cast(Encoder, t.model.encoders[0]) for t in trainees], head), trainees)
+        return TrainedHead(variant.name, Model([cast(Encoder, t.model.encoders[0]) for t in trainees], head), trainees)
+
+    def predict(self, heads: Sequence[TrainedHead], role: Role, frozen: bool) -> dict[str, Columns]:
+        """Each sound head's columns. `border` comes from the shared backbone, so all have the same border labels."""
+        predictors = {head.name: head.predictor(self.runtime) for head in heads if not head.error}
+        border = {_BORDER: border_predictor(Model([], self.shared.point), self.task.scheme.border_step)}
+        features = Feed(self.examples(role), self.runtime, self.frozen)
+        if frozen:
+            predicted = predict_labels(features, predictors | border)
+        else:
+            predicted = predict_labels(Feed(features.examples, self.runtime), predictors)
+            predicted |= predict_labels(features, border)
+        return {name: {**predicted[name], **predicted[_BORDER]} for name in predictors if name in predicted}
 
     @cached_property
     def _splits(self) -> tuple[Examples, Examples]:
@@ -152,7 +187,7 @@ class FoldTrainer:
     def _feeds(self, frozen: FrozenBackbone | None) -> tuple[Feed, Feed]:
         return Feed(self._splits[0], self.runtime, frozen), Feed(self._splits[1], self.runtime, frozen)
 
-    def _pretrain(self, number: int) -> Pretrained:
+    def _pretrain(self, number: int) -> TrainedBackbone:
         seed = derived_seed(self.seed, "backbone", number)
         torch.manual_seed(seed)
         encoder = self.blueprint.encoder()
@@ -164,9 +199,14 @@ class FoldTrainer:
         if self.given:
             self.given.load_into(encoder, point)
             model.to(self.runtime.device).eval()
-            return Pretrained(encoder, point, digest(self._key, self.given.digest))
+        else:
+            self._fit_backbone(model, number, seed)
+        weights = [value.float().numpy() for value in state_of(model).values()]
+        return TrainedBackbone(encoder, point, digest(self._key, *weights))
+
+    def _fit_backbone(self, model: Model, number: int, seed: int) -> None:
         feeds = self._feeds(None)
-        rate = encoder.backbone.learning_rate
+        rate = cast(Encoder, model.encoders[0]).backbone.learning_rate
         schedule = self._schedule(feeds[0], self.settings.epochs, BACKBONE_STEPS, rate, f"backbone {number}")
         radius = self.settings.shift_radius if self.task.tracks else 0
         key = digest(self._key, asdict(schedule), radius)
@@ -174,7 +214,6 @@ class FoldTrainer:
         fit(self._title(f"Backbone {number + 1}" if number else "Backbone"), [trainee], *feeds, schedule, self.cache)
         if trainee.error:
             raise trainee.error
-        return Pretrained(encoder, point, key)
 
     def _head(self, variant: Variant) -> Head:
         """With and without shift, a head has the same start and data order, so the loss is all that differs."""
@@ -182,9 +221,11 @@ class FoldTrainer:
         torch.manual_seed(derived_seed(self.seed, variant.head.name))
         return self.blueprint.head(variant.head, width).to(self.runtime.device)
 
-    def _trainee(self, variant: Variant, number: int, model: Model, start: Pretrained, schedule: Schedule) -> Trainee:
+    def _trainee(
+        self, variant: Variant, number: int, model: Model, start: TrainedBackbone, schedule: Schedule
+    ) -> Trainee:
         model.head.start_from(start.point.point)
-        radius = self.settings.shift_radius * variant.shift
+        radius = self.radius(variant)
         key = digest(start.key, variant.head.describe(), number, radius, asdict(schedule))
         seed = derived_seed(self.seed, variant.head.name, number)
         name = f"{variant.name}, member {number + 1}" if number else variant.name

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.methods.base import MethodFailed
 from canopy_bench.methods.neural.model import Model, state_of, stored_copy
 from canopy_bench.methods.neural.plugins import BrokenPlugin
 from canopy_bench.methods.neural.runtime import Runtime
@@ -23,7 +24,7 @@ AVERAGED_SHARE = 0.15
 """Of the steps so far: how far back the average of the weights reaches."""
 
 
-class Diverged(InputError):
+class Diverged(MethodFailed):
     def __init__(self, name: str) -> None:
         super().__init__(
             f"Training {name} diverged: its loss or its predictions are not finite. "

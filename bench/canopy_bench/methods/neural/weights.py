@@ -18,7 +18,7 @@ from canopy_bench.core.digests import file_digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.methods.neural.model import Encoder, state_of
 from canopy_bench.results.folder import BACKBONE_FILE
-from canopy_bench.results.result import FORMAT, newer_format
+from canopy_bench.results.record import FORMAT, newer_format
 from canopy_bench.tasks import Role, Task
 from canopy_bench.tasks.seen_labels import holds_any
 from canopy_heads.point import PointHead
@@ -47,11 +47,11 @@ def part_of(tensors: Mapping[str, Tensor], part: str) -> dict[str, Tensor]:
 
 
 def load_exactly(module: nn.Module, tensors: Mapping[str, Tensor], source: Path) -> None:
-    for name, own in module.state_dict().items():
-        if name not in tensors or tensors[name].shape != own.shape:
+    for name, needed in module.state_dict().items():
+        if name not in tensors or tensors[name].shape != needed.shape:
             found = f"has shape {tuple(tensors[name].shape)}" if name in tensors else "is missing"
             raise InputError(
-                f"{source} does not fit this model: {name} {found}, where {tuple(own.shape)} is needed. "
+                f"{source} does not fit this model: {name} {found}, where {tuple(needed.shape)} is needed. "
                 "Use the --backbone, bands and dates that it was trained with."
             )
     if extra := sorted(tensors.keys() - module.state_dict().keys()):

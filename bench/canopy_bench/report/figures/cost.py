@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from matplotlib.lines import Line2D
 
+from canopy_bench.core.pictures import short
 from canopy_bench.report.cost_tables import DRIFT, by_hardware
 from canopy_bench.report.entries import Section
-from canopy_bench.report.figures.style import GUIDE, Colours, Drawing, add_legend, line_style, panels, short
+from canopy_bench.report.figures.style import GUIDE, Colours, Drawing, add_legend, line_style, panels
 
 _COSTS = {"inference_ms": ("Inference time (ms), mean ± SD", 1.0), "macs": ("Multiply-accumulates (G)", 1e9)}
 
@@ -19,20 +21,21 @@ def score_against_cost(section: Section, colours: Colours) -> Iterator[Drawing]:
         figure, axes = panels(len(_COSTS), len(_COSTS), 3.2, sharey=True)
         styles = {}
         for record in records:
-            entry, wis = entries[record["name"]], record["metrics"]["wis"]
+            entry = entries[record.name]
+            wis, low, high = np.array(entry.first.metrics["wis"], float)
             style: dict[str, Any] = line_style(entry, colours) | {"linestyle": "", "markersize": 7}
-            styles[entry.name.replace("+shift", "")] = style
-            bar = None if wis["low"] is None else [[abs(wis[end] - wis["value"])] for end in ("low", "high")]
-            face = "white" if entry.shift else style["color"]
+            styles[entry.model.base] = style
+            bar = None if np.isnan(low) else [[abs(low - wis)], [abs(high - wis)]]
+            face = "white" if entry.model.shift else style["color"]
             for axis, (key, (_, unit)) in zip(axes, _COSTS.items(), strict=True):
-                if record["cost"][key] is not None:
-                    value, spread = record["cost"][key] / unit, record["cost"].get(f"{key}_sd")
-                    axis.errorbar(value, wis["value"], bar, spread, **style, mfc=face, elinewidth=0.8)
+                if (cost := getattr(record.cost, key)) is not None:
+                    value, spread = cost / unit, getattr(record.cost, f"{key}_sd", None)
+                    axis.errorbar(value, wis, bar, spread, **style, mfc=face, elinewidth=0.8)
         for axis, (title, _) in zip(axes, _COSTS.values(), strict=True):
             axis.set(xlabel=title, xlim=(0, 1.1 * axis.get_xlim()[1]))
             axis.grid(linewidth=0.4, alpha=0.5)
         axes[0].set_ylabel(f"WIS ({short(section.scheme.unit)}); lower is better")
         hollow = Line2D([], [], color=GUIDE, marker="o", ms=7, mfc="white", linestyle="", label="with the shift loss")
-        add_legend(figure, styles, [hollow] * any(entry.shift for entry in entries.values()))
+        add_legend(figure, styles, [hollow] * any(entry.model.shift for entry in entries.values()))
         caption = f"WIS, with its 95% interval, against the cost of one input on {hardware}. {DRIFT}"
         yield Drawing(f"score-against-cost{f'-{place + 1}' * bool(place)}", figure, caption)

@@ -1,14 +1,13 @@
 """Empirical coverage against level: overall, and within bins."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from canopy_bench.report.entries import Entry, Section
 from canopy_bench.report.figures.style import GUIDE, Colours, Drawing, add_legend, featured, line_style, panels
 from canopy_bench.report.score_tables import LABEL_BINS_WARNING, binning_title, bins_of
-from canopy_bench.results.result import CONFORMAL
+from canopy_bench.results.record import Metrics
 from canopy_evaluators.bins import LABEL, PREDICTED
 
 _FEWEST_LABELS = 30
@@ -16,19 +15,21 @@ _TICKS = (0, 0.25, 0.5, 0.75, 1)
 
 
 def overall(section: Section, colours: Colours) -> Iterator[Drawing]:
-    models = [entry for entry in section.entries if entry.has("wis") and not entry.reference]
+    models = [entry for entry in section.entries if entry.has("wis") and not entry.model.reference]
     groups = {
-        "As trained" if any("head" in e.model for e in models) else "As given": (False, False),
+        "As trained" if any(e.model.head for e in models) else "As given": (False, False),
         "With the shift loss": (True, False),
         "Recalibrated": (False, True),
         "Shift loss, recalibrated": (True, True),
     }
     columns = {
-        title: own for title, kind in groups.items() if (own := [e for e in models if (e.shift, e.conformal) == kind])
+        title: own
+        for title, kind in groups.items()
+        if (own := [e for e in models if (e.model.shift, e.model.conformal) == kind])
     }
     if not columns:
         return
-    oracle = [entry for entry in section.entries if entry.reference and entry.name == "oracle"]
+    oracle = [entry for entry in section.entries if entry.model.method == "oracle"]
     figure, axes = panels(2 * len(columns), len(columns), 2.6, sharex=True, sharey="row")
     figure.set_figwidth(max(2.5 * len(columns), 5.5))
     styles = {}
@@ -36,8 +37,8 @@ def overall(section: Section, colours: Colours) -> Iterator[Drawing]:
         top.plot([0, 1], [0, 1], color=GUIDE, linewidth=0.7)
         bottom.axhline(0, color=GUIDE, linewidth=0.7)
         for entry in entries + oracle:
-            style = styles[entry.name.removesuffix(CONFORMAL).replace("+shift", "")] = line_style(entry, colours)
-            level, value, low, high = _curve(entry, entry.first.record["metrics"])
+            style = styles[entry.model.base] = line_style(entry, colours)
+            level, value, low, high = _curve(entry, entry.first.record.metrics)
             top.plot(level, value, **style)
             bottom.plot(level, value - level, **style)
             bottom.fill_between(level, low - level, high - level, color=style["color"], alpha=0.12, linewidth=0)
@@ -58,11 +59,12 @@ def by_bin(section: Section, colours: Colours) -> Iterator[Drawing]:
         (PREDICTED, "A calibrated model follows the grey line in each."),
         (LABEL, LABEL_BINS_WARNING),
     ):
-        curves: dict[str, list[tuple[Entry, Mapping[str, Any]]]] = {}
+        curves: dict[str, list[tuple[Entry, Metrics]]] = {}
         for entry in featured(section):
-            for title, own in bins_of(entry, binning).items():
-                enough = own["labels"] >= _FEWEST_LABELS and "ec_0.5" in own["metrics"]
-                curves.setdefault(title, []).extend([(entry, own["metrics"])] * enough)
+            for title, part in bins_of(entry, binning).items():
+                lines = curves.setdefault(title, [])
+                if part.labels >= _FEWEST_LABELS and "ec_0.5" in part.metrics:
+                    lines.append((entry, part.metrics))
         curves = {title: own for title, own in curves.items() if own}
         if not curves:
             continue
@@ -81,9 +83,7 @@ def by_bin(section: Section, colours: Colours) -> Iterator[Drawing]:
         yield Drawing(f"coverage-by-{binning.replace('_', '-')}", figure, caption)
 
 
-def _curve(entry: Entry, metrics: Mapping[str, Any]) -> np.ndarray:
+def _curve(entry: Entry, metrics: Metrics) -> np.ndarray:
     """Rows of level, value, low and high."""
-    points = [
-        (t, *(metrics[f"ec_{t:g}"][key] for key in ("value", "low", "high"))) for t in entry.first.record["levels"]
-    ]
+    points = [(level, *metrics[f"ec_{level:g}"]) for level in entry.first.record.levels]
     return np.array(points, float).T

@@ -7,8 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
+from canopy_bench.core.pictures import short
 from canopy_bench.report.entries import Entry, Section
-from canopy_bench.report.figures.style import GUIDE, WIDTH_INCHES, Colours, Drawing, featured, panels, short, wrapped
+from canopy_bench.report.figures.style import GUIDE, WIDTH_INCHES, Colours, Drawing, featured, panels, wrapped
 
 _MOST_MAPS = 5
 
@@ -16,7 +17,7 @@ _MOST_MAPS = 5
 def label_against_prediction(section: Section, _: Colours) -> Iterator[Drawing]:
     samples = {}
     for entry in featured(section):
-        figures, levels = entry.first.figures, entry.first.record["levels"]
+        figures, levels = entry.first.figures, entry.first.record.levels
         if "sample_label" in figures and {0.1, 0.5, 0.9} <= set(levels):
             low, median, high = (figures["sample_quantiles"][levels.index(t)] for t in (0.1, 0.5, 0.9))
             samples[entry.name] = np.stack([median, figures["sample_label"], high - low])[:, np.argsort(high - low)]
@@ -64,8 +65,8 @@ def suspects(section: Section, _: Colours) -> Iterator[Drawing]:
         return
     images, unit = entry.first.figures["suspect_images"], short(section.scheme.unit)
     figure, axes = panels(len(images), 6, 1.7)
-    for image, suspect, axis in zip(images, entry.first.record["suspects"]["listed"], axes, strict=False):
-        _picture(axis, image, f"Label {suspect['label']:.0f} {unit}\n0.9 quantile {suspect['quantile_0.9']:.1f} {unit}")
+    for image, suspect, axis in zip(images, entry.first.record.suspects.listed, axes, strict=False):
+        _picture(axis, image, f"Label {suspect.label:.0f} {unit}\n0.9 quantile {suspect.upper:.1f} {unit}")
         for colour, width in (("black", 3), ("white", 1.2)):
             axis.scatter(len(image) // 2, len(image) // 2, 130, facecolors="none", edgecolors=colour, linewidths=width)
     caption = f"The suspect labels furthest above the 0.9 quantile of {entry.name}, each circled on its imagery"
@@ -78,4 +79,5 @@ def _picture(axis: Axes, image: np.ndarray, title: str) -> None:
 
 
 def _across(entry: Entry, key: str) -> str:
-    return f"{entry.first.figures[key].shape[1] * entry.model['input']['pixel_m']:,.0f} m across"
+    assert entry.model.input
+    return f"{entry.first.figures[key].shape[1] * entry.model.input.pixel_m:,.0f} m across"

@@ -6,8 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
+from canopy_bench.core.pictures import short
 from canopy_bench.report.entries import Section
-from canopy_bench.report.figures.style import GUIDE, Colours, Drawing, add_legend, featured, panels, short
+from canopy_bench.report.figures.style import GUIDE, Colours, Drawing, add_legend, featured, panels
 from canopy_bench.report.score_tables import binning_title, bins_of
 from canopy_evaluators.bins import UNKNOWN
 
@@ -22,7 +23,7 @@ def interval_ends(section: Section, colours: Colours) -> Iterator[Drawing]:
         return
     figure, axes = panels(len(entries), 3, 2.6, sharey=True)
     for entry, axis in zip(entries, axes, strict=True):
-        levels, quantiles = entry.first.record["levels"], entry.first.figures["sample_quantiles"]
+        levels, quantiles = entry.first.record.levels, entry.first.figures["sample_quantiles"]
         distances = dict(zip(levels, quantiles - quantiles[levels.index(0.5)], strict=True))
         del distances[0.5]
         axis.axhline(0, color=GUIDE, linewidth=0.7)
@@ -40,7 +41,7 @@ def interval_ends(section: Section, colours: Colours) -> Iterator[Drawing]:
 def by_terrain(section: Section, colours: Colours) -> Iterator[Drawing]:
     for binning in ("border", "slope"):
         key, candidates = f"width_by_{binning}", section.raw if binning == "border" else section.plain
-        entries = [e for e in candidates if key in e.first.figures and e.name != "climatology"][:_MOST_BOXES]
+        entries = [e for e in candidates if key in e.first.figures and e.reads_imagery][:_MOST_BOXES]
         if not entries:
             continue
         bins = {title: own for title, own in bins_of(entries[0], binning).items() if title != UNKNOWN}
@@ -52,8 +53,8 @@ def by_terrain(section: Section, colours: Colours) -> Iterator[Drawing]:
                 if counts.any():
                     box = np.interp(_BOX, np.cumsum([0, *counts]) / counts.sum(), edges)
                     position = index + (place - (len(entries) - 1) / 2) * step
-                    _box(axis, position, min(0.8 * step, 0.2), box, colours[entry.family], hollow=entry.shift)
-        axis.set_xticks(range(len(bins)), [f"{title}\n{own['labels']:,} labels" for title, own in bins.items()])
+                    _box(axis, position, min(0.8 * step, 0.2), box, colours[entry.family], hollow=entry.model.shift)
+        axis.set_xticks(range(len(bins)), [f"{title}\n{own.labels:,} labels" for title, own in bins.items()])
         axis.set(
             ylabel=f"80% interval width ({short(section.scheme.unit)})", ylim=(0, None), xlim=(-0.5, len(bins) - 0.5)
         )
@@ -61,7 +62,7 @@ def by_terrain(section: Section, colours: Colours) -> Iterator[Drawing]:
         axis.grid(axis="y", linewidth=0.4, alpha=0.5)
         hollow = Patch(facecolor="white", edgecolor=GUIDE, label="with the shift loss")
         styles = {e.family: {"color": colours[e.family], "linewidth": 6} for e in entries}
-        add_legend(figure, styles, [hollow] * any(entry.shift for entry in entries))
+        add_legend(figure, styles, [hollow] * any(entry.model.shift for entry in entries))
         caption = f"Width of the 80% interval by {binning_title(section, binning)}. {_BOX_CAPTION}"
         if binning == "border":
             caption += (

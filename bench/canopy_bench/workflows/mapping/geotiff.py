@@ -14,9 +14,9 @@ from rasterio.transform import Affine
 from rasterio.windows import Window as RasterWindow
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.pictures import as_png, short, styled
 from canopy_bench.io.imagery.scene import Grid, Window
 from canopy_bench.io.rasters.files import bounded_cache, open_raster
-from canopy_bench.report.figures.style import as_png, short, styled
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.scheme import Scheme
 

@@ -14,6 +14,7 @@ from canopy_bench.methods.neural.model import Blueprint
 from canopy_bench.methods.neural.plugins import Component
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.results.provenance import package_versions
+from canopy_bench.results.record import Cost, Hardware
 from canopy_evaluators.hardware import describe_host
 
 _COUNTS = ("params", "macs", "flops", "executed_macs", "executed_flops", "macs_partial", "uncounted_operators")
@@ -30,44 +31,39 @@ class Profiler:
     """Give each workload a process of its own. NVML's figure needs that, being per process."""
     _measured: dict[str, dict[str, Any] | None] = field(default_factory=dict)
 
-    def cost(self, head: Component, train: str, radius: int) -> dict[str, Any]:
+    def cost(self, head: Component, train: str, radius: int) -> Cost:
         members = len(self.blueprint.head(head, self._width).members())
         runtime = replace(self.runtime, rank=0, size=1)
         whole = Workload(self.blueprint, head, runtime, self._width, members if train == "full" else 1)
-        return {
-            **self._cost(whole, train, radius),
-            "head": self._cost(replace(whole, encoders=0), "head", radius),
-            "input_shape": list(self.blueprint.shape),
-        }
+        alone = self._cost(replace(whole, encoders=0), "head", radius)
+        return self._cost(whole, train, radius).replaced(head=alone, input_shape=tuple(self.blueprint.shape))
 
-    def environment(self) -> dict[str, Any]:
+    def environment(self) -> tuple[dict[str, str | None], Hardware]:
         """The `versions` and `hardware` of a record."""
         device = self.runtime.device
-        return {
-            "versions": package_versions("torch", "timm", "fvcore") | {"cuda": torch.version.cuda},
-            "hardware": {
-                **describe_host(),
-                "device": device.type,
-                "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
-                "precision": self.runtime.precision,
-                "threads": torch.get_num_threads(),
-                "compiled": self.runtime.compile,
-            },
+        hardware = {
+            "device": device.type,
+            "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+            "precision": self.runtime.precision,
+            "threads": torch.get_num_threads(),
+            "compiled": self.runtime.compile,
         }
+        versions = {**package_versions("torch", "timm", "fvcore"), "cuda": torch.version.cuda}
+        return versions, Hardware.model_validate(describe_host() | hardware)
 
     @cached_property
     def _width(self) -> int:
         return self.blueprint.encoder().backbone.width
 
-    def _cost(self, workload: Workload, train: str, radius: int) -> dict[str, Any]:
+    def _cost(self, workload: Workload, train: str, radius: int) -> Cost:
         counts = self._measure(workload, "counts")
         cost: dict[str, Any] = {key: counts and counts[key] for key in _COUNTS}
         short_of_memory = [] if counts else ["counts"]
-        for stage, own in (("inference", workload), ("training", replace(workload, train=train, radius=radius))):
-            times = self._measure(replace(own, seconds=self.seconds), "time_and_memory")
+        for stage, work in (("inference", workload), ("training", replace(workload, train=train, radius=radius))):
+            times = self._measure(replace(work, seconds=self.seconds), "time_and_memory")
             cost |= {f"{stage}_{key}": times and times[key] for key in _TIMES}
             short_of_memory += [] if times else [stage]
-        return {**cost, "out_of_memory": short_of_memory}
+        return Cost(**cost, out_of_memory=tuple(short_of_memory))
 
     def _measure(self, workload: Workload, method: str) -> dict[str, Any] | None:
         """A workload that two rows have in common, such as inference with and without shift, runs once."""

@@ -20,19 +20,16 @@ class Tiling:
     scene: Scene
     side: int
 
-    def reach(self, window: Window) -> Window:
-        """The imagery that a window's tiles cover."""
-        rows, cols = self._corners(window)
-        return Window(rows[0], cols[0], rows[-1] - rows[0] + self.side, cols[-1] - cols[0] + self.side)
-
-    def blend(
-        self, window: Window, image: np.ndarray, predict: Callable[[np.ndarray], np.ndarray], bands: int
-    ) -> np.ndarray:
-        """`image` is that of `reach(window)`. Gives (bands, rows, columns), NaN where it has no data."""
-        reach, has_data = self.reach(window), self.scene.layout.has_data(image)
+    def blend(self, window: Window, predict: Callable[[np.ndarray], np.ndarray], bands: int) -> np.ndarray:
+        """(bands, rows, columns), NaN where the imagery has no data."""
+        rows = self._starts(window.row, window.height, self.scene.grid.height)
+        cols = self._starts(window.col, window.width, self.scene.grid.width)
+        reach = Window(rows[0], cols[0], rows[-1] - rows[0] + self.side, cols[-1] - cols[0] + self.side)
+        image = self.scene.read(reach)
+        has_data = self.scene.layout.has_data(image)
         places = [
             (slice(row - reach.row, row - reach.row + self.side), slice(col - reach.col, col - reach.col + self.side))
-            for row, col in product(*self._corners(window))
+            for row, col in product(rows, cols)
         ]
         places = [place for place in places if has_data[place].any()]
         fade = np.sin(np.pi * (np.arange(self.side) + 0.5) / self.side) ** 2
@@ -46,10 +43,6 @@ class Tiling:
                 weights[place] += weight
         top, left = window.row - reach.row, window.col - reach.col
         return (total / np.where(has_data, weights, np.nan))[:, top : top + window.height, left : left + window.width]
-
-    def _corners(self, window: Window) -> tuple[list[int], list[int]]:
-        grid = self.scene.grid
-        return self._starts(window.row, window.height, grid.height), self._starts(window.col, window.width, grid.width)
 
     def _starts(self, start: int, length: int, extent: int) -> list[int]:
         """The last tile is moved back inside the scene: a tile of padding would skew its norms."""

@@ -1,0 +1,116 @@
+"""The contract of a method. Recalibration, scoring, maps and estimates know nothing else of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from canopy_bench.core.errors import InputError
+from canopy_bench.io.imagery.scene import Scene, Window
+from canopy_bench.results import Result
+from canopy_bench.results.record import Identity
+from canopy_bench.scoring.outputs import Description
+from canopy_bench.scoring.task_table import Columns
+from canopy_bench.tasks import Fold, Role, Task
+
+if TYPE_CHECKING:
+    from canopy_bench.methods.neural.runtime import Runtime
+
+
+class MethodFailed(InputError):
+    """One method cannot go on. The others of its run do."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """One fold of a task, with the labels of its calibration and test splits blanked out."""
+
+    task: Task
+    fold: Fold
+
+    @classmethod
+    def of(cls, task: Task, fold: Fold) -> Self:
+        known = task.labels["label"].where(fold.roles <= Role.VALIDATION)
+        labels = task.labels.drop(columns="clean_label", errors="ignore").assign(label=known)
+        return cls(replace(task, labels=labels), fold)
+
+    def labels(self, role: Role) -> np.ndarray:
+        return self.task.heights(self.fold, role)
+
+
+class Predictor(Protocol):
+    """A fitted method, also once it has been stored and loaded."""
+
+    @property
+    def levels(self) -> tuple[float, ...]: ...
+
+    @property
+    def margin(self) -> int:
+        """How many pixels beyond a window `predict_window` reads."""
+
+    def predict_window(self, scene: Scene, window: Window) -> np.ndarray:
+        """Quantiles (levels, rows, columns)."""
+
+
+class Fitted(Predictor, Protocol):
+    def predict_labels(self, split: Split, role: Role) -> Columns:
+        """Columns of a prediction table, for the labels of any role but training, in the task's order."""
+
+
+class GivenPlugin(NamedTuple):
+    spec: str | None = None
+    paths: Mapping[str, str] = {}
+    """For options that name files, whose folders a record does not keep."""
+
+
+@dataclass(frozen=True)
+class Loading:
+    """What a user gives to load a stored method."""
+
+    runtime: "Runtime"
+    plugins: Mapping[str, GivenPlugin] = field(default_factory=dict)
+    """By kind: head or backbone."""
+
+
+class RunContext(Protocol):
+    """The run that a method is part of."""
+
+    task: Task
+    seed: int
+
+    def method(self, name: str) -> "Method":
+        """Another method of the run, to build on. It is fitted once, however often it is asked."""
+
+
+class Method(Protocol):
+    """Anything that gets a row. Subclass it for the defaults, and list it with `register`."""
+
+    identity: Identity
+    collective: bool = False
+    """Whether every process of `torchrun` must take part in `fit`. Otherwise the first works alone."""
+    builds_on: tuple[str, ...] = ()
+    """Heads and methods that must be in its run."""
+    seen_before: Sequence[int] = ()
+    """Keys of labels that it had learnt from before this run."""
+
+    def __init__(self, run: RunContext) -> None: ...
+
+    @classmethod
+    def joins(cls, task: Task) -> bool:
+        """Whether it is in a run of this task without being asked for."""
+        return False
+
+    def fit(self, split: Split) -> Fitted: ...
+
+    def describe(self, folds: Sequence[Any]) -> Description:
+        """Its identity, with its cost and whatever else fitting these folds showed."""
+        return Description(self.identity)
+
+    def save(self, folds: Sequence[Any], folder: Path) -> None:
+        """Write what `load` needs into a result's folder. Never a pickle."""
+
+    @classmethod
+    def load(cls, result: Result, fold: int, loading: Loading) -> Predictor:
+        raise InputError(f"{result.folder} holds no model that can map. Give a folder such as results/demo/quantile.")

@@ -1,0 +1,53 @@
+"""The inputs and labels that a fitted method has met, whatever kind of method it is."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from canopy_bench.core.errors import InputError
+from canopy_bench.methods.base import Method
+from canopy_bench.results import Result
+from canopy_bench.results.arrays import load_fold
+from canopy_bench.results.folder import BACKBONE_FILE, DOMAIN_FILE, file_of
+from canopy_bench.results.migration import domain_from_format_1
+from canopy_bench.tasks import Fold, Role, Task
+from canopy_bench.tasks.seen_labels import sample_of
+
+_FURTHEST_SDS = 10
+
+
+@dataclass(frozen=True)
+class Domain:
+    mean: np.ndarray
+    sd: np.ndarray
+    """Of each band, over the training patches."""
+    trained_on: np.ndarray
+    calibrated_on: np.ndarray
+    """Samples of those labels' keys."""
+
+    @classmethod
+    def of(cls, task: Task, fold: Fold, method: Method) -> Self:
+        patches = np.unique(task.labels["patch"].to_numpy()[fold.rows(Role.TRAIN)])
+        trained_on = [*sample_of(task, fold.roles <= Role.VALIDATION), *method.seen_before]
+        calibrated_on = sample_of(task, fold.roles == Role.CALIBRATION)
+        mean, sd = task.patches.band_statistics(patches)
+        return cls(mean, sd, np.array(trained_on, np.uint64), np.array(calibrated_on, np.uint64))
+
+    @classmethod
+    def load(cls, result: Result, fold: int) -> Self:
+        path, backbone = file_of(result, DOMAIN_FILE), file_of(result, BACKBONE_FILE)
+        is_format_1 = backbone.exists() and not path.exists()
+        return cls(**(domain_from_format_1(backbone, fold) if is_format_1 else load_fold(path, fold)))
+
+    def refuse_other_values(self, medians: np.ndarray, spreads: np.ndarray) -> None:
+        """Bands in another order or unit, judged by each one's median and SD over a sample."""
+        mean, sd = self.mean, self.sd
+        far = np.abs(medians - mean) > _FURTHEST_SDS * sd
+        shrunk = (np.abs(medians) + spreads < np.abs(mean) / 100) & (np.abs(mean) > sd) & (spreads > 0)
+        if (far | shrunk).any():
+            band = np.argmax(far | shrunk)
+            raise InputError(
+                f"Band {band + 1} of the imagery is about {medians[band]:.4g}, and in training it was "
+                f"{mean[band]:.4g} ± {sd[band]:.3g}. Check the order of the rasters, and their scale and offset."
+            )

@@ -1,0 +1,174 @@
+"""A head on a backbone, as a method. The heads of one run share the backbone and every pass over the data."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import torch
+from torch import nn
+
+from canopy_bench.core.digests import digest
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.progress import log
+from canopy_bench.methods.base import Loading, Method, Split
+from canopy_bench.methods.neural.cost.profiler import Profiler
+from canopy_bench.methods.neural.inference import Network
+from canopy_bench.methods.neural.model import Encoder, Model
+from canopy_bench.methods.neural.plugins import DEFAULT_BACKBONE, BrokenPlugin, Component, UnfitHead, blaming
+from canopy_bench.methods.neural.stages import FoldTrainer, Variant
+from canopy_bench.methods.neural.stored import load_network
+from canopy_bench.methods.neural.trainee import Diverged
+from canopy_bench.methods.neural.weights import save_weights
+from canopy_bench.results import Result
+from canopy_bench.results.folder import BACKBONE_FILE, HEAD_FILE
+from canopy_bench.results.provenance import without_folders
+from canopy_bench.results.record import FORMAT, Identity, ModelInfo
+from canopy_bench.scoring.outputs import Description
+from canopy_bench.scoring.task_table import Columns
+from canopy_bench.tasks import Role
+from canopy_bench.tasks.seen_labels import sample_of
+from canopy_heads.conformance import check_shapes
+
+NETWORK = "network"
+_COST_SECONDS = 0.4
+
+
+def network_identity(variant: Variant, train: str, backbone: Component) -> Identity:
+    suffix = "+full" if train == "full" else ""
+    if backbone.name != DEFAULT_BACKBONE:
+        suffix += f"+{backbone.name}-pretrained" if backbone.options.get("pretrained") else f"+{backbone.name}"
+    head = variant.head.name
+    model = ModelInfo(
+        base=head + suffix, method=NETWORK, head=head, shift=variant.shift, train=train, backbone=backbone.name
+    )
+    return Identity(name=variant.name + suffix, model=model)
+
+
+@dataclass(frozen=True)
+class FittedNetwork(Network):
+    best_epochs: list[int]
+    predicted: dict[Role, Columns]
+    """Made while fitting, in passes that all frozen heads share."""
+    error: Exception | None
+
+    def predict_labels(self, split: Split, role: Role) -> Columns:
+        if self.error:
+            raise self.error
+        return self.predicted[role]
+
+
+@dataclass
+class HeadGroup:
+    """What the heads of one run have in common."""
+
+    trainers: Sequence[FoldTrainer]
+    """One a fold."""
+    train: str
+    variants: list[Variant] = field(default_factory=list)
+    _fitted: dict[tuple[int, str], FittedNetwork] = field(default_factory=dict)
+
+    def check(self, heads: Sequence[Component], shifts: Sequence[bool], skip_unfit: bool) -> list[InputError]:
+        """Take on the heads that keep their contract, and give the errors of the others."""
+        width, failures = self.trainers[0].check_backbone(), list[InputError]()
+        for head in heads:
+            try:
+                with blaming(head), torch.random.fork_rng(devices=[]):
+                    built = [trainer.blueprint.head(head, width) for trainer in self.trainers]
+                    check_shapes(built[0])
+                self.variants += [Variant(head, shift) for shift in shifts]
+            except BrokenPlugin as error:
+                failures.append(error)
+            except UnfitHead as error:
+                if not skip_unfit or head.options:
+                    raise
+                log.warning(f"{error} It is left out.")
+        return failures
+
+    @cached_property
+    def profiler(self) -> Profiler:
+        first = self.trainers[0]
+        return Profiler(first.blueprint, first.runtime, _COST_SECONDS, isolate=first.runtime.device.type == "cuda")
+
+    @cached_property
+    def data_digest(self) -> str | None:
+        task = self.trainers[0].task
+        labels = [trainer.task.digest_of(trainer.fold.rows(Role.TRAIN)) for trainer in self.trainers]
+        return None if task.simulation else digest(task.patches.digests, labels)
+
+    def fitted(self, variant: Variant, fold: int) -> FittedNetwork:
+        if (fold, variant.name) not in self._fitted:
+            if self.train == "full":
+                # Full models are large, so only one head's are held at a time.
+                self._fitted = {key: value for key, value in self._fitted.items() if key[1] == variant.name}
+            self._fit(self.trainers[fold], self.variants if self.train == "head" else [variant])
+        return self._fitted[fold, variant.name]
+
+    def _fit(self, trainer: FoldTrainer, variants: Sequence[Variant]) -> None:
+        frozen = self.train == "head"
+        heads = trainer.train_frozen(variants) if frozen else [trainer.train_full(variants[0])]
+        predicted = {role: trainer.predict(heads, role, frozen) for role in Role if role != Role.TRAIN}
+        for head in heads:
+            columns: dict[Role, Columns] = {role: by_head.get(head.name, {}) for role, by_head in predicted.items()}
+            finite = all(np.isfinite(values).all() for of_role in columns.values() for values in of_role.values())
+            encoders = cast(list[Encoder], list(head.model.encoders)) or [trainer.shared.encoder]
+            self._fitted[trainer.fold.number, head.name] = FittedNetwork(
+                Model(encoders, head.model.head),
+                trainer.task.patches.side,
+                trainer.runtime,
+                best_epochs=[member.progress.best_epoch for member in head.members],
+                predicted=columns,
+                error=head.error or (None if finite else Diverged(head.name)),
+            )
+
+
+class HeadOnBackbone(Method):
+    collective = True
+
+    def __init__(self, variant: Variant, group: HeadGroup) -> None:
+        self.variant, self.group, trainer = variant, group, group.trainers[0]
+        settings = {
+            "head": {**variant.head.describe(), "spec": variant.head.spec.rpartition("/")[2]},
+            "backbone": {**trainer.backbone.describe(), "spec": trainer.backbone.spec.rpartition("/")[2]},
+            "backbone_weights": trainer.given and trainer.given.digest,
+            **asdict(trainer.settings),
+            "data": group.data_digest,
+            "device": trainer.runtime.device.type,
+            "precision": trainer.runtime.precision,
+            "processes": trainer.runtime.size,
+        }
+        identity = network_identity(variant, group.train, trainer.backbone)
+        self.identity = identity.replaced(seed=trainer.seed, settings=without_folders(settings))
+        self.seen_before = trainer.seen_before
+
+    def fit(self, split: Split) -> FittedNetwork:
+        return self.group.fitted(self.variant, split.fold.number)
+
+    def describe(self, folds: Sequence[FittedNetwork]) -> Description:
+        group, model, trainer = self.group, folds[0].model, self.group.trainers[0]
+        with blaming(self.variant.head):
+            cost = group.profiler.cost(self.variant.head, group.train, trainer.radius(self.variant))
+        about = self.identity.model.replaced(
+            members=len(model.head.members()),
+            backbones=len(model.encoders),
+            best_epochs=[fold.best_epochs for fold in folds],
+        )
+        same_start = len(model.encoders) > 1 and trainer.given
+        notes = ("All members' backbones started from the same given weights.",) if same_start else ()
+        return Description(self.identity.replaced(model=about), cost, *group.profiler.environment(), notes=notes)
+
+    def save(self, folds: Sequence[FittedNetwork], folder: Path) -> None:
+        about = {"format": FORMAT, "targets": [asdict(fold.model.head.target) for fold in folds]}
+        save_weights(folder / HEAD_FILE, {f"fold{number}": fold.model.head for number, fold in enumerate(folds)}, about)
+        trainers, modules = self.group.trainers, dict[str, nn.Module]()
+        for number, (fold, trainer) in enumerate(zip(folds, trainers, strict=True)):
+            modules |= {f"fold{number}.encoder{index}": encoder for index, encoder in enumerate(fold.model.encoders)}
+            modules[f"fold{number}.point"] = trainer.shared.point.point
+        seen = [sample_of(t.task, t.fold.roles <= Role.VALIDATION) + t.seen_before for t in trainers]
+        save_weights(folder / BACKBONE_FILE, modules, {**about, "trained_on": seen, "train": self.group.train})
+
+    @classmethod
+    def load(cls, result: Result, fold: int, loading: Loading) -> Network:
+        return load_network(result, fold, loading)

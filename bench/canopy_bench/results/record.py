@@ -1,0 +1,156 @@
+"""The record of a result: what `result.json` holds, typed and frozen. docs/formats.md describes each field."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
+
+from canopy_bench.core.errors import InputError
+from canopy_evaluators.bootstrap import Estimate
+from canopy_evaluators.scheme import Scheme
+
+FORMAT = 2
+CONFORMAL = "+conformal"
+
+Metrics = Mapping[str, Annotated[Estimate, PlainSerializer(Estimate._asdict)]]
+
+
+class Frozen(BaseModel):
+    # A later release may add keys within a format, and they must survive a leaderboard.
+    model_config = ConfigDict(frozen=True, extra="allow", populate_by_name=True, protected_namespaces=())
+
+    def replaced(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True)
+
+
+class TaskInfo(Frozen):
+    name: str
+    fingerprint: str
+    data: Literal["simulated", "real", "given"]
+    credit: str | None = None
+    folds: int | None = None
+    scheme: Scheme
+
+
+class LabelCounts(Frozen):
+    scored: int
+    dropped: Mapping[str, int]
+    blocks: int
+    blocks_from: str
+    gaps: str | None
+    unpredicted: int
+    """Labels that the model was asked for and gave nothing."""
+    covered: int | None = None
+    """Before a leaderboard cut the result down to the labels that all cover."""
+
+
+class Bin(Frozen):
+    bin: str
+    labels: int
+    blocks: int
+    metrics: Metrics
+
+
+class Suspect(Frozen):
+    label_id: str
+    label: float
+    upper: float = Field(alias="quantile_0.9")
+
+
+class Suspects(Frozen):
+    count: int | None
+    listed: tuple[Suspect, ...] = ()
+
+
+class Cost(Frozen):
+    params: int | None = None
+    macs: int | None = None
+    flops: int | None = None
+    executed_macs: int | None = None
+    macs_partial: bool | None = None
+    inference_ms: float | None = None
+    inference_ms_sd: float | None = None
+    training_ms: float | None = None
+    inference_vram_mib: float | None = None
+    training_vram_mib: float | None = None
+    out_of_memory: tuple[str, ...] = ()
+    input_shape: tuple[int, ...] | None = None
+    head: "Cost | None" = None
+
+
+class Hardware(Frozen):
+    cpu: str
+    gpu: str | None = None
+    precision: str | None = None
+    threads: int | None = None
+    compiled: bool = False
+
+
+class ModelInput(Frozen):
+    bands: tuple[str, ...]
+    dates: int
+    leading_bands: int
+    patch: int
+    pixel_m: float
+
+
+class ModelInfo(Frozen):
+    """What a result is. Nothing is read back out of its name."""
+
+    base: str
+    """Its name without the shift loss and the recalibration."""
+    method: str | None = None
+    """None for predictions that were made elsewhere."""
+    reference: bool = False
+    """A yardstick, which is not recalibrated, ranked or gated."""
+    automatic: bool = False
+    """In its run without having been asked for."""
+    conformal: bool = False
+    head: str | None = None
+    shift: bool = False
+    train: str | None = None
+    backbone: str | None = None
+    members: int = 1
+    backbones: int = 0
+    input: ModelInput | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.base} with the shift loss" if self.shift else self.base
+
+
+class Identity(Frozen):
+    """What is known of a result before it is made."""
+
+    format: int = FORMAT
+    name: str
+    model: ModelInfo
+    seed: int | None = None
+    settings: Mapping[str, Any] = {}
+
+
+class Measured(Identity):
+    """A record of `bench profile` is no more than this."""
+
+    cost: Cost = Cost()
+    command: str | None = None
+    versions: Mapping[str, str | None]
+    hardware: Hardware
+
+
+class Record(Measured):
+    task: TaskInfo
+    labels: LabelCounts
+    levels: tuple[float, ...]
+    metrics: Metrics
+    bins: Mapping[str, tuple[Bin, ...]]
+    suspects: Suspects
+    recalibration: tuple[Mapping[str, Any], ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def newer_format(source: object, found: object) -> InputError:
+    return InputError(f"{source} has format {found}, and this version reads format {FORMAT}. Upgrade canopy-bench.")

@@ -1,0 +1,166 @@
+"""Results as Python programs and notebooks get them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from canopy_bench.core.errors import InputError, as_input_errors, did_you_mean
+from canopy_bench.core.text import printable
+from canopy_bench.report.entries import by_task, section_of
+from canopy_bench.results import Result
+from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
+from canopy_evaluators.bins import PREDICTED
+from canopy_evaluators.bootstrap import Estimate
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from canopy_bench.methods.neural.runtime import Runtime
+    from canopy_bench.workflows.mapping.stored import StoredModel
+
+_HEADLINES = ("wis", "mae", "r2", "picp_0.8", "mpiw_0.8")
+_ROWS_SHOWN = 16
+
+
+class _View:
+    results: Sequence[Result]
+
+    def table(self, end: str = "value") -> "pd.DataFrame":
+        """A row a result and a column a metric: their values, or the `low` or `high` end of their 95% intervals."""
+        import pandas as pd
+
+        rows = {result.name: _numbers(result.metrics, end) for result in self.results}
+        return pd.DataFrame.from_dict(rows, "index", float).rename_axis("result")
+
+    def bins(self, by: str = PREDICTED, end: str = "value") -> "pd.DataFrame":
+        """The same in each bin of `predicted_height`, `label_height`, `slope`, `border` or a column of the task."""
+        import pandas as pd
+
+        _choose(by, [name for result in self.results for name in result.record.bins], "bins")
+        rows = [
+            {"result": result.name, "bin": part.bin, "labels": part.labels, **_numbers(part.metrics, end)}
+            for result in self.results
+            for part in result.record.bins.get(by, ())
+        ]
+        return pd.DataFrame(rows).set_index(["result", "bin"])
+
+    @as_input_errors()
+    def figures(self) -> dict[str, "Figure"]:
+        """Every figure of the report that these results have data for, by name."""
+        from canopy_bench.core.pictures import as_png, styled
+        from canopy_bench.report.figures import drawings
+        from canopy_bench.report.figures.style import colours_of
+
+        if len(by_task(self.results)) > 1:
+            raise InputError("These results are of several tasks, which share no figure. Load one task's.")
+        section = section_of(self.results)
+        with styled():
+            drawn = {d.name: d.figure for d in drawings(section, colours_of(e.family for e in section.entries))}
+        for figure in drawn.values():
+            # A notebook then shows it, whether or not pyplot has been imported.
+            vars(figure)["_repr_png_"] = partial(as_png, figure)
+        return drawn
+
+    def plot(self, name: str = "coverage") -> "Figure":
+        """One of `figures`."""
+        figures = self.figures()
+        return figures[_choose(name, list(figures), "figure")]
+
+    def __repr__(self) -> str:
+        if not self.results:
+            return "No results."
+        table = self.table().filter(_HEADLINES).dropna(axis=1, how="all").rename(index=printable)
+        tasks = ", ".join(dict.fromkeys(printable(result.record.task.name) for result in self.results))
+        rows = table.to_string(max_rows=_ROWS_SHOWN, float_format="%.3f", na_rep="–", index_names=False)
+        return f"Task {tasks}:\n{rows}"
+
+
+class ResultView(_View):
+    """One result."""
+
+    def __init__(self, result: Result) -> None:
+        self.results = [result]
+        self.name, self.fingerprint, self.folder = result.name, result.fingerprint, result.folder
+        self.metrics: dict[str, Estimate] = dict(result.metrics)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """As `result.json` holds it."""
+        return self.results[0].record.to_json()
+
+    @as_input_errors()
+    def predictions(self) -> "pd.DataFrame":
+        """A row for each test label."""
+        import pandas as pd
+
+        return pd.read_parquet(file_of(self.results[0], PREDICTIONS_FILE))
+
+    @as_input_errors()
+    def predict(self, image: np.ndarray, **options: Any) -> np.ndarray:
+        """(bands, dates, rows, columns), in the task's units and with NaN for nodata, to (levels, rows, columns).
+
+        The keywords are those of `map`.
+        """
+        from canopy_bench.workflows.predict import predict_array
+
+        return predict_array(self._stored(**options)[0], image)
+
+    @as_input_errors()
+    def map(self, task: str | Path, out: str | Path, *, overwrite: bool = False, **options: Any) -> list[Path]:
+        """`bench predict`. It also takes `raw`, `fold`, `head`, `backbone`, `device` and `precision`."""
+        from canopy_bench.workflows.predict import map_task
+
+        stored, runtime = self._stored(**options)
+        return map_task(stored, str(task), Path(out), runtime, overwrite)
+
+    def _stored(
+        self,
+        *,
+        raw: bool = False,
+        fold: int = 1,
+        head: str | None = None,
+        backbone: str | None = None,
+        device: str = "auto",
+        precision: str = "auto",
+    ) -> tuple["StoredModel", "Runtime"]:
+        from canopy_bench.methods.base import GivenPlugin, Loading
+        from canopy_bench.methods.neural.runtime import Runtime
+        from canopy_bench.workflows.mapping.stored import StoredModel
+
+        runtime = Runtime.choose(device, precision)
+        loading = Loading(runtime, {"head": GivenPlugin(head), "backbone": GivenPlugin(backbone)})
+        return StoredModel.load(file_of(self.results[0], "model").parent, loading, raw=raw, fold=fold), runtime
+
+
+class ResultSet(_View, Mapping[str, ResultView]):
+    """Results by name."""
+
+    def __init__(self, results: Sequence[Result]) -> None:
+        self.results = results
+
+    def __getitem__(self, name: str) -> ResultView:
+        for result in self.results:
+            if result.name == name:
+                return ResultView(result)
+        raise KeyError(f"There is no result '{name}'.{did_you_mean(str(name), self)}")
+
+    def __iter__(self) -> Iterator[str]:
+        return (result.name for result in self.results)
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+
+def _numbers(metrics: Mapping[str, Estimate], end: str) -> dict[str, float | None]:
+    _choose(end, Estimate._fields, "end")
+    return {name: getattr(estimate, end) for name, estimate in metrics.items()}
+
+
+def _choose(name: str, known: Sequence[str], kind: str) -> str:
+    if name not in known:
+        raise InputError(f"These results have no {kind} '{name}'. Choose from {', '.join(dict.fromkeys(known))}.")
+    return name
