@@ -31,9 +31,9 @@ def describe_task(task: Task) -> dict[str, Any]:
         {
             "fold": fold.number + 1,
             "split": role.name.lower(),
-            "labels": len(own := labels.iloc[fold.rows(role)]),
-            "blocks": int(own["block"].nunique()),
-            "patches": int(own["patch"].nunique()),
+            "labels": len(chosen := labels.iloc[fold.rows(role)]),
+            "blocks": int(chosen["block"].nunique()),
+            "patches": int(chosen["patch"].nunique()),
         }
         for fold in task.folds
         for role in Role
@@ -46,12 +46,14 @@ def describe_task(task: Task) -> dict[str, Any]:
         "labels": {"kept": len(labels), "dropped": dict(task.dropped)},
         "label_range": [float(value) for value in labels["label"].quantile([0, 0.5, 1])],
         "tracks": task.tracks,
+        "blocks": int(labels["block"].nunique()),
         "splits": splits,
     }
 
 
 def as_text(about: dict[str, Any]) -> str:
     least, median, most = about["label_range"]
+    split = about["task"]["split"]
     lines = [
         f"Task:    {about['task']['name']}, fingerprint {about['task']['fingerprint'][:12]}",
         f"Scenes:  {about['scenes']:,}",
@@ -61,10 +63,16 @@ def as_text(about: dict[str, Any]) -> str:
         f"{about['task']['scheme']['unit']}, median {median:.4g}",
         f"Dropped: {describe_counts(about['labels']['dropped']) or 'none'}",
         f"Tracks:  {about['tracks']:,}" + ("" if about["tracks"] else ", so no shift loss"),
+        f"Blocks:  {about['blocks']:,} of {about['task']['block_m']:,g} m ({split['block']:,} pixels)",
+        f"Patches: {split['patch']:,} pixels a side",
     ]
+    if about["task"]["reduction"]:
+        lines.append(f"Lidar:   reduced to the imagery's pixels by the {about['task']['reduction']}")
     text = "\n".join(map(printable, lines)) + "\n\n" + tabulate(about["splits"], "keys", intfmt=",")
-    if (blocks := sum(own["blocks"] for own in about["splits"] if own["split"] == "test")) < MIN_BLOCKS:
-        text += f"\n\n{blocks} test blocks are too few for intervals, which need {MIN_BLOCKS}. Try --folds 5."
+    tested = sum(row["blocks"] for row in about["splits"] if row["split"] == "test")
+    if tested < MIN_BLOCKS:
+        remedy = "Try --folds 5." if about["blocks"] >= MIN_BLOCKS else "They need a larger area, or smaller blocks."
+        text += f"\n\n{tested} test blocks are too few for intervals, which need {MIN_BLOCKS}. {remedy}"
     return text
 
 
@@ -77,14 +85,16 @@ def split_picture(task: Task) -> bytes:
         if len(numbers) == 1:
             figure.set_size_inches(7.5, 7.5)
         for number, axis in zip(numbers, axes, strict=True):
-            scene, own = task.patches.scenes[number], labels[labels["scene"] == number]
-            window = _pictured(scene, int(own["row"].median()), int(own["col"].median()))
+            scene, shown = task.patches.scenes[number], labels[labels["scene"] == number]
+            window = _pictured(scene, int(shown["row"].median()), int(shown["col"].median()))
             box = (window.col, window.col + window.width, window.row + window.height, window.row)
             axis.imshow(_thumbnail(scene, window), extent=box, alpha=0.75)
-            own = own.iloc[:: -(-len(own) // _POINTS)]
-            size = float(np.clip(3e4 / len(own), 1.5, 16))
+            shown = shown.iloc[:: -(-len(shown) // _POINTS)]
+            size = float(np.clip(3e4 / len(shown), 1.5, 16))
             palette: dict[str, Any] = {"cmap": ListedColormap(_COLOURS), "vmin": 0, "vmax": len(Role) - 1}
-            axis.scatter(own["col"], own["row"], size, own["role"], edgecolors="black", linewidths=size / 40, **palette)
+            axis.scatter(
+                shown["col"], shown["row"], size, shown["role"], edgecolors="black", linewidths=size / 40, **palette
+            )
             axis.set(title=short(scene.name), xlabel="Column", ylabel="Row", xlim=box[:2], ylim=box[2:])
         _add_key(figure)
         return as_png(figure)

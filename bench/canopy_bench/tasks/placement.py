@@ -1,46 +1,119 @@
-"""Putting labels on the imagery: each one's scene, pixel and block."""
+"""Putting labels on the imagery: every scene and pixel that each could meet."""
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.progress import log
 from canopy_bench.io.imagery.scene import Scene
+from canopy_bench.io.labels import Labels, read_labels
+from canopy_bench.io.labels.chips import read_chip_labels
+from canopy_bench.io.rasters.point_index import PointIndex
+from canopy_bench.io.values import Target
+from canopy_bench.tasks.file.reading import TaskFile
 
-_AXIS_BITS = 21
+YEAR = "Year of the label"  # A working column; the user's are in lower case.
+_DECIMALS_OF_A_CENTIMETRE = 7
 
 
-def block_numbers(labels: pd.DataFrame, side: int) -> np.ndarray:
-    """One int64 for each square of `side` pixels in each scene."""
-    place, row, col = labels[["scene", "row", "col"]].to_numpy(np.int64).T // [[1], [side], [side]]
-    return np.asarray((((place << _AXIS_BITS) + row) << _AXIS_BITS) + col)
+@dataclass
+class Placement:
+    scenes: Sequence[Scene]
+    same_chip: np.ndarray
+    """For each scene, the first that shows the same chip."""
+    candidates: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row for each label in each scene that holds it, indexed by label, first scenes first."""
+    dropped: Counter[str] = field(default_factory=Counter)
+    reduction: str | None = None
+
+    def add(self, candidates: pd.DataFrame, read: Labels) -> None:
+        for note in read.notes:
+            log.info(note)
+        self.dropped.update(read.dropped)
+        self.reduction = self.reduction or read.reduction
+        if len(self.candidates):
+            candidates.index += self.candidates.index.max() + 1
+            candidates = pd.concat([self.candidates, candidates])
+        self.candidates = candidates
 
 
-def candidate_pixels(scenes: Sequence[Scene], labels: pd.DataFrame, block: int) -> pd.DataFrame:
-    """A row for each label in each scene that holds it, indexed as `labels`, first scenes first.
+def place_labels(file: TaskFile, scenes: Sequence[Scene]) -> Placement:
+    first_scene: dict[str, int] = {}
+    chips = [
+        spec.chip if spec.chip and not scene.grid.crs else None for spec, scene in zip(file.scenes, scenes, strict=True)
+    ]
+    same_chip = [first_scene.setdefault(chip, number) if chip else number for number, chip in enumerate(chips)]
+    placement = Placement(scenes, np.array(same_chip))
+    if any(spec.labels for spec in file.scenes):
+        _add_chips_labels(placement, file)
+    if file.label_paths:
+        _add_labels_by_position(placement, file)
+    return placement
 
-    Blocks come from the first such scene, so that overlapping scenes cannot put one place in two splits.
-    """
-    from canopy_bench.io.rasters.point_index import PointIndex
 
-    points, parts = PointIndex(labels["lon"].to_numpy(), labels["lat"].to_numpy()), []
+def _add_labels_by_position(placement: Placement, file: TaskFile) -> None:
+    grids = [scene.grid for scene in placement.scenes if scene.grid.crs]
+    if not grids:
+        raise InputError(
+            f"The imagery has no CRS, so the labels of {file.label_paths[0]} cannot be placed on it. Give it one, "
+            'or give each chip a label raster, as in path = "labels/{chip}.tif".'
+        )
+    read = read_labels(file.label_paths, file.label_options, Target.of(file.scheme), grids)
+    pixels = _pixels(placement.scenes, read.frame["lon"], read.frame["lat"])
+    if pixels.empty:
+        raise InputError(
+            f"None of the {len(read.frame):,} labels in {file.label_paths[0]} falls on the imagery: "
+            + _why_nothing_fits(placement.scenes, read.frame["lon"], read.frame["lat"])
+        )
+    candidates = read.frame.assign(**{YEAR: read.years}).loc[pixels.index]
+    placement.add(candidates.assign(**{name: pixels[name].to_numpy() for name in pixels}), read)
+    placement.dropped["outside_raster"] += len(read.frame) - pixels.index.nunique()
+
+
+def _add_chips_labels(placement: Placement, file: TaskFile) -> None:
+    """Where chips overlap, the same value at the same place and year is one label, which has several candidates."""
+    chips = [(scene.grid, spec.labels) for spec, scene in zip(file.scenes, placement.scenes, strict=True)]
+    read = read_chip_labels(chips, file.label_options, Target.of(file.scheme))
+    frame, scene = read.frame, read.frame["scene"].to_numpy()
+    chip_years = np.array([spec.year for spec in file.scenes], float)
+    years = np.where(np.isnan(read.years), chip_years[scene], read.years)
+    located = frame["lon"].notna()
+    identity = pd.DataFrame(
+        {
+            "chip": np.where(located, -1, placement.same_chip[scene]),
+            "x": frame["lon"].round(_DECIMALS_OF_A_CENTIMETRE).where(located, frame["col"]),
+            "y": frame["lat"].round(_DECIMALS_OF_A_CENTIMETRE).where(located, frame["row"]),
+            "year": np.nan_to_num(years),
+            "label": frame["label"],
+        }
+    )
+    identity["within_chip"] = identity.groupby([scene, *identity], sort=False).cumcount()
+    label = identity.groupby(list(identity), sort=False).ngroup().to_numpy()
+    candidates = frame.assign(**{YEAR: years}).set_index(label)
+    placement.add(candidates if located.any() else candidates.drop(columns=["lon", "lat"]), read)
+    placement.dropped["duplicate"] += len(candidates) - candidates.index.nunique()
+
+
+def _pixels(scenes: Sequence[Scene], lon: pd.Series, lat: pd.Series) -> pd.DataFrame:
+    points, parts = PointIndex(lon.to_numpy(), lat.to_numpy()), []
     for number, scene in enumerate(scenes):
-        inside, row, col = points.on(scene.grid)
-        parts.append(pd.DataFrame({"scene": number, "row": row, "col": col}, index=labels.index[inside]))
-    placed = pd.concat(parts)
-    placed["block"] = block_numbers(placed, block)
-    placed["block"] = placed.groupby(level=0)["block"].transform("first")
-    return placed
+        if scene.grid.crs:
+            inside, row, col = points.on(scene.grid)
+            parts.append(pd.DataFrame({"scene": number, "row": row, "col": col}, index=lon.index[inside]))
+    return pd.concat(parts)
 
 
-def why_nothing_fits(scenes: Sequence[Scene], labels: pd.DataFrame) -> str:
+def _why_nothing_fits(scenes: Sequence[Scene], lon: pd.Series, lat: pd.Series) -> str:
     from rasterio.transform import Affine, array_bounds
     from rasterio.warp import transform_bounds
 
-    lon, lat = labels["lon"], labels["lat"]
-    if len(candidate_pixels(scenes, pd.DataFrame({"lon": lat, "lat": lon}), 1)):
+    if len(_pixels(scenes, lon=lat, lat=lon)):
         return "longitude and latitude are swapped. Name the right columns with `lon` and `lat` under [labels]."
-    grid = scenes[0].grid
+    grid = next(scene.grid for scene in scenes if scene.grid.crs)
     bounds = array_bounds(grid.height, grid.width, Affine(*grid.transform))
     west, south, east, north = transform_bounds(grid.crs, "EPSG:4326", *bounds)
     return (

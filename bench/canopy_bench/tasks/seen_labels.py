@@ -19,12 +19,17 @@ _STEPS_A_DEGREE = 1e5
 
 def position_keys(labels: pd.DataFrame, task: Task | None = None) -> np.ndarray:
     """From longitude and latitude or, for labels that have none, from their task's scene and pixel."""
-    if "lon" in labels or task is None:
-        parts = np.round(labels[["lon", "lat"]].to_numpy().T * _STEPS_A_DEGREE).astype(np.int64)
-    else:
-        scenes = np.array([derived_seed(scene.name) for scene in task.patches.scenes])
-        parts = np.stack([scenes[labels["scene"]], labels["row"], labels["col"]])
-    keys = np.zeros(len(labels), np.uint64)
+    degrees = labels.reindex(columns=["lon", "lat"]).to_numpy(float).T
+    by_position = _hashed(np.round(np.nan_to_num(degrees) * _STEPS_A_DEGREE).astype(np.int64))
+    if task is None:
+        return by_position
+    scenes = np.array([derived_seed(scene.name) for scene in task.patches.scenes])
+    by_pixel = _hashed(np.stack([scenes[labels["scene"]], labels["row"], labels["col"]]))
+    return np.where(np.isnan(degrees).any(axis=0), by_pixel, by_position)
+
+
+def _hashed(parts: np.ndarray) -> np.ndarray:
+    keys = np.zeros(parts.shape[1], np.uint64)
     for part in parts:
         keys = scramble(keys ^ part.astype(np.uint64))
     return keys

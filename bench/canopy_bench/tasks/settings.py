@@ -8,6 +8,7 @@ from canopy_bench.core.errors import InputError
 MIN_PATCH = 16
 MAX_PATCH = 1024
 MAX_BLOCK = 100_000
+MAX_BLOCK_M = 1_000_000
 MAX_FOLDS = 20
 MAX_EPOCHS = 10_000
 MAX_BATCH = 1024
@@ -23,9 +24,11 @@ def require_between(name: str, value: float, low: float, high: float) -> None:
 @dataclass(frozen=True)
 class SplitSettings:
     seed: int = 0
-    block: int = 64
-    """Side of a spatial block, in pixels."""
-    patch: int = 64
+    block: int | None = None
+    """Side of a spatial block, in pixels. With neither this nor `block_m`, it is chosen from the site."""
+    block_m: float | None = None
+    patch: int | None = None
+    """None is chosen from the site."""
     train: float = 0.60
     validation: float = 0.10
     calibration: float = 0.15
@@ -33,8 +36,14 @@ class SplitSettings:
 
     def __post_init__(self) -> None:
         require_between("The split's seed", self.seed, 0, MAX_SEED)
-        require_between("The block size", self.block, 1, MAX_BLOCK)
-        require_between("The patch size", self.patch, MIN_PATCH, MAX_PATCH)
+        if self.block is not None and self.block_m is not None:
+            raise InputError("block, in pixels, and block_m, in metres, both give the side of a block. Remove one.")
+        if self.block is not None:
+            require_between("The block size", self.block, 1, MAX_BLOCK)
+        if self.block_m is not None:
+            require_between("block_m", self.block_m, 1, MAX_BLOCK_M)
+        if self.patch is not None:
+            require_between("The patch size", self.patch, MIN_PATCH, MAX_PATCH)
         shares = (self.train, self.validation, self.calibration, self.test)
         if not (min(shares) > 0 and math.isclose(sum(shares), 1, abs_tol=1e-6)):
             raise InputError(

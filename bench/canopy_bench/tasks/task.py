@@ -28,15 +28,20 @@ class Task:
     name: str
     scheme: Scheme
     split: SplitSettings
+    """With `block` and `patch` as they were given or chosen."""
     training: TrainingSettings
     patches: Patches
     labels: pd.DataFrame
     """Sorted by patch. `label_id`, `label`, `scene`, `row`, `col`, `patch`, `block`, `track` (-1 for none),
+    `east_m` and `north_m` (a plane with true distances, on which unrelated grounds lie very far apart),
     and where known `lon`, `lat`, `slope` and the scheme's columns."""
     folds: list[Fold]
+    block_m: float
     dropped: Mapping[str, int] = field(default_factory=dict)
     credit: str | None = None
     simulation: Simulation | None = None
+    reduction: str | None = None
+    """How label rasters finer than the imagery were reduced to its pixels."""
 
     @property
     def layout(self) -> Layout:
@@ -46,15 +51,24 @@ class Task:
     def tracks(self) -> int:
         return int(self.labels["track"].max()) + 1
 
+    @property
+    def blocks_in_words(self) -> str:
+        return f"{self.labels['block'].nunique():,} blocks of {self.block_m:,g} m ({self.split.block:,} pixels)"
+
     @cached_property
     def fingerprint(self) -> str:
         tested = np.concatenate([fold.rows(Role.TEST) for fold in self.folds])
         labels = self.simulation.identity if self.simulation else self.digest_of(tested)
-        return digest(labels, asdict(self.split), len(self.folds), self.scheme.to_json())
+        return digest(labels, self._split_settings(), len(self.folds), self.scheme.to_json())
 
     def digest_of(self, rows: np.ndarray) -> str:
-        own = self.labels.iloc[rows]
-        return digest(own[["scene", "row", "col", "block"]].to_numpy(np.int64), own["label"].to_numpy())
+        chosen = self.labels.iloc[rows]
+        return digest(chosen[["scene", "row", "col", "block"]].to_numpy(np.int64), chosen["label"].to_numpy())
+
+    def refuse_if_changed(self) -> None:
+        """Raises InputError if a file of the task has changed since it was loaded. Reads none of them."""
+        if self.patches.files:
+            self.patches.files.refuse_if_changed()
 
     def heights(self, fold: Fold, role: Role) -> np.ndarray:
         return np.asarray(self.labels["label"].to_numpy()[fold.rows(role)])
@@ -70,6 +84,22 @@ class Task:
             "data": "simulated" if self.simulation else "real",
             "credit": self.credit,
             "folds": len(self.folds),
-            "split": asdict(self.split),
+            "split": self._split_settings(),
+            "block_m": self.block_m,
+            "reduction": self.reduction,
             "scheme": self.scheme.to_json(),
         }
+
+    def _split_settings(self) -> dict[str, Any]:
+        """The same split is the same, whether its blocks were given in pixels or in metres."""
+        return {name: value for name, value in asdict(self.split).items() if name != "block_m"}
+
+
+def in_task_order(labels: pd.DataFrame) -> pd.DataFrame:
+    """In an order that does not depend on the files', with tracks numbered and each label given its id."""
+    labels = labels.sort_values(["patch", "row", "col", "label"], ignore_index=True)
+    labels["track"] = pd.factorize(labels["track"], sort=True)[0]
+    shots = labels.get("shot_number")
+    named = shots is not None and shots.notna().all()
+    labels["label_id"] = labels["shot_number"].to_numpy(np.uint64) if named else np.arange(len(labels))
+    return labels

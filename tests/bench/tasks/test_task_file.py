@@ -118,7 +118,7 @@ def test_when_one_date_has_its_own_offset_then_it_keeps_the_rest_of_the_series_s
 def test_when_the_source_is_patches_then_the_split_is_by_whole_samples(read, tmp_path):
     task = read('[patches]\npath = "."\n[split]\nseed = 3')
     assert (task.npz_folder, task.scenes, task.label_paths) == (tmp_path, (), ())
-    assert task.split == SplitSettings(seed=3, block=256, patch=256)
+    assert task.split == SplitSettings(seed=3)
 
 
 @pytest.mark.parametrize("labels", ["", '[labels]\npath = "gone.csv"'])

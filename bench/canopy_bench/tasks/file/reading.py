@@ -16,8 +16,6 @@ from canopy_bench.tasks.file.scenes import find_scenes
 from canopy_bench.tasks.settings import SplitSettings, TrainingSettings
 from canopy_evaluators.scheme import Scheme
 
-NPZ_PATCH = 256
-
 _METRES = ("m", "metre", "metres", "meter", "meters")
 _SCHEME_FIELDS = {"levels": "levels", "bins": "edges", "slope_bins": "slope_edges", "border_step": "border_step"}
 
@@ -59,9 +57,7 @@ def read_task_file(path: Path, *, need_labels: bool = True, folder: Path | None 
             label_paths=_label_paths(labels, folder) if need_labels and not of_chips else (),
             label_options=_settings("[labels]", LabelOptions, labels, keep=tuple(scheme.columns)),
             scheme=scheme,
-            split=_settings(
-                "[split]", SplitSettings, file.split, **({"patch": NPZ_PATCH, "block": NPZ_PATCH} if npz_folder else {})
-            ),
+            split=_settings("[split]", SplitSettings, file.split),
             training=_settings("[training]", TrainingSettings, file.training),
             mosaic=file.mosaic,
         )

@@ -1,0 +1,64 @@
+"""`bench tasks`."""
+
+from argparse import Namespace
+from dataclasses import asdict
+from textwrap import fill
+from typing import Any
+
+from canopy_bench.cli.common import print_json
+from canopy_bench.tasks.built_in.catalogue import DATA_VARIABLE, DEMO, REAL_TASKS, RealTask, given_folder
+
+_WIDTH = 100
+_DEMO = {
+    "name": DEMO,
+    "summary": "Lidar-like shots on a simulated landscape, whose true quantiles are known",
+    "data": "simulated",
+    "credit": "canopy-bench's simulator",
+    "licence": "MIT",
+    "bytes": 0,
+    "here": True,
+    "folder": None,
+    "files": [],
+}
+
+
+def execute(arguments: Namespace) -> None:
+    tasks = [_DEMO, *map(_about, REAL_TASKS.values())]
+    if arguments.json:
+        print_json(tasks)
+    else:
+        print("\n\n".join(map(_as_text, tasks)))
+
+
+def _about(task: RealTask) -> dict[str, Any]:
+    files = task.files()
+    return {
+        "name": task.name,
+        "summary": task.summary,
+        "data": "real",
+        "credit": task.credit,
+        "licence": task.licence,
+        "bytes": sum(file.size for file in files),
+        "here": all((task.folder / file.name).is_file() for file in files),
+        "folder": str(task.folder),
+        "files": [asdict(file) for file in files],
+    }
+
+
+def _as_text(about: dict[str, Any]) -> str:
+    credit = fill(about["credit"], _WIDTH, initial_indent="  Credit:  ", subsequent_indent=" " * 11)
+    lines = [f"{about['name']}: {about['summary']}", credit, f"  Licence: {about['licence']}"]
+    return "\n".join([*lines, f"  Files:   {_whereabouts(about)}"])
+
+
+def _whereabouts(about: dict[str, Any]) -> str:
+    if not about["files"]:
+        return "none needed"
+    size = f"{about['bytes'] / 1e6:.1f} MB"
+    if about["here"]:
+        return f"{size}, here in {about['folder']}"
+    if given_folder():
+        return f"{size}, missing from {about['folder']}"
+    if all(file["address"] for file in about["files"]):
+        return f"{size}, not here; downloaded on first use"
+    return f"{size}, not here and published nowhere; needs {DATA_VARIABLE}"

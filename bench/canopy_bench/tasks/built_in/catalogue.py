@@ -1,0 +1,79 @@
+"""The built-in tasks, and where their files are."""
+
+import csv
+import os
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+import platformdirs
+
+DEMO = "demo"
+DATA_VARIABLE = "CANOPY_BENCH_DATA"
+BASE_ADDRESS = "https://raw.githubusercontent.com"
+
+
+@dataclass(frozen=True)
+class PinnedFile:
+    name: str
+    """Within the task's folder."""
+    sha256: str
+    size: int
+    address: str | None
+    """None for a file that is published nowhere."""
+
+
+@dataclass(frozen=True)
+class RealTask:
+    name: str
+    summary: str
+    licence: str
+    home: Path = Path(__file__).parent
+
+    @property
+    def task_file(self) -> Path:
+        return self.home / f"{self.name}.toml"
+
+    @property
+    def sources_file(self) -> Path:
+        return self.home / f"{self.name}.csv"
+
+    @property
+    def credit(self) -> str:
+        return str(tomllib.loads(self.task_file.read_text("utf-8"))["credit"])
+
+    @property
+    def folder(self) -> Path:
+        """Apart from the cache, since clearing that must cost only time."""
+        return (given_folder() or download_folder()) / self.name
+
+    def files(self) -> list[PinnedFile]:
+        rows = csv.DictReader(self.sources_file.read_text("utf-8").splitlines())
+        return [PinnedFile(row["file"], row["sha256"], int(row["bytes"]), _address(row)) for row in rows]
+
+
+def given_folder() -> Path | None:
+    text = os.environ.get(DATA_VARIABLE)
+    return Path(text).expanduser() if text else None
+
+
+def download_folder() -> Path:
+    return platformdirs.user_data_path("canopy-bench")
+
+
+def _address(row: dict[str, str]) -> str | None:
+    if not row.get("github_repository"):
+        return None
+    return f"{BASE_ADDRESS}/{row['github_repository']}/{row['commit']}/{quote(row['path'])}"
+
+
+REAL_TASKS = {
+    task.name: task
+    for task in (
+        RealTask("british-columbia", "Airborne lidar height from three years of Landsat, over 4 x 4 km", "GPL-3.0"),
+        RealTask("finland", "Lidar biomass from 12 months of Sentinel-1 and Sentinel-2, on 3 chips", "CC-BY-4.0"),
+        RealTask("neon", "Lidar canopy height from aerial photographs at 0.1 m, on plots of 20 x 20 m", "CC-BY-4.0"),
+        RealTask("nicaragua", "GEDI RH95 from Sentinel-2 and Sentinel-1, in northern Nicaragua", "MIT"),
+    )
+}
