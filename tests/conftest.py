@@ -74,6 +74,8 @@ def quick(monkeypatch):
     """Runs without their slowest parts, for tests of something else."""
     monkeypatch.setattr("canopy_bench.report.figures.draw_figures", lambda *_: {})
     monkeypatch.setattr("canopy_bench.methods.neural.cost.profiler.Profiler.cost", lambda *_: Cost())
+    monkeypatch.setattr("canopy_bench.methods.forest.method._patch_cost", lambda *_: Cost())
+    monkeypatch.setattr("canopy_bench.methods.forest.trees.TREES", 10)
 
 
 @pytest.fixture(scope="session")

@@ -70,7 +70,7 @@ def survive_kills(tmp_path, arguments, outcome):
 
 @posix
 def test_when_a_run_is_killed_at_random_then_nothing_partial_opens_and_it_resumes_exactly(tmp_path, site):
-    arguments = ("run", "--task", site, "--shift", "--batch-size", 3, "--device", "cpu", "--out", "out")
+    arguments = ("run", "--task", site, "--shift", "--batch-size", 3, "--no-forest", "--device", "cpu", "--out", "out")
     survive_kills(tmp_path, arguments, lambda folder: metrics_in(folder / "out"))
 
 
@@ -83,7 +83,7 @@ def test_when_a_map_is_killed_at_random_then_nothing_partial_opens_and_it_resume
 
 @posix
 def test_when_two_runs_share_a_cache_and_a_folder_then_both_end_right(tmp_path, site):
-    arguments = ("run", "--task", site, "--device", "cpu", "--out", "out")
+    arguments = ("run", "--task", site, "--no-forest", "--device", "cpu", "--out", "out")
     assert finish(start(tmp_path / "alone", *arguments)) == 0
     assert [finish(process) for process in [start(tmp_path / "both", *arguments) for _ in range(2)]] == [0, 0]
     assert metrics_in(tmp_path / "both/out") == metrics_in(tmp_path / "alone/out")
@@ -93,7 +93,7 @@ def test_when_two_runs_share_a_cache_and_a_folder_then_both_end_right(tmp_path, 
 def test_when_the_disk_fills_then_the_error_is_clear_and_earlier_work_is_whole(tmp_path, site, trained):
     shutil.copytree(trained[0], tmp_path / "out")
     before = metrics_in(tmp_path / "out")
-    arguments = ("run", "--task", site, "--device", "cpu", "--out", "out", "--overwrite")
+    arguments = ("run", "--task", site, "--no-forest", "--device", "cpu", "--out", "out", "--overwrite")
     assert finish(start(tmp_path, *arguments, largest_file=50_000)) == 2
     assert metrics_in(tmp_path / "out") == before
     mapping = ("predict", "out/quantile", "--task", site, "--device", "cpu", "--out", "map.tif")

@@ -81,7 +81,9 @@ def test_when_packages_bring_heads_then_a_broken_one_is_named_and_the_others_go_
 )
 def test_when_a_plugin_fails_at_any_stage_then_the_other_heads_finish(bench, site, quick, fault, words):
     Path("mine.py").write_text(f"{HEAD}\n\nclass Faulty(Laplace):\n    {fault}\n")
-    ran = bench("run", "--task", site, "--head", "./mine.py:Faulty", "--head", "point", "--no-shift", "--json")
+    ran = bench(
+        "run", "--task", site, "--head", "./mine.py:Faulty", "--head", "point", "--no-shift", "--no-forest", "--json"
+    )
     assert (ran.status, "Faulty" in ran.err, words in ran.err) == (2, True, True)
     assert [record["name"] for record in json.loads(ran.out)] == ["point", "point+conformal", "climatology"]
 

@@ -34,7 +34,7 @@ def test_when_labels_have_tracks_then_each_head_runs_both_ways_raw_and_recalibra
         for shift in ("", "+shift")
         for conformal in ("", "+conformal")
     ]
-    assert sorted(results) == sorted([*variants, "climatology"])
+    assert sorted(results) == sorted([*variants, "climatology", "forest", "forest+conformal"])
     assert results["quantile"].metrics["r2"].value > 0.75
     assert results["climatology"].metrics["skill"].value == pytest.approx(0, abs=1e-12)
     assert results["quantile+shift"].metrics["mae"] != results["quantile"].metrics["mae"]
@@ -124,7 +124,7 @@ def test_when_the_seed_is_the_same_then_metrics_are_whatever_the_cache_the_loade
 
 
 def test_when_run_with_folds_then_every_label_is_tested_once_against_its_folds_climatology(bench, quick, tmp_path):
-    records = bench("run", "--task", write_site(tmp_path, tracks=False), "--folds", 3, "--json").records
+    records = bench("run", "--task", write_site(tmp_path, tracks=False), "--folds", 3, "--no-forest", "--json").records
     assert sorted(records) == ["climatology", "quantile", "quantile+conformal"]
     table = pd.read_parquet("results/site/climatology/predictions.parquet")
     assert sorted(table["label_id"]) == list(range(3200))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.results import Result
@@ -81,7 +82,10 @@ class RunContext(Protocol):
     seed: int
 
     def method(self, name: str) -> "Method":
-        """Another method of the run, to build on. It is fitted once, however often it is asked."""
+        """The head or method of this name, which the asking method lists under `builds_on`."""
+
+    def fitted(self, method: "Method", split: Split) -> Fitted:
+        """Such a method, as it was fitted for its own rows."""
 
 
 class Method(Protocol):
@@ -98,9 +102,9 @@ class Method(Protocol):
     def __init__(self, run: RunContext) -> None: ...
 
     @classmethod
-    def joins(cls, task: Task) -> bool:
-        """Whether it is in a run of this task without being asked for."""
-        return False
+    def joins(cls, task: Task, everything: bool) -> bool:
+        """Whether it is in a run of this task without being named. `everything` is `--head all`."""
+        return everything
 
     def fit(self, split: Split) -> Fitted: ...
 
@@ -114,3 +118,10 @@ class Method(Protocol):
     @classmethod
     def load(cls, result: Result, fold: int, loading: Loading) -> Predictor:
         raise InputError(f"{result.folder} holds no model that can map. Give a folder such as results/demo/quantile.")
+
+
+def training_digest(task: Task) -> str | None:
+    """Of the imagery and the labels that a method learns from. The simulator's follow from the fingerprint."""
+    if task.simulation:
+        return None
+    return digest(task.patches.digests, [task.digest_of(fold.rows(Role.TRAIN)) for fold in task.folds])

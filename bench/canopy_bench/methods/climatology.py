@@ -41,7 +41,7 @@ class Climatology(Method):
         self.identity = Identity(name="climatology", model=model, settings={"data": data})
 
     @classmethod
-    def joins(cls, task: Task) -> bool:
+    def joins(cls, task: Task, everything: bool) -> bool:
         return True
 
     def fit(self, split: Split) -> SameEverywhere:

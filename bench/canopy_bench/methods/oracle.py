@@ -38,7 +38,7 @@ class Oracle(Method):
         self.identity = Identity(name="oracle", model=model, settings={"data": None})
 
     @classmethod
-    def joins(cls, task: Task) -> bool:
+    def joins(cls, task: Task, everything: bool) -> bool:
         return task.simulation is not None
 
     def fit(self, split: Split) -> Truth:

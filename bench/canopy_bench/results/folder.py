@@ -68,6 +68,12 @@ def refuse_to_replace(out: Path, new: Identity, fingerprint: str, *, overwrite: 
         )
 
 
+def holds_outside_result(out: Path, name: str) -> bool:
+    """Whether a user's own predictions were scored under this name."""
+    folder = out / folder_name(name)
+    return (folder / RECORD_FILE).is_file() and _read_record(folder).model.method is None
+
+
 def remove_stale_variant(out: Path, new: Record) -> None:
     """A recalibrated result goes with the one that it came from, so that it is never ranked in its place."""
     raw, variant = (out / folder_name(name[:MAX_NAME]) for name in (new.name, new.name + CONFORMAL))

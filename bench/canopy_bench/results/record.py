@@ -115,6 +115,8 @@ class ModelInfo(Frozen):
     backbone: str | None = None
     members: int = 1
     backbones: int = 0
+    head_weights: tuple[float, ...] = ()
+    """Of a blend, in each fold."""
     input: ModelInput | None = None
 
     @property

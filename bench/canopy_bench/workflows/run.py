@@ -10,7 +10,7 @@ from canopy_bench.core.cache import Cache
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.core.storage import locked
-from canopy_bench.methods.base import Fitted, Method, MethodFailed, Split
+from canopy_bench.methods.base import Fitted, Method, MethodFailed, Split, training_digest
 from canopy_bench.methods.neural.method import HeadGroup, HeadOnBackbone
 from canopy_bench.methods.neural.plugins import ALL, chosen_backbone, chosen_heads
 from canopy_bench.methods.neural.runtime import Runtime
@@ -19,7 +19,7 @@ from canopy_bench.methods.neural.weights import GivenBackbone
 from canopy_bench.methods.registry import registered
 from canopy_bench.report.leaderboard import Publishing, write_leaderboard
 from canopy_bench.results import Result
-from canopy_bench.results.folder import REPORT_FOLDER, refuse_to_replace
+from canopy_bench.results.folder import REPORT_FOLDER, holds_outside_result, refuse_to_replace
 from canopy_bench.scoring.outputs import Description, Output
 from canopy_bench.tasks import load_task
 from canopy_bench.workflows.run_request import RunRequest
@@ -58,7 +58,7 @@ class Run:
     def __init__(self, request: RunRequest, runtime: Runtime) -> None:
         self.request, self.runtime, self.seed = request, runtime, request.seed
         others = registered()
-        asked = [*(part for name in request.heads if name in others for part in others[name].builds_on), *request.heads]
+        asked = [*request.heads, *(part for name in request.heads if name in others for part in others[name].builds_on)]
         heads, self.failures = chosen_heads([name for name in asked if name not in others], request.head_options)
         backbone = chosen_backbone(request.backbone, request.backbone_options, request.pretrained)
         given = GivenBackbone.read(Path(request.backbone_weights)) if request.backbone_weights else None
@@ -69,40 +69,65 @@ class Run:
         shared = (backbone, replace(task.training, **request.training), request.seed, runtime, Cache(), given)
         group = HeadGroup([FoldTrainer(split.task, split.fold, *shared) for split in self.splits], request.train)
         self.failures += group.check(heads, self._shifts(), skip_unfit=ALL in asked)
-        self.methods: list[Method] = [HeadOnBackbone(variant, group) for variant in group.variants]
+        data = training_digest(task)
+        self.methods: list[Method] = [HeadOnBackbone(variant, group, data) for variant in group.variants]
         if not self.methods and not others.keys() & asked:
             raise self.failures[0] if self.failures else InputError("Name a head that can model this target.")
-        for name, kind in sorted(others.items(), key=lambda pair: (pair[0] not in asked, len(pair[1].builds_on))):
-            if name in asked or kind.joins(task):
+        self._parts: dict[Method, list[Fitted]] = {}
+        for name, kind in sorted(others.items(), key=lambda pair: bool(pair[1].builds_on)):
+            if name in asked or self._joins(name, kind):
                 method = kind(self)
-                method.identity = method.identity.replaced(
-                    model=method.identity.model.replaced(automatic=name not in asked)
-                )
+                model = method.identity.model.replaced(automatic=name not in asked)
+                method.identity = method.identity.replaced(model=model)
                 self.methods.append(method)
 
     def method(self, name: str) -> Method:
-        return next(method for method in self.methods if method.identity.name == name)
+        for method in self.methods:
+            if name in (method.identity.model.head, method.identity.model.method):
+                self._parts[method] = []
+                return method
+        raise InputError(f"A method of this run builds on {name}, which cannot model this target. Leave it out.")
+
+    def fitted(self, method: Method, split: Split) -> Fitted:
+        return self._parts[method][split.fold.number]
 
     def check_output(self, out: Path) -> None:
-        for method in self.methods:
-            for identity in (method.identity, Description(method.identity).recalibrated([]).identity):
-                refuse_to_replace(out, identity, self.task.fingerprint, overwrite=self.request.overwrite)
+        for method in list(self.methods):
+            identity = method.identity
+            if identity.model.automatic and method not in self._parts and holds_outside_result(out, identity.name):
+                log.warning(f"{out} holds predictions of yours named {identity.name}, so ours is left out.")
+                self.methods.remove(method)
+                continue
+            for variant in (identity, Description(identity).recalibrated([]).identity):
+                refuse_to_replace(out, variant, self.task.fingerprint, overwrite=self.request.overwrite)
         with locked(out):
             pass  # Fails now, and not after training, if the folder cannot be written.
 
     def execute(self, writer: ResultWriter) -> list[Result]:
         """A method that fails joins `failures`, and the others go on."""
         results: list[Result] = []
-        for method in self.methods:
-            # What was not asked for is only there to stand beside what was.
-            if not (self.runtime.leads or method.collective) or (method.identity.model.automatic and not results):
-                continue
-            folds: list[Fitted] = [method.fit(split) for split in self.splits]
-            try:
-                results += writer.add(method, folds) if self.runtime.leads else []
-            except MethodFailed as error:
-                self.failures.append(error)
+        for place, method in enumerate(self.methods):
+            if not results and all(later.identity.model.automatic for later in self.methods[place:]):
+                break  # What was not asked for is only there to stand beside what was.
+            if self.runtime.leads or method.collective:
+                results += self._results_of(method, writer)
         return results
+
+    def _results_of(self, method: Method, writer: ResultWriter) -> list[Result]:
+        try:
+            folds = [method.fit(split) for split in self.splits]
+            if method in self._parts:
+                self._parts[method] = folds
+            return writer.add(method, folds) if self.runtime.leads else []
+        except MethodFailed as error:
+            if error not in self.failures:
+                self.failures.append(error)
+            return []
+
+    def _joins(self, name: str, kind: type[Method]) -> bool:
+        if not self.request.forest and "forest" in (name, *kind.builds_on):
+            return False
+        return kind.joins(self.task, everything=ALL in self.request.heads)
 
     def _shifts(self) -> list[bool]:
         if self.request.shift and not self.task.tracks:

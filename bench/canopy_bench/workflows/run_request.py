@@ -32,6 +32,7 @@ class RunRequest:
     pretrained: bool = False
     train: Literal["head", "full"] = "head"
     shift: bool | None = None
+    forest: bool = True
     folds: int | None = None
     seed: int = 0
     overwrite: bool = False

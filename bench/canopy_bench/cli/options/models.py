@@ -12,6 +12,7 @@ def _run(parser: ArgumentParser) -> None:
     add("--task", default="demo", metavar="demo|FILE.toml", help="default: demo, a simulated landscape")
     add("--train", choices=("head", "full"), default="head", help="head (default) keeps the backbone frozen")
     add("--shift", action=BooleanOptionalAction, help="train with the shift loss; default: both ways, given tracks")
+    add("--no-forest", dest="forest", action="store_false", help="leave out the forest that a real task shows")
     add("--backbone-weights", type=Path, metavar="PATH", help="a result folder or the authors' checkpoint")
     add("--folds", type=int, metavar="K", help="test every label once, in K folds")
     add("--seed", type=int, default=0, help="of training; the task has its own")

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.methods.base import Loading, Method, Split
@@ -92,12 +91,6 @@ class HeadGroup:
         first = self.trainers[0]
         return Profiler(first.blueprint, first.runtime, _COST_SECONDS, isolate=first.runtime.device.type == "cuda")
 
-    @cached_property
-    def data_digest(self) -> str | None:
-        task = self.trainers[0].task
-        labels = [trainer.task.digest_of(trainer.fold.rows(Role.TRAIN)) for trainer in self.trainers]
-        return None if task.simulation else digest(task.patches.digests, labels)
-
     def fitted(self, variant: Variant, fold: int) -> FittedNetwork:
         if (fold, variant.name) not in self._fitted:
             if self.train == "full":
@@ -127,14 +120,14 @@ class HeadGroup:
 class HeadOnBackbone(Method):
     collective = True
 
-    def __init__(self, variant: Variant, group: HeadGroup) -> None:
+    def __init__(self, variant: Variant, group: HeadGroup, data: str | None) -> None:
         self.variant, self.group, trainer = variant, group, group.trainers[0]
         settings = {
             "head": {**variant.head.describe(), "spec": variant.head.spec.rpartition("/")[2]},
             "backbone": {**trainer.backbone.describe(), "spec": trainer.backbone.spec.rpartition("/")[2]},
             "backbone_weights": trainer.given and trainer.given.digest,
             **asdict(trainer.settings),
-            "data": group.data_digest,
+            "data": data,
             "device": trainer.runtime.device.type,
             "precision": trainer.runtime.precision,
             "processes": trainer.runtime.size,

@@ -213,7 +213,7 @@ class FoldTrainer:
         trainee = Trainee("the backbone", key, model, radius, seed, self.runtime, not self.backbone.built_in)
         fit(self._title(f"Backbone {number + 1}" if number else "Backbone"), [trainee], *feeds, schedule, self.cache)
         if trainee.error:
-            raise trainee.error
+            raise InputError(str(trainee.error)) from trainee.error  # Without its backbone, no head can go on.
 
     def _head(self, variant: Variant) -> Head:
         """With and without shift, a head has the same start and data order, so the loss is all that differs."""

@@ -1,0 +1,96 @@
+"""What the forest sees of a pixel: each band of each date, and its mean and SD in squares around the pixel."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from canopy_bench.core.progress import bar
+from canopy_bench.io.imagery.scene import Scene, Window
+from canopy_bench.tasks import Task
+
+_SIDES = (3, 7, 15)
+_CROWN_M = 12.0
+_WIDEST = 255
+_HELD_BYTES = 2**28
+
+
+def square_sides(pixel_m: float) -> tuple[int, ...]:
+    """In pixels. Fine imagery gets further squares, until one spans a large crown."""
+    sides = list(_SIDES)
+    while sides[-1] * pixel_m < _CROWN_M and sides[-1] < _WIDEST:
+        sides.append(2 * sides[-1] + 1)
+    return tuple(sides)
+
+
+def pixel_features(scene: Scene, rows: np.ndarray, cols: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
+    """Float32 (pixels, features), with NaN where there is no data. The pixels should lie near each other."""
+    reach = sides[-1] // 2
+    top, left = int(rows.min()) - reach, int(cols.min()) - reach
+    image = scene.read(Window(top, left, int(rows.max()) + reach + 1 - top, int(cols.max()) + reach + 1 - left))
+    image = np.moveaxis(image.reshape(-1, *image.shape[-2:]), 0, -1)
+    rows, cols = rows - top, cols - left
+    # Running sums of the count, the values and their squares: any square's sum is then four look-ups.
+    sums = np.zeros((image.shape[0] + 1, image.shape[1] + 1, 3, image.shape[2]))
+    sums[1:, 1:, 0] = np.isfinite(image)
+    sums[1:, 1:, 1] = np.where(np.isfinite(image), image, 0)
+    sums[:, :, 2] = sums[:, :, 1] ** 2
+    for lines in (sums, sums.swapaxes(0, 1)):
+        for index in range(1, len(lines)):  # several times faster than cumsum along a leading axis
+            lines[index] += lines[index - 1]
+    features = [image[rows, cols]]
+    for side in sides:
+        above, below, west, east = rows - side // 2, rows + side // 2 + 1, cols - side // 2, cols + side // 2 + 1
+        inside = sums[below, east] - sums[above, east] - sums[below, west] + sums[above, west]
+        count = np.where(inside[:, 0] > 0, inside[:, 0], np.nan)
+        mean = inside[:, 1] / count
+        features += [mean, np.sqrt(np.maximum(inside[:, 2] / count - mean**2, 0))]
+    return np.concatenate(features, axis=1, dtype=np.float32)
+
+
+@dataclass
+class LabelFeatures:
+    """The features of a task's labels, patch by patch. Those that fit a budget are worked out once for all folds."""
+
+    task: Task
+    _held: dict[int, np.ndarray] = field(default_factory=dict)
+    _room: int = _HELD_BYTES
+
+    def __post_init__(self) -> None:
+        self.sides = square_sides(self.task.patches.scenes[0].grid.nominal_pixel_m)
+        self._patch, self._row, self._col = self.task.labels[["patch", "row", "col"]].to_numpy().T
+
+    def batches(self, numbers: np.ndarray) -> Iterator[np.ndarray]:
+        """For these rows of the task's labels, in rising order."""
+        by_patch = np.split(numbers, np.flatnonzero(np.diff(self._patch[numbers])) + 1)
+        for wanted in bar("Forest features", by_patch):
+            patch = int(self._patch[wanted[0]])
+            start, stop = np.searchsorted(self._patch, [patch, patch + 1])
+            size = (stop - start) * 4 * len(self.names)
+            if patch not in self._held and size <= self._room:
+                self._held[patch] = self._computed(patch, np.arange(start, stop))
+                self._room -= size
+            yield self._held[patch][wanted - start] if patch in self._held else self._computed(patch, wanted)
+
+    @property
+    def names(self) -> list[str]:
+        layout = self.task.layout
+        kinds = ["value", *(f"{kind}{side}" for side in self.sides for kind in ("mean", "sd"))]
+        return [
+            f"band{band + 1}_date{date + 1}_{kind}"
+            for kind in kinds
+            for band in range(len(layout.bands))
+            for date in range(layout.dates)
+        ]
+
+    def _computed(self, patch: int, numbers: np.ndarray) -> np.ndarray:
+        scene = self.task.patches.scenes[self.task.patches.corners[patch, 0]]
+        return pixel_features(scene, self._row[numbers], self._col[numbers], self.sides)
+
+
+def label_features(task: Task) -> pd.DataFrame:
+    """A row for each label, in the task's order."""
+    features = LabelFeatures(task, _room=0)
+    values = np.concatenate(list(features.batches(np.arange(len(task.labels)))))
+    return pd.DataFrame(values, columns=features.names, copy=False)

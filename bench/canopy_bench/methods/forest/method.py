@@ -1,0 +1,155 @@
+"""The forest as a method."""
+
+import tracemalloc
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from canopy_bench.core.cache import Cache
+from canopy_bench.core.digests import derived_seed, digest, file_digest
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.progress import log
+from canopy_bench.io.imagery.held import HeldScene
+from canopy_bench.io.imagery.scene import Scene, Window
+from canopy_bench.methods.base import Loading, Method, RunContext, Split, training_digest
+from canopy_bench.methods.forest import trees
+from canopy_bench.methods.forest.features import LabelFeatures, pixel_features
+from canopy_bench.methods.registry import register
+from canopy_bench.results import Result
+from canopy_bench.results.arrays import load_fold, save_folds
+from canopy_bench.results.folder import MODEL_FILE, file_of
+from canopy_bench.results.provenance import package_versions
+from canopy_bench.results.record import Cost, Identity, ModelInfo
+from canopy_bench.scoring.outputs import Description
+from canopy_bench.scoring.task_table import Columns, quantile_columns
+from canopy_bench.tasks import Role, Task
+
+MOST_LABELS = 20_000
+_TILE_VALUES = 2**20
+_COST_SECONDS = 0.4
+
+
+@dataclass(frozen=True)
+class ForestPredictor:
+    forest: trees.QuantileForest
+    levels: tuple[float, ...]
+    sides: tuple[int, ...]
+
+    @property
+    def margin(self) -> int:
+        return self.sides[-1] // 2
+
+    def predict_window(self, scene: Scene, window: Window) -> np.ndarray:
+        scene = HeldScene.around(scene, window, self.margin)
+        has_data = scene.layout.has_data(scene.read(window))
+        quantiles = np.full((len(self.levels), *has_data.shape), np.nan)
+        side = max(int((_TILE_VALUES / len(scene.layout.bands) / scene.layout.dates) ** 0.5), 16)
+        for top, left in product(range(0, window.height, side), range(0, window.width, side)):
+            rows, cols = np.nonzero(has_data[top : top + side, left : left + side])
+            if len(rows):
+                features = pixel_features(scene, window.row + top + rows, window.col + left + cols, self.sides)
+                quantiles[:, top + rows, left + cols] = self.forest.quantiles(features, self.levels)
+        return quantiles
+
+
+@dataclass(frozen=True)
+class FittedForest(ForestPredictor):
+    features: LabelFeatures
+    predicted: dict[Role, Columns]
+
+    def predict_labels(self, split: Split, role: Role) -> Columns:
+        if role not in self.predicted:
+            parts = [
+                self.forest.quantiles(batch, self.levels) for batch in self.features.batches(split.fold.rows(role))
+            ]
+            self.predicted[role] = quantile_columns(self.levels, np.concatenate(parts, axis=1))
+        return self.predicted[role]
+
+
+@register("forest")
+class Forest(Method):
+    """A quantile forest on each pixel's bands, and their means and SDs around it."""
+
+    _cost: Cost | None = None
+
+    def __init__(self, run: RunContext) -> None:
+        self.features, self.seed = LabelFeatures(run.task), run.seed
+        recipe = {
+            "trees": trees.TREES,
+            "leaf_labels": trees.LEAF_LABELS,
+            "tried_features": trees.TRIED_FEATURES,
+            "most_labels": MOST_LABELS,
+            "squares": self.features.sides,
+        }
+        settings = {"forest": recipe, "data": training_digest(run.task)}
+        model = ModelInfo(base="forest", method="forest")
+        self.identity = Identity(name="forest", model=model, seed=run.seed, settings=settings)
+
+    @classmethod
+    def joins(cls, task: Task, everything: bool) -> bool:
+        return everything or task.simulation is None
+
+    def fit(self, split: Split) -> FittedForest:
+        log.info(f"Forest: fold {split.fold.number + 1} of {len(split.task.folds)}.")
+        seed, cache = derived_seed(self.seed, "forest"), Cache()
+        rows = np.sort(np.random.RandomState(seed).permutation(split.fold.rows(Role.TRAIN))[:MOST_LABELS])
+        features, labels = (
+            np.concatenate(list(self.features.batches(rows))),
+            split.task.labels["label"].to_numpy()[rows],
+        )
+        key = digest(features, labels, seed, version("scikit-learn"), file_digest(Path(trees.__file__)))
+        if stored := cache.get(key):
+            arrays = safetensors.numpy.load(stored)
+        else:
+            arrays = trees.grow(features, labels, seed)
+            cache.put(key, safetensors.numpy.save(arrays))
+        forest = trees.QuantileForest(arrays)
+        return FittedForest(forest, split.task.scheme.levels, self.features.sides, self.features, {})
+
+    def describe(self, folds: Sequence[FittedForest]) -> Description:
+        self._cost = self._cost or _patch_cost(folds[0], self.features.task)
+        return Description(self.identity, self._cost, package_versions("scikit-learn"))
+
+    def save(self, folds: Sequence[FittedForest], folder: Path) -> None:
+        save_folds(folder / MODEL_FILE, [fold.forest.arrays for fold in folds])
+
+    @classmethod
+    def load(cls, result: Result, fold: int, loading: Loading) -> ForestPredictor:
+        path, record = file_of(result, MODEL_FILE), result.record
+        arrays = load_fold(path, fold)
+        try:
+            forest = trees.QuantileForest(arrays)
+        except (ValueError, KeyError, IndexError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({error}). Train again.") from error
+        return ForestPredictor(forest, record.task.scheme.levels, tuple(record.settings["forest"]["squares"]))
+
+
+def _patch_cost(fitted: FittedForest, task: Task) -> Cost:
+    """On one real patch, since a tree's depth depends on its input. Memory is the model's and the work's peak."""
+    import torch
+
+    from canopy_evaluators.cost.latency import measure_latency
+
+    number, row, col = task.patches.corners[task.labels["patch"].mode()[0]].tolist()
+    window = Window(row, col, task.patches.side, task.patches.side)
+    scene = HeldScene.around(task.patches.scenes[number], window, fitted.margin)
+    tracemalloc.start()
+    fitted.predict_window(scene, window)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    latency = measure_latency(lambda: fitted.predict_window(scene, window), torch.device("cpu"), _COST_SECONDS)
+    return Cost(
+        params=fitted.forest.nodes,
+        inference_ms=latency.mean_ms,
+        inference_ms_sd=latency.sd_ms,
+        input_shape=(len(task.layout.bands), task.layout.dates, window.height, window.width),
+    ).replaced(
+        inference_ms_median=latency.median_ms,
+        inference_repeats=latency.repeats,
+        inference_host_mib=(peak + sum(values.nbytes for values in fitted.forest.arrays.values())) / 2**20,
+    )

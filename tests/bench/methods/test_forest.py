@@ -1,0 +1,116 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import rasterio
+import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
+from quantile_forest import ExtraTreesQuantileRegressor
+
+import canopy_bench
+from canopy_bench.io.imagery.held import HeldScene
+from canopy_bench.methods.forest.features import pixel_features, square_sides
+from canopy_bench.methods.forest.trees import QuantileForest, grow
+from canopy_bench.tasks import Role, load_task
+from canopy_evaluators.levels import STANDARD_LEVELS
+from canopy_evaluators.statistics import mean_pinball
+from tests.sites import gaussian_table, write_site
+
+QUANTILES = [f"quantile_{level:g}" for level in STANDARD_LEVELS]
+
+
+@pytest.fixture(scope="module")
+def blended(tmp_path_factory, site):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CANOPY_BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setattr("canopy_bench.report.figures.draw_figures", lambda *_: {})
+        return canopy_bench.run(site, "blend", out=tmp_path_factory.mktemp("blend"), shift=False, epochs=6, quiet=True)
+
+
+@given(st.integers(0, 19), st.integers(0, 22), st.integers(0, 99))
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_when_features_are_summed_then_they_are_the_means_and_sds_of_the_data_in_each_square(row, col, seed):
+    random = np.random.default_rng(seed)
+    image = np.where(random.random((2, 3, 20, 23)) < 0.3, np.nan, random.normal(3000, 50, (2, 3, 20, 23))).astype("f4")
+    found = pixel_features(HeldScene.of_array(image, 2, 10), np.array([row]), np.array([col]), (3, 7))
+    expected = [image[..., row, col]]
+    for reach in (1, 3):
+        square = image[..., max(row - reach, 0) : row + reach + 1, max(col - reach, 0) : col + reach + 1].astype("f8")
+        expected += [np.nanmean(square, axis=(2, 3)), np.nanstd(square, axis=(2, 3))]
+    np.testing.assert_allclose(found[0], np.ravel(expected), rtol=1e-5, atol=0.01)
+
+
+def test_when_pixels_are_fine_then_the_squares_still_span_a_crown():
+    assert (square_sides(30), square_sides(1), square_sides(0.1)[-1]) == ((3, 7, 15), (3, 7, 15), 127)
+
+
+def test_when_labels_follow_a_known_law_then_the_forest_covers_and_scores_as_another_library_does():
+    random = np.random.default_rng(0)
+    features = random.random((6000, 4)).astype("f4")
+    labels = np.maximum(30 * features[:, 0] - 5 + (1 + 4 * features[:, 1]) * random.normal(size=6000), 0)
+    ours = QuantileForest(grow(features[:3000], labels[:3000], 0)).quantiles(features[3000:], STANDARD_LEVELS)
+    other = ExtraTreesQuantileRegressor(100, min_samples_leaf=5, max_samples_leaf=None, random_state=0)
+    theirs = other.fit(features[:3000], labels[:3000]).predict(features[3000:], list(STANDARD_LEVELS)).T
+    new, tall = labels[3000:], features[3000:, 0] > 0.5
+    assert np.mean(((ours[1] <= new) & (new <= ours[9]))[tall]) == pytest.approx(0.8, abs=0.04)
+    assert (ours[:6, features[3000:, 0] < 0.03] == 0).all()
+    scores = [mean_pinball(new, quantiles, STANDARD_LEVELS).mean() for quantiles in (ours, theirs)]
+    assert scores[0] == pytest.approx(scores[1], rel=0.02)
+
+
+def test_when_a_blend_is_asked_for_then_it_is_the_weighted_mean_of_its_parts_and_pays_for_both(blended):
+    assert {"blend", "blend+conformal", "forest", "forest+conformal", "quantile", "climatology"} <= set(blended)
+    (weight,) = blended["blend"].record["model"]["head_weights"]
+    head, forest, blend = (blended[name].predictions()[QUANTILES] for name in ("quantile", "forest", "blend"))
+    np.testing.assert_allclose(blend, weight * head + (1 - weight) * forest, atol=1e-4)
+    wis = blended.table()["wis"]
+    assert wis["blend"] < weight * wis["quantile"] + (1 - weight) * wis["forest"] < 0.6 * wis["climatology"]
+    costs = {name: blended[name].record["cost"] for name in ("quantile", "forest", "blend")}
+    assert costs["blend"]["params"] == costs["quantile"]["params"] + costs["forest"]["params"]
+    assert costs["blend"]["inference_ms"] > costs["forest"]["inference_ms"] > 0
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("forest", 1e-4), ("climatology", 1e-4), ("blend", 0.5)])
+def test_when_a_method_is_stored_then_its_map_gives_the_predictions_of_its_run(bench, site, blended, name, tolerance):
+    assert bench("predict", blended[name].folder, "--task", site, "--raw", "--out", "map.tif").status == 0
+    task = load_task(str(site))
+    tested = task.labels.iloc[task.folds[0].rows(Role.TEST)]
+    with rasterio.open("map.tif") as raster:
+        mapped = raster.read()[:11, tested["row"], tested["col"]]
+    assert np.abs(mapped.T - blended[name].predictions()[QUANTILES].to_numpy()).mean() < tolerance
+
+
+def test_when_a_stored_tree_is_damaged_then_it_is_refused_and_never_walked(bench, site, quick):
+    canopy_bench.run(site, "forest", out="out")
+    arrays = safetensors.numpy.load_file("out/forest/model.safetensors")
+    arrays["fold0.right_child"][0] = 10**9
+    safetensors.numpy.save_file(arrays, "out/forest/model.safetensors")
+    assert bench("predict", "out/forest", "--task", site, "--raw", "--out", "map.tif").refused("damaged")
+
+
+def test_when_held_out_labels_change_then_the_forest_does_not(bench, quick, tmp_path):
+    task = load_task(str(write_site(tmp_path / "first", extra="[bins]\npixel_row = [5]\npixel_col = [5]")))
+    held_out = pd.MultiIndex.from_frame(task.labels.loc[task.folds[0].roles > Role.TRAIN, ["row", "col"]])
+
+    def spoil(frame):
+        hidden = pd.MultiIndex.from_frame(frame[["pixel_row", "pixel_col"]]).isin(held_out)
+        return frame.assign(height=frame["height"] + 9 * hidden)
+
+    write_site(tmp_path / "second", labels=spoil)
+    first, second = (canopy_bench.run(f"{name}/task.toml", "forest", out=f"{name}/out") for name in ("first", "second"))
+    assert first["forest"].predictions()[QUANTILES].equals(second["forest"].predictions()[QUANTILES])
+    assert first["forest"].metrics["mae"].value < second["forest"].metrics["mae"].value
+
+
+def test_when_the_forest_was_not_asked_for_then_no_limit_judges_it_and_it_replaces_nothing(bench, site, quick):
+    results = canopy_bench.run(site, "point", shift=False, out="out")
+    assert {"forest", "forest+conformal"} < set(results)
+    worst = results.table()["mae"].filter(like="point").min()
+    assert results["forest"].metrics["mae"].value < worst
+    assert bench("check", "out", "--at-least", f"mae={worst}").status == 0
+    assert bench("check", "out", "--at-least", f"mae={worst}", "--only", "forest").status == 1
+    mine = canopy_bench.score(gaussian_table(), name="forest", out="mine")
+    assert "forest" not in canopy_bench.run(site, "point", shift=False, out="mine", overwrite=True)
+    assert canopy_bench.load(Path("mine/forest")).metrics == mine.metrics
