@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from safetensors import safe_open
 
+from canopy_evaluators.recalibration import from_format_1
+
 _GAP_REASONS = ("missing_prediction", "not_on_map", "nodata", "outside_raster")
 
 
@@ -22,7 +24,13 @@ def record_from_format_1(old: dict[str, Any]) -> dict[str, Any]:
         "automatic": reference,
     }
     unpredicted = sum(labels["dropped"].get(reason, 0) for reason in _GAP_REASONS) if labels["gaps"] else 0
-    return {**old, "format": 2, "model": model | added, "labels": {**labels, "unpredicted": unpredicted}}
+    return {
+        **old,
+        "format": 2,
+        "model": model | added,
+        "labels": {**labels, "unpredicted": unpredicted},
+        "recalibration": [from_format_1(fold) for fold in old.get("recalibration", ())],
+    }
 
 
 def domain_from_format_1(backbone_file: Path, fold: int) -> dict[str, np.ndarray]:

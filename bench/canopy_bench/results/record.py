@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from canopy_bench.core.errors import InputError
 from canopy_evaluators.bootstrap import Estimate
+from canopy_evaluators.recalibration import Recalibration
 from canopy_evaluators.scheme import Scheme
 
 FORMAT = 2
@@ -150,7 +151,7 @@ class Record(Measured):
     metrics: Metrics
     bins: Mapping[str, tuple[Bin, ...]]
     suspects: Suspects
-    recalibration: tuple[Mapping[str, Any], ...] = ()
+    recalibration: tuple[Recalibration, ...] = ()
     notes: tuple[str, ...] = ()
 
 

@@ -16,9 +16,9 @@ from canopy_bench.results import Result
 from canopy_bench.results.folder import PREDICTIONS_FILE
 from canopy_bench.scoring.prediction_table import Chunk, PredictionTable, TableOptions
 from canopy_bench.scoring.scorer import score_chunks
-from canopy_evaluators.recalibration import Recalibration
+from canopy_evaluators.recalibration import CalibrationSet, Recalibration, fit
+from canopy_evaluators.recalibration.fitting import MAX_LABELS
 
-MAX_CALIBRATION_LABELS = 500_000
 NOT_SHARED = "not_covered_by_all"
 
 
@@ -29,21 +29,29 @@ def fit_on_half(table: PredictionTable) -> tuple[Recalibration, int]:
             "--recalibrate fits on some blocks and scores on others, so it needs two or more. "
             "Give --block, coordinates, or --independent."
         )
-    parts, used, stride = [], 0, np.uint64(-(-table.count // (2 * MAX_CALIBRATION_LABELS)))
+    used, stride = 0, np.uint64(-(-table.count // (2 * MAX_LABELS)))
+    parts = []
     for chunk in table.chunks():
-        own = _calibrates(chunk)
-        drawn = scramble(used + np.cumsum(own)) % stride == 0
-        used += int(own.sum())
-        rows = chunk.where(own & drawn & ~np.isnan(chunk.rows.quantiles).any(axis=0)).rows
-        parts.append(np.vstack([rows.label, rows.quantiles]))
-    known, scheme = np.hstack(parts), table.scheme
-    return Recalibration.fit(known[0], known[1:], table.predictions.levels, scheme.levels, scheme.edges), used
+        calibrates = _calibrates(chunk)
+        drawn = scramble(used + np.cumsum(calibrates)) % stride == 0
+        used += int(calibrates.sum())
+        parts.append(chunk.where(calibrates & drawn))
+    known = CalibrationSet(
+        label=np.hstack([part.rows.label for part in parts]),
+        levels=table.predictions.levels,
+        quantiles=np.hstack([part.rows.quantiles for part in parts]),
+        block=np.hstack([part.block for part in parts]),
+        slope=_column(parts, "slope"),
+        border=_column(parts, "border"),
+    )
+    return fit(known, table.scheme), used
 
 
 def other_half(table: PredictionTable, fitted: Recalibration) -> Iterator[Chunk]:
     for chunk in table.chunks():
-        quantiles = np.where(_calibrates(chunk), np.nan, fitted.apply(chunk.rows.quantiles))
-        yield chunk.with_quantiles(tuple(fitted.levels), quantiles)
+        columns = chunk.rows.columns
+        corrected = fitted.apply(chunk.rows.quantiles, slope=columns.get("slope"), border=columns.get("border"))
+        yield chunk.with_quantiles(fitted.levels, np.where(_calibrates(chunk), np.nan, corrected))
 
 
 def on_shared_labels(results: Sequence[Result]) -> list[Result]:
@@ -64,6 +72,10 @@ def on_shared_labels(results: Sequence[Result]) -> list[Result]:
 
 def _calibrates(chunk: Chunk) -> np.ndarray:
     return np.asarray(chunk.block % 2 == 0)
+
+
+def _column(chunks: Sequence[Chunk], name: str) -> np.ndarray | None:
+    return np.hstack([chunk.rows.columns[name] for chunk in chunks]) if name in chunks[0].rows.columns else None
 
 
 def _ids(chunk: Chunk) -> pa.Array:

@@ -22,7 +22,8 @@ from canopy_bench.results.record import CONFORMAL, Cost, Hardware, Identity, Mod
 from canopy_bench.scoring.held_out import fit_on_half, other_half
 from canopy_bench.scoring.prediction_table import Chunk, PredictionTable
 from canopy_bench.scoring.scorer import CALIBRATING, saved, score_chunks
-from canopy_evaluators.recalibration import Recalibration
+from canopy_evaluators.calibration_noise import CalibrationNoise
+from canopy_evaluators.recalibration import Recalibration, describe
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,7 @@ class Description:
 
     def recalibrated(self, by_fold: Sequence[Recalibration]) -> "Description":
         """That of the `+conformal` variant."""
-        identity, notes = self.identity, self.notes
-        if unbounded := sorted({level for fitted in by_fold for level in fitted.unbounded_levels}):
-            notes += (
-                f"{min(fitted.labels for fitted in by_fold)} calibration labels are too few to bound the levels "
-                f"{', '.join(f'{level:g}' for level in unbounded)}, so those are left out.",
-            )
+        identity, notes = self.identity, (*self.notes, *describe(by_fold))
         variant = identity.replaced(name=identity.name + CONFORMAL, model=identity.model.replaced(conformal=True))
         return replace(self, identity=variant, notes=notes, recalibrations=by_fold)
 
@@ -100,7 +96,9 @@ class Output:
         # A task of its own, or a leaderboard would cut every other result down to this half.
         task, table = table.task, copy.copy(table)
         half = {"name": f"{task['name']}, held-out half", "fingerprint": digest(task["fingerprint"], "held out")}
-        table.about = {**table.about, "task": task | half, "labels_digest": table.labels_digest}
+        noise = CalibrationNoise(fitted.trust**2 * (table.count - used) / fitted.labels)._asdict()
+        about = {"task": task | half, "labels_digest": table.labels_digest, "calibration_noise": noise}
+        table.about = {**table.about, **about}
         table.options = replace(table.options, task_name=None)
         return self.add_outside(name, table, other_half(table, fitted), {CALIBRATING: used}, [fitted])
 
@@ -117,6 +115,6 @@ class Output:
             versions=about.versions or scored.record.versions,
             hardware=about.hardware or scored.record.hardware,
             notes=scored.record.notes + about.notes,
-            recalibration=tuple(fitted.to_json() for fitted in about.recalibrations),
+            recalibration=tuple(about.recalibrations),
         )
         return Result(record, scored.sums, {**scored.figures, **about.figures})

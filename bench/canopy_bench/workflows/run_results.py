@@ -38,13 +38,9 @@ class ResultWriter:
         about = replace(about, identity=about.identity.replaced(model=model))
         if model.reference:
             return [self._store(method, folds, about, tests)]
-        corrections, corrected = [], []
-        for fold, known, test in zip(self.task.folds, self._predicted(folds, Role.CALIBRATION), tests, strict=True):
-            correction, columns = recalibrated(self.task, self.task.heights(fold, Role.CALIBRATION), known, test)
-            corrections.append(correction)
-            corrected.append(columns)
+        corrected = recalibrated(self.task, self._predicted(folds, Role.CALIBRATION), tests)
         raw = self._store(method, folds, about, tests)
-        return [raw, self._store(method, folds, about.recalibrated(corrections), corrected)]
+        return [raw, self._store(method, folds, about.recalibrated(corrected.by_fold), corrected.tests)]
 
     @property
     def _input(self) -> ModelInput:
@@ -64,7 +60,7 @@ class ResultWriter:
         if not about.identity.model.reference:
             patch = sample_patch(self.task, folds[0], next(iter(about.recalibrations), None))
             about = replace(about, figures=patch | suspect_images(self.task, tests))
-        table = task_table(self.task, tests, TableOptions(resamples=self.resamples))
+        table = task_table(self.task, tests, TableOptions(resamples=self.resamples), about.recalibrations)
         result = self.output.add(about, table, save_model=partial(self._save, method, folds))
         self._latest = result.folder
         return result

@@ -104,13 +104,9 @@ def _score_on_task(
     tests = [at(fold.rows(Role.TEST)) for fold in task.folds]
     results = [output.add_outside(name, task_table(task, tests, options), gap_reasons=gaps)]
     if recalibrate:
-        pairs = [
-            recalibrated(task, task.heights(fold, Role.CALIBRATION), at(fold.rows(Role.CALIBRATION)), test)
-            for fold, test in zip(task.folds, tests, strict=True)
-        ]
-        table = task_table(task, [corrected for _, corrected in pairs], options)
-        fitted = [recalibration for recalibration, _ in pairs]
-        results.append(output.add_outside(name, table, None, gaps, fitted))
+        corrected = recalibrated(task, [at(fold.rows(Role.CALIBRATION)) for fold in task.folds], tests)
+        table = task_table(task, corrected.tests, options, corrected.by_fold)
+        results.append(output.add_outside(name, table, None, gaps, corrected.by_fold))
     return results
 
 

@@ -38,7 +38,8 @@ def test_when_a_map_is_scored_on_a_task_then_it_joins_that_tasks_results(bench, 
             own.fingerprint,
             own.record.to_json()["labels"]["scored"],
         )
-    assert values(records["map+conformal"])["picp_0.8"] == pytest.approx(0.8, abs=0.04)
+    # 608 calibration labels and 1,280 test labels give a standard error of 0.02.
+    assert values(records["map+conformal"])["picp_0.8"] == pytest.approx(0.8, abs=0.06)
     assert values(records["map+conformal"])["skill"] > 0.5
 
 

@@ -121,7 +121,7 @@ def test_when_recalibrated_then_other_blocks_are_scored_and_coverage_returns(ben
     assert held_out.groupby(stored["block"]).nunique().max() == 1
     # The scored labels have no say in the correction.
     moved = score(table.assign(sd=table["sd"] / 2, label=table["label"] + 9 * held_out), recalibrate=True)
-    assert np.allclose(moved.record["recalibration"][0]["corrections"], repaired["recalibration"][0]["corrections"])
+    assert np.allclose(moved.record["recalibration"][0]["common"], repaired["recalibration"][0]["common"])
 
 
 @pytest.mark.parametrize(

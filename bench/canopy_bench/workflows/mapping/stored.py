@@ -1,7 +1,7 @@
 """A stored result, loaded to predict with."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +46,7 @@ class StoredModel:
         if method is None:
             raise InputError(f"{folder} is of the method '{model.method}', which this version lacks. Upgrade it.")
         predictor = method.load(result, fold - 1, loading)
-        fitted = None if raw else Recalibration(**result.record.recalibration[fold - 1])
+        fitted = None if raw else result.record.recalibration[fold - 1]
         return cls(result, fold, predictor, fitted, Domain.load(result, fold - 1), model.input)
 
     @property
@@ -67,7 +67,7 @@ class StoredModel:
 
     def digest(self) -> str:
         files = [path for name in WEIGHT_FILES if (path := file_of(self.result, name)).exists()]
-        corrections = self.recalibration and self.recalibration.to_json()
+        corrections = self.recalibration and asdict(self.recalibration)
         return digest(*map(file_digest, files), self.fold, self.result.record.settings, corrections)
 
     def refuse_other_imagery(self, scene: Scene) -> None:

@@ -1,0 +1,57 @@
+"""The noise that a recalibration takes from its own labels.
+
+A recalibration makes the coverage of its labels nominal, so their luck becomes its error. Those labels are drawn as
+the test labels are, so a second, independent resample of the test blocks shows that luck, once scaled to their number.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import ndtri
+
+
+class CalibrationNoise(NamedTuple):
+    """Both are relative to the variance of a coverage of the test labels. The default is no recalibration."""
+
+    variance: float = 0.0
+    overlap: float = 0.0
+    """The covariance with the test labels' luck: under folds, a label calibrates one fold and tests another."""
+
+    @classmethod
+    def of(cls, tested: Sequence[np.ndarray], calibrating: Sequence[np.ndarray], trust: Sequence[float]) -> Self:
+        """From each fold's row numbers, and the share of its correction that it applies."""
+        size = 1 + max(int(rows.max(initial=0)) for rows in (*tested, *calibrating))
+        in_test, in_calibration = np.zeros(size), np.zeros(size)
+        for test, calibration, share in zip(tested, calibrating, trust, strict=True):
+            in_test[test] += 1
+            in_calibration[calibration] += share * len(test) / max(len(calibration), 1)
+        unit = in_test @ in_test
+        return cls(float(in_calibration @ in_calibration / unit), float(in_calibration @ in_test / unit))
+
+    def shifts(self, values: Mapping[str, np.ndarray], second: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """How far the calibration's luck moves each smooth metric, given a second set of draws of them.
+
+        WIS and MAE are flat at a calibrated quantile, so they do not move.
+        """
+        luck = {name: second[name] - values[name] for name in values if "ec_" in name or "picp_" in name}
+        # Luck that both sets of labels share cancels in a coverage, but never credits it below the test's own noise.
+        in_coverage = np.sqrt(max(self.variance - 2 * self.overlap, 0))
+        shifts = {name: in_coverage * moved for name, moved in luck.items()}
+        for name, (coverage, slope) in _slopes(values).items():
+            if name in values and coverage in luck:
+                shifts[name] = np.sqrt(self.variance) * slope * luck[coverage]
+        return shifts
+
+
+def _slopes(values: Mapping[str, np.ndarray]) -> dict[str, tuple[str, float]]:
+    """For each width and for the bias, the coverage that sets it, and how fast it grows with that."""
+    coverages = sorted(float(name.removeprefix("mpiw_")) for name in values if name.startswith("mpiw_"))
+    if not coverages:
+        return {}
+    # Width is nearly straight against the Gaussian's quantile, so differences there are accurate.
+    z = ndtri((1 + np.array([0, *coverages])) / 2)
+    widths = [0, *(values[f"mpiw_{coverage:g}"] for coverage in coverages)]
+    slopes = np.gradient(widths, z) / (2 * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
+    named = {f"mpiw_{c:g}": (f"picp_{c:g}", slope) for c, slope in zip(coverages, slopes[1:], strict=True)}
+    return {"bias": ("ec_0.5", slopes[0]), **named}
