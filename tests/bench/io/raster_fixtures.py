@@ -5,6 +5,10 @@ import rasterio
 from affine import Affine
 from pyproj import Transformer
 
+from canopy_bench.io.imagery.raster_scene import open_scenes
+from canopy_bench.io.imagery.scene import Window
+from canopy_bench.tasks.file.reading import read_task_file
+
 UTM = "EPSG:32616"
 WEST, NORTH = 580_000.0, 1_500_000.0
 
@@ -55,3 +59,14 @@ def centres(rows, cols, crs=UTM, transform=TEN_METRES, to="EPSG:4326"):
     x = transform.c + transform.a * (np.asarray(cols) + 0.5)
     y = transform.f + transform.e * (np.asarray(rows) + 0.5)
     return Transformer.from_crs(crs, to, always_xy=True).transform(x, y)
+
+
+def open_imagery(folder, keys):
+    """The scenes and the notes of a task file with these keys under [imagery]."""
+    (folder / "imagery.toml").write_text(f"[imagery]\n{keys}")
+    scenes, notes = open_scenes(read_task_file(folder / "imagery.toml", need_labels=False).scenes)
+    return scenes, " ".join(notes)
+
+
+def read_whole(scene):
+    return scene.read(Window(0, 0, scene.grid.height, scene.grid.width))

@@ -48,8 +48,8 @@ def check_units(samples: list[Sample], is_leading: bool) -> None:
                 measured.append(levels)
     if len(measured) > 1:
         is_imagery = is_leading or len(measured[0].middle) > 1
-        _check_one_scale(measured, is_imagery)
         _check_decibels(measured)
+        _check_one_scale(measured, is_imagery)
         if len(measured[0].middle) > 1:
             _check_one_offset(measured)
 

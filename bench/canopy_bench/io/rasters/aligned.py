@@ -1,14 +1,9 @@
 """One source, read by window on a grid that need not be its own."""
 
 import math
-import warnings
 
 import numpy as np
-from affine import Affine
 from rasterio.enums import Resampling
-from rasterio.errors import NotGeoreferencedWarning
-from rasterio.io import MemoryFile
-from rasterio.vrt import WarpedVRT
 from rasterio.windows import Window as FileWindow
 
 from canopy_bench.core.errors import InputError
@@ -22,14 +17,11 @@ from canopy_bench.io.rasters.geometry import (
     whole_pixel_shift,
 )
 from canopy_bench.io.rasters.source import Source
+from canopy_bench.io.rasters.warping import warp
 
 # From this many source pixels a pixel, interpolating between four of them would skip some.
 _AVERAGE_FROM = 1.9
-# GDAL's default of 1/8 pixel interpolates positions along each request, so values would depend on the window.
-_WARP_TOLERANCE = 1e-9
 _MOST_VALUES_AT_ONCE = 2**22
-# GDAL warps only with a CRS. Between two grids in the same one, it does not matter which.
-_ANY_CRS = "EPSG:3857"
 
 
 class AlignedRaster:
@@ -80,32 +72,8 @@ class AlignedRaster:
             return np.full((bands, window.height, window.width), np.nan, np.float32)
         if bands * under.height * under.width > _MOST_VALUES_AT_ONCE and window.height * window.width > 1:
             return self._in_halves(window)
-        profile = {"count": bands, "height": under.height, "width": under.width, "dtype": "float32"}
-        with MemoryFile() as memory, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-            with memory.open(driver="GTiff", interleave="band", **profile) as copy:
-                copy.write(self.source.read(under))
-            with (
-                memory.open() as copy,
-                WarpedVRT(
-                    copy,
-                    src_crs=self.source.grid.crs or _ANY_CRS,
-                    src_transform=_transform_from(self.source.grid, under.row_off, under.col_off),
-                    crs=self.grid.crs or _ANY_CRS,
-                    transform=_transform_from(self.grid, window.row, window.col),
-                    height=window.height,
-                    width=window.width,
-                    resampling=self.resampling,
-                    tolerance=_WARP_TOLERANCE,
-                    src_nodata=math.nan,
-                    nodata=math.nan,
-                    # Otherwise nodata in one band is blended in as a number wherever another band has data.
-                    UNIFIED_SRC_NODATA="PARTIAL",
-                    # Otherwise GDAL sizes the bilinear kernel by the shape of each request.
-                    XSCALE=1,
-                    YSCALE=1,
-                ) as warped,
-            ):
-                return np.asarray(warped.read())
+        source_grid = _part(self.source.grid, Window(under.row_off, under.col_off, under.height, under.width))
+        return warp(self.source.read(under), source_grid, _part(self.grid, window), self.resampling)
 
     def _in_halves(self, window: Window) -> np.ndarray:
         row, col, height, width = window
@@ -138,9 +106,10 @@ def _reach(pixels: np.ndarray, length: int) -> tuple[int, int]:
     return max(math.floor(pixels.min() - room), 0), min(math.ceil(pixels.max() + room), length)
 
 
-def _transform_from(grid: Grid, row: int, col: int) -> Affine:
+def _part(grid: Grid, window: Window) -> Grid:
     a, b, c, d, e, f = grid.transform
-    return Affine(a, b, a * col + b * row + c, d, e, d * col + e * row + f)
+    x, y = a * window.col + b * window.row + c, d * window.col + e * window.row + f
+    return Grid(window.height, window.width, grid.crs, (a, b, x, d, e, y))
 
 
 def _describe(grid: Grid) -> str:
