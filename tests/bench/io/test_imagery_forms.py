@@ -7,7 +7,7 @@ import rasterio.shutil
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid, Window
-from canopy_bench.io.rasters import aligned
+from canopy_bench.io.rasters import aligned, file_pool
 from tests.bench.io.raster_fixtures import north_up, open_imagery, read_whole, write_raster
 
 NO_CRS = {"crs": None, "transform": None}
@@ -120,6 +120,19 @@ def test_when_a_raster_changes_after_it_was_opened_then_reading_it_is_an_error(t
         path.unlink()
     with pytest.raises(InputError, match=r"a\.tif changed while it was in use"):
         read_whole(scene)
+
+
+def test_when_a_replaced_raster_is_put_back_then_nothing_of_the_other_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(file_pool, "MAX_OPEN_FILES", 1)
+    path = write_raster(tmp_path / "a.tif", layers(1))
+    write_raster(tmp_path / "b.tif", layers(2))
+    (scene,), _ = open_imagery(tmp_path, 'rasters = ["a.tif", "b.tif"]')
+    kept = path.rename(tmp_path / "kept.tif")
+    write_raster(path, layers(9))
+    with pytest.raises(InputError, match="changed"):
+        read_whole(scene)
+    kept.replace(path)
+    assert read_whole(scene)[0].mean() == 1
 
 
 def test_when_the_finnish_chips_are_read_then_gaps_are_nodata_and_the_rest_is_as_stored(real_data, tmp_path):

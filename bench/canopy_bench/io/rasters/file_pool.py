@@ -3,10 +3,13 @@
 import os
 import random
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rasterio.io import DatasetReader
+
+from canopy_bench.core.errors import InputError
+from canopy_bench.io.rasters.stamps import Stamp
 
 MAX_OPEN_FILES = 96
 
@@ -17,12 +20,26 @@ _chance = random.Random(0)
 
 
 @contextmanager
-def borrow(key: Hashable, open_file: Callable[[], DatasetReader]) -> Iterator[DatasetReader]:
+def borrow(key: Hashable, open_file: Callable[[], DatasetReader], stamps: Sequence[Stamp]) -> Iterator[DatasetReader]:
+    """Raises if the files of `stamps` have changed by the end of the loan."""
     with _lock:
-        if key not in _open:
-            _close_all_but(MAX_OPEN_FILES - 1)
-            _open[key] = open_file()
-        yield _open[key]
+        try:
+            if key not in _open:
+                _close_all_but(MAX_OPEN_FILES - 1)
+                _open[key] = open_file()
+            yield _open[key]
+        finally:
+            # Also after a failure, since a file that is being replaced looks damaged.
+            _check(stamps)
+
+
+def _check(stamps: Sequence[Stamp]) -> None:
+    try:
+        for stamp in stamps:
+            stamp.check()
+    except InputError:
+        _close_all_but(0)  # What was decoded of the other version must not be met again.
+        raise
 
 
 def _close_all_but(count: int) -> None:

@@ -1,8 +1,9 @@
 """The bands that one file gives to a scene, and their stored numbers on the file's own grid."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from uuid import UUID, uuid4
 
 import numpy as np
 from rasterio.windows import Window
@@ -42,6 +43,8 @@ class Source:
     fills: tuple[float, ...] = IMAGERY_FILLS
     blanks: tuple[float, ...] = ()
     """Constants that mean nodata where a pixel holds them across its bands."""
+    key: UUID = field(default_factory=uuid4)
+    """In the pool, so that a later task in this process opens the file anew."""
 
     def read(self, window: Window) -> np.ndarray:
         """Float32 (bands, height, width), before scale and offset, with NaN for all that is no value."""
@@ -58,15 +61,8 @@ class Source:
     def read_declared(self, window: Window, pixels: tuple[np.ndarray | slice, ...] = np.s_[:, :]) -> np.ndarray:
         """Like `read`, but with NaN only where the file or the task says so."""
         numbers = [band.number for band in self.bands]
-        try:
-            with file_pool.borrow(
-                (self.stamps[0], self.variable), lambda: open_dataset(self.path, self.variable)
-            ) as file:
-                stored = read_unscaled(file, window, numbers, nodata=math.nan, pixels=pixels)
-        finally:
-            # Also after a failure, since a file that is being replaced looks damaged.
-            for stamp in self.stamps:
-                stamp.check()
+        with file_pool.borrow(self.key, lambda: open_dataset(self.path, self.variable), self.stamps) as file:
+            stored = read_unscaled(file, window, numbers, nodata=math.nan, pixels=pixels)
         with np.errstate(over="ignore"):
             for layer, band in zip(stored, self.bands, strict=True):
                 for marker in band.nodata:
