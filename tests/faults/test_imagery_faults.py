@@ -70,6 +70,15 @@ def test_when_minus_one_fills_most_of_the_image_then_only_the_disc_has_data(case
     assert "image.tif: an undeclared -1" in notes
 
 
+def test_when_minus_one_fills_image_and_labels_then_it_asks_and_keeps_the_disc(case, bench):
+    task = case("minus-one") / "task.toml"
+    assert bench("run", "--task", task, "--dry-run").refused("lidar.tif", "nodata = -1")
+    task.write_text(task.read_text().replace("[labels]", "[labels]\nnodata = -1"))
+    labels = load_task(str(task)).labels
+    assert len(labels) == np.count_nonzero(np.hypot(*np.mgrid[-128:128, -128:128]) <= 60)
+    assert labels["label"].min() > 0
+
+
 def test_when_imagery_is_an_untagged_zero_then_its_labels_are_dropped(case):
     task = load_task(str(case("untagged-zero-imagery") / "task.toml"))
     assert (len(task.labels), task.dropped) == (128, {"nodata": 128})

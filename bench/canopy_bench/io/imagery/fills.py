@@ -54,9 +54,9 @@ def drop_blanks(samples: list[Sample], is_leading: bool) -> tuple[tuple[float, .
         return (), []
     areas: dict[float, _Area] = {}
     for sample in samples:
-        for constant, area in _constant_areas(sample).items():
-            if constant not in areas or area.share > areas[constant].share:
-                areas[constant] = area
+        for constant, found in _constant_areas(sample).items():
+            if constant not in areas or found.share > areas[constant].share:
+                areas[constant] = found
     pixels = np.concatenate([sample.stored.reshape(len(sample.stored), -1) for sample in samples], axis=1)
     # Lakes are constant too, at as many heights as there are files.
     largest = sorted(areas, key=lambda constant: -areas[constant].share)

@@ -17,7 +17,7 @@ from canopy_bench.io.rasters.stamps import Stamp
 def open_sources(spec: RasterSpec) -> Raster:
     """Whether a source may lack a CRS is left to the caller."""
     if spec.band_files:
-        names = [str(name) for name in spec.bands] or [None] * len(spec.band_files)
+        names = [str(name) for name in spec.bands] or [""] * len(spec.band_files)
         raster = tuple(_band_file(spec, path, name) for path, name in zip(spec.band_files, names, strict=True))
     else:
         raster = _file_sources(spec, spec.path)
@@ -25,7 +25,7 @@ def open_sources(spec: RasterSpec) -> Raster:
     return _chosen(spec, raster) if spec.bands and not spec.band_files else raster
 
 
-def _band_file(spec: RasterSpec, path: Path, name: str | None) -> Source:
+def _band_file(spec: RasterSpec, path: Path, name: str) -> Source:
     raster = _file_sources(spec, path)
     band, *others = bands_of(raster)
     if others:

@@ -42,7 +42,7 @@ def _table_of(settings: type, **particular: Any) -> Any:
     keys: dict[str, Any] = {}
     for field in fields(settings):
         hint = hints[field.name]
-        is_tuple = tuple in map(get_origin, (hint, *get_args(hint)))
+        is_tuple = any(get_origin(kind) is tuple for kind in (hint, *get_args(hint)))
         keys[field.name] = (Annotated[hint, OneOrMany] if is_tuple else hint, None)
     keys = {name: key for name, key in (keys | particular).items() if key}
     return create_model(settings.__name__, __base__=Table, **keys)
@@ -93,8 +93,8 @@ class Imagery(Table):
     rasters: Annotated[tuple[Annotated[Raster, PathAlone], ...], OneOrMany] = ()
     dem: Annotated[Raster, PathAlone] | None = None
     mask: Annotated[Raster, PathAlone] | None = None
-    year: int | None = Field(None, ge=1900, le=2200)
-    pixel_m: float | None = Field(None, gt=0)
+    year: int | None = Field(default=None, ge=1900, le=2200)
+    pixel_m: float | None = Field(default=None, gt=0)
 
 
 class Patches(Table):
@@ -108,7 +108,7 @@ class Target(Table):
     levels: list[float] | None = None
     bins: list[float] | None = None
     slope_bins: list[float] | None = None
-    border_step: float | None = Field(None, gt=0)
+    border_step: float | None = Field(default=None, gt=0)
     suspect: list[float] | Literal[False] | None = None
 
 
