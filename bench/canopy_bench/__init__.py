@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING, Any
 from canopy_bench.core.errors import InputError
 
 if TYPE_CHECKING:
-    from canopy_bench.api import ResultSet, ResultView, Tolerances, assert_calibrated, describe_task, load, run, score
+    from canopy_bench.api import (
+        ResultSet,
+        ResultView,
+        Tolerances,
+        assert_calibrated,
+        describe_task,
+        load,
+        run,
+        score,
+        split,
+    )
 
 __all__ = [
     "InputError",
@@ -18,6 +28,7 @@ __all__ = [
     "load",
     "run",
     "score",
+    "split",
 ]
 
 

@@ -2,17 +2,22 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from canopy_bench.core.errors import InputError, as_input_errors, did_you_mean
 from canopy_bench.core.progress import showing_messages
 from canopy_bench.gate.checks import Limits, Tolerances, run_checks
 from canopy_bench.gate.summary import as_text
+from canopy_bench.io.values import Encoding
 from canopy_bench.results import find_results
 from canopy_bench.results.folder import RECORD_FILE
 from canopy_bench.scoring.outputs import Output
 from canopy_bench.scoring.prediction_table import TableOptions
+from canopy_bench.scoring.table_values import Encodings
 from canopy_bench.views import ResultSet, ResultView
 from canopy_bench.workflows.score import score_table
 
@@ -63,6 +68,9 @@ def score(
     predictions: "pd.DataFrame | str | Path",
     *,
     name: str = "predictions",
+    task: str | Path | None = None,
+    folds: int | None = None,
+    columns: Mapping[str, str | float] | None = None,
     label: str | None = None,
     block: str | None = None,
     independent: bool = False,
@@ -71,11 +79,34 @@ def score(
     recalibrate: bool = False,
     out: str | Path | None = None,
     overwrite: bool = False,
+    **values: Any,
 ) -> ResultView:
-    """Score a prediction table as `bench score` does. With `recalibrate`, gives the recalibrated result."""
+    """Score a prediction table as `bench score` does. With `recalibrate`, gives the recalibrated result.
+
+    `values` are `scale`, `nodata` and `valid_range` for the labels, and the same after `prediction_` and `sd_`.
+    """
+    encodings = [_encoding(values, prefix) for prefix in ("", "prediction_", "sd_")]
+    if values:
+        raise InputError(f"score has no option '{min(values)}'.")
     options = TableOptions(label, block, independent, family, scheme=dict(scheme or {}))
+    options = replace(options, columns=columns or {}, encodings=Encodings(*encodings))
     output = Output(Path(out) if out else None, overwrite)
-    return ResultView(score_table(predictions, output, options, name=name, recalibrate=recalibrate)[-1])
+    results = score_table(predictions, output, options, name=name, task=task, folds=folds, recalibrate=recalibrate)
+    return ResultView(results[-1])
+
+
+def _encoding(values: dict[str, Any], prefix: str) -> Encoding:
+    """Takes its keywords out of `values`."""
+    scale, nodata, valid_range = (values.pop(prefix + key, None) for key in ("scale", "nodata", "valid_range"))
+    return Encoding(scale, () if nodata is None else tuple(np.ravel(nodata).tolist()), valid_range)
+
+
+@as_input_errors()
+def split(task: str | Path = "demo", folds: int | None = None, features: bool = False) -> "pd.DataFrame":
+    """`bench split`: a row for each label and fold, with its `role` there. `features` adds the forest's."""
+    from canopy_bench.workflows.split import split
+
+    return split(task, folds=folds, features=features)
 
 
 def assert_calibrated(

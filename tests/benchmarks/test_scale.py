@@ -43,9 +43,10 @@ def write_table(path, millions):
         block=part["block"].astype(int), slope=random.exponential(5, len(part)), border=random.random(len(part)) < 0.05
     )
     table = pa.Table.from_pandas(part.astype({name: float for name in part if name.startswith(("label", "quantile"))}))
-    with pq.ParquetWriter(path, table.schema) as writer:
-        for _ in range(millions):
-            writer.write_table(table)
+    ids = random.permutation(len(table)) * millions  # in no order, so that finding a repeat has no short cut
+    with pq.ParquetWriter(path, table.schema.append(pa.field("label_id", pa.int64()))) as writer:
+        for number in range(millions):
+            writer.write_table(table.append_column("label_id", pa.array(ids + number)))
 
 
 def test_scoring_a_table(benchmark, report, scratch):

@@ -12,7 +12,7 @@ FOR_LABEL_FILES = (
     *("labels", "height", "lon", "lat", "track", "shot", "year", "crs", "layer", "min_sensitivity", "reduce"),
     *("power_beams", "night"),
 )
-FOR_MAPS = ("sd", "overlap", "sd_scale", "sd_nodata", "sd_valid_range")
+FOR_MAPS = ("sd", "overlap")
 _FIXED_BY_A_TASK = (
     *("target", "unit", "bins", "by", "block", "independent", "label", "scale", "nodata", "valid_range"),
     *FOR_LABEL_FILES,
@@ -26,6 +26,7 @@ def score_map(arguments: Namespace) -> list[Result]:
     from canopy_bench.tasks import load_task
     from canopy_bench.workflows import score_map as workflow
 
+    refuse(arguments, ("column",), "is for a table")
     published = PublishedMap(
         paths=expanded(arguments.map),
         sd_paths=expanded(arguments.sd),

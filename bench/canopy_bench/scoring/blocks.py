@@ -12,7 +12,8 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.core.ground import Places
 from canopy_bench.io.imagery.scene import METRES_A_DEGREE
 from canopy_bench.io.tables import Table
-from canopy_bench.scoring.cells import distinct_texts, measured
+from canopy_bench.io.values import is_fill
+from canopy_bench.scoring.cells import distinct_texts
 
 MAX_BLOCKS = 1_000_000
 WANTED_BLOCKS = 100
@@ -22,6 +23,7 @@ _DEGREES = [("lon", "lat"), ("longitude", "latitude"), ("lon_lowestmode", "lat_l
 _PLANAR = [("x", "y"), ("easting", "northing")]
 # Blocks are never smaller than this, however few that leaves: shots any closer are not independent.
 _SMALLEST_M = 160.0
+_AROUND_THE_EARTH_M = 4e7
 
 
 @dataclass
@@ -57,7 +59,7 @@ class BlockSource:
 
     def names(self, batch: pa.RecordBatch) -> pa.Array | None:
         if self.coordinates:
-            x, y = (measured(batch[name]) for name in self.coordinates)
+            x, y = self._positions(batch)
             # These names are part of a table's fingerprint, which stored baselines hold.
             east, north = np.floor(np.nan_to_num([x, y]) / self.side).astype(np.int64) + 2**30
             return pa.array(east << 31 | north, mask=np.isnan(x + y))
@@ -70,11 +72,19 @@ class BlockSource:
         texts, position = distinct_texts(names, self.column or "block")
         return np.array([*map(_key, texts), NO_BLOCK], np.uint64)[position]
 
+    def _positions(self, batch: pa.RecordBatch) -> np.ndarray:
+        """(2, rows). A fill is no number of degrees, but -9999 is an easting unless the northing is the same."""
+        x, y = points = np.stack([batch[name].to_numpy(zero_copy_only=False) for name in self.coordinates])
+        unknown = is_fill(points).any(axis=0)
+        if self.coordinates in _PLANAR:
+            unknown &= (x == y) | (np.abs(points).max(axis=0) > _AROUND_THE_EARTH_M)
+        return np.where(unknown, np.nan, points)
+
     def _choose_side(self, table: Table) -> None:
         """Double the squares for as long as that leaves enough of them."""
         occupied = np.empty((2, 0))
         for batch in table.batches(self.coordinates):
-            x, y = (measured(batch[name]) for name in self.coordinates)
+            x, y = self._positions(batch)
             x, y = x[known := ~np.isnan(x + y)], y[known]
             if len(x) == 0:
                 continue

@@ -7,17 +7,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from canopy_bench.core.errors import InputError
-
-_FILL_VALUES = (-9999.0, -32768.0)
-_LARGEST = 1e30
+from canopy_bench.io.tables.numbers import MISSING, blanked
+from canopy_bench.io.values import is_fill
 
 
 def measured(array: pa.Array) -> np.ndarray:
-    """Float64, with NaN for an empty cell, an infinity, and the fill values that GIS software writes."""
+    """Float64, with NaN for an empty cell, an infinity and a known fill."""
     values: np.ndarray = array.to_numpy(zero_copy_only=False)
-    if len(values) == 0 or (values.min() > max(_FILL_VALUES) and values.max() < _LARGEST):
-        return values
-    return np.where(np.isin(values, _FILL_VALUES) | (np.abs(values) >= _LARGEST), np.nan, values)
+    fill = is_fill(values)
+    return np.where(fill, np.nan, values) if fill.any() else values
+
+
+def id_texts(ids: pa.Array) -> pa.Array:
+    """Null where missing."""
+    try:
+        return blanked(ids.cast(pa.string()), MISSING)
+    except pa.ArrowException as error:
+        raise InputError(f"The column 'label_id' holds {ids.type}. It must hold text or numbers.") from error
 
 
 def distinct_texts(array: pa.Array, column: str) -> tuple[list[str], np.ndarray]:

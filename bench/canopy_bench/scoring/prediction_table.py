@@ -2,9 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +14,14 @@ import pyarrow.compute as pc
 from canopy_bench.core.digests import digest, scramble
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.tables import Table
+from canopy_bench.io.values import Target
 from canopy_bench.results.record import FORMAT, newer_format
 from canopy_bench.scoring.blocks import MAX_BLOCKS, NO_BLOCK, BlockSource
 from canopy_bench.scoring.cells import coded, distinct_texts, measured, truth
 from canopy_bench.scoring.columns import label_column, prediction_columns
+from canopy_bench.scoring.meanings import refuse_unused_uncertainty
+from canopy_bench.scoring.repeats import SeenIds, each_id_once
+from canopy_bench.scoring.table_values import Encodings, PredictionReader, label_reader
 from canopy_evaluators.bins import LABEL, PREDICTED, Binning
 from canopy_evaluators.bootstrap import RESAMPLES, check_resamples
 from canopy_evaluators.scheme import MAX_BINS, Scheme
@@ -24,6 +29,7 @@ from canopy_evaluators.statistics import SPREAD_COLUMNS, Predictions
 from canopy_evaluators.sums import MAX_UNITS
 
 METADATA_KEY = "canopy_bench"
+_POSITIONS = ("lon", "lat", "east_m", "north_m")
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,9 @@ class TableOptions:
     scheme: dict[str, Any] = field(default_factory=dict)
     """Fields of `Scheme` that replace the table's own, or the defaults."""
     task_name: str | None = None
+    columns: Mapping[str, str | float] = field(default_factory=dict)
+    """What columns mean, as `--column` says it."""
+    encodings: Encodings = field(default_factory=Encodings)
 
 
 @dataclass(frozen=True)
@@ -63,21 +72,41 @@ class Chunk:
         return Chunk(kept, self.block[keep], self.key[keep], carried)
 
 
+class _Batch(NamedTuple):
+    cells: pa.RecordBatch
+    stored_labels: np.ndarray
+    block_names: pa.Array | None
+    block_keys: np.ndarray
+    first_row: int
+
+
 class PredictionTable:
-    def __init__(self, table: Table, options: TableOptions) -> None:
+    def __init__(self, table: Table, options: TableOptions, foreign: bool = False) -> None:
+        """A `foreign` table, one that a user gave, is refused for doubtful columns, values or ids."""
         check_resamples(options.resamples)
         self.table, self.options = table, options
         self.about = _metadata(table)
-        self.scheme = _scheme(self.about.get("task", {}).get("scheme", {}), options.scheme)
+        self.scheme = scheme_of(table, options)
         self.label = label_column(table, options.label)
-        self.predictions = prediction_columns(table, self.scheme.levels, options.family)
         independent = options.independent or (self.about.get("independent", False) and not options.block)
         self.blocks = BlockSource.find(table, options.block, independent, self.label)
         for column in self.scheme.columns:
             table.find(column, "--by")
+        attributes = [self.label, self.blocks.column or "", *self.scheme.columns]
+        self.predictions = prediction_columns(table, self.scheme.levels, options.family, attributes)
         if self.label in (*self.predictions.names, self.blocks.column):
             raise InputError(f"'{self.label}' cannot be both the label and a prediction or the block.")
-        self._survey()
+        self._unjudged = foreign
+        self._labels = label_reader(table.name, self.label, Target.of(self.scheme), options.encodings)
+        if foreign:
+            refuse_unused_uncertainty(table, self.predictions, attributes, options.family)
+        with each_id_once(table) if foreign and "label_id" in table.columns else nullcontext() as ids:
+            self._survey(ids)
+        # The labels of a result were judged when it was made.
+        if foreign and self.about.get("labels_digest") != self.labels_digest:
+            self._labels.judge()
+        if self.count == 0:
+            raise InputError(f"{table.name} has no row with a label and a block. Dropped: {self.dropped}.")
 
     @property
     def units(self) -> int:
@@ -111,43 +140,40 @@ class PredictionTable:
         }
 
     def chunks(self) -> Iterator[Chunk]:
-        present = self.table.columns
-        optional = [
-            "slope",
-            "clean_label",
-            *SPREAD_COLUMNS,
-            "lon",
-            "lat",
-            *["fold"] * bool(self.about.get("climatology")),
-        ]
+        """The first pass over a foreign table ends by judging its predictions."""
+        present, encodings = self.table.columns, self.options.encodings
+        scales = {"clean_label": encodings.labels.scale, **dict.fromkeys(SPREAD_COLUMNS, encodings.sd_scale)}
+        optional = ["slope", *scales, *_POSITIONS, *(["fold"] if self.about.get("climatology") else [])]
         numbers = [name for name in optional if name in present and name not in self.categories]
         numbers += [name for name, edges in self.scheme.columns.items() if edges]
         others = [*(name for name in ("label_id", "border") if name in present), *self.categories]
-        for batch, label, names, keys, first in self._batches([*self.predictions.names, *numbers], others):
-            columns = {name: measured(batch[name]) for name in numbers}
-            carried = {"label_id": pa.array(np.arange(first, first + len(batch)))}
-            carried |= {name: batch[name] for name in (*others, *numbers)}
-            if names is not None:
-                carried["block"] = names
+        reader = PredictionReader(self.table.name, self.predictions, Target.of(self.scheme), encodings, self._unjudged)
+        for read in self._batches([*self.predictions.names, *numbers], others):
+            batch, label, keys = read.cells, self._labels.decode(read.stored_labels), read.block_keys
+            columns = {name: _numbers(batch, name, scales.get(name)) for name in numbers}
+            carried = {"label_id": pa.array(np.arange(len(batch)) + read.first_row)}
+            carried |= {name: batch[name] for name in others}
+            carried |= {name: pa.array(values) for name, values in columns.items()}
+            if read.block_names is not None:
+                carried["block"] = read.block_names
             if "border" in present:
                 columns["border"] = coded(batch["border"], "border", truth)
             for name, categories in self.categories.items():
                 columns[name] = coded(batch[name], name, categories.index)
-            quantiles = self.predictions.quantiles({n: measured(batch[n]) for n in self.predictions.names})
-            rows = Predictions(label, self.predictions.levels, quantiles, columns=columns)
-            chunk = Chunk(rows, self._block_numbers(keys, first), _row_keys(label, keys), carried)
+            rows = Predictions(label, self.predictions.levels, reader.quantiles(batch, label), columns=columns)
+            chunk = Chunk(rows, self._block_numbers(keys, read.first_row), _row_keys(label, keys), carried)
             yield chunk.where(~np.isnan(label) & (keys != NO_BLOCK))
+        if self._unjudged:
+            reader.judge()
+            self._unjudged = False
 
-    def _batches(
-        self, numbers: list[str], others: list[str]
-    ) -> Iterator[tuple[pa.RecordBatch, np.ndarray, pa.Array | None, np.ndarray, int]]:
-        """Each batch with its labels, block names, block keys and first row's number."""
+    def _batches(self, numbers: list[str], others: list[str]) -> Iterator[_Batch]:
         numbers = list(dict.fromkeys([self.label, *numbers, *self.blocks.coordinates]))
         others = [name for name in dict.fromkeys([*others, self.blocks.column or ""]) if name and name not in numbers]
         first = 0
         for batch in self.table.batches(numbers, others):
-            names = self.blocks.names(batch)
-            yield batch, measured(batch[self.label]), names, self.blocks.keys(names, first, len(batch)), first
+            names, stored = self.blocks.names(batch), batch[self.label].to_numpy(zero_copy_only=False)
+            yield _Batch(batch, stored, names, self.blocks.keys(names, first, len(batch)), first)
             first += len(batch)
 
     def _block_numbers(self, keys: np.ndarray, first: int) -> np.ndarray:
@@ -156,11 +182,14 @@ class PredictionTable:
         encoded = pc.dictionary_encode(pa.array(keys))
         return np.searchsorted(self._block_keys, encoded.dictionary.to_numpy())[encoded.indices.to_numpy()]
 
-    def _survey(self) -> None:
+    def _survey(self, ids: SeenIds | None) -> None:
         found: dict[str, set[str]] = {name: set() for name, edges in self.scheme.columns.items() if not edges}
         dropped, blocks = Counter(self.about.get("dropped", {})), set[int]()
         self.count, self.least, self.greatest, total = 0, np.inf, -np.inf, 0
-        for batch, label, _, keys, _ in self._batches([], list(found)):
+        for read in self._batches([], [*found, "label_id"] if ids else list(found)):
+            batch, label, keys = read.cells, self._labels.read(read.stored_labels), read.block_keys
+            if ids:
+                ids.add(batch["label_id"])
             labelled = ~np.isnan(label)
             kept = labelled & (keys != NO_BLOCK)
             dropped.update(missing_label=int((~labelled).sum()), no_block=int(labelled.sum() - kept.sum()))
@@ -173,8 +202,8 @@ class PredictionTable:
             for name, values in found.items():
                 values.update(distinct_texts(batch[name], name)[0])
             self._check_limits(len(blocks), found)
-        if self.count == 0:
-            raise InputError(f"{self.table.name} has no row with a label and a block. Dropped: {dict(+dropped)}.")
+        outside = self._labels.dropped["out_of_range"]
+        dropped.update(missing_label=-outside, out_of_range=outside)
         self.dropped = dict(+dropped)
         self.labels_digest = digest(self.count, total % 2**64)
         self.categories = {name: sorted(values, key=_numbers_in_order) for name, values in found.items()}
@@ -192,10 +221,10 @@ class PredictionTable:
                 raise InputError(f"'{name}' has more distinct values than the limit of {MAX_BINS} bins. Give edges.")
 
 
-def _scheme(stored: dict[str, Any], given: dict[str, Any]) -> Scheme:
-    known = Scheme(**stored).to_json()
-    for key in given.keys() - known.keys():
-        raise InputError(f"A scheme has no '{key}'. Its keys are: {', '.join(known)}.")
+def scheme_of(table: Table, options: TableOptions) -> Scheme:
+    known, given = Scheme(**_metadata(table).get("task", {}).get("scheme", {})).to_json(), options.scheme
+    if unknown := sorted(given.keys() - known.keys()):
+        raise InputError(f"A scheme has no '{unknown[0]}'. Its keys are: {', '.join(known)}.")
     fields = {**known, **given}
     if fields["unit"] != known["unit"] and "edges" not in given:
         raise InputError(f"The default bins are in {known['unit']}. Give --bins in {fields['unit']}, as in 50,100,200.")
@@ -208,6 +237,12 @@ def _scheme(stored: dict[str, Any], given: dict[str, Any]) -> Scheme:
         if Scheme.reserves(name):
             raise InputError(f"'{name}' cannot be a bin column. Use --bins for labels and predictions, or rename it.")
     return Scheme(**{**fields, "columns": columns})
+
+
+def _numbers(batch: pa.RecordBatch, name: str, scale: float | None) -> np.ndarray:
+    if name in ("east_m", "north_m", "x", "y"):  # Any number is a coordinate.
+        return np.asarray(batch[name].to_numpy(zero_copy_only=False))
+    return measured(batch[name]) * scale if scale else measured(batch[name])
 
 
 def _row_keys(label: np.ndarray, block_keys: np.ndarray) -> np.ndarray:

@@ -141,9 +141,10 @@ def test_when_saved_as_a_spreadsheet_would_then_the_result_is_the_clean_files(be
     ("columns", "options", "words"),
     [
         ({"height": 1, "prediction": 1}, (), ("no column 'label'", "--label")),
-        ({"label": 1, "q05": 1}, (), ("quantile_0.05", "q05")),
-        ({"label": 1, "prediction": 1, "std": 1}, (), ("mean and sd",)),
-        ({"label": 1, "quantile_5": 1}, (), ("5% as 0.05",)),
+        ({"label": 1, "fit": 1}, (), ("quantile_0.05", "fit", "--column NAME=prediction")),
+        ({"label": 1, "prediction": 1, "se": 1}, ("--column", "se=wide"), ("not understood", "lower,upper=80%")),
+        ({"label": 1, "quantile_5": 1}, (), ("percentiles, deciles", "quantile_0.25")),
+        ({"label": 1, "q50": 1, "q100": 1}, (), ("not between 0 and 1", "=ignore")),
         ({"label": 1, "mean": 1, "sd": -1}, (), ("negative",)),
         ({"label": 1, "mean": 1, "sd": 1}, ("--family", "normalish"), ("gaussian",)),
         ({"label": 1, "prediction": np.nan}, (), ("nothing to score",)),

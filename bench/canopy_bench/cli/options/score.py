@@ -1,6 +1,6 @@
 """Options of `bench score`."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +8,28 @@ from canopy_bench.cli.options.labels import label_options, map_options
 from canopy_bench.cli.options.shared import binned_column, numbers, output_options
 
 
+def _meaning(text: str) -> tuple[str, str]:
+    column, _, meaning = text.rpartition("=")  # a column's name may hold one too
+    if not (column and meaning):
+        raise ArgumentTypeError(f"'{text}' is not of the form COL=MEANING")
+    return column, meaning
+
+
 def _score(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("table", nargs="?", type=Path, metavar="TABLE", help="predictions, as CSV or Parquet")
+    add("--task", metavar="NAME|FILE.toml", help="score on this task's test labels, and join its results")
+    add("--folds", type=int, metavar="K", help="as given to `bench run` or `bench split` for that task")
     add("--name", help="of the result; default: the file's")
     add("--label", metavar="COL", help="default: label")
+    add(
+        "--column",
+        type=_meaning,
+        action="append",
+        default=[],
+        metavar="COL=MEANING",
+        help="what a column of the table is, as in se=sd, lower,upper=80%% or error=ignore; repeats",
+    )
     add("--block", metavar="COL", help="default: block, else squares formed from coordinates")
     add("--independent", action="store_true", help="declare that the labels are not clustered")
     add("--family", help="of mean and sd: gaussian (default), log-gaussian, gamma, laplace or logistic")
@@ -37,8 +54,6 @@ def _score(parser: ArgumentParser) -> None:
     add("--map", **files, metavar="H.tif", help="heights or quantile bands, in one file or many tiles")
     add("--sd", **files, metavar="SD.tif")
     add("--labels", **files, metavar="FILE", help="to score the map against")
-    add("--task", metavar="demo|FILE.toml", help="score the map on this task's test labels instead")
-    add("--folds", type=int, metavar="K", help="as given to `bench run` for that task")
     map_options(parser)
     label_options(parser)
 

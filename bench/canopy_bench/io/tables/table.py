@@ -1,7 +1,8 @@
 """What every table offers, whatever it is stored in."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -26,11 +27,20 @@ class Table(ABC):
         self.name = name
         self.metadata = metadata or {}
         self._header = [column.strip().lower() for column in header]
-        self.columns = [column for column in self._header if column]
 
     @abstractmethod
     def _stored_batches(self, positions: list[int]) -> Iterator[StoredBatch]:
         """The columns at these distinct positions in the header."""
+
+    def renamed(self, names: Mapping[str, str]) -> "Table":
+        """The same rows under other names. A column named "" is left out."""
+        table = copy.copy(self)
+        table._header = [names.get(column, column) for column in self._header]
+        return table
+
+    @property
+    def columns(self) -> list[str]:
+        return [column for column in self._header if column]
 
     def listing(self) -> str:
         """The column names, shortened for a message."""

@@ -1,0 +1,147 @@
+"""Somebody's predictions, joined to a task's labels by `label_id` and checked against its split."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.text import printable
+from canopy_bench.io.tables import Table
+from canopy_bench.io.values import Target
+from canopy_bench.scoring.cells import coded, id_texts, measured, truth
+from canopy_bench.scoring.columns import prediction_columns
+from canopy_bench.scoring.meanings import refuse_unused_uncertainty
+from canopy_bench.scoring.prediction_table import TableOptions
+from canopy_bench.scoring.repeats import repeated_id
+from canopy_bench.scoring.table_values import PredictionReader
+from canopy_bench.tasks import Role, Task
+from canopy_evaluators.levels import column_of
+from canopy_evaluators.statistics import SPREAD_COLUMNS
+
+_ROUNDING = 0.01
+"""Labels agree if they differ by less than this share of their SD, as they do when saved with fewer digits."""
+_SAME_SPLIT = "Give the --task and --folds that `bench split` was given."
+
+
+class JoinedTable:
+    def __init__(self, table: Table, label: str | None, task: Task, options: TableOptions) -> None:
+        self._table, self._task = table, task
+        if "label_id" not in table.columns:
+            raise InputError(
+                f"{table.name} needs the label_id column of `bench split` to join {task.name}. Its columns are: "
+                f"{table.listing()}. If one of them holds those ids, give --column NAME=label_id."
+            )
+        attributes = [*task.scheme.columns, *([label] if label else [])]
+        columns = prediction_columns(table, task.scheme.levels, options.family, attributes)
+        refuse_unused_uncertainty(table, columns, attributes, options.family)
+        numbers = [name for name in (*columns.names, label, "fold", *SPREAD_COLUMNS) if name and name in table.columns]
+        others = [name for name in ("label_id", "role", "border") if name in table.columns]
+        batches = list(table.batches(numbers, others))
+        if not batches:
+            raise InputError(f"{table.name} has no rows.")
+        rows = pa.Table.from_batches(batches).combine_chunks().to_batches()[0]
+        self._roles = np.stack([fold.roles for fold in task.folds])
+        self._label = self._find_labels(rows["label_id"])
+        self._fold = self._find_folds(rows)
+        self._row = self._index_rows()
+        heights = task.labels["label"].to_numpy(np.float64)
+        if label:
+            self._check_labels(measured(rows[label]), heights)
+        if "role" in others:
+            self._check_roles(rows["role"])
+        reader = PredictionReader(table.name, columns, Target.of(task.scheme), options.encodings, judging=True)
+        quantiles = reader.quantiles(rows, heights[self._label])
+        reader.judge()
+        self._row[np.isnan(quantiles).any(axis=0)[self._row]] = -1
+        self._columns = dict(zip(map(column_of, columns.levels), quantiles, strict=True))
+        scale = options.encodings.sd_scale or 1
+        self._columns |= {name: measured(rows[name]) * scale for name in SPREAD_COLUMNS if name in numbers}
+        if "border" in others:
+            self._columns["border"] = coded(rows["border"], "border", truth)
+
+    def predictions(self, role: Role) -> list[dict[str, np.ndarray]]:
+        """For each fold, the columns at all of its labels of that role."""
+        self._refuse_gaps(role)
+        at = [self._row[fold.number, fold.rows(role)] for fold in self._task.folds]
+        return [{name: values[rows] for name, values in self._columns.items()} for rows in at]
+
+    def _id(self, label: int) -> int:
+        return int(self._task.labels["label_id"].iloc[label])
+
+    def _find_labels(self, ids: pa.Array) -> np.ndarray:
+        known = pa.array(self._task.labels["label_id"].to_numpy()).cast(pa.string())
+        texts = pc.replace_substring_regex(id_texts(ids), r"[.,]0*$", "")
+        found = pc.index_in(texts, known)
+        if found.null_count:
+            first = texts.filter(found.is_null())[0].as_py() or "an empty one"
+            raise InputError(
+                f"{self._table.name} has {found.null_count:,} label_id that {self._task.name} does not, such as "
+                f"{printable(first)}. Take them from `bench split` for this task, and keep them as integers or text: "
+                "floats and spreadsheets round long ones."
+            )
+        return np.asarray(found)
+
+    def _find_folds(self, rows: pa.RecordBatch) -> np.ndarray:
+        """Without a `fold` column, a row stands for the fold in which its label is tested."""
+        if "fold" not in rows.schema.names:
+            return np.asarray((self._roles == Role.TEST).argmax(axis=0)[self._label])
+        fold, count = measured(rows["fold"]), len(self._task.folds)
+        if len(unknown := fold[~np.isin(fold, np.arange(count))]):
+            raise InputError(
+                f"{self._table.name} has a fold {np.sort(unknown)[-1]:g}, but here {self._task.name} has {count} "
+                f"fold(s), counted from 0. {_SAME_SPLIT}"
+            )
+        return fold.astype(np.intp)
+
+    def _index_rows(self) -> np.ndarray:
+        """(folds, labels): the row of the table, or -1."""
+        index, rows = np.full(self._roles.shape, -1), np.arange(len(self._label))
+        index[self._fold, self._label] = rows
+        if len(lost := rows[index[self._fold, self._label] != rows]):
+            label, fold = self._label[lost[0]], self._fold[lost[0]]
+            times = int(((self._label == label) & (self._fold == fold)).sum())
+            raise repeated_id(self._table, self._id(label), times, "Rows of several folds need a `fold` column.")
+        return index
+
+    def _check_labels(self, given: np.ndarray, heights: np.ndarray) -> None:
+        differs = np.abs(given - heights[self._label]) > _ROUNDING * heights.std() + 1e-6 * np.abs(given)
+        if differs.any():
+            row = int(differs.argmax())
+            raise InputError(
+                f"{self._table.name} disagrees with {self._task.name} about {differs.sum():,} label(s): label_id "
+                f"{self._id(self._label[row])} is {given[row]:g} there and {heights[self._label[row]]:g} in the task. "
+                "The ids may be mixed up, or the task has changed. Make the table again from `bench split`."
+            )
+
+    def _check_roles(self, cells: pa.Array) -> None:
+        given = coded(cells, "role", lambda text: Role.__members__.get(text.strip().upper(), np.nan))
+        actual = self._roles[self._fold, self._label]
+        differs = (given != actual) & ~np.isnan(given)
+        if differs.any():
+            row = int(differs.argmax())
+            raise InputError(
+                f"{self._table.name} was made for another split: it gives label_id {self._id(self._label[row])} the "
+                f"role {Role(given[row]).name.lower()}, but in fold {self._fold[row]} of {self._task.name} that is a "
+                f"{Role(actual[row]).name.lower()} label. {_SAME_SPLIT}"
+            )
+
+    def _refuse_gaps(self, role: Role) -> None:
+        wanted = self._roles == role
+        folds, labels = np.nonzero(wanted & (self._row < 0))
+        if len(labels) == 0:
+            return
+        name, fold, label = self._table.name, folds[0], labels[0]
+        elsewhere = np.flatnonzero(self._row[:, label] >= 0)
+        if role == Role.TEST and len(elsewhere):
+            raise InputError(
+                f"{name} predicts label_id {self._id(label)} from fold {elsewhere[0]}, where it is a "
+                f"{Role(self._roles[elsewhere[0], label]).name.lower()} label. It is a test label of fold {fold}, and "
+                f"needs that fold's model. {_SAME_SPLIT}"
+            )
+        remedy = f"Predict every test label. {_SAME_SPLIT}"
+        if role == Role.CALIBRATION:
+            remedy = "--recalibrate needs each fold's calibration rows too, with the `fold` column."
+        raise InputError(
+            f"{name} lacks predictions for {len(labels):,} of the {wanted.sum():,} {role.name.lower()} labels of "
+            f"{self._task.name}, such as label_id {self._id(label)}. {remedy}"
+        )
