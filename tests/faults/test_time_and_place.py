@@ -55,6 +55,7 @@ def test_when_scenes_give_their_years_then_each_label_meets_its_own(case, bench,
     assert labels.groupby([labels["row"] // 16, labels["col"] // 16])["block"].nunique().max() == 1
     ran = bench("run", "--task", "task.toml", "--head", "quantile", "--epochs", 4, "--head-epochs", 4, "--json")
     assert ran.records["quantile"]["metrics"]["mae"]["value"] < 3
+    assert "3,000 labels in 256 blocks of 160 m (16 pixels)" in ran.err
 
 
 def test_when_labels_have_no_year_and_their_scenes_have_two_then_it_asks(case, bench):
@@ -132,6 +133,14 @@ def test_when_a_chip_has_two_years_then_they_share_their_blocks(bench, located):
     places = both.labels.groupby([both.labels["scene"] % 2, "row", "col"])
     assert (len(both.labels), places["block"].nunique().max(), both.labels["block"].nunique()) == (2304, 1, 18)
     assert places["east_m"].nunique().max() == 1
+
+
+def test_when_a_chips_labels_are_centred_on_pixel_edges_then_all_take_the_same_side(bench):
+    height, bands = landscape(80)
+    write_raster(Path("image/plot.tif"), bands, transform=north_up(0.1))
+    write_raster(Path("lidar/plot.tif"), height[::10, ::10].astype("float32"), transform=north_up(1.0))
+    labels = load_task(chips_task()).labels
+    assert set(labels["row"]) == set(labels["col"]) == set(range(5, 80, 10))
 
 
 def test_when_labels_lie_outside_the_mask_then_they_are_dropped_and_counted(bench, tmp_path):

@@ -53,11 +53,12 @@ def describe_task(task: Task) -> dict[str, Any]:
 
 def as_text(about: dict[str, Any]) -> str:
     least, median, most = about["label_range"]
-    split = about["task"]["split"]
+    split, bands = about["task"]["split"], about["bands"]
+    has_names = any(name != f"band {number}" for number, name in enumerate(bands, 1))
     lines = [
         f"Task:    {about['task']['name']}, fingerprint {about['task']['fingerprint'][:12]}",
         f"Scenes:  {about['scenes']:,}",
-        f"Bands:   {len(about['bands'])} ({', '.join(about['bands'])})",
+        f"Bands:   {len(bands)}" + (f" ({', '.join(bands)})" if has_names else ""),
         f"Dates:   {about['dates']}",
         f"Labels:  {about['labels']['kept']:,} kept, from {least:.4g} to {most:.4g} "
         f"{about['task']['scheme']['unit']}, median {median:.4g}",

@@ -90,7 +90,8 @@ def survey(
     members = np.split(np.argsort(patch, kind="stable"), np.cumsum(np.bincount(patch))[:-1])
     count, in_several = len(placed), placed.index.duplicated(keep=False)
     found = Findings(patch, np.zeros(count, bool), np.ones(count, bool), np.full(count, np.nan), np.zeros((count, 2)))
-    moments, digests, held = [], [], {}
+    moments, digests = [], []
+    held: dict[int, np.ndarray] = {}
     for number in bar("Reading patches", range(len(corners))):
         scene_number, top, left = corners[number].tolist()
         source, window, rows = scenes[scene_number], Window(top, left, side, side), members[number]

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
-from canopy_bench.io.imagery.scene import Scene
+from canopy_bench.io.imagery.scene import Grid, Scene
 from canopy_bench.io.labels import Labels, read_labels
 from canopy_bench.io.labels.chips import read_chip_labels
 from canopy_bench.io.rasters.point_index import PointIndex
@@ -18,6 +18,7 @@ from canopy_bench.tasks.file.reading import TaskFile
 
 YEAR = "Year of the label"  # A working column; the user's are in lower case.
 _DECIMALS_OF_A_CENTIMETRE = 7
+_NUDGE_PIXELS = 1e-5
 
 
 @dataclass
@@ -25,58 +26,47 @@ class Placement:
     scenes: Sequence[Scene]
     same_chip: np.ndarray
     """For each scene, the first that shows the same chip."""
-    candidates: pd.DataFrame = field(default_factory=pd.DataFrame)
+    candidates: pd.DataFrame
     """A row for each label in each scene that holds it, indexed by label, first scenes first."""
     dropped: Counter[str] = field(default_factory=Counter)
     reduction: str | None = None
 
-    def add(self, candidates: pd.DataFrame, read: Labels) -> None:
-        for note in read.notes:
-            log.info(note)
-        self.dropped.update(read.dropped)
-        self.reduction = self.reduction or read.reduction
-        if len(self.candidates):
-            candidates.index += self.candidates.index.max() + 1
-            candidates = pd.concat([self.candidates, candidates])
-        self.candidates = candidates
-
 
 def place_labels(file: TaskFile, scenes: Sequence[Scene]) -> Placement:
+    same_chip = np.arange(len(scenes))
     first_scene: dict[str, int] = {}
-    chips = [
-        spec.chip if spec.chip and not scene.grid.crs else None for spec, scene in zip(file.scenes, scenes, strict=True)
-    ]
-    same_chip = [first_scene.setdefault(chip, number) if chip else number for number, chip in enumerate(chips)]
-    placement = Placement(scenes, np.array(same_chip))
-    if any(spec.labels for spec in file.scenes):
-        _add_chips_labels(placement, file)
-    if file.label_paths:
-        _add_labels_by_position(placement, file)
-    return placement
+    for number, spec in enumerate(file.scenes):
+        if spec.chip and not scenes[number].grid.crs:
+            same_chip[number] = first_scene.setdefault(spec.chip, number)
+    read, candidates = _by_position(file, scenes) if file.label_paths else _of_chips(file, scenes, same_chip)
+    for note in read.notes:
+        log.info(note)
+    dropped = Counter(read.dropped)
+    dropped["outside_raster" if file.label_paths else "duplicate"] += len(read.frame) - candidates.index.nunique()
+    return Placement(scenes, same_chip, candidates, dropped, read.reduction)
 
 
-def _add_labels_by_position(placement: Placement, file: TaskFile) -> None:
-    grids = [scene.grid for scene in placement.scenes if scene.grid.crs]
+def _by_position(file: TaskFile, scenes: Sequence[Scene]) -> tuple[Labels, pd.DataFrame]:
+    grids = [scene.grid for scene in scenes if scene.grid.crs]
     if not grids:
         raise InputError(
             f"The imagery has no CRS, so the labels of {file.label_paths[0]} cannot be placed on it. Give it one, "
             'or give each chip a label raster, as in path = "labels/{chip}.tif".'
         )
     read = read_labels(file.label_paths, file.label_options, Target.of(file.scheme), grids)
-    pixels = _pixels(placement.scenes, read.frame["lon"], read.frame["lat"])
+    pixels = _pixels(scenes, read.frame["lon"], read.frame["lat"])
     if pixels.empty:
         raise InputError(
             f"None of the {len(read.frame):,} labels in {file.label_paths[0]} falls on the imagery: "
-            + _why_nothing_fits(placement.scenes, read.frame["lon"], read.frame["lat"])
+            + _why_nothing_fits(scenes, read.frame["lon"], read.frame["lat"])
         )
     candidates = read.frame.assign(**{YEAR: read.years}).loc[pixels.index]
-    placement.add(candidates.assign(**{name: pixels[name].to_numpy() for name in pixels}), read)
-    placement.dropped["outside_raster"] += len(read.frame) - pixels.index.nunique()
+    return read, candidates.assign(**{name: pixels[name].to_numpy() for name in pixels})
 
 
-def _add_chips_labels(placement: Placement, file: TaskFile) -> None:
+def _of_chips(file: TaskFile, scenes: Sequence[Scene], same_chip: np.ndarray) -> tuple[Labels, pd.DataFrame]:
     """Where chips overlap, the same value at the same place and year is one label, which has several candidates."""
-    chips = [(scene.grid, spec.labels) for spec, scene in zip(file.scenes, placement.scenes, strict=True)]
+    chips = [(_off_the_edges(scene.grid), spec.labels) for spec, scene in zip(file.scenes, scenes, strict=True)]
     read = read_chip_labels(chips, file.label_options, Target.of(file.scheme))
     frame, scene = read.frame, read.frame["scene"].to_numpy()
     chip_years = np.array([spec.year for spec in file.scenes], float)
@@ -84,7 +74,7 @@ def _add_chips_labels(placement: Placement, file: TaskFile) -> None:
     located = frame["lon"].notna()
     identity = pd.DataFrame(
         {
-            "chip": np.where(located, -1, placement.same_chip[scene]),
+            "chip": np.where(located, -1, same_chip[scene]),
             "x": frame["lon"].round(_DECIMALS_OF_A_CENTIMETRE).where(located, frame["col"]),
             "y": frame["lat"].round(_DECIMALS_OF_A_CENTIMETRE).where(located, frame["row"]),
             "year": np.nan_to_num(years),
@@ -94,8 +84,13 @@ def _add_chips_labels(placement: Placement, file: TaskFile) -> None:
     identity["within_chip"] = identity.groupby([scene, *identity], sort=False).cumcount()
     label = identity.groupby(list(identity), sort=False).ngroup().to_numpy()
     candidates = frame.assign(**{YEAR: years}).set_index(label)
-    placement.add(candidates if located.any() else candidates.drop(columns=["lon", "lat"]), read)
-    placement.dropped["duplicate"] += len(candidates) - candidates.index.nunique()
+    return read, candidates if located.any() else candidates.drop(columns=["lon", "lat"])
+
+
+def _off_the_edges(grid: Grid) -> Grid:
+    """The centres of coarser labels often lie on pixels' edges, where each machine's rounding would pick the side."""
+    a, b, c, d, e, f = grid.transform
+    return replace(grid, transform=(a, b, c - _NUDGE_PIXELS * (a + b), d, e, f - _NUDGE_PIXELS * (d + e)))
 
 
 def _pixels(scenes: Sequence[Scene], lon: pd.Series, lat: pd.Series) -> pd.DataFrame:

@@ -40,7 +40,7 @@ def run(request: RunRequest, command: str | None = None) -> RunOutcome:
         out = request.folder(plan.task)
         runtime.share(lambda: plan.check_output(out))
         log.info(
-            f"Task {plan.task.name}: {len(plan.task.labels):,} labels on {len(plan.task.patches.corners):,} patches. "
+            f"Task {plan.task.name}: {len(plan.task.labels):,} labels in {plan.task.blocks_in_words}. "
             f"Running on {runtime.device} in {runtime.precision}."
         )
         results = plan.execute(

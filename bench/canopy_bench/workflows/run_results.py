@@ -53,6 +53,7 @@ class ResultWriter:
         return [fitted.predict_labels(split, role) for fitted, split in zip(folds, self.splits, strict=True)]
 
     def _store(self, method: Method, folds: Sequence[Fitted], about: Description, tests: Sequence[Columns]) -> Result:
+        self.task.refuse_if_changed()
         for number, columns in enumerate(tests):
             if "border" in columns:
                 self._border.setdefault(number, {"border": columns["border"]})

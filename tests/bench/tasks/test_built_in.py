@@ -134,6 +134,11 @@ def test_when_nicaragua_is_not_here_then_the_message_says_that_it_needs_a_local_
     assert bench("run", "--task", "nicaragua", "--dry-run").refused("published nowhere", "CANOPY_BENCH_DATA", "s2.tif")
 
 
+def test_when_a_test_does_not_choose_an_address_then_it_cannot_download(monkeypatch):
+    monkeypatch.undo()
+    assert catalogue.given_folder() is not None
+
+
 def test_when_a_name_is_misspelt_then_the_near_one_is_suggested():
     with pytest.raises(InputError, match="Did you mean 'british-columbia'"):
         load_task("British_Columbia")

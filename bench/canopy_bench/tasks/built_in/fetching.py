@@ -46,7 +46,7 @@ def _download(file: PinnedFile, path: Path) -> str | None:
     try:
         pooch.retrieve(file.address, f"sha256:{file.sha256}", path.name, path.parent)
     except requests.HTTPError as error:
-        return f"the server answered {error.response.status_code}"
+        return f"the server answered {error}"
     except requests.exceptions.ChunkedEncodingError:
         return "the transfer was cut off"
     except requests.RequestException as error:
