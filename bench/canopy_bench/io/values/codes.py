@@ -21,17 +21,17 @@ ENOUGH_VALUES = 10  # distinct ones, to know where the rest ends
 
 def find_codes(stored: Counts, physical: np.ndarray, is_height: bool, signed: bool) -> np.ndarray:
     """Which of the distinct values are codes. `physical` is each after the scale."""
-    metres = physical if is_height else None
-    mirrored = Counts(-stored.values[::-1], stored.counts[::-1])
-    usual = is_among(stored.values, USUAL_CODES)
-    found = _apart(stored, usual, metres)
-    found |= _apart(mirrored, usual[::-1], None if metres is None else -metres[::-1])[::-1]
-    unlikely = usual & (np.abs(physical) > COMMON_HEIGHT) if is_height else usual
+    whole = _is_whole(stored.values)
+    unlikely = is_among(stored.values, USUAL_CODES) | (stored.values == 99)
     if is_height:
-        unlikely = unlikely | (physical > 100)
-    found |= unlikely & _spikes(stored)
+        unlikely = (unlikely & (np.abs(physical) > COMMON_HEIGHT)) | (physical > 100)
+    found = unlikely & _spikes(stored)
+    found |= _highest_apart(stored, physical, is_height, sign=1)
+    found |= _highest_apart(stored.where(np.s_[::-1]), physical[::-1], is_height, sign=-1)[::-1]
     found |= _constants_below_zero(stored, physical < 0, signed)
-    if _is_whole(stored.values).all() and stored.values[0] >= 0 and stored.values[-1] == 255:
+    if is_height and not signed:
+        found |= whole & (physical < -COMMON_HEIGHT)
+    if whole.all() and stored.values[0] >= 0 and stored.values[-1] == 255:
         found[-1] = True  # the end of a byte
     return found
 
@@ -40,34 +40,33 @@ def _is_whole(values: np.ndarray) -> np.ndarray:
     return np.asarray(values == np.round(values))
 
 
-def _apart(stored: Counts, usual: np.ndarray, metres: np.ndarray | None) -> np.ndarray:
-    """The few highest values, if a gap parts them from the rest and they look chosen rather than measured."""
-    values, found = stored.values, np.zeros(len(stored), bool)
-    whole = _is_whole(values)
-    for start in range(len(values) - 1, max(len(values) - MOST_CODES, 0) - 1, -1):
-        if values[start] < 9:
-            break
-        # The size of the rest, whose lowest values may be codes too.
-        rest = stored.where(slice(start))
-        size = max(abs(rest.values[-1]), np.ptp(rest.values[len(rest) // 10 :]) / 2) if start else 0
-        if values[start] < APART * size:
+def _highest_apart(stored: Counts, physical: np.ndarray, is_height: bool, sign: int) -> np.ndarray:
+    """The last few values, if a gap parts them from the rest and they look chosen rather than measured."""
+    values, found = sign * stored.values, np.zeros(len(stored), bool)
+    for start in range(max(len(values) - MOST_CODES, 0), len(values)):
+        # The other end of the rest may hold codes too.
+        size = max(abs(values[start - 1]), (values[start - 1] - values[start // 10]) / 2) if start else 0
+        if values[start] < max(9, APART * size):
             continue
-        group = slice(start, None)
-        far = values[group] >= FAR_APART * size
-        repeated = whole[group] & (stored.counts[group] > 1)
-        if metres is None:
-            if start >= ENOUGH_VALUES:
-                found[group] |= usual[group] | (far & repeated)
-            elif start:
-                found[group] |= usual[group] & far
-            continue
-        tall = metres[group] > COMMON_HEIGHT
-        classes = np.isin(values[group], GLAD_CLASSES)
-        if whole.all() or stored.counts[group][classes].sum() > 1:
-            found[group] |= classes & tall & (values[start] > 100)
-        found[group] |= usual[group] & (tall | (far & (start >= ENOUGH_VALUES) & repeated))
-        found[group] |= repeated & tall & (metres[group] != 100) & (start > 0) & (far | (metres[group] > 100))
+        is_far = start > 0 and values[start] >= FAR_APART * size
+        chosen = _look_chosen(stored, sign * physical, is_height, is_far, knows_the_rest=start >= ENOUGH_VALUES)
+        if chosen[start] and (start > 0 or is_height):
+            found[start:] |= chosen[start:]
     return found
+
+
+def _look_chosen(stored: Counts, sizes: np.ndarray, is_height: bool, is_far: bool, knows_the_rest: bool) -> np.ndarray:
+    """Which values would be codes if they stood apart."""
+    usual, whole = is_among(stored.values, USUAL_CODES), _is_whole(stored.values)
+    repeated = whole & (stored.counts > 2)
+    if not is_height:
+        return np.asarray((usual & (is_far or knows_the_rest)) | (repeated & is_far & knows_the_rest))
+    classes = np.isin(stored.values, GLAD_CLASSES)
+    classes &= whole.all() or stored.counts[classes].sum() > 1
+    # A tree may well be put down as 100 m.
+    too_tall = ((sizes >= 99) | (is_far and knows_the_rest)) & (stored.values != 100) & (len(stored) > 1)
+    tall_codes = (sizes > COMMON_HEIGHT) & (usual | classes | (repeated & too_tall))
+    return np.asarray(tall_codes | (usual & repeated & is_far & knows_the_rest))
 
 
 def _spikes(stored: Counts) -> np.ndarray:
@@ -85,13 +84,16 @@ def _constants_below_zero(stored: Counts, negative: np.ndarray, signed: bool) ->
     """Noise around the ground takes many values, each rarer than the one above it. A code takes one."""
     whole, share = _is_whole(stored.values), stored.counts / stored.total
     alone = negative & (negative.sum() == 1)
+    common = (share >= 0.05) & (stored.counts >= 10)
     if signed:
-        return np.asarray(alone & (share >= 0.2) & (len(stored) > ENOUGH_VALUES) & _spikes(stored))
-    common = (share >= 0.02) & (stored.counts >= 10)
-    found = negative & _spikes(stored) & (whole | common)
+        is_telling = alone & (len(stored) > ENOUGH_VALUES) if whole.all() else negative & whole
+        return np.asarray(is_telling & common & _spikes(stored))
     if whole.all():
-        next_up = np.append(np.where(np.diff(stored.values) == 1, stored.counts[1:], 0), 0)
-        found |= negative & (stored.counts >= 3) & (stored.counts > SPIKE * next_up) & (share >= 0.002)
-        return np.asarray(found | (alone & (share >= 0.05) & common))
+        adjacent = np.diff(stored.values) == 1
+        above = np.append(np.where(adjacent, stored.counts[1:], 0), 0)
+        below = np.append(0, np.where(adjacent, stored.counts[:-1], 0))
+        spike = (stored.counts > SPIKE * np.maximum(above, below)) & (stored.counts >= 3) & (share >= 0.002)
+        return np.asarray((negative & spike) | (alone & common))
     few = negative.sum() <= 3 and whole[negative].all()
-    return np.asarray(found | (negative & few & (stored.counts > 1)) | (alone & common))
+    repeated = (_spikes(stored) & (whole | common)) | (few & (stored.counts > 1))
+    return np.asarray((negative & repeated) | (alone & common))
