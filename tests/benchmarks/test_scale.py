@@ -10,8 +10,10 @@ import pytest
 import rasterio
 from rasterio.windows import Window
 
+from canopy_bench.io.maps import tile as map_tile
+from canopy_bench.io.maps.published import PublishedMap
 from canopy_bench.io.maps.sampling import sample_map
-from canopy_bench.io.rasters import files
+from canopy_bench.io.values import Target
 from canopy_bench.results import load_result
 from tests.bench.io.raster_fixtures import TEN_METRES, UTM, centres, write_raster
 from tests.benchmarks.measuring import fastest, whole_process
@@ -85,7 +87,7 @@ def test_scoring_a_map(benchmark, report, scratch, monkeypatch):
     )
     assert load_result(Path("results/scores/map")).metrics["mse"].value == 1
 
-    reads, read = Counter(), files.read_unscaled
+    reads, read = Counter(), map_tile.read_unscaled
 
     def counted(raster, window, *more, **options):
         (top, bottom), (left, right) = window.toranges()
@@ -94,8 +96,8 @@ def test_scoring_a_map(benchmark, report, scratch, monkeypatch):
         )
         return read(raster, window, *more, **options)
 
-    monkeypatch.setattr(files, "read_unscaled", counted)
-    sample_map([Path("map.tif")], [], lon, lat)
+    monkeypatch.setattr(map_tile, "read_unscaled", counted)
+    sample_map(PublishedMap([Path("map.tif")]), lon, lat, Target())
     report(seconds=spent.seconds, mib=spent.mib, blocks=len(reads), most_reads_of_a_block=max(reads.values()))
     assert spent.mib < 1536
     assert max(reads.values()) == 1

@@ -4,7 +4,10 @@ from pyproj import Transformer
 from scipy.spatial import KDTree
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels import LabelOptions, read_labels
+from canopy_bench.io.labels.chips import read_chip_labels
+from canopy_bench.io.values import Target
 
 RH98 = LabelOptions(height="rh98")
 
@@ -46,3 +49,10 @@ def test_when_the_same_labels_are_a_raster_and_a_table_then_they_agree(real_data
     assert len(table) == len(raster) == len(set(nearest)) == 1152
     assert distance.max() <= 5.01
     np.testing.assert_allclose(raster.label[nearest], table.label, atol=1e-4)
+
+
+def test_when_real_lidar_is_mostly_bare_or_is_biomass_then_every_pixel_is_a_label(real_data):
+    assert len(read_labels(sorted((real_data / "neon" / "CHM").glob("*.tif")), LabelOptions()).frame) == 34_000
+    chips = [(Grid(256, 256), [path]) for path in sorted((real_data / "finland").glob("*_agbm.tif"))]
+    biomass = read_chip_labels(chips, LabelOptions(), Target("biomass", "Mg/ha")).frame.label
+    assert (len(biomass), round((biomass == 0).mean(), 2)) == (196_608, 0.28)

@@ -12,6 +12,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels.options import LabelOptions
 from canopy_bench.io.labels.source import Findings, Source
+from canopy_bench.io.rasters.stamps import Stamp
 from canopy_bench.io.tables import Table, open_table
 from canopy_bench.io.tables.opening import first_bytes
 from canopy_bench.io.values import Target
@@ -33,7 +34,7 @@ def open_sources(
     ground: Grid | None = None,
 ) -> Iterator[Source]:
     """Each source is valid until the next one is asked for. Rasters come last, since tiles are read together."""
-    rasters = []
+    rasters, stamps = [], [Stamp.of(path) for path in paths]
     for path in paths:
         if _is_empty_export(path):
             findings.notes.append(f"{path} holds no labels.")
@@ -51,6 +52,8 @@ def open_sources(
         from canopy_bench.io.labels.rasters import raster_sources
 
         yield from raster_sources(rasters, options, target, grids, findings, ground)
+    for stamp in stamps:
+        stamp.check()
 
 
 def _is_empty_export(path: Path) -> bool:

@@ -15,6 +15,7 @@ from canopy_bench.io.labels.columns import GEDI_FIELDS, same_name
 from canopy_bench.io.labels.options import SETTINGS, LabelOptions, option
 from canopy_bench.io.labels.years import TIME_COLUMNS, year_column
 from canopy_bench.io.rasters.files import grid_of, open_raster, read_unscaled
+from canopy_bench.io.rasters.geometry import covering
 from canopy_bench.io.values import is_fill
 from canopy_bench.io.values.fills import is_among
 
@@ -41,12 +42,12 @@ class LabelRaster:
     """Whether it holds shots, rather than a surface."""
 
     def open(self) -> DatasetReader:
-        return open_raster(self.path) if self.grid.crs != "EPSG:3857" else open_raster(self.path, need_crs=False)
+        return open_raster(self.path, need_crs=False)
 
 
 def inspect_raster(path: Path, options: LabelOptions, ground: Grid | None) -> LabelRaster:
     """`ground` is what it covers, whatever the file says."""
-    with open_raster(path) if ground is None else open_raster(path, need_crs=False) as raster:
+    with open_raster(path, need_crs=ground is None) as raster:
         names = [(description or "").strip().lower() for description in raster.descriptions]
         band = _label_band(path, names, options.height)
         asked = (*options.keep, options.track, options.shot, year_column(options), *TIME_COLUMNS, *_GEDI_BANDS)
@@ -67,12 +68,6 @@ def windows(raster: DatasetReader) -> Iterator[Window]:
     for row in range(0, raster.height, height):
         for column in range(0, raster.width, width):
             yield Window(column, row, min(width, raster.width - column), min(height, raster.height - row))
-
-
-def covering(grid: Grid, height: int, width: int) -> Grid:
-    a, b, c, d, e, f = grid.transform
-    down, across = grid.height / height, grid.width / width
-    return Grid(height, width, grid.crs, (a * across, b * down, c, d * across, e * down, f))
 
 
 def _label_band(path: Path, names: list[str], height: str | None) -> int:

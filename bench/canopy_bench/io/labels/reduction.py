@@ -17,10 +17,17 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid, Window
 from canopy_bench.io.labels.options import SETTINGS, LabelOptions, option
 from canopy_bench.io.labels.products import label_target
-from canopy_bench.io.labels.raster_file import LabelRaster, covering
+from canopy_bench.io.labels.raster_file import LabelRaster
 from canopy_bench.io.labels.source import Findings
 from canopy_bench.io.rasters.files import bounded_cache, read_unscaled, read_values
-from canopy_bench.io.rasters.geometry import is_inside, pixel_metres, pixels_on, positions, source_pixels_per_pixel
+from canopy_bench.io.rasters.geometry import (
+    covering,
+    is_inside,
+    pixel_metres,
+    pixels_on,
+    positions,
+    source_pixels_per_pixel,
+)
 from canopy_bench.io.values import Target, ValueReader
 
 FINER = 1.95  # two times, less what projections stretch
@@ -88,8 +95,8 @@ class Reduction:
 
     def _labels(self, tiles: list[LabelRaster], part: Grid, down: int, across: int, earlier: list[Grid]) -> pa.Table:
         cells = covering(part, part.height * down, part.width * across)
-        by_pixel = self._mosaic(tiles, cells).reshape(part.height, down, part.width, across).swapaxes(1, 2)
-        by_pixel = by_pixel.reshape(part.height * part.width, down * across)
+        squares = self._mosaic(tiles, cells).reshape(part.height, down, part.width, across).swapaxes(1, 2)
+        by_pixel = squares.reshape(part.height * part.width, down * across)
         counts = np.count_nonzero(~np.isnan(by_pixel), axis=1)
         rows, cols = np.divmod(np.arange(len(counts)), part.width)
         for grid in earlier:

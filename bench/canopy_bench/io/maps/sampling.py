@@ -17,6 +17,7 @@ from canopy_bench.io.maps.tile import MapTile, open_height_tile, open_sd_tile
 from canopy_bench.io.rasters.files import bounded_cache
 from canopy_bench.io.rasters.geometry import centre_lon_lat, whole_pixel_shift
 from canopy_bench.io.rasters.point_index import PointIndex
+from canopy_bench.io.rasters.stamps import Stamp
 from canopy_bench.io.values import Target, UnitComparison
 
 _SD_NAME = re.compile(r"[_.-](sd|std|stdev|stddev)(?=$|[_.-])", re.IGNORECASE)
@@ -43,11 +44,14 @@ def sample_map(published: PublishedMap, lon: np.ndarray, lat: np.ndarray, target
     _check_roles(paths, sd_paths)
     lon, lat = np.asarray(lon, np.float64), np.asarray(lat, np.float64)
     read = partial(read_mosaic, points=PointIndex(lon, lat), published=published, target=target)
+    stamps = [Stamp.of(path) for path in (*paths, *sd_paths)]
     with bounded_cache():
         tiles = [open_height_tile(path, published.levels) for path in paths]
         sd_tiles = [open_sd_tile(path) for path in sd_paths]
         names = _column_names(tiles, sd_tiles)
         mosaic = _with_sd(tiles, sd_tiles, read) if sd_tiles else read([(tile,) for tile in tiles])
+    for stamp in stamps:
+        stamp.check()
     on_map = mosaic.tiles_at > 0
     if not on_map.any():
         raise _missed_the_map(tiles, lon, lat)

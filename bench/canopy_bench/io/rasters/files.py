@@ -104,13 +104,6 @@ def read_values(
     return _scaled(raster, bands, read_unscaled(raster, window, bands, dtype))
 
 
-def read_points(
-    raster: DatasetReader, window: Window, bands: Sequence[int], rows: np.ndarray, cols: np.ndarray
-) -> np.ndarray:
-    """Like `read_values`, but float64 (bands, points), converting only those pixels of the window."""
-    return _scaled(raster, bands, read_unscaled(raster, window, bands, np.float64, pixels=(rows, cols)))
-
-
 def read_unscaled(
     raster: DatasetReader,
     window: Window,
