@@ -101,3 +101,8 @@ def test_when_chips_have_no_crs_then_their_labels_lie_on_their_pixels(tmp_path):
     np.testing.assert_allclose(frame.label, [*LIDAR[:6, :8].ravel(), *BLOCKS.mean(axis=1)], rtol=1e-6)
     assert (48 * frame.scene + 8 * frame.row + frame.col).tolist() == [*range(48), *range(96, 144)]
     assert frame.lon.isna().all()
+
+
+def test_when_a_coarser_labels_centre_lies_on_an_edge_then_it_always_takes_the_same_side(lidar):
+    frame = read_chip_labels([(grid(0.1, 600, 800), [lidar()])], LabelOptions()).frame
+    assert set(frame.row % 10) == set(frame.col % 10) == {5}

@@ -93,6 +93,12 @@ def test_when_the_only_band_is_a_lidar_percentile_then_it_is_the_height(tile):
     assert_columns(sample([tile("a", [7], descriptions=["p95"])], count=1), prediction=[7])
 
 
+def test_when_only_an_outer_quantile_holds_a_code_then_it_is_refused(tile):
+    path = tile("a", [[1, 2, 3], [9, 8, 7], [14, 999, 12]], descriptions=["q10", "q50", "q90"])
+    with pytest.raises(InputError, match="--map-nodata 999"):
+        sample([path])
+
+
 def test_when_a_valid_range_is_given_then_an_outer_quantile_may_leave_it(tile):
     path = tile("a", [[-2, 1], [1, 70], [4, 80]], descriptions=["q10", "q50", "q90"])
     result = sample([path], count=2, encoding=Encoding(valid_range=(0, 60)))

@@ -18,6 +18,7 @@ from canopy_bench.io.values import Target
 # A chip with no CRS is put here while it is read, so that it takes the same path as any other.
 _ANY_CRS = "EPSG:3857"
 _ANY_PLACE = (10.0, 0.0, 100_000.0, 0.0, -10.0, 100_000.0)
+_NUDGE = 1e-4  # of a pixel
 
 
 def read_chip_labels(
@@ -32,7 +33,7 @@ def read_chip_labels(
         placed = grid if grid.crs else replace(grid, crs=_ANY_CRS, transform=_ANY_PLACE)
         sources = open_sources(paths, options, target, [placed], findings, ground=None if grid.crs else placed)
         for part in good_labels(sources, options, target, findings):
-            inside, rows, cols = PointIndex(part["lon"].to_numpy(), part["lat"].to_numpy()).on(placed)
+            inside, rows, cols = PointIndex(part["lon"].to_numpy(), part["lat"].to_numpy()).on(_nudged(placed))
             findings.dropped["outside_raster"] += len(part) - len(inside)
             order = np.lexsort((inside, cols, rows))
             kept = part.take(inside[order])
@@ -43,3 +44,9 @@ def read_chip_labels(
             if len(kept):
                 parts.append(pa.table(columns))
     return as_labels(joined(parts, [path for _, paths in chips for path in paths], findings), findings)
+
+
+def _nudged(grid: Grid) -> Grid:
+    """The centre of a coarser label may lie on a pixel's edge, where rounding would choose the side."""
+    a, b, c, d, e, f = grid.transform
+    return replace(grid, transform=(a, b, c - _NUDGE * (a + b), d, e, f - _NUDGE * (d + e)))

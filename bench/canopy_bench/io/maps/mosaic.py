@@ -13,6 +13,7 @@ from canopy_bench.io.values import Target, ValueReader
 from canopy_evaluators.levels import level_of
 
 _AGREEMENT = 1e-3  # of the value; more than storing it in another type moves it
+_NEAR_THE_GROUND = 9
 
 
 @dataclass(frozen=True)
@@ -72,17 +73,22 @@ def read_mosaic(
 def _decoded(
     stack: tuple[MapTile, ...], stored: np.ndarray, published: PublishedMap, target: Target
 ) -> tuple[np.ndarray, float]:
-    """The values, and their step. Outer quantiles may be far from any tree, so only the centre and SD are judged."""
+    """The values, and their step."""
     bands = [(tile, column) for tile in stack for column in tile.bands]
-    central = central_column([column for _, column in bands])
-    values, step = np.empty_like(stored), 0.0
-    for index, (tile, column) in enumerate(bands):
-        reader = _reader(tile, column, column == central, published, target)
-        if column == "sd":  # It comes last, and may hold anything where there is no height.
-            values[index] = reader.read(np.where(np.isnan(values[:index]).any(axis=0), np.nan, stored[index]))
-            _refuse_negative_sd(tile, stored[index][values[index] < 0])
-        else:
-            values[index] = reader.read(stored[index]) if column == central else reader.decode(stored[index])
+    columns = [column for _, column in bands]
+    centre = columns.index(central_column(columns))
+    values, step = np.zeros_like(stored), 0.0
+    for index in dict.fromkeys([centre, *range(len(bands))]):
+        tile, column = bands[index]
+        reader = _reader(tile, column, index == centre, published, target)
+        # Where there is no height, the other bands may hold anything.
+        layer = np.where(np.isnan(values[centre]), np.nan, stored[index])
+        values[index] = reader.decode(layer)
+        if column == "sd":
+            _refuse_negative_sd(tile, layer[values[index] < 0])
+        elif index != centre:  # All over bare ground, a lower bound may be one and the same negative number.
+            layer = np.where(np.abs(values[index]) < _NEAR_THE_GROUND, np.nan, layer)
+        reader.read(layer)
         reader.judge()
         if tile.is_integer:
             step = max(step, abs(reader.scale))
@@ -95,7 +101,8 @@ def _reader(tile: MapTile, column: str, is_central: bool, published: PublishedMa
         encoding = replace(published.sd_encoding, scale=published.sd_encoding.scale or encoding.scale)
         settings, target = SD_SETTINGS, replace(target, name=f"an SD of {target.name}", signed=False)
     elif not is_central:
-        encoding = replace(encoding, valid_range=None)
+        # An honest bound may be far from any tree.
+        encoding, target = replace(encoding, valid_range=None), Target(f"a quantile of {target.name}", "", signed=True)
     return ValueReader(str(tile.path), target, encoding, settings, *tile.scales[column])
 
 
