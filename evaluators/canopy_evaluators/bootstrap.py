@@ -1,19 +1,21 @@
-"""95% intervals from resampling blocks."""
+"""95% intervals on metrics."""
 
-from functools import lru_cache
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit, ndtr, ndtri, stdtrit
 
-from canopy_evaluators.metrics import compute, coverage_levels
+from canopy_evaluators.metrics import LEAST, coverage_levels, is_share, settled
+from canopy_evaluators.resampling import Resampled
 from canopy_evaluators.scheme import EvaluationError
-from canopy_evaluators.sums import BlockSums
+from canopy_evaluators.sums import BlockSums, Sums
 
 MIN_BLOCKS = 30
 RESAMPLES = 1000
 MIN_RESAMPLES = 200
 MAX_RESAMPLES = 20_000
+_TAIL = 0.025
 
 
 class Estimate(NamedTuple):
@@ -22,12 +24,13 @@ class Estimate(NamedTuple):
     high: float | None = None
 
 
-class Resampled(NamedTuple):
-    """The metrics of one bin, or of all labels, and the same over resamples of the blocks."""
+class _Scale(NamedTuple):
+    """One on which a metric has no bounds, so that an interval can grow on it."""
 
-    values: dict[str, np.ndarray]
-    draws: dict[str, np.ndarray]
-    blocks: int
+    forth: Callable[[float], float]
+    back: Callable[[float], float]
+    least: float = -np.inf
+    greatest: float = np.inf
 
 
 def check_resamples(resamples: int) -> None:
@@ -35,55 +38,77 @@ def check_resamples(resamples: int) -> None:
         raise EvaluationError(f"Resamples must be between {MIN_RESAMPLES} and {MAX_RESAMPLES:,}, not {resamples}.")
 
 
-def resample(sums: BlockSums, per_unit: np.ndarray, resamples: int = RESAMPLES) -> Resampled:
-    """`per_unit` is (units, statistics). Equal numbers of units get equal resamples, so results pair up."""
-    draws = _weights(len(per_unit), resamples) @ per_unit
-    values = compute(sums.named(per_unit.sum(axis=0)))
-    return Resampled(values, compute(sums.named(draws)), sums.blocks_in(per_unit))
-
-
-def estimate(sums: BlockSums, per_unit: np.ndarray, resamples: int = RESAMPLES) -> dict[str, Estimate]:
+def estimate(sums: BlockSums, resamples: int = RESAMPLES) -> dict[str, Estimate]:
     """Each defined metric, with an interval where at least `MIN_BLOCKS` blocks hold labels."""
-    values, draws, blocks = resample(sums, per_unit, resamples)
-    estimates = {name: Estimate(float(value)) for name, value in values.items() if np.isfinite(value)}
-    if blocks < MIN_BLOCKS:
-        return estimates
+    check_resamples(resamples)
+    resampled = Resampled.of(sums, resamples)
+    smooth = {name: value for name, value in resampled.values.items() if np.isfinite(value)}
+    values = settled(smooth)
+    if resampled.blocks < MIN_BLOCKS:
+        return {name: Estimate(float(value)) for name, value in values.items()}
+    draws = {name: resampled.draws[name] + resampled.shifts[name] for name in smooth}
+    stretches = _stretches(resampled, list(smooth))
     # Plain percentiles are too narrow with few blocks; widen them as Student's t would (Hesterberg, 2015).
-    tail = ndtr(-critical_value(0.025, blocks))
-    for name, (value, _, _) in estimates.items():
-        if name == "calibration_error":
-            low, high = _calibration_band(values, draws, blocks)
-        else:
-            low, high = np.nanquantile(draws[name], [tail, 1 - tail])
-        estimates[name] = Estimate(value, float(low), float(high))
+    critical = -stdtrit(resampled.blocks - 1, _TAIL) * np.sqrt(resampled.blocks / (resampled.blocks - 1))
+    lows, highs = {}, {}
+    for name, value in smooth.items():
+        ends = np.nanquantile(draws[name], ndtr([-critical, critical]))
+        lows[name], highs[name] = (_stretched(float(value), end, stretches[name], _scale_of(name)) for end in ends)
+    # A settled coverage grows with both of its bounds, so the ends of theirs settle to the ends of its own interval.
+    lows, highs = settled(lows), settled(highs)
+    estimates = {name: Estimate(float(value), float(lows[name]), float(highs[name])) for name, value in values.items()}
+    if "calibration_error" in values:
+        widening = {name: stretch * critical / ndtri(1 - _TAIL) for name, stretch in stretches.items()}
+        estimates["calibration_error"] = _calibration_error(smooth, draws, widening)
     return estimates
 
 
-def critical_value(tail: float, blocks: int) -> float:
-    """The bootstrap standard errors that noise exceeds with probability `tail`, on one side."""
-    return float(-stdtrit(blocks - 1, tail) * np.sqrt(blocks / (blocks - 1)))
+def _stretches(resampled: Resampled, names: list[str]) -> dict[str, float]:
+    """How many times wider correlation between blocks makes each interval."""
+    stretches = {}
+    for name, noise in resampled.label_noise(names).items():
+        calibration = resampled.calibration_noise(name)
+        independent = (resampled.block_noise(name) + calibration).margin(_TAIL)
+        stretches[name] = (noise + calibration).margin(_TAIL) / independent if independent else 1.0
+    return stretches
 
 
-def _calibration_band(values: dict[str, np.ndarray], draws: dict[str, np.ndarray], blocks: int) -> tuple[float, float]:
+def _scale_of(name: str) -> _Scale:
+    if is_share(name):
+        return _Scale(logit, expit, least=0, greatest=1)
+    if name in ("r2", "skill"):
+        return _Scale(lambda value: np.log1p(-value), lambda value: -np.expm1(value), greatest=1)
+    if name == "bias":
+        return _Scale(float, float)
+    return _Scale(np.log, np.exp, least=0)
+
+
+def _stretched(value: float, end: float, stretch: float, scale: _Scale) -> np.ndarray:
+    end = min(max(end, scale.least), scale.greatest)
+    if stretch > 1 and scale.least < min(value, end) and max(value, end) < scale.greatest:
+        end = scale.back(scale.forth(value) + stretch * (scale.forth(end) - scale.forth(value)))
+    return np.asarray(end)
+
+
+def _calibration_error(values: Sums, draws: Sums, widening: Mapping[str, float]) -> Estimate:
     """The least and greatest mean |EC - t| within a simultaneous band on the signed errors.
 
     A percentile interval of a mean of absolute values would never hold 0.
     """
-    # On the logit scale, since a share near 0 or 1 has skewed noise.
     levels = coverage_levels(values)
-    shares, resampled = (logit(np.clip([own[name] for name in levels], 1e-4, 1 - 1e-4)) for own in (values, draws))
-    deviations = resampled - shares[:, None]
+    names = [name for name in values if name.removeprefix(LEAST) in levels]
+    found = np.array([values[name] for name in names])
+    # On the logit scale, since a share near 0 or 1 has skewed noise.
+    centres = logit(np.clip(found, 1e-4, 1 - 1e-4))
+    deviations = logit(np.clip([draws[name] for name in names], 1e-4, 1 - 1e-4)) - centres[:, None]
     spread = np.nanstd(deviations, axis=1)
     worst = (np.abs(deviations) / np.maximum(spread, 1e-12)[:, None]).max(axis=0)
-    margin = spread * np.nanquantile(worst, 0.95) * critical_value(0.025, blocks) / ndtri(0.975)
-    found = np.array([values[name] for name in levels])
-    ends = np.minimum(expit(shares - margin), found), np.maximum(expit(shares + margin), found)
-    low, high = (end - list(levels.values()) for end in ends)
-    return np.abs(np.clip(0, low, high)).mean(), np.maximum(-low, high).mean()
+    margin = spread * np.nanquantile(worst, 1 - 2 * _TAIL) * [widening[name] for name in names]
 
+    def gaps(shares: np.ndarray) -> np.ndarray:
+        coverages = settled(dict(zip(names, shares, strict=True)))
+        return np.array([coverages[name] - level for name, level in levels.items()])
 
-@lru_cache(maxsize=2)
-def _weights(units: int, resamples: int) -> np.ndarray:
-    check_resamples(resamples)
-    # RandomState's stream is frozen, so stored results keep their intervals and ranks on any NumPy.
-    return np.random.RandomState(0).multinomial(units, np.full(units, 1 / units), resamples).astype(np.float64)
+    low, high = gaps(np.minimum(expit(centres - margin), found)), gaps(np.maximum(expit(centres + margin), found))
+    nearest, furthest = np.abs(np.clip(0, low, high)), np.maximum(-low, high)
+    return Estimate(float(np.abs(gaps(found)).mean()), float(nearest.mean()), float(furthest.mean()))

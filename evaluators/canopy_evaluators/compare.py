@@ -1,12 +1,17 @@
 """Paired comparisons: two results on the same labels, under the same resamples."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from canopy_evaluators.bootstrap import MIN_BLOCKS, Resampled, critical_value
-from canopy_evaluators.metrics import nominal
+from canopy_evaluators.bootstrap import RESAMPLES
+from canopy_evaluators.metrics import LEAST, nominal, settled
+from canopy_evaluators.noise import Noise
+from canopy_evaluators.resampling import Resampled
+from canopy_evaluators.statistics import SLACK
+from canopy_evaluators.sums import BlockSums
 
 
 class Change(NamedTuple):
@@ -14,39 +19,52 @@ class Change(NamedTuple):
     after: float
     worse_by: float
     """In the metric's own unit; for a coverage, the growth of its distance from nominal."""
-    standard_error: float
+    noise: Noise
 
 
-def change(metric: str, before: Resampled, after: Resampled) -> Change:
-    old, new = float(before.values[metric]), float(after.values[metric])
-    error = float(np.nanstd(after.draws[metric] - before.draws[metric]))
-    level = nominal(metric)
-    if level is None:
-        return Change(old, new, new - old, error)
-    if (old - level) * (new - level) < 0:
-        # Across nominal, pairing cannot cancel the labels' luck: it decides which side looks further.
-        error = max(error, float(np.nanstd(after.draws[metric])))
-    return Change(old, new, abs(new - level) - abs(old - level), error)
+def changes(before: BlockSums, after: BlockSums) -> dict[str, Change]:
+    """Of each coverage, score and width that both have. Both need labels in two blocks or more."""
+    # Results of one task are recalibrated on the same labels, so that luck pairs up too.
+    calibration = max(before.calibration, after.calibration)
+    slack = [name for name in before.statistics + after.statistics if name.startswith(SLACK)]
+    like = with_regions([after, before])
+    old, new = (
+        Resampled.of(replace(sums.including(slack), calibration=calibration), RESAMPLES, like)
+        for sums in (before, after)
+    )
+    names = [name for name in old.values if np.isfinite(old.values[name] + new.values.get(name, np.nan))]
+    paired = difference_noise(old, new, names)
+    alone = {name: noise + new.calibration_noise(name) for name, noise in new.label_noise(names).items()}
+    old_values, new_values = settled(old.values), settled(new.values)
+    found = {}
+    for name in filter(old_values.__contains__, names):
+        was, now, level = float(old_values[name]), float(new_values[name]), nominal(name)
+        noise = paired[name].at_least(paired.get(LEAST + name, Noise()))
+        if level is None:
+            worse_by = {"r2": was - now, "skill": was - now, "bias": abs(now) - abs(was)}.get(name, now - was)
+        else:
+            worse_by = abs(now - level) - abs(was - level)
+            if (was - level) * (now - level) < 0:
+                # Across nominal, pairing cannot cancel the labels' luck: it decides which side looks further.
+                noise = noise.at_least(alone[name])
+        found[name] = Change(was, now, worse_by, noise)
+    return found
 
 
-def shared_ranks(results: Mapping[str, Sequence[Resampled]], metric: str = "wis") -> dict[str, int | None]:
-    """Ranks by the mean over seeds, best first. None with too few blocks to judge.
+def with_regions(results: Iterable[BlockSums]) -> BlockSums | None:
+    """The first whose labels had positions. Its regions serve for all."""
+    return next((sums for sums in results if sums.layout is not None), None)
 
-    A result shares the rank of the best result of its group unless it is worse by more than noise at
-    95%: that of the blocks, paired, and that of the seeds where there are several.
-    """
-    values = {name: np.array([seed.values[metric] for seed in seeds]) for name, seeds in results.items()}
-    order = sorted(results, key=lambda name: (values[name].mean(), name))
-    blocks = min((seed.blocks for seeds in results.values() for seed in seeds), default=0)
-    if blocks < MIN_BLOCKS:
-        return dict.fromkeys(order)
-    draws = {name: np.mean([seed.draws[metric] for seed in seeds], axis=0) for name, seeds in results.items()}
-    seed_variance = {name: v.var(ddof=1) / len(v) if len(v) > 1 else 0.0 for name, v in values.items()}
-    ranks: dict[str, int | None] = {}
-    leader, rank = order[0], 1
-    for place, name in enumerate(order, start=1):
-        variance = np.nanvar(draws[name] - draws[leader]) + seed_variance[name] + seed_variance[leader]
-        if values[name].mean() - values[leader].mean() > critical_value(0.025, blocks) * np.sqrt(variance):
-            leader, rank = name, place
-        ranks[name] = rank
-    return ranks
+
+def difference_noise(first: Resampled, second: Resampled, names: Sequence[str]) -> dict[str, Noise]:
+    difference = Resampled.combined([(-1, first), (1, second)], names)
+    noise = difference.label_noise(names)
+    if difference.residuals is None:
+        # One of them cannot be cut into regions, so the difference is taken to be as correlated as the other is.
+        for result in (first, second):
+            for name, correlated in result.label_noise(names).items():
+                independent = result.block_noise(name).variance
+                gain = correlated.variance / independent if independent else 1
+                borrowed = Noise(gain * difference.block_noise(name).variance, correlated.freedom)
+                noise[name] = noise[name].at_least(borrowed)
+    return {name: noise[name] + difference.calibration_noise(name) for name in names}

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from canopy_evaluators.levels import central_intervals
-from canopy_evaluators.statistics import SPREAD_COLUMNS
+from canopy_evaluators.statistics import SLACK, SPREAD_COLUMNS
 from canopy_evaluators.sums import Sums
 
+LEAST = "least_"
+
 _MEAN_OF = {
+    "bias": "error",
     "mse": "squared_error",
     "mae": "absolute_error",
     "crossing_rate": "crossed",
@@ -21,7 +24,7 @@ def metric_names(levels: Sequence[float]) -> list[str]:
     """The keys that every record of a task with these levels has, measured or not."""
     coverages = [interval.coverage for interval in central_intervals(levels)]
     return [
-        *("mse", "mae", "r2", "wis", "skill", "calibration_error", "crossing_rate", "suspect_rate"),
+        *("mse", "rmse", "mae", "bias", "r2", "wis", "skill", "calibration_error", "crossing_rate", "suspect_rate"),
         *(f"ec_{level:g}" for level in levels),
         *(f"{kind}_{coverage:g}" for kind in ("picp", "mpiw") for coverage in coverages),
     ]
@@ -33,22 +36,49 @@ def nominal(metric: str) -> float | None:
     return float(level) if kind in ("ec", "picp") else None
 
 
+def is_share(metric: str) -> bool:
+    return metric.removeprefix(LEAST).startswith(("ec_", "picp_", "clean_picp_")) or metric.endswith("_rate")
+
+
 def compute(sums: Sums) -> dict[str, np.ndarray]:
     """Every metric that these statistics allow; NaN where it is undefined."""
+    return settled(smooth_metrics(sums))
+
+
+def smooth_metrics(sums: Sums) -> dict[str, np.ndarray]:
+    """The metrics that have no kink, and so have noise that can be scaled.
+
+    A coverage is the most that ties allow. Where they allow less, `least_` before its name gives how little.
+    """
     count = sums["count"]
     with np.errstate(divide="ignore", invalid="ignore"):
         metrics = {name: sums[source] / count for name, source in _MEAN_OF.items() if source in sums}
         metrics |= {name: total / count for name, total in sums.items() if name.startswith(_MEANS)}
+        for name in sums:
+            if SLACK + name in sums:
+                metrics[LEAST + name] = (sums[name] - sums[SLACK + name]) / count
+        if "squared_error" in sums:
+            metrics["rmse"] = np.sqrt(metrics["mse"])
         if "label_squared" in sums:
             metrics["r2"] = _r2(sums)
         if "pinball" in sums:
             # The weighted interval score of Bracher et al. (2021), in its form as pinball losses.
             metrics["wis"] = 2 * sums["pinball"] / count
-            if gaps := [metrics[name] - level for name, level in coverage_levels(metrics).items()]:
-                metrics["calibration_error"] = np.abs(gaps).mean(axis=0)
         if "climatology_pinball" in sums:
             reference = sums["climatology_pinball"]
             metrics["skill"] = np.where(reference > 0, 1 - sums["pinball"] / reference, np.nan)
+    return metrics
+
+
+def settled(smooth: Sums) -> dict[str, np.ndarray]:
+    """Each coverage as near to nominal as its ties allow, and the calibration error of those."""
+    metrics = {name: values for name, values in smooth.items() if not name.startswith(LEAST)}
+    for name, most in metrics.items():
+        if (level := nominal(name)) is not None and LEAST + name in smooth:
+            metrics[name] = np.minimum(np.maximum(level, smooth[LEAST + name]), most)
+    gaps = [metrics[name] - level for name, level in coverage_levels(metrics).items()]
+    if gaps and "wis" in metrics:
+        metrics["calibration_error"] = np.abs(gaps).mean(axis=0)
     return metrics
 
 

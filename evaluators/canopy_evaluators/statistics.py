@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from canopy_evaluators.levels import central_intervals
+from canopy_evaluators.ties import Atoms, Shares
 
 SPREAD_COLUMNS = ("aleatoric_sd", "epistemic_sd")
+SLACK = "slack_"
+"""Before a coverage's name: how much less than that statistic ties allow it to be. Absent without ties."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Predictions:
 
 
 def label_statistics(
-    rows: Predictions, centre: float, suspect_rule: tuple[float, float] | None
+    rows: Predictions, centre: float, suspect_rule: tuple[float, float] | None, signed: bool = False
 ) -> dict[str, np.ndarray]:
     """`centre` is any value near the labels: without it, R2 of labels near 1e6 would cancel to noise."""
     label, quantiles = rows.label, rows.quantiles
@@ -39,8 +42,9 @@ def label_statistics(
     if (median := rows.at(0.5)) is not None:
         statistics["label"] = label - centre
         statistics["label_squared"] = statistics["label"] ** 2
-        statistics["absolute_error"] = np.abs(label - median)
-        statistics["squared_error"] = statistics["absolute_error"] ** 2
+        statistics["error"] = median - label
+        statistics["absolute_error"] = np.abs(statistics["error"])
+        statistics["squared_error"] = statistics["error"] ** 2
     for level, quantile in zip(rows.levels, quantiles, strict=True):
         statistics[f"ec_{level:g}"] = label <= quantile
     if rows.levels != (0.5,):
@@ -58,7 +62,7 @@ def label_statistics(
     if (suspect := rows.suspect(suspect_rule)) is not None:
         statistics["suspect"] = suspect
     statistics.update({name: rows.columns[name] for name in SPREAD_COLUMNS if name in rows.columns})
-    return statistics
+    return statistics | _shared_among_ties(statistics, Atoms.find(label, quantiles, rows.levels, signed))
 
 
 def mean_pinball(label: np.ndarray, quantiles: np.ndarray, levels: tuple[float, ...]) -> np.ndarray:
@@ -68,3 +72,23 @@ def mean_pinball(label: np.ndarray, quantiles: np.ndarray, levels: tuple[float, 
         error = label - quantile
         total += level * error - np.minimum(error, 0)
     return total / len(levels)
+
+
+def _shared_among_ties(counted: Mapping[str, np.ndarray], atoms: Atoms) -> dict[str, np.ndarray]:
+    """The coverages that atoms touch, with the most that each label may count for, and the slack below that."""
+    statistics = {}
+
+    def share(name: str, touched: np.ndarray, shares: Shares) -> None:
+        if touched.any():
+            most, slack = counted[name].astype(np.float64), np.zeros(len(counted[name]))
+            most[atoms.rows[touched]] = shares.most[touched]
+            slack[atoms.rows[touched]] = (shares.most - shares.least)[touched]
+            statistics.update({name: most, SLACK + name: slack})
+
+    for index, level in enumerate(atoms.levels):
+        share(f"ec_{level:g}", atoms.tied[index], atoms.at_or_below(index))
+    for coverage, lower, upper in central_intervals(atoms.levels.tolist()):
+        name = f"picp_{coverage:g}"
+        on_an_end = (atoms.tied[lower] | atoms.tied[upper]) & counted[name][atoms.rows]
+        share(name, on_an_end, atoms.between(lower, upper))
+    return statistics

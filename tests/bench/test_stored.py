@@ -22,10 +22,13 @@ def test_when_a_stored_task_file_is_read_then_it_is_the_task_of_its_stored_resul
 def test_when_a_stored_table_is_scored_then_it_gives_the_stored_metrics_and_passes_the_stored_baseline():
     stored, again = load_result(RESULT), score(RESULT / "predictions.parquet", name=RESULT.name)
     assert again.fingerprint == stored.fingerprint
-    assert {name: again.metrics[name] for name in stored.metrics} == {
-        k: pytest.approx(v) for k, v in stored.metrics.items()
-    }
-    np.testing.assert_allclose(again.results[0].sums.overall(), stored.sums.overall(), atol=1e-6)
+    for name, before in stored.metrics.items():
+        now = again.metrics[name]
+        assert now.value == pytest.approx(before.value)
+        # Format 1 took neighbouring blocks as independent.
+        assert before.low is None or (now.low <= before.low + 1e-9 and now.high >= before.high - 1e-9)
+    sums = again.results[0].sums.reduced(stored.sums.statistics)
+    np.testing.assert_allclose(sums.overall(), stored.sums.overall(), atol=1e-6)
     assert find_results(STORED / "baseline")[0].metrics == stored.metrics
     assert_calibrated(again, STORED / "baseline")
 

@@ -4,9 +4,9 @@ from scipy.stats import norm
 
 from canopy_bench import score
 from canopy_evaluators.bins import PREDICTED, Binning
-from canopy_evaluators.bootstrap import estimate, resample
-from canopy_evaluators.compare import shared_ranks
+from canopy_evaluators.bootstrap import estimate
 from canopy_evaluators.levels import STANDARD_LEVELS
+from canopy_evaluators.ranks import shared_ranks
 from canopy_evaluators.statistics import Predictions, label_statistics
 from canopy_evaluators.sums import BlockSums
 from tests.sites import gaussian_table
@@ -24,7 +24,7 @@ def held_shares(units_of, trials=300, blocks=60, per_block=40):
         label = (random.normal(size=blocks)[block] + random.normal(size=len(block))) / np.sqrt(2)
         rows = Predictions(label, STANDARD_LEVELS, Z[:, None].repeat(len(label), axis=1))
         sums = BlockSums.of(label_statistics(rows, 0, None), unit, unit.max() + 1, [(binning, binning.assign(rows))])
-        found = estimate(sums, sums.overall())
+        found = estimate(sums)
         held.append({k: found[k].low <= v <= found[k].high for k, v in {**TRUTH, "calibration_error": 0}.items()})
     return {name: np.mean([trial[name] for trial in held]) for name in held[0]}
 
@@ -58,8 +58,8 @@ def test_when_results_differ_by_less_than_paired_noise_then_they_share_a_rank():
     jitter = np.random.default_rng(0).normal(0, 0.05, len(table))
     # Far inside each other's intervals, yet told apart by pairing.
     tables = {"a": table, "b": table.assign(mean=table["mean"] + jitter), "c": table.assign(sd=1.3 * table["sd"])}
-    results = {name: score(own) for name, own in tables.items()}
+    results = {name: score(variant) for name, variant in tables.items()}
     assert results["c"].metrics["wis"].value < results["a"].metrics["wis"].high
-    draws = {name: [resample(own.sums, own.sums.overall())] for name, own in results.items()}
-    assert shared_ranks(draws) == {"a": 1, "b": 1, "c": 3}
-    assert shared_ranks({"a": draws["a"], "unsteady": draws["a"] + draws["c"]}) == {"a": 1, "unsteady": 1}
+    seeds = {name: [result.results[0].sums] for name, result in results.items()}
+    assert shared_ranks(seeds) == {"a": 1, "b": 1, "c": 3}
+    assert shared_ranks({"a": seeds["a"], "unsteady": seeds["a"] + seeds["c"]}) == {"a": 1, "unsteady": 1}

@@ -28,6 +28,8 @@ def test_when_tables_are_random_then_metrics_agree_with_other_libraries(seed):
     table = with_quantiles(gaussian_table(seed, blocks=3, per_block=9))
     label, median, found = table["label"].to_numpy(), table["quantile_0.5"].to_numpy(), values(score(table).record)
     assert found["mse"] == pytest.approx(metrics.mean_squared_error(label, median))
+    assert found["rmse"] == pytest.approx(metrics.root_mean_squared_error(label, median))
+    assert found["bias"] == pytest.approx((median - label).mean())
     assert found["mae"] == pytest.approx(metrics.mean_absolute_error(label, median))
     assert found["r2"] == pytest.approx(metrics.r2_score(label, median))
     quantiles = table[[column_of(level) for level in STANDARD_LEVELS]].to_numpy()
@@ -59,7 +61,7 @@ def test_when_a_level_comes_from_arithmetic_then_it_finds_its_column():
 
 
 def test_when_values_lie_on_edges_or_beyond_then_bins_are_closed_on_the_left_and_hold_all():
-    table = pd.DataFrame({"label": [-3, 0, 5, 30, 1e4], "prediction": 1.0, "slope": [0, 2, np.nan, 10, 90]})
+    table = pd.DataFrame({"label": [-3, 0, 5, 30, 90], "prediction": 1.0, "slope": [0, 2, np.nan, 10, 90]})
     bins = score(table).record["bins"]
     assert [own["labels"] for own in bins["label_height"]] == [2, 1, 0, 0, 0, 0, 2]
     assert [own["labels"] for own in bins["slope"]] == [1, 1, 0, 0, 0, 2, 1]

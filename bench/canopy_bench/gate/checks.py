@@ -9,8 +9,8 @@ from canopy_bench.core.errors import InputError, did_you_mean
 from canopy_bench.core.text import printable
 from canopy_bench.results import Result
 from canopy_evaluators.bins import PREDICTED, Binning
-from canopy_evaluators.bootstrap import MIN_BLOCKS, critical_value, resample
-from canopy_evaluators.compare import Change, change
+from canopy_evaluators.bootstrap import MIN_BLOCKS
+from canopy_evaluators.compare import Change, changes
 from canopy_evaluators.metrics import nominal
 
 FALSE_ALARMS = 0.05
@@ -75,7 +75,6 @@ class _Move(NamedTuple):
     metric: str
     change: Change
     tolerance: float
-    blocks: int
 
 
 def run_checks(
@@ -98,8 +97,8 @@ def run_checks(
             moves += _moves(old, _counterpart(old, by_name), tolerances, unjudged)
     # Bonferroni: every check of every result shares one chance of a false alarm.
     checks = [
-        Check(name, where, metric, *moved[:3], tolerance, critical_value(FALSE_ALARMS / len(moves), blocks) * moved[3])
-        for name, where, metric, moved, tolerance, blocks in moves
+        Check(name, where, metric, *moved[:3], tolerance, moved.noise.margin(FALSE_ALARMS / len(moves)))
+        for name, where, metric, moved, tolerance in moves
     ]
     for result in results:
         if result.name in only or not (only or result.record.model.automatic):
@@ -137,7 +136,7 @@ def _counterpart(old: Result, results: Mapping[str, Result]) -> Result:
 
 
 def _require_blocks(result: Result) -> None:
-    blocks = result.sums.blocks_in(result.sums.overall())
+    blocks = result.sums.blocks
     if blocks < MIN_BLOCKS:
         raise InputError(
             f"'{printable(result.name)}' has {blocks} block(s), too few to judge: the gate needs {MIN_BLOCKS}. "
@@ -149,25 +148,24 @@ def _moves(old: Result, new: Result, tolerances: Tolerances, unjudged: list[str]
     scheme = old.record.task.scheme
     if 0.5 not in old.record.levels:
         unjudged.append(f"{old.name} has no median, so it has no bins of prediction and no MAE.")
-    cells = {OVERALL: (old.sums.overall(), new.sums.overall())}
+    cells = {OVERALL: (old.sums, new.sums)}
     for index, title in enumerate(Binning(PREDICTED, scheme.edges).titles[:-1]):
-        own = (old.sums.values[PREDICTED][:, index], new.sums.values[PREDICTED][:, index])
-        cells[f"predicted {title} ({scheme.unit})"] = own
-    for where, (old_sums, new_sums) in cells.items():
-        before, after = resample(old.sums, old_sums), resample(new.sums, new_sums)
+        in_bin = (old.sums.within(PREDICTED, index), new.sums.within(PREDICTED, index))
+        cells[f"predicted {title} ({scheme.unit})"] = in_bin
+    for where, (before, after) in cells.items():
         blocks = min(before.blocks, after.blocks)
         if blocks < MIN_BLOCKS:
             if before.blocks or after.blocks:
                 unjudged.append(f"{old.name}, {where}: labels in {blocks} block(s), under {MIN_BLOCKS}.")
             continue
-        for metric, value in before.values.items():
+        for metric, change in changes(before, after).items():
             if nominal(metric) is not None:
                 tolerance = tolerances.coverage if where == OVERALL else tolerances.bin_coverage
             elif metric in _SCORES and where == OVERALL:
-                tolerance = tolerances.score * float(value)
+                tolerance = tolerances.score * change.before
             else:
                 continue
-            yield _Move(old.name, where, metric, change(metric, before, after), tolerance, blocks)
+            yield _Move(old.name, where, metric, change, tolerance)
 
 
 def _limit_checks(result: Result, limits: Limits, gaps_accepted: bool) -> Iterator[Check]:

@@ -18,7 +18,7 @@ from canopy_bench.core.text import printable
 from canopy_bench.report.document import Part, text_files
 from canopy_bench.report.entries import Section, by_task, section_of
 from canopy_bench.results import Result, load_result
-from canopy_bench.results.folder import RECORD_FILE, SUMS_FILE, folder_name, record_bytes, sums_arrays
+from canopy_bench.results.folder import RECORD_FILE, SUMS_FILE, folder_name, record_bytes
 from canopy_bench.results.record import FORMAT, newer_format
 from canopy_bench.scoring.held_out import on_shared_labels
 
@@ -110,7 +110,7 @@ def _records(folder: str, section: Section) -> dict[str, Result]:
             suspects = result.record.suspects.replaced(listed=())
             record = result.record.replaced(bins=bins, suspects=suspects, recalibration=())
             path = f"records/{folder}/seed-{record.seed or 0}/{folder_name(result.name)}"
-            records[path] = Result(record, result.sums.reduced(("count", "pinball"), bins=False))
+            records[path] = Result(record, result.sums.reduced(("count", "pinball")))
     return records
 
 
@@ -120,7 +120,7 @@ def _digest(section: Section) -> str:
 
 def _sums_bytes(result: Result) -> bytes:
     written = io.BytesIO()
-    np.savez_compressed(written, **sums_arrays(result.sums))  # type: ignore[arg-type]
+    np.savez_compressed(written, **result.sums.to_arrays())  # type: ignore[arg-type]
     return written.getvalue()
 
 

@@ -6,9 +6,8 @@ from canopy_bench.report.entries import Entry, Section
 from canopy_bench.report.sheet import DASH, Cell, Sheet, Value, number, over_seeds, plain
 from canopy_bench.results.record import Bin
 from canopy_evaluators.bins import LABEL, PREDICTED
-from canopy_evaluators.bootstrap import resample
-from canopy_evaluators.compare import shared_ranks
 from canopy_evaluators.levels import central_intervals
+from canopy_evaluators.ranks import shared_ranks
 
 LABEL_BINS_WARNING = (
     "Even a perfect model is miscalibrated within bins of the label, because picking tall labels picks those "
@@ -43,8 +42,7 @@ def binning_title(section: Section, binning: str) -> str:
 def ranking(section: Section) -> Sheet:
     scheme, picp = section.scheme, f"picp_{section.coverage or 0:g}"
     whole = [e for e in section.entries if e.has("wis") and tuple(e.first.record.levels) == scheme.levels]
-    draws = {e.name: [resample(s.sums, s.sums.overall()) for s in e.seeds] for e in whole if not e.model.reference}
-    ranks = shared_ranks(draws) if draws else {}
+    ranks = shared_ranks({e.name: [seed.sums for seed in e.seeds] for e in whole if not e.model.reference})
     ranked = sorted(whole, key=lambda entry: (metric(entry, "wis").numbers[""], entry.name))
     rows: list[list[Cell]] = []
     for entry in ranked + [entry for entry in section.entries if entry not in whole]:
@@ -65,8 +63,8 @@ def ranking(section: Section) -> Sheet:
     headers += [f"PICP {section.coverage or 0:g}", f"MAE ({scheme.unit})"]
     note = (
         "WIS is twice the mean pinball loss over the levels; lower is better. It is not CRPS, and the quantile "
-        "head trains on it. A result shares the rank (=) of the best in its group unless a paired test at 95% "
-        "tells them apart. Reference rows, results without all the task's levels, and results in too few blocks "
+        "head trains on it. Results share rank 1 (=) unless another beats them, at 95% over the whole table, and "
+        "likewise among the rest. Reference rows, results without all the task's levels, and results in too few blocks "
         "are not ranked."
     )
     return Sheet("ranking", "Ranking by WIS", headers, rows, note)

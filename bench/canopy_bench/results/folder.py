@@ -17,7 +17,6 @@ from canopy_bench.core.text import printable
 from canopy_bench.results.migration import record_from_format_1
 from canopy_bench.results.record import CONFORMAL, FORMAT, Identity, Record, newer_format
 from canopy_bench.results.result import Result
-from canopy_evaluators.bins import PREDICTED
 from canopy_evaluators.sums import BlockSums
 
 RECORD_FILE = "result.json"
@@ -97,7 +96,7 @@ def drafting(out: Path, name: str) -> Iterator[Path]:
 
 def write_result(result: Result, folder: Path) -> None:
     """Write into a draft. The record comes last, so that an unfinished folder never opens."""
-    np.savez_compressed(folder / SUMS_FILE, **sums_arrays(result.sums))  # type: ignore[arg-type]
+    np.savez_compressed(folder / SUMS_FILE, **result.sums.to_arrays())  # type: ignore[arg-type]
     if result.figures:
         np.savez_compressed(folder / FIGURES_FILE, **result.figures)  # type: ignore[arg-type]
     (folder / RECORD_FILE).write_bytes(record_bytes(result.record))
@@ -109,18 +108,11 @@ def record_bytes(record: Record) -> bytes:
     return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
 
-def sums_arrays(sums: BlockSums) -> dict[str, np.ndarray]:
-    numbered = {f"sums_{index}": values for index, values in enumerate(sums.values.values())}
-    return {"statistics": np.array(sums.statistics), "binnings": np.array(list(sums.values)), **numbered}
-
-
 def load_result(folder: Path) -> Result:
     record = _read_record(folder)
     try:
-        stored = _read_arrays(folder / SUMS_FILE)
-        values = {name: stored[f"sums_{index}"] for index, name in enumerate(stored["binnings"].tolist())}
-        sums = BlockSums(tuple(stored["statistics"].tolist()), values)
-        if sums.named(values[PREDICTED])["count"].sum() != record.labels.scored:
+        sums = BlockSums.from_arrays(_read_arrays(folder / SUMS_FILE))
+        if sums.totals()["count"] != record.labels.scored:
             raise ValueError("its sums are of other labels than its record")
         figures = _read_arrays(folder / FIGURES_FILE) if (folder / FIGURES_FILE).exists() else {}
     except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:

@@ -12,18 +12,15 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.core.ground import Places
 from canopy_bench.io.imagery.scene import METRES_A_DEGREE
 from canopy_bench.io.tables import Table
-from canopy_bench.io.values import is_fill
 from canopy_bench.scoring.cells import distinct_texts
+from canopy_bench.scoring.positions import DEGREES, PLANAR, could_be_degrees, points_of
 
 MAX_BLOCKS = 1_000_000
 WANTED_BLOCKS = 100
 NO_BLOCK = np.uint64(0)
 
-_DEGREES = [("lon", "lat"), ("longitude", "latitude"), ("lon_lowestmode", "lat_lowestmode")]
-_PLANAR = [("x", "y"), ("easting", "northing")]
 # Blocks are never smaller than this, however few that leaves: shots any closer are not independent.
 _SMALLEST_M = 160.0
-_AROUND_THE_EARTH_M = 4e7
 
 
 @dataclass
@@ -44,7 +41,7 @@ class BlockSource:
             return cls(independent=True)
         if column or "block" in table.columns:
             return cls(table.find(column or "block", "--block"))
-        pair = next((pair for pair in _DEGREES + _PLANAR if set(pair) <= set(table.columns) - {label}), None)
+        pair = next((pair for pair in DEGREES + PLANAR if set(pair) <= set(table.columns) - {label}), None)
         if pair is None:
             return cls()
         source = cls(coordinates=pair)
@@ -59,7 +56,7 @@ class BlockSource:
 
     def names(self, batch: pa.RecordBatch) -> pa.Array | None:
         if self.coordinates:
-            x, y = self._positions(batch)
+            x, y = points_of(batch, self.coordinates)
             # These names are part of a table's fingerprint, which stored baselines hold.
             east, north = np.floor(np.nan_to_num([x, y]) / self.side).astype(np.int64) + 2**30
             return pa.array(east << 31 | north, mask=np.isnan(x + y))
@@ -72,29 +69,21 @@ class BlockSource:
         texts, position = distinct_texts(names, self.column or "block")
         return np.array([*map(_key, texts), NO_BLOCK], np.uint64)[position]
 
-    def _positions(self, batch: pa.RecordBatch) -> np.ndarray:
-        """(2, rows). A fill is no number of degrees, but -9999 is an easting unless the northing is the same."""
-        x, y = points = np.stack([batch[name].to_numpy(zero_copy_only=False) for name in self.coordinates])
-        unknown = is_fill(points).any(axis=0)
-        if self.coordinates in _PLANAR:
-            unknown &= (x == y) | (np.abs(points).max(axis=0) > _AROUND_THE_EARTH_M)
-        return np.where(unknown, np.nan, points)
-
     def _choose_side(self, table: Table) -> None:
         """Double the squares for as long as that leaves enough of them."""
         occupied = np.empty((2, 0))
         for batch in table.batches(self.coordinates):
-            x, y = self._positions(batch)
+            x, y = points_of(batch, self.coordinates)
             x, y = x[known := ~np.isnan(x + y)], y[known]
             if len(x) == 0:
                 continue
-            in_degrees = np.abs(x).max() <= 360 and np.abs(y).max() <= 90
-            if self.coordinates in _DEGREES and not in_degrees:
+            in_degrees = could_be_degrees(x, y)
+            if self.coordinates in DEGREES and not in_degrees:
                 raise InputError(
                     f"{table.name}: {' and '.join(self.coordinates)} are not degrees, or are swapped. "
                     "Name projected coordinates x and y."
                 )
-            if self.coordinates in _PLANAR and in_degrees and not self.side:
+            if self.coordinates in PLANAR and in_degrees and not self.side:
                 break  # Such a small x and y could be anything.
             self.side = self.side or (_SMALLEST_M / METRES_A_DEGREE if in_degrees else _SMALLEST_M)
             occupied = _one_a_square(np.hstack([occupied, [x, y]]), self.side)

@@ -106,7 +106,8 @@ class Output:
         identity = about.identity
         if identity.model.method is None:
             # Predictions from elsewhere are their own settings.
-            totals = [f"{total:.9g}" for total in scored.sums.overall().sum(axis=0)]
+            # Less the signed error, which the digests in stored results do not hold.
+            totals = [f"{total:.9g}" for name, total in scored.sums.totals().items() if name != "error"]
             identity = identity.replaced(settings={"predictions": digest(totals), "family": table.predictions.family})
         record = scored.record.replaced(
             **dict(identity),

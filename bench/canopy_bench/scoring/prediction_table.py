@@ -20,16 +20,15 @@ from canopy_bench.scoring.blocks import MAX_BLOCKS, NO_BLOCK, BlockSource
 from canopy_bench.scoring.cells import coded, distinct_texts, measured, truth
 from canopy_bench.scoring.columns import label_column, prediction_columns
 from canopy_bench.scoring.meanings import refuse_unused_uncertainty
+from canopy_bench.scoring.positions import PositionSurvey, points_of
 from canopy_bench.scoring.repeats import SeenIds, each_id_once
 from canopy_bench.scoring.table_values import Encodings, PredictionReader, label_reader
 from canopy_evaluators.bins import LABEL, PREDICTED, Binning
 from canopy_evaluators.bootstrap import RESAMPLES, check_resamples
 from canopy_evaluators.scheme import MAX_BINS, Scheme
 from canopy_evaluators.statistics import SPREAD_COLUMNS, Predictions
-from canopy_evaluators.sums import MAX_UNITS
 
 METADATA_KEY = "canopy_bench"
-_POSITIONS = ("lon", "lat", "east_m", "north_m")
 
 
 @dataclass(frozen=True)
@@ -109,10 +108,6 @@ class PredictionTable:
             raise InputError(f"{table.name} has no row with a label and a block. Dropped: {self.dropped}.")
 
     @property
-    def units(self) -> int:
-        return min(self.block_count, MAX_UNITS)
-
-    @property
     def binnings(self) -> list[Binning]:
         scheme, columns = self.scheme, self.table.columns
         return [
@@ -143,14 +138,17 @@ class PredictionTable:
         """The first pass over a foreign table ends by judging its predictions."""
         present, encodings = self.table.columns, self.options.encodings
         scales = {"clean_label": encodings.labels.scale, **dict.fromkeys(SPREAD_COLUMNS, encodings.sd_scale)}
-        optional = ["slope", *scales, *_POSITIONS, *(["fold"] if self.about.get("climatology") else [])]
+        coordinates = self.positions.columns if self.positions else ()
+        optional = ["slope", *scales, "lon", "lat", *coordinates, *(["fold"] if self.about.get("climatology") else [])]
         numbers = [name for name in optional if name in present and name not in self.categories]
         numbers += [name for name, edges in self.scheme.columns.items() if edges]
         others = [*(name for name in ("label_id", "border") if name in present), *self.categories]
         reader = PredictionReader(self.table.name, self.predictions, Target.of(self.scheme), encodings, self._unjudged)
         for read in self._batches([*self.predictions.names, *numbers], others):
             batch, label, keys = read.cells, self._labels.decode(read.stored_labels), read.block_keys
-            columns = {name: _numbers(batch, name, scales.get(name)) for name in numbers}
+            columns = {name: _numbers(batch, name, scales.get(name)) for name in numbers if name not in coordinates}
+            if coordinates:
+                columns.update(zip(coordinates, points_of(batch, coordinates), strict=True))
             carried = {"label_id": pa.array(np.arange(len(batch)) + read.first_row)}
             carried |= {name: batch[name] for name in others}
             carried |= {name: pa.array(values) for name, values in columns.items()}
@@ -186,13 +184,16 @@ class PredictionTable:
         found: dict[str, set[str]] = {name: set() for name, edges in self.scheme.columns.items() if not edges}
         dropped, blocks = Counter(self.about.get("dropped", {})), set[int]()
         self.count, self.least, self.greatest, total = 0, np.inf, -np.inf, 0
-        for read in self._batches([], [*found, "label_id"] if ids else list(found)):
+        spare = set(self.table.columns) - {self.label, self.blocks.column, *self.predictions.names, *found}
+        places = PositionSurvey(() if self.blocks.independent else spare)
+        for read in self._batches(list(places.columns), [*found, "label_id"] if ids else list(found)):
             batch, label, keys = read.cells, self._labels.read(read.stored_labels), read.block_keys
             if ids:
                 ids.add(batch["label_id"])
             labelled = ~np.isnan(label)
             kept = labelled & (keys != NO_BLOCK)
             dropped.update(missing_label=int((~labelled).sum()), no_block=int(labelled.sum() - kept.sum()))
+            places.add(batch, keys, kept)
             label, keys = label[kept], keys[kept]
             self.count += len(label)
             self.least, self.greatest = label.min(initial=self.least), label.max(initial=self.greatest)
@@ -209,6 +210,7 @@ class PredictionTable:
         self.categories = {name: sorted(values, key=_numbers_in_order) for name, values in found.items()}
         self.block_count = self.count if self.blocks.independent else len(blocks)
         self._block_keys = np.array(sorted(blocks), np.uint64)
+        self.positions = places.positions(self._block_keys)
 
     def _check_limits(self, blocks: int, categories: dict[str, set[str]]) -> None:
         if blocks > MAX_BLOCKS:
@@ -240,7 +242,7 @@ def scheme_of(table: Table, options: TableOptions) -> Scheme:
 
 
 def _numbers(batch: pa.RecordBatch, name: str, scale: float | None) -> np.ndarray:
-    if name in ("east_m", "north_m", "x", "y"):  # Any number is a coordinate.
+    if name in ("x", "y"):  # Any number is a coordinate.
         return np.asarray(batch[name].to_numpy(zero_copy_only=False))
     return measured(batch[name]) * scale if scale else measured(batch[name])
 

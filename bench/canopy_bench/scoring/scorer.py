@@ -20,9 +20,11 @@ from canopy_bench.scoring.figure_data import FigureData
 from canopy_bench.scoring.prediction_table import METADATA_KEY, Chunk, PredictionTable
 from canopy_evaluators.bins import UNKNOWN, Binning
 from canopy_evaluators.bootstrap import MIN_BLOCKS, Estimate, estimate
+from canopy_evaluators.calibration_noise import CalibrationNoise
 from canopy_evaluators.hardware import describe_host
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.metrics import metric_names
+from canopy_evaluators.regions import Regions
 from canopy_evaluators.statistics import Predictions, label_statistics
 from canopy_evaluators.sums import BlockSums
 
@@ -37,25 +39,27 @@ def score_chunks(
     sums, figures, gaps, levels = None, FigureData(table), 0, table.predictions.levels
     blocks = np.zeros(0 if table.blocks.independent else table.block_count, bool)
     centre = (table.least + table.greatest) / 2
+    regions = table.positions and Regions.around(table.positions.in_metres(table.positions.block_points).T)
     for whole in chunks:
         predicted = ~np.isnan(whole.rows.quantiles).any(axis=0)
         gaps += int(whole.key[~predicted].sum())
         chunk = whole.where(predicted)
         rows, levels = replace(chunk.rows, climatology=_climatology(table, chunk.rows)), chunk.rows.levels
         bins = [(binning, binning.assign(rows)) for binning in table.binnings]
-        statistics = label_statistics(rows, centre, table.scheme.suspect)
-        part = BlockSums.of(statistics, chunk.block % table.units, table.units, bins)
+        statistics = label_statistics(rows, centre, table.scheme.suspect, table.scheme.signed)
+        part = BlockSums.of(statistics, chunk.block, table.block_count, bins, regions)
         sums = part if sums is None else sums + part
         figures.add(chunk, bins)
         if len(blocks):
             blocks[chunk.block] = True
-    totals = {} if sums is None else sums.named(sums.overall().sum(axis=0))
+    totals = {} if sums is None else sums.totals()
     scored = int(totals.get("count", 0))
     if sums is None or scored == 0:
         raise InputError(f"No label in {table.table.name} has a prediction, so there is nothing to score.")
+    sums = replace(sums, calibration=CalibrationNoise(**table.about.get("calibration_noise") or {}))
     reasons = Counter(gap_reasons or {})
     reasons["missing_prediction"] += table.count - scored - reasons.total()
-    estimates = estimate(sums, sums.overall(), table.options.resamples)
+    estimates = estimate(sums, table.options.resamples)
     names = dict.fromkeys([*metric_names(table.scheme.levels), *estimates])
     suspects = int(totals["suspect"]) if "suspect" in totals else None
     labels = LabelCounts(
@@ -92,6 +96,7 @@ def saved(chunks: Iterable[Chunk], table: PredictionTable, path: Path) -> Iterat
         "independent": table.blocks.independent,
         "notes": table.about.get("notes", []),
         "climatology": table.about.get("climatology"),
+        "calibration_noise": table.about.get("calibration_noise"),
     }
     text = json.dumps(about)
     # The second key is where pandas finds a DataFrame's `attrs`.
@@ -127,12 +132,13 @@ def _climatology(table: PredictionTable, rows: Predictions) -> np.ndarray | None
 
 def _by_bin(sums: BlockSums, binning: Binning, resamples: int) -> tuple[Bin, ...]:
     bins = []
-    for title, in_bin in zip(binning.titles, sums.values[binning.name].swapaxes(0, 1), strict=True):
-        count = int(sums.named(in_bin)["count"].sum())
+    for index, title in enumerate(binning.titles):
+        in_bin = sums.within(binning.name, index)
+        count = int(in_bin.totals()["count"])
         if count or title != UNKNOWN:
-            estimates = estimate(sums, in_bin, resamples).items()
+            estimates = estimate(in_bin, resamples).items()
             metrics = {metric: Estimate(*map(_rounded, values)) for metric, values in estimates}
-            bins.append(Bin(bin=title, labels=count, blocks=sums.blocks_in(in_bin), metrics=metrics))
+            bins.append(Bin(bin=title, labels=count, blocks=in_bin.blocks, metrics=metrics))
     return tuple(bins)
 
 
@@ -142,14 +148,13 @@ def _rounded(value: float | None) -> float | None:
 
 def _notes(table: PredictionTable, sums: BlockSums, levels: Sequence[float]) -> Iterator[str]:
     yield from table.about.get("notes", ())
-    blocks = sums.blocks_in(sums.overall())
     if table.blocks.method == "none":
         yield (
             "No intervals: there is no block column, no lon and lat, and no projected x and y. Name a column "
             "with --block, or pass --independent if the labels are not clustered."
         )
-    elif blocks < MIN_BLOCKS:
-        yield f"No intervals: the labels lie in {blocks} block(s), and resampling needs at least {MIN_BLOCKS}."
+    elif sums.blocks < MIN_BLOCKS:
+        yield f"No intervals: the labels lie in {sums.blocks} block(s), and resampling needs at least {MIN_BLOCKS}."
     if table.blocks.independent:
         yield "Intervals take the labels as independent, as declared."
     if tuple(levels) not in (table.scheme.levels, (0.5,)):

@@ -37,7 +37,8 @@ def task_table(
     task: Task, predicted: Sequence[Columns], options: TableOptions, recalibrations: Sequence[Recalibration] = ()
 ) -> PredictionTable:
     """`predicted` has each fold's columns. A level that one fold lacks is left out of all."""
-    known = ("label_id", "label", "block", "fold", "lon", "lat", "slope", "clean_label", *task.scheme.columns)
+    places = ("block", "lon", "lat", "east_m", "north_m")
+    known = ("label_id", "label", "fold", *places, "slope", "clean_label", *task.scheme.columns)
     labels = tested_labels(task)
     frame = labels[[name for name in known if name in labels]]
     shared = [name for name in predicted[0] if all(name in fold for fold in predicted)]

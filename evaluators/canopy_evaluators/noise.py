@@ -1,0 +1,31 @@
+"""An estimated variance, with the degrees of freedom that say how well it is known."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+
+@dataclass(frozen=True)
+class Noise:
+    variance: float = 0.0
+    freedom: float = np.inf
+
+    @classmethod
+    def of_draws(cls, draws: np.ndarray, blocks: int) -> "Noise":
+        """From a bootstrap, whose variance is too small by one block's share."""
+        return cls(float(np.nanvar(draws)) * blocks / (blocks - 1), blocks - 1)
+
+    def __add__(self, other: "Noise") -> "Noise":
+        """Of a sum of independent parts, with the degrees of freedom of Satterthwaite (1946)."""
+        variance = self.variance + other.variance
+        doubt = self.variance**2 / self.freedom + other.variance**2 / other.freedom
+        return Noise(variance, variance**2 / doubt if doubt else np.inf)
+
+    def at_least(self, other: "Noise") -> "Noise":
+        """The more cautious reading of two estimates of one variance."""
+        return Noise(max(self.variance, other.variance), min(self.freedom, other.freedom))
+
+    def margin(self, tail: float) -> float:
+        """What this noise exceeds with probability `tail`, on one side."""
+        return float(-stdtrit(self.freedom, tail) * np.sqrt(self.variance))

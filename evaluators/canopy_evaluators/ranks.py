@@ -1,0 +1,99 @@
+"""Ranks whose 95% holds for the whole table at once."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
+import numpy as np
+from scipy.special import digamma, ndtr, polygamma
+
+from canopy_evaluators.bootstrap import MIN_BLOCKS, RESAMPLES
+from canopy_evaluators.compare import difference_noise, with_regions
+from canopy_evaluators.noise import Noise
+from canopy_evaluators.resampling import Resampled
+from canopy_evaluators.sums import BlockSums
+
+_CONFIDENCE = 0.95
+_FEWEST_TO_POOL = 4
+_WIS = "wis"
+
+
+def shared_ranks(results: Mapping[str, Sequence[BlockSums]]) -> dict[str, int | None]:
+    """Ranks by WIS, from each result's seeds. None with too few blocks to judge.
+
+    Rank 1 is a model confidence set: the results that no other beats. The next rank is the same among the rest.
+    """
+    if any(sums.blocks < MIN_BLOCKS for seeds in results.values() for sums in seeds):
+        return dict.fromkeys(results)
+    beaten_by = _beaten_by(results)
+    ranks: dict[str, int | None] = {}
+    while left := [name for name in results if name not in ranks]:
+        unbeaten = [name for name in left if beaten_by[name].isdisjoint(left)]
+        ranks |= dict.fromkeys(unbeaten, len(ranks) + 1)
+    return ranks
+
+
+def _beaten_by(results: Mapping[str, Sequence[BlockSums]]) -> dict[str, set[str]]:
+    beaten_by: dict[str, set[str]] = {name: set() for name in results}
+    if len(results) < 2:
+        return beaten_by
+    like = with_regions(sums for name in sorted(results) for sums in results[name])
+    seeds = {
+        name: [Resampled.of(sums.reduced(("count", "pinball")), RESAMPLES, like) for sums in results[name]]
+        for name in results
+    }
+    means = {name: Resampled.combined([(1 / len(runs), run) for run in runs], [_WIS]) for name, runs in seeds.items()}
+    luck = _seed_noise({name: runs for name, runs in seeds.items() if len(runs) > 1})
+    most_freedom = sum(len(runs) - 1 for runs in seeds.values()) or np.inf
+    tail = _tail_of_a_pair(len(results))
+    for better, worse in combinations(sorted(means, key=lambda name: float(means[name].values[_WIS])), 2):
+        of_seeds = luck.get(better, Noise()) + luck.get(worse, Noise())
+        # Pooled variances share their evidence, which must not count twice.
+        of_seeds = Noise(of_seeds.variance, min(of_seeds.freedom, most_freedom))
+        noise = difference_noise(means[better], means[worse], [_WIS])[_WIS] + of_seeds
+        gap = means[worse].values[_WIS] - means[better].values[_WIS]
+        if gap > noise.margin(tail) and not np.isclose(gap, 0, atol=1e-12 * means[worse].values[_WIS]):
+            beaten_by[worse].add(better)
+    return beaten_by
+
+
+def _tail_of_a_pair(results: int) -> float:
+    """The one-sided level for each pair that holds the greatest of all pairs' statistics (Tukey and Kramer)."""
+    from scipy.stats import studentized_range
+
+    return float(ndtr(-studentized_range.ppf(_CONFIDENCE, results, np.inf) / np.sqrt(2)))
+
+
+def _seed_noise(seeds: Mapping[str, Sequence[Resampled]]) -> dict[str, Noise]:
+    """What seeds add to the noise of each mean, beyond their differences block by block, which resampling counts."""
+    spreads = {
+        name: Noise(float(np.var([run.values[_WIS] for run in runs], ddof=1)), len(runs) - 1)
+        for name, runs in seeds.items()
+    }
+    noise = {}
+    for name, spread in _moderated(spreads).items():
+        deviations = np.array([run.draws[_WIS] - run.values[_WIS] for run in seeds[name]])
+        counted = deviations.var(axis=0, ddof=1).mean()
+        noise[name] = Noise(max(spread.variance - counted, 0) / len(seeds[name]), spread.freedom)
+    return noise
+
+
+def _moderated(spreads: Mapping[str, Noise]) -> dict[str, Noise]:
+    """Each variance drawn towards the others, as far as they are alike (Smyth, 2004): a few seeds alone say little."""
+    varied = {name: spread for name, spread in spreads.items() if spread.variance > 0}
+    if len(varied) < _FEWEST_TO_POOL:
+        return dict(spreads)
+    half = np.array([spread.freedom / 2 for spread in varied.values()])
+    logs = np.log([spread.variance for spread in varied.values()]) - digamma(half) + np.log(half)
+    unlike = logs.var(ddof=1) - polygamma(1, half).mean()
+    # The others can lend no more degrees of freedom than they have.
+    lent = 2 * (half.sum() - half.max())
+    if unlike > 0:
+        lent = min(lent, 2 / unlike)
+    typical = np.exp(logs.mean())
+    moderated = dict(spreads)
+    for name, spread in varied.items():
+        freedom = spread.freedom + lent
+        drawn = (spread.freedom * spread.variance + lent * typical) / freedom
+        # Never down: the one unsteady model in a table must not pass for as steady as the rest.
+        moderated[name] = Noise(max(drawn, spread.variance), freedom)
+    return moderated
