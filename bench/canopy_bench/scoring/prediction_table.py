@@ -143,6 +143,8 @@ class PredictionTable:
         numbers = [name for name in optional if name in present and name not in self.categories]
         numbers += [name for name, edges in self.scheme.columns.items() if edges]
         others = [*(name for name in ("label_id", "border") if name in present), *self.categories]
+        if "track" in present and self.about.get("task"):  # Estimates tell the labels' own noise by it.
+            others.append("track")
         reader = PredictionReader(self.table.name, self.predictions, Target.of(self.scheme), encodings, self._unjudged)
         for read in self._batches([*self.predictions.names, *numbers], others):
             batch, label, keys = read.cells, self._labels.decode(read.stored_labels), read.block_keys

@@ -41,6 +41,8 @@ def task_table(
     known = ("label_id", "label", "fold", *places, "slope", "clean_label", *task.scheme.columns)
     labels = tested_labels(task)
     frame = labels[[name for name in known if name in labels]]
+    if task.tracks:
+        frame = frame.assign(track=labels["track"])
     shared = [name for name in predicted[0] if all(name in fold for fold in predicted)]
     frame = frame.assign(**{name: np.concatenate([fold[name] for fold in predicted]) for name in shared})
     climatology = [task.climatology(fold).tolist() for fold in task.folds]

@@ -17,9 +17,9 @@ GEOMETRY = "(geometry)"  # no field of a layer is likely to share this name
 
 
 def vector_source(path: Path, name: str, options: LabelOptions) -> Source:
-    with _reporting_damage(name):
+    with reporting_damage(name):
         if path.suffix.lower() == ".shp":
-            _check_shapefile_length(path, name)
+            check_shapefile_length(path, name)
         layer = _choose_layer(path, name, options.layer)
         info = pyogrio.read_info(path, layer=layer)
     table = _LayerTable(path, name, layer, list(info["fields"]), info["features"])
@@ -33,7 +33,7 @@ def vector_source(path: Path, name: str, options: LabelOptions) -> Source:
 
 
 @contextmanager
-def _reporting_damage(name: str) -> Iterator[None]:
+def reporting_damage(name: str) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -45,7 +45,7 @@ def _reporting_damage(name: str) -> Iterator[None]:
         ) from error
 
 
-def _check_shapefile_length(path: Path, name: str) -> None:
+def check_shapefile_length(path: Path, name: str) -> None:
     """GDAL would give the features past the cut no geometry, and no error."""
     with path.open("rb") as file:
         stated = 2 * int.from_bytes(file.read(28)[24:], "big")
@@ -75,7 +75,7 @@ class _LayerTable(Table):
     def _stored_batches(self, positions: list[int]) -> Iterator[StoredBatch]:
         names = [self._fields[position] for position in positions]
         fields = [name for name in names if name != GEOMETRY]
-        with _reporting_damage(self.name):
+        with reporting_damage(self.name):
             meta, table = pyogrio.read_arrow(self._path, layer=self._layer, columns=fields)
         if len(table) < self._features:
             raise InputError(
