@@ -26,6 +26,8 @@ class Target:
     scale: float = 1.0
     unit: str = "m"
     signed: bool = False
+    pixelwise: bool = False
+    """Whether the features already hold each pixel's surroundings, so that a head need not look further."""
 
     def __post_init__(self) -> None:
         if list(self.levels) != sorted({level for level in self.levels if 0 < level < 1}):

@@ -52,7 +52,8 @@ class TwoBranchHead(Head):
         super().__init__(width, target)
         self.outputs_a_pixel = 1 + outputs
         self.point = OutputLayer(width, 1)
-        self.uncertainty = nn.Sequential(*_hidden(width), *_hidden(width), OutputLayer(width, outputs))
+        hidden = _hidden_pixelwise if target.pixelwise else _hidden
+        self.uncertainty = nn.Sequential(*hidden(width), *hidden(width), OutputLayer(width, outputs))
 
     def forward(self, features: Tensor) -> Tensor:
         features = self.point.checked(features)
@@ -100,3 +101,7 @@ def _hidden(width: int) -> list[nn.Module]:
         nn.GroupNorm(groups, width),
         nn.ReLU(inplace=True),
     ]
+
+
+def _hidden_pixelwise(width: int) -> list[nn.Module]:
+    return [nn.Conv2d(width, width, kernel_size=1), nn.ReLU(inplace=True)]

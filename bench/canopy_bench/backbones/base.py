@@ -17,6 +17,10 @@ class Backbone(nn.Module, ABC):
     """A subclass's constructor takes an `InputShape`; its keyword arguments are command-line options."""
 
     learning_rate = 1e-3
+    crop: int | None = None
+    """For features that depend on nearby pixels alone: the side of the crops to train on. Its heads see one pixel."""
+    orthogonal_steps = False
+    """Whether its matrices are trained by Muon in place of AdamW."""
     shortcuts = True
     """Switched off to count the architecture's nominal operations, where `forward` skips some exactly."""
 

@@ -34,7 +34,7 @@ def prepare(file: TaskFile, path: Path, folds: int | None) -> Task:
         placement, split = place_labels(file, raster_scenes(file)), file.split
         _keep_the_labels_year(placement, file.mosaic, path)
     grids = [scene.grid for scene in placement.scenes]
-    side = patch_side(grids, placement.candidates, split)
+    side = patch_side(grids, split)
     patches, found = survey(placement.scenes, placement.candidates, side, files)
     files.refuse_if_changed()
     patches, labels = _one_scene_each(placement, patches, found, file.mosaic, path)

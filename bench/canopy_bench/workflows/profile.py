@@ -20,7 +20,7 @@ _PAPER_LABELS = Target(STANDARD_LEVELS, centre=8.6, scale=9.2)
 
 
 def profiler_of(backbone: Component, shape: InputShape, runtime: Runtime, seconds: float) -> Profiler:
-    return Profiler(Blueprint(backbone, shape, _PAPER_LABELS), runtime, seconds, isolate=True)
+    return Profiler(Blueprint(backbone, shape, _PAPER_LABELS).for_backbone(), runtime, seconds, isolate=True)
 
 
 def profile(

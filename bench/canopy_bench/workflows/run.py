@@ -66,6 +66,7 @@ class Run:
         if given:
             given.refuse_leak(task)
         self.splits = [Split.of(task, fold) for fold in task.folds]
+        backbone = backbone.for_pixels(task.patches.scenes[0].grid.nominal_pixel_m)
         shared = (backbone, replace(task.training, **request.training), request.seed, runtime, Cache(), given)
         group = HeadGroup([FoldTrainer(split.task, split.fold, *shared) for split in self.splits], request.train)
         self.failures += group.check(heads, self._shifts(), skip_unfit=ALL in asked)

@@ -23,6 +23,6 @@ with Runtime.choose("cpu", "float32").active() as runtime:
         own = own._replace(patch=0 * own.patch, track=own.track.unique(return_inverse=True)[1])
         steppers[0].step(features[[runtime.rank]], own, 0.01)
         steppers[1].step(features, labels, 0.01)
-        moments = [[s.optimiser.state[weight]["exp_avg"] for weight in s.weights] for s in steppers]
+        moments = [[state["exp_avg"] for _, state in stepper.moments()] for stepper in steppers]
         torch.testing.assert_close(*moments, atol=1e-5, rtol=1e-3)
     print("equal")

@@ -43,18 +43,18 @@ def blocks_of(grids, labels, **split):
     [
         (1000, 10, 640, 64),
         (512, 10, 640, 64),
-        (256, 10, 320, 32),
-        (133, 30, 480, 32),
+        (256, 10, 320, 64),
+        (133, 30, 480, 64),
         (1000, 30, 1920, 64),
-        (6000, 1, 640, 128),
-        (1000, 1, 80, 128),
-        (40, 10, 80, 32),
+        (6000, 1, 640, 64),
+        (1000, 1, 80, 64),
+        (40, 10, 80, 64),
     ],
 )
 def test_when_no_side_is_given_then_it_follows_the_labelled_ground(side, pixel, block_m, patch):
     grids = [grid(side, pixel)]
     labels = labels_on(grids, step=max(side // 100, 1))
-    assert (blocks_of(grids, labels).metres, patch_side(grids, labels, SplitSettings())) == (block_m, patch)
+    assert (blocks_of(grids, labels).metres, patch_side(grids, SplitSettings())) == (block_m, patch)
 
 
 def test_when_labels_cover_a_corner_of_the_imagery_then_that_corner_sets_the_side():
@@ -111,18 +111,18 @@ def test_when_plots_are_smaller_than_a_block_then_none_is_cut_and_near_ones_shar
     assert by_plot.first()[0] == by_plot.first()[1]
 
 
-@pytest.mark.parametrize(("side", "pixel", "chips", "block", "patch"), [(250, 10, 2, 32, 32), (200, 0.1, 70, 200, 100)])
+@pytest.mark.parametrize(("side", "pixel", "chips", "block", "patch"), [(250, 10, 2, 32, 63), (200, 0.1, 70, 200, 200)])
 def test_when_chips_are_small_then_default_blocks_and_patches_divide_them(side, pixel, chips, block, patch):
     grids = [grid(side, pixel, crs=None)] * chips
     labels = labels_on(grids, step=5)
     blocks = blocks_of(grids, labels)
     assert labels.groupby(blocks.numbers).size().min() >= 0.6 * (block // 5) ** 2
-    assert patch_side(grids, labels, SplitSettings()) == patch
+    assert patch_side(grids, SplitSettings()) == patch
 
 
 def test_when_chips_are_smaller_than_a_patch_then_the_patch_is_the_chip():
     grids = [grid(24, crs=None)] * 80
-    assert patch_side(grids, labels_on(grids), SplitSettings()) == 24
+    assert patch_side(grids, SplitSettings()) == 24
 
 
 def test_when_a_block_is_given_in_metres_then_it_is_the_same_task_as_in_pixels(tmp_path):

@@ -9,7 +9,7 @@ from canopy_bench.cli.options.shared import output_options, pair
 def _run(parser: ArgumentParser) -> None:
     add = parser.add_argument
     _model_options(parser)
-    add("--task", default="demo", metavar="demo|FILE.toml", help="default: demo, a simulated landscape")
+    add("--task", default="demo", metavar="NAME|FILE.toml", help="a name from `bench tasks`; default: demo")
     add("--train", choices=("head", "full"), default="head", help="head (default) keeps the backbone frozen")
     add("--shift", action=BooleanOptionalAction, help="train with the shift loss; default: both ways, given tracks")
     add("--no-forest", dest="forest", action="store_false", help="leave out the forest that a real task shows")
@@ -74,7 +74,7 @@ def _model_options(parser: ArgumentParser) -> None:
         help="a name, all, or ./file.py:Class; repeats; default: quantile",
     )
     _head_option(parser)
-    add("--backbone", help="small (default), unet3d, timm:MODEL or ./file.py:Class")
+    add("--backbone", help="local (default), small, unet3d, timm:MODEL or ./file.py:Class")
     add("--backbone-option", type=pair, action="append", default=[], metavar="KEY=VALUE")
     add("--pretrained", action="store_true", help="start a timm encoder from its published weights")
 

@@ -52,21 +52,23 @@ class Examples:
     groups: list[list[int]]
     """Patches that always pass through a frozen backbone together. Rounding can depend on a batch's
     make-up, so fixed groups give the same features whether cached, streamed or sharded."""
+    batch_size: int
 
     @classmethod
     def of(cls, task: Task, fold: Fold, role: Role, batch_size: int) -> Self:
         numbers = fold.rows(role)
         patch, row, col, track = task.labels[["patch", "row", "col", "track"]].to_numpy()[numbers].T
         height = task.heights(fold, role).astype(np.float32)
-        # A label with no track is a track of its own, too short to be shifted.
+        # A label with no track is a track of its part, too short to be shifted.
         track = np.where(track < 0, -1 - np.arange(len(track)), track)
         patches, starts = np.unique(patch, return_index=True)
         side, labels = task.patches.side, {}
-        for number, own in zip(patches.tolist(), map(slice, starts, [*starts[1:], None]), strict=True):
-            tracks = np.unique(track[own], return_inverse=True)[1]
-            labels[number] = PatchLabels(numbers[own], row[own] % side, col[own] % side, height[own], tracks)
+        for number, part in zip(patches.tolist(), map(slice, starts, [*starts[1:], None]), strict=True):
+            tracks = np.unique(track[part], return_inverse=True)[1]
+            labels[number] = PatchLabels(numbers[part], row[part] % side, col[part] % side, height[part], tracks)
         order = patches[np.argsort(scramble(np.arange(len(patches))))].tolist()
-        return cls(task.patches, labels, [order[i : i + batch_size] for i in range(0, len(order), batch_size)])
+        groups = [order[start : start + batch_size] for start in range(0, len(order), batch_size)]
+        return cls(task.patches, labels, groups, batch_size)
 
     def digest(self) -> str:
         columns = zip(*(labels[1:] for labels in self.labels.values()), strict=True)
@@ -81,7 +83,7 @@ def collate(examples: Sequence[Example], runtime: Runtime) -> tuple[Tensor, Spar
 
 
 def sparse_labels(labels: Sequence[PatchLabels], runtime: Runtime) -> SparseLabels:
-    counts = [len(own.row) for own in labels]
+    counts = [len(part.row) for part in labels]
     _, row, col, height, track = map(np.concatenate, zip(*labels, strict=True))
     patch = np.repeat(np.arange(len(labels)), counts)
     track = track + np.cumsum([0, *counts])[patch]

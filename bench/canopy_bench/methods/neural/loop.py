@@ -13,6 +13,7 @@ import torch
 from canopy_bench.core.cache import Cache
 from canopy_bench.core.digests import derived_seed
 from canopy_bench.core.progress import bar, log
+from canopy_bench.methods.neural.crops import crops_a_step, draw_crops
 from canopy_bench.methods.neural.examples import Example, collate, sparse_labels
 from canopy_bench.methods.neural.feed import Feed
 from canopy_bench.methods.neural.trainee import Trainee
@@ -23,6 +24,7 @@ CHECKPOINT_S = 2.0
 _CHECKPOINT_OVERHEAD = 0.05
 _WINDOW_BYTES = 2**29
 _WINDOW_GROUPS = 8
+_CROPPED_WINDOW_GROUPS = 64
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Schedule:
     patience: int
     learning_rate: float
     seed: int
+    crop: int | None = None
+    """The side of the crops to train on; None for whole patches."""
+    repeats: int = 1
+    """Steps for each group of patches in an epoch."""
 
     def rate(self, step: int, steps_an_epoch: int) -> float:
         """Linear warm-up, then linear decay."""
@@ -39,7 +45,7 @@ class Schedule:
         return self.learning_rate * min((step + 1) / warm_up, (total - step) / max(total - warm_up, 1))
 
 
-def steps_an_epoch(feed: Feed) -> int:
+def groups_an_epoch(feed: Feed) -> int:
     return math.ceil(len(feed.examples.groups) / feed.runtime.size)
 
 
@@ -51,7 +57,7 @@ def fit(
     Every random draw follows from a seed and the step's number. So a model's weights depend neither on
     the others nor on an interruption. One that fails keeps its `error`, and the others go on.
     """
-    runtime, steps = train.runtime, steps_an_epoch(train)
+    runtime, steps = train.runtime, groups_an_epoch(train) * schedule.repeats
     for trainee in trainees:
         if stored := runtime.share(partial(cache.get, trainee.key)):
             trainee.resume(stored)
@@ -86,14 +92,15 @@ class _Saver:
 def _train(
     trainees: Sequence[Trainee], train: Feed, validation: Feed, schedule: Schedule, save: _Saver, step: int
 ) -> Iterator[int]:
-    steps = steps_an_epoch(train)
+    steps = groups_an_epoch(train) * schedule.repeats
     while any(trainee.active for trainee in trainees):
         epoch, done = divmod(step, steps)
-        for window, batches in _windows(train, derived_seed(schedule.seed, epoch), done):
+        for window, groups in _windows(train, schedule, epoch, done // schedule.repeats):
+            batches = groups * schedule.repeats
             due = [trainee for trainee in trainees if trainee.active and trainee.progress.steps == step]
             for trainee in due:
                 with trainee.guarded():
-                    _learn(trainee, window, batches, schedule, steps)
+                    _learn(trainee, window, batches, schedule, train)
             step += batches
             if step % steps == 0 and due:
                 _validate(due, validation, schedule)
@@ -101,16 +108,16 @@ def _train(
             yield step
 
 
-def _windows(feed: Feed, seed: int, skip: int) -> Iterator[tuple[list[Example], int]]:
-    """An epoch's examples, a few batches' worth at a time, with that number of batches."""
-    own, examples = feed.own_groups, feed.examples
+def _windows(feed: Feed, schedule: Schedule, epoch: int, skip: int) -> Iterator[tuple[list[Example], int]]:
+    """An epoch's examples, a few groups at a time, with that number of groups."""
+    shard, examples, seed = feed.own_groups, feed.examples, derived_seed(schedule.seed, epoch)
     # A process with a shorter shard must still take every step: it repeats a group, without its labels.
-    plan = [(own[index], True) for index in np.random.RandomState(seed).permutation(len(own))]
-    plan = (plan + [(0, False)] * (steps_an_epoch(feed) - len(own)))[skip:]
+    plan = [(shard[index], True) for index in np.random.RandomState(seed).permutation(len(shard))]
+    plan = (plan + [(0, False)] * (groups_an_epoch(feed) - len(shard)))[skip:]
     layout = examples.patches.scenes[0].layout
     depth = feed.frozen.encoder.backbone.width if feed.frozen else len(layout.bands) * layout.dates
     group_bytes = 4 * depth * examples.patches.side**2 * len(examples.groups[0])
-    size = min(max(_WINDOW_BYTES // group_bytes, 2), _WINDOW_GROUPS)
+    size = min(max(_WINDOW_BYTES // group_bytes, 2), _CROPPED_WINDOW_GROUPS if schedule.crop else _WINDOW_GROUPS)
     loaded = zip(plan, feed.inputs([number for number, _ in plan]), strict=True)
     while groups := list(islice(loaded, size)):
         window = [
@@ -121,13 +128,17 @@ def _windows(feed: Feed, seed: int, skip: int) -> Iterator[tuple[list[Example], 
         yield window, len(groups)
 
 
-def _learn(trainee: Trainee, window: list[Example], batches: int, schedule: Schedule, steps: int) -> None:
+def _learn(trainee: Trainee, window: list[Example], batches: int, schedule: Schedule, feed: Feed) -> None:
     seed = derived_seed(trainee.seed, trainee.progress.steps, trainee.runtime.rank)
     random = np.random.RandomState(seed)
     torch.manual_seed(seed)
     trainee.model.train()
+    steps = groups_an_epoch(feed) * schedule.repeats
     for chosen in np.array_split(random.permutation(len(window)), batches):
-        examples = [window[index] for index in chosen]
+        if schedule.crop:
+            examples = draw_crops(window, schedule.crop, crops_a_step(schedule.crop, feed.examples.batch_size), random)
+        else:
+            examples = [window[index] for index in chosen]
         if trainee.model.encoders:
             examples = [example.turned(random.randint(8)) for example in examples]
         trainee.learn(*collate(examples, trainee.runtime), schedule.rate(trainee.progress.steps, steps))

@@ -1,7 +1,7 @@
 """A whole model: standardisation, a backbone and a head."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar, cast
 
 import torch
@@ -55,6 +55,12 @@ class Blueprint:
     backbone: Component
     shape: InputShape
     target: Target
+
+    def for_backbone(self) -> "Blueprint":
+        """With the heads that suit its backbone."""
+        with torch.random.fork_rng(devices=[]):
+            pixelwise = self.encoder().backbone.crop is not None
+        return replace(self, target=replace(self.target, pixelwise=pixelwise))
 
     def encoder(self) -> Encoder:
         try:

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from canopy_bench.backbones import Backbone
+from canopy_bench.backbones.local_unet import LocalUNet
 from canopy_bench.backbones.unet3d import PaperUNet, SmallUNet
 from canopy_bench.core.digests import digest, file_digest
 from canopy_bench.core.errors import InputError, did_you_mean
@@ -23,7 +24,7 @@ from canopy_bench.methods.base import MethodFailed
 from canopy_bench.methods.neural.source_code import code_digest
 from canopy_heads import Head, registered
 
-DEFAULT_BACKBONE = "small"
+DEFAULT_BACKBONE = "local"
 ALL = "all"
 _BUILT_IN_PACKAGES = ("canopy_heads", "canopy_bench")
 
@@ -75,6 +76,12 @@ class Component:
         given = {key: _parse_option(f"{self.name}.{key}", str(text), defaults[key]) for key, text in texts.items()}
         return replace(self, options={**self.options, **given})
 
+    def for_pixels(self, pixel_m: float) -> "Component":
+        """With the size of the task's pixels, for a backbone that asks for it."""
+        if "pixel_m" not in self.defaults():
+            return self
+        return replace(self, options={"pixel_m": float(f"{pixel_m:.3g}"), **self.options})
+
     def describe(self) -> dict[str, Any]:
         """All that decides what it computes, for records and cache keys."""
         code = None if self.built_in else code_digest(self.factory)
@@ -99,7 +106,7 @@ def find_backbone(spec: str) -> Component:
 
         model = spec.removeprefix("timm:")
         return Component(f"timm-{model}", TimmUNet, {"model": model}, spec)
-    built_in = {DEFAULT_BACKBONE: SmallUNet, "unet3d": PaperUNet}
+    built_in = {DEFAULT_BACKBONE: LocalUNet, "small": SmallUNet, "unet3d": PaperUNet}
     loaders = _available(built_in, "canopy_bench.backbones", Backbone)
     return _find(spec, loaders, Backbone, "timm:MODEL or ./my_backbone.py:MyBackbone")
 

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import cast
 
@@ -15,11 +15,13 @@ from canopy_bench.backbones import InputShape
 from canopy_bench.core.cache import Cache
 from canopy_bench.core.digests import derived_seed, digest
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.progress import log
 from canopy_bench.methods.neural.examples import Examples
 from canopy_bench.methods.neural.feed import Feed, FrozenBackbone
 from canopy_bench.methods.neural.inference import BatchPredictor, border_predictor, predict_labels, quantile_predictor
-from canopy_bench.methods.neural.loop import Schedule, fit, steps_an_epoch
+from canopy_bench.methods.neural.loop import Schedule, fit, groups_an_epoch
 from canopy_bench.methods.neural.model import Blueprint, Encoder, Model, state_of
+from canopy_bench.methods.neural.optimism import optimism, with_unseen_errors
 from canopy_bench.methods.neural.plugins import BrokenPlugin, Component, find_head
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.source_code import training_code_digest
@@ -28,6 +30,7 @@ from canopy_bench.methods.neural.weights import GivenBackbone
 from canopy_bench.scoring.task_table import Columns
 from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.settings import TrainingSettings
+from canopy_evaluators.levels import column_of
 from canopy_heads import Head, SparseLabels, Target
 from canopy_heads.point import PointHead
 
@@ -35,6 +38,10 @@ BACKBONE_STEPS = 900
 HEAD_STEPS = 700
 HEAD_LEARNING_RATE = 3e-3
 _EPOCH_RANGE = (5, 100)
+_LOCAL_STEPS = (240, 1200)
+_CROPPED_STEPS_AN_EPOCH = 40
+_CROPPED_HEAD_STEPS = 400
+_HEAD_CROP = 8
 _SIGNED_SHARE = 0.1
 _BORDER = "+border"  # not a name that a head can have
 
@@ -107,7 +114,7 @@ class FoldTrainer:
         # Lidar heights dip below 0 now and then; this many negative labels are a signed target.
         signed = scheme.signed or bool((heights < 0).mean() > _SIGNED_SHARE)
         target = Target(scheme.levels, float(heights.mean()), float(heights.std()) or 1.0, scheme.unit, signed)
-        return Blueprint(self.backbone, InputShape(len(layout.bands), layout.dates, side, side), target)
+        return Blueprint(self.backbone, InputShape(len(layout.bands), layout.dates, side, side), target).for_backbone()
 
     def check_backbone(self) -> int:
         """Its feature width, once it is known to keep its contract."""
@@ -133,7 +140,11 @@ class FoldTrainer:
 
     def train_frozen(self, variants: Sequence[Variant]) -> list[TrainedHead]:
         feeds = self._feeds(self.frozen)
-        schedule = self._schedule(feeds[0], self.settings.head_epochs, HEAD_STEPS, HEAD_LEARNING_RATE, "heads")
+        if self.blueprint.target.pixelwise:
+            feeds[0].examples = self._without_optimism(feeds)
+        crop = self._crop(self.shared.encoder) and _HEAD_CROP
+        steps = _CROPPED_HEAD_STEPS if crop else HEAD_STEPS
+        schedule = self._schedule(feeds[0], self.settings.head_epochs, steps, HEAD_LEARNING_RATE, "heads", crop)
         trained = []
         for variant in variants:
             head = self._head(variant)
@@ -148,8 +159,9 @@ class FoldTrainer:
     def train_full(self, variant: Variant) -> TrainedHead:
         """Each member goes on from a backbone of its own, pretrained from its own seed."""
         feeds, head, trainees = self._feeds(None), self._head(variant), []
-        rate = self.shared.encoder.backbone.learning_rate
-        schedule = self._schedule(feeds[0], self.settings.head_epochs, HEAD_STEPS, rate, "full")
+        rate, crop = self.shared.encoder.backbone.learning_rate, self._crop(self.shared.encoder)
+        steps = _CROPPED_HEAD_STEPS if crop else HEAD_STEPS
+        schedule = self._schedule(feeds[0], self.settings.head_epochs, steps, rate, "full", crop)
         for number, member in enumerate(head.members()):
             start = self._pretrain(number) if number else self.shared
             model = Model([copy.deepcopy(start.encoder)], member)
@@ -205,9 +217,12 @@ class FoldTrainer:
         return TrainedBackbone(encoder, point, digest(self._key, *weights))
 
     def _fit_backbone(self, model: Model, number: int, seed: int) -> None:
-        feeds = self._feeds(None)
-        rate = cast(Encoder, model.encoders[0]).backbone.learning_rate
-        schedule = self._schedule(feeds[0], self.settings.epochs, BACKBONE_STEPS, rate, f"backbone {number}")
+        feeds, encoder = self._feeds(None), cast(Encoder, model.encoders[0])
+        rate, crop = encoder.backbone.learning_rate, self._crop(encoder)
+        # The steps that a backbone takes before it only memorises grow with the labels.
+        by_labels = int(np.clip(7 * math.sqrt(len(self.fold.rows(Role.TRAIN))), *_LOCAL_STEPS))
+        steps = by_labels if encoder.backbone.crop else BACKBONE_STEPS
+        schedule = self._schedule(feeds[0], self.settings.epochs, steps, rate, f"backbone {number}", crop)
         radius = self.settings.shift_radius if self.task.tracks else 0
         key = digest(self._key, asdict(schedule), radius)
         trainee = Trainee("the backbone", key, model, radius, seed, self.runtime, not self.backbone.built_in)
@@ -231,10 +246,35 @@ class FoldTrainer:
         name = f"{variant.name}, member {number + 1}" if number else variant.name
         return Trainee(name, key, model, radius, seed, self.runtime, not variant.head.built_in)
 
-    def _schedule(self, train: Feed, epochs: int | None, steps: int, rate: float, stage: str) -> Schedule:
-        epochs = epochs or int(np.clip(math.ceil(steps / steps_an_epoch(train)), *_EPOCH_RANGE))
+    def _crop(self, encoder: Encoder) -> int | None:
+        """The shift loss needs a track's labels together, so a task with tracks trains on whole patches."""
+        crop = encoder.backbone.crop
+        return None if crop is None or self.task.tracks else min(crop, self.task.patches.side)
+
+    def _without_optimism(self, feeds: tuple[Feed, Feed]) -> Examples:
+        """The training examples, with errors as large as the backbone makes on the validation labels."""
+        point = {"point": quantile_predictor(Model([], self.shared.point), self.runtime)}
+        predicted = [predict_labels(feed, point) for feed in feeds]
+        trained, validated = self.runtime.share(lambda: [p["point"][column_of(0.5)].astype(float) for p in predicted])
+        labels, rows = self.task.labels.copy(), self.fold.rows(Role.TRAIN)
+        known, checked = (self.task.heights(self.fold, role) for role in (Role.TRAIN, Role.VALIDATION))
+        blocks = labels["block"].to_numpy()[self.fold.rows(Role.VALIDATION)]
+        factor = optimism((trained, known), (validated, checked), blocks)
+        log.info(
+            f"{self._title('Backbone')}: its errors are {factor:.2f} times as large on labels that it has not seen."
+        )
+        labels.iloc[rows, labels.columns.get_loc("label")] = with_unseen_errors(trained, known, factor)
+        return Examples.of(replace(self.task, labels=labels), self.fold, Role.TRAIN, self.settings.batch_size)
+
+    def _schedule(
+        self, train: Feed, epochs: int | None, steps: int, rate: float, stage: str, crop: int | None
+    ) -> Schedule:
+        groups = groups_an_epoch(train)
+        repeats = math.ceil(_CROPPED_STEPS_AN_EPOCH / groups) if crop else 1
+        epochs = epochs or int(np.clip(math.ceil(steps / groups / repeats), *_EPOCH_RANGE))
         patience = self.settings.patience or max(epochs // 2, 3)
-        return Schedule(epochs, patience, self.settings.learning_rate or rate, derived_seed(self.seed, stage))
+        rate = self.settings.learning_rate or rate
+        return Schedule(epochs, patience, rate, derived_seed(self.seed, stage), crop, repeats)
 
     def _title(self, stage: str) -> str:
         folds = len(self.task.folds)

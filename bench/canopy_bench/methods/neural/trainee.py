@@ -116,9 +116,8 @@ class Trainee:
         if not self.progress.finished:
             for part in ("model", "average"):
                 tensors |= {f"{part}.{name}": value for name, value in state_of(getattr(self, part)).items()}
-            for index, weight in enumerate(self.stepper.weights):
-                moments = self.stepper.optimiser.state[weight]
-                tensors |= {f"adam{index}.{name}": stored_copy(value) for name, value in moments.items()}
+            for index, (_, moments) in enumerate(self.stepper.moments()):
+                tensors |= {f"moments{index}.{name}": stored_copy(value) for name, value in moments.items()}
         return safetensors.torch.save(tensors)
 
     def resume(self, checkpoint: bytes) -> None:
@@ -133,9 +132,9 @@ class Trainee:
             return
         self.model.load_state_dict(parts["model"])
         self.average.load_state_dict(parts["average"])
-        for index, weight in enumerate(self.stepper.weights):
+        for index, (weight, moments) in enumerate(self.stepper.moments()):
             # The fused optimiser needs its moments in the same memory layout as their weight.
-            self.stepper.optimiser.state[weight] = {
+            moments |= {
                 name: value.to(weight.device) if name == "step" else torch.empty_like(weight).copy_(value)
-                for name, value in parts.get(f"adam{index}", {}).items()
+                for name, value in parts.get(f"moments{index}", {}).items()
             }

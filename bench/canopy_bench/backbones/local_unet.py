@@ -1,0 +1,86 @@
+"""The default UNet, made for sites with a few hundred to a few hundred thousand labels.
+
+It has no weight for a direction and no norm over the patch, both of which a small site only memorises. Its pooling
+and upsampling treat the four pixels of a cell alike, so its maps have no checkerboard.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from canopy_bench.backbones.base import Backbone, InputShape
+
+_DROPOUT = 0.35
+_CROP = 16
+_FINE_CROP_CELLS = 12
+_LARGEST_CELL = 16
+# A mean deviation is smaller than the values that stand beside it.
+_DEVIATION_GAIN = 3.0
+
+
+class LocalUNet(Backbone):
+    """A UNet of layers on single pixels, between which each pixel learns the mean and spread of its neighbours."""
+
+    learning_rate = 3e-3
+    orthogonal_steps = True
+
+    def __init__(self, shape: InputShape, width: int = 32, levels: int = 3, pixel_m: float = 10.0) -> None:
+        if not (2 <= width <= 256 and 2 <= levels <= 6 and pixel_m > 0):
+            raise ValueError("width must be between 2 and 256, levels between 2 and 6, and pixel_m above 0.")
+        super().__init__(width)
+        narrow, wide = width // 2, 2 * width
+        # Imagery finer than a metre is pooled to cells of about one, so that the UNet still sees whole crowns.
+        self.cell = min(2 ** max(math.floor(0.01 - math.log2(pixel_m)), 0), _LARGEST_CELL)
+        self.crop = _CROP if self.cell == 1 else _FINE_CROP_CELLS * self.cell
+        self.stem = nn.Sequential(_mix(shape.bands * shape.dates, wide), nn.GELU(), _mix(wide, narrow))
+        self.texture = _mix(2 * narrow, narrow) if self.cell > 1 else None
+        self.encoder = nn.ModuleList(_mix(3 * narrow, narrow) for _ in range(levels - 1))
+        widths = [3 * narrow] + [3 * narrow + width] * (levels - 2)
+        self.decoder = nn.ModuleList(_mix(inputs, width) for inputs in widths)
+        self.last = nn.Sequential(
+            _mix(3 * narrow + width, wide), nn.ReLU(True), nn.Dropout2d(_DROPOUT), _mix(wide, width), nn.ReLU(True)
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        skips = [_with_surroundings(self._cells(images.flatten(1, 2).contiguous(memory_format=torch.channels_last)))]
+        for encoder in self.encoder:
+            pooled = _pooled(skips[-1], 2)
+            change = functional.gelu(encoder(pooled))
+            skips.append(_with_surroundings(pooled[:, : change.shape[1]] + change))
+        x = skips.pop()
+        for decoder in self.decoder:
+            skip = skips.pop()
+            x = torch.cat([skip, _upsampled(functional.gelu(decoder(x)), 2, skip)], dim=1)
+        return _upsampled(self.last(x), self.cell, images)
+
+    def _cells(self, pixels: Tensor) -> Tensor:
+        if self.texture is None:
+            return self.stem(pixels)
+        first = 2 if self.cell > 2 else 1
+        x, rest = self.stem(_pooled(pixels, first)), self.cell // first
+        mean = _pooled(x, rest)
+        deviation = _pooled((x - _upsampled(mean, rest, x)).abs(), rest)
+        return self.texture(torch.cat([mean, _DEVIATION_GAIN * deviation], dim=1))
+
+
+def _mix(inputs: int, outputs: int) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, kernel_size=1)
+
+
+def _with_surroundings(x: Tensor) -> Tensor:
+    """Each pixel with the mean and the mean deviation of its 3 x 3. At an edge, those of the pixels that exist."""
+    mean = functional.avg_pool2d(x, 3, 1, 1, count_include_pad=False)
+    deviation = functional.avg_pool2d((x - mean).abs(), 3, 1, 1, count_include_pad=False)
+    return torch.cat([x, mean, _DEVIATION_GAIN * deviation], dim=1)
+
+
+def _pooled(x: Tensor, factor: int) -> Tensor:
+    return x if factor == 1 else functional.avg_pool2d(x, factor, ceil_mode=True)
+
+
+def _upsampled(x: Tensor, factor: int, like: Tensor) -> Tensor:
+    if factor == 1:
+        return x
+    return functional.interpolate(x, scale_factor=factor, mode="bilinear")[..., : like.shape[-2], : like.shape[-1]]

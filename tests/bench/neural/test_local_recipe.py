@@ -1,0 +1,83 @@
+"""The default backbone, and the crops, optimiser and correction that it trains with."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import canopy_bench
+from canopy_bench.backbones import InputShape
+from canopy_bench.backbones.local_unet import LocalUNet
+from canopy_bench.methods.neural.crops import draw_crops
+from canopy_bench.methods.neural.examples import Example, PatchLabels
+from canopy_bench.methods.neural.optimism import optimism, with_unseen_errors
+from canopy_bench.methods.neural.orthogonal import orthogonalised
+from tests.sites import write_site
+
+
+def unet(side, **options):
+    torch.manual_seed(0)
+    return LocalUNet(InputShape(3, 2, side, side), **options).eval().requires_grad_(False)
+
+
+@pytest.mark.parametrize(("side", "pixel_m"), [(16, 10), (37, 30), (63, 0.5), (200, 0.1), (50, 0.01)])
+def test_when_imagery_is_even_then_so_are_the_features_at_edges_and_in_every_cell(side, pixel_m):
+    features = unet(side, pixel_m=pixel_m)(torch.randn(1, 3, 2, 1, 1).expand(1, 3, 2, side, side))
+    assert features.shape == (1, 32, side, side)
+    torch.testing.assert_close(features, features[..., :1, :1].expand_as(features))
+
+
+def test_when_imagery_is_mirrored_then_the_features_are_so_no_position_in_a_cell_is_favoured():
+    model, images = unet(32), torch.randn(2, 3, 2, 32, 32)
+    torch.testing.assert_close(model(images.flip(-1)), model(images).flip(-1))
+    torch.testing.assert_close(model(images.mT), model(images).mT)
+
+
+def test_when_a_far_part_of_the_patch_changes_then_a_pixels_features_do_not():
+    model, images = unet(64), torch.randn(1, 3, 2, 64, 64)
+    changed = torch.cat([images[..., :40], 9 + images[..., 40:]], dim=-1)
+    torch.testing.assert_close(model(changed)[..., :12], model(images)[..., :12])
+
+
+@given(st.integers(0, 999), st.sampled_from([8, 16, 20]))
+def test_when_crops_are_drawn_then_each_keeps_exactly_the_labels_of_its_pixels(seed, side):
+    random = np.random.RandomState(seed)
+    labelled = random.random((3, 20, 20)) < [[[0.02]], [[0]], [[0.5]]]
+    images = np.where(labelled, np.arange(1, 1201).reshape(3, 20, 20), 0)
+    window = [
+        Example(torch.from_numpy(image)[None], PatchLabels(row, row, col, image[row, col], row))
+        for image in images
+        for row, col in [np.nonzero(image)]
+    ]
+    for inputs, labels in draw_crops(window, side, 5, random):
+        assert inputs.shape == (1, side, side)
+        assert inputs[0, labels.row, labels.col].tolist() == labels.height.tolist() == inputs[inputs > 0].tolist() != []
+
+
+@pytest.mark.parametrize("shape", [(16, 48), (64, 14)])
+def test_when_a_step_is_orthogonalised_then_it_is_near_the_polar_factor_that_an_svd_gives(shape):
+    torch.manual_seed(0)
+    matrix = torch.randn(shape) * torch.logspace(0, -1, shape[1])
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    torch.testing.assert_close(left.T @ orthogonalised(matrix) @ right.T, torch.eye(min(shape)), atol=0.35, rtol=0)
+
+
+@pytest.mark.parametrize("factor", [1.0, 1.6])
+def test_when_validation_errors_are_larger_by_a_factor_then_it_is_found_whatever_the_mix_of_heights(factor):
+    random = np.random.default_rng(0)
+    trained, validated = random.uniform(5, 40, 5000), random.uniform(25, 40, 2000)
+    labels, checked = (p * (1 + k * 0.1 * random.normal(size=len(p))) for p, k in ((trained, 1), (validated, factor)))
+    found = optimism((trained, labels), (validated, checked), np.arange(2000) % 40)
+    assert found == pytest.approx(factor, rel=0.05)
+    moved = with_unseen_errors(trained, labels, found)
+    assert np.std(moved / trained) == pytest.approx(0.1 * factor, rel=0.1)
+    assert (moved.min(), moved.max()) == (labels.min(), labels.max())
+
+
+def test_when_a_site_has_few_labels_and_no_tracks_then_it_trains_on_crops_and_raw_intervals_hold(quick, tmp_path):
+    task = write_site(tmp_path, tracks=False, labels=lambda frame: frame.sample(500, random_state=0))
+
+    metrics = canopy_bench.run(task, out=tmp_path / "out", epochs=5, head_epochs=4, forest=False)["quantile"].metrics
+    assert metrics["picp_0.8"].value == pytest.approx(0.8, abs=0.09)
+    assert metrics["skill"].value > 0.5
