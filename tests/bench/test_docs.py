@@ -20,7 +20,7 @@ def commands(text):
 
 
 def test_when_the_page_on_your_own_data_is_followed_then_it_ends_in_a_leaderboard_and_a_map(bench, quick, monkeypatch):
-    monkeypatch.setattr("canopy_bench.methods.neural.stages._EPOCH_RANGE", (1, 1))
+    monkeypatch.setattr("canopy_bench.methods.neural.schedule._EPOCH_RANGE", (1, 1))
     height, bands = landscape(192)
     for month in (1, 2, 3):
         write_raster(Path(f"s2_2020-{month:02}.tif"), (1000 + 3000 * bands).astype(np.uint16))

@@ -60,6 +60,13 @@ def test_when_labels_follow_a_known_law_then_the_forest_covers_and_scores_as_ano
     assert scores[0] == pytest.approx(scores[1], rel=0.02)
 
 
+def test_when_most_features_are_noise_then_the_forest_finds_the_one_that_is_not(monkeypatch):
+    monkeypatch.setattr("canopy_bench.methods.forest.trees.TREES", 10)
+    features = np.random.default_rng(0).random((1200, 600)).astype("f4")
+    forest = QuantileForest(grow(features[:1000], 30 * features[:1000, 555], 0))
+    assert np.abs(forest.quantiles(features[1000:], [0.5])[0] - 30 * features[1000:, 555]).mean() < 1.5
+
+
 def test_when_a_blend_is_asked_for_then_it_is_the_weighted_mean_of_its_parts_and_pays_for_both(blended):
     assert {"blend", "blend+conformal", "forest", "forest+conformal", "quantile", "climatology"} <= set(blended)
     (weight,) = blended["blend"].record["model"]["head_weights"]

@@ -11,6 +11,7 @@ from canopy_bench.methods.neural.method import HeadGroup
 from canopy_bench.methods.neural.model import Encoder, state_of
 from canopy_bench.methods.neural.plugins import find_backbone, find_head
 from canopy_bench.methods.neural.runtime import Runtime
+from canopy_bench.methods.neural.schedule import Schedule
 from canopy_bench.methods.neural.stages import FoldTrainer, Variant
 from canopy_bench.methods.neural.trainee import Trainee
 from canopy_bench.tasks import Role, load_task
@@ -70,7 +71,7 @@ def test_when_a_patch_is_flipped_or_rotated_then_its_labels_move_with_it():
 
 
 def test_when_the_schedule_runs_then_it_warms_up_for_a_tenth_and_decays_to_zero():
-    rates = [loop.Schedule(10, 3, 1.0, 0).rate(step, 10) for step in range(100)]
+    rates = [Schedule(10, 3, 1.0, 0).rate(step, 10) for step in range(100)]
     assert rates == pytest.approx([*np.arange(1, 11) / 10, *np.arange(90, 0, -1) / 90])
 
 

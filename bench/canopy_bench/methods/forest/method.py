@@ -83,6 +83,7 @@ class Forest(Method):
             "trees": trees.TREES,
             "leaf_labels": trees.LEAF_LABELS,
             "tried_features": trees.TRIED_FEATURES,
+            "kept_features": trees.KEPT_FEATURES,
             "most_labels": MOST_LABELS,
             "squares": self.features.sides,
         }

@@ -10,7 +10,8 @@ from scipy.sparse import csr_array
 
 TREES = 100
 LEAF_LABELS = 5
-TRIED_FEATURES = 64
+TRIED_FEATURES = 80
+KEPT_FEATURES = 256
 # Labels are rounded to this many of their own quantiles, so that a prediction is a histogram and needs no sorting.
 _STEPS = 512
 _BATCH = 8192
@@ -24,7 +25,12 @@ def grow(features: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, np.nd
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         fill = np.nan_to_num(np.nanmean(features, axis=0, dtype=np.float64)).astype(np.float32)
     features = np.where(np.isnan(features), fill, features)
-    tried = min(TRIED_FEATURES, features.shape[1])
+    kept = np.arange(features.shape[1])
+    if len(kept) > KEPT_FEATURES:
+        # Most features of a long series are noise. A rough forest finds the others, among which a split then chooses.
+        rough = ExtraTreesRegressor(15, min_samples_leaf=20, max_features=128, n_jobs=-1, random_state=seed)
+        kept = np.argsort(-rough.fit(np.asfortranarray(features), labels).feature_importances_)[:KEPT_FEATURES]
+    features, tried = features[:, kept], min(TRIED_FEATURES, len(kept))
     forest = ExtraTreesRegressor(TREES, min_samples_leaf=LEAF_LABELS, max_features=tried, n_jobs=-1, random_state=seed)
     forest.fit(np.asfortranarray(features), labels)
     trees = [estimator.tree_ for estimator in forest.estimators_]
@@ -37,7 +43,7 @@ def grow(features: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, np.nd
         "starts": np.cumsum([0, *(tree.node_count for tree in trees)]),
         "left_child": np.concatenate([tree.children_left for tree in trees]).astype(np.int32),
         "right_child": np.concatenate([tree.children_right for tree in trees]).astype(np.int32),
-        "feature": np.concatenate([tree.feature for tree in trees]).astype(np.int32),
+        "feature": kept[np.concatenate([tree.feature for tree in trees]).clip(min=0)].astype(np.int32),
         "threshold": np.concatenate([tree.threshold for tree in trees]),
     }
 

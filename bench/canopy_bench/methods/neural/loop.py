@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
@@ -16,33 +15,15 @@ from canopy_bench.core.progress import bar, log
 from canopy_bench.methods.neural.crops import crops_a_step, draw_crops
 from canopy_bench.methods.neural.examples import Example, collate, sparse_labels
 from canopy_bench.methods.neural.feed import Feed
+from canopy_bench.methods.neural.schedule import Schedule
 from canopy_bench.methods.neural.trainee import Trainee
 from canopy_heads import sparse_loss
 
-WARM_UP_SHARE = 0.1
 CHECKPOINT_S = 2.0
 _CHECKPOINT_OVERHEAD = 0.05
 _WINDOW_BYTES = 2**29
 _WINDOW_GROUPS = 8
 _CROPPED_WINDOW_GROUPS = 64
-
-
-@dataclass(frozen=True)
-class Schedule:
-    epochs: int
-    patience: int
-    learning_rate: float
-    seed: int
-    crop: int | None = None
-    """The side of the crops to train on; None for whole patches."""
-    repeats: int = 1
-    """Steps for each group of patches in an epoch."""
-
-    def rate(self, step: int, steps_an_epoch: int) -> float:
-        """Linear warm-up, then linear decay."""
-        total = self.epochs * steps_an_epoch
-        warm_up = max(round(WARM_UP_SHARE * total), 1)
-        return self.learning_rate * min((step + 1) / warm_up, (total - step) / max(total - warm_up, 1))
 
 
 def groups_an_epoch(feed: Feed) -> int:

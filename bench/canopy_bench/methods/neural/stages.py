@@ -1,7 +1,6 @@
 """The two stages on one fold: the backbone with the point head, then each head on it."""
 
 import copy
-import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -19,11 +18,12 @@ from canopy_bench.core.progress import log
 from canopy_bench.methods.neural.examples import Examples
 from canopy_bench.methods.neural.feed import Feed, FrozenBackbone
 from canopy_bench.methods.neural.inference import BatchPredictor, border_predictor, predict_labels, quantile_predictor
-from canopy_bench.methods.neural.loop import Schedule, fit, groups_an_epoch
+from canopy_bench.methods.neural.loop import fit, groups_an_epoch
 from canopy_bench.methods.neural.model import Blueprint, Encoder, Model, state_of
 from canopy_bench.methods.neural.optimism import optimism, with_unseen_errors
 from canopy_bench.methods.neural.plugins import BrokenPlugin, Component, find_head
 from canopy_bench.methods.neural.runtime import Runtime
+from canopy_bench.methods.neural.schedule import Schedule, Stage, schedule_of
 from canopy_bench.methods.neural.source_code import training_code_digest
 from canopy_bench.methods.neural.trainee import Trainee
 from canopy_bench.methods.neural.weights import GivenBackbone
@@ -34,14 +34,6 @@ from canopy_evaluators.levels import column_of
 from canopy_heads import Head, SparseLabels, Target
 from canopy_heads.point import PointHead
 
-BACKBONE_STEPS = 900
-HEAD_STEPS = 700
-HEAD_LEARNING_RATE = 3e-3
-_EPOCH_RANGE = (5, 100)
-_LOCAL_STEPS = (240, 1200)
-_CROPPED_STEPS_AN_EPOCH = 40
-_CROPPED_HEAD_STEPS = 400
-_HEAD_CROP = 8
 _SIGNED_SHARE = 0.1
 _BORDER = "+border"  # not a name that a head can have
 
@@ -142,9 +134,7 @@ class FoldTrainer:
         feeds = self._feeds(self.frozen)
         if self.blueprint.target.pixelwise:
             feeds[0].examples = self._without_optimism(feeds)
-        crop = self._crop(self.shared.encoder) and _HEAD_CROP
-        steps = _CROPPED_HEAD_STEPS if crop else HEAD_STEPS
-        schedule = self._schedule(feeds[0], self.settings.head_epochs, steps, HEAD_LEARNING_RATE, "heads", crop)
+        schedule = self._schedule("heads", self.shared.encoder, feeds[0])
         trained = []
         for variant in variants:
             head = self._head(variant)
@@ -159,9 +149,7 @@ class FoldTrainer:
     def train_full(self, variant: Variant) -> TrainedHead:
         """Each member goes on from a backbone of its own, pretrained from its own seed."""
         feeds, head, trainees = self._feeds(None), self._head(variant), []
-        rate, crop = self.shared.encoder.backbone.learning_rate, self._crop(self.shared.encoder)
-        steps = _CROPPED_HEAD_STEPS if crop else HEAD_STEPS
-        schedule = self._schedule(feeds[0], self.settings.head_epochs, steps, rate, "full", crop)
+        schedule = self._schedule("full", self.shared.encoder, feeds[0])
         for number, member in enumerate(head.members()):
             start = self._pretrain(number) if number else self.shared
             model = Model([copy.deepcopy(start.encoder)], member)
@@ -217,12 +205,8 @@ class FoldTrainer:
         return TrainedBackbone(encoder, point, digest(self._key, *weights))
 
     def _fit_backbone(self, model: Model, number: int, seed: int) -> None:
-        feeds, encoder = self._feeds(None), cast(Encoder, model.encoders[0])
-        rate, crop = encoder.backbone.learning_rate, self._crop(encoder)
-        # The steps that a backbone takes before it only memorises grow with the labels.
-        by_labels = int(np.clip(7 * math.sqrt(len(self.fold.rows(Role.TRAIN))), *_LOCAL_STEPS))
-        steps = by_labels if encoder.backbone.crop else BACKBONE_STEPS
-        schedule = self._schedule(feeds[0], self.settings.epochs, steps, rate, f"backbone {number}", crop)
+        feeds = self._feeds(None)
+        schedule = self._schedule("backbone", cast(Encoder, model.encoders[0]), feeds[0], number)
         radius = self.settings.shift_radius if self.task.tracks else 0
         key = digest(self._key, asdict(schedule), radius)
         trainee = Trainee("the backbone", key, model, radius, seed, self.runtime, not self.backbone.built_in)
@@ -246,11 +230,6 @@ class FoldTrainer:
         name = f"{variant.name}, member {number + 1}" if number else variant.name
         return Trainee(name, key, model, radius, seed, self.runtime, not variant.head.built_in)
 
-    def _crop(self, encoder: Encoder) -> int | None:
-        """The shift loss needs a track's labels together, so a task with tracks trains on whole patches."""
-        crop = encoder.backbone.crop
-        return None if crop is None or self.task.tracks else min(crop, self.task.patches.side)
-
     def _without_optimism(self, feeds: tuple[Feed, Feed]) -> Examples:
         """The training examples, with errors as large as the backbone makes on the validation labels."""
         point = {"point": quantile_predictor(Model([], self.shared.point), self.runtime)}
@@ -266,15 +245,10 @@ class FoldTrainer:
         labels.iloc[rows, labels.columns.get_loc("label")] = with_unseen_errors(trained, known, factor)
         return Examples.of(replace(self.task, labels=labels), self.fold, Role.TRAIN, self.settings.batch_size)
 
-    def _schedule(
-        self, train: Feed, epochs: int | None, steps: int, rate: float, stage: str, crop: int | None
-    ) -> Schedule:
-        groups = groups_an_epoch(train)
-        repeats = math.ceil(_CROPPED_STEPS_AN_EPOCH / groups) if crop else 1
-        epochs = epochs or int(np.clip(math.ceil(steps / groups / repeats), *_EPOCH_RANGE))
-        patience = self.settings.patience or max(epochs // 2, 3)
-        rate = self.settings.learning_rate or rate
-        return Schedule(epochs, patience, rate, derived_seed(self.seed, stage), crop, repeats)
+    def _schedule(self, stage: Stage, encoder: Encoder, train: Feed, member: int = 0) -> Schedule:
+        sizes = {"labels": len(self.fold.rows(Role.TRAIN)), "groups": groups_an_epoch(train)}
+        seed = derived_seed(self.seed, stage, member)
+        return schedule_of(stage, encoder.backbone, self.task, self.settings, **sizes, seed=seed)
 
     def _title(self, stage: str) -> str:
         folds = len(self.task.folds)

@@ -1,0 +1,66 @@
+"""How long each stage trains, on what, and at which rate, where the user does not say."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from canopy_bench.backbones import Backbone
+from canopy_bench.tasks import Task
+from canopy_bench.tasks.settings import TrainingSettings
+
+Stage = Literal["backbone", "heads", "full"]
+
+WARM_UP_SHARE = 0.1
+HEAD_LEARNING_RATE = 3e-3
+_BACKBONE_STEPS = 900
+_HEAD_STEPS = 700
+_EPOCH_RANGE = (5, 100)
+# The steps that a backbone of nearby pixels takes before it only memorises grow with the root of its labels.
+_STEPS_A_ROOT_LABEL = 7
+_LOCAL_STEPS = (240, 1200)
+_CROPPED_HEAD_STEPS = 400
+_CROPPED_STEPS_AN_EPOCH = 40
+_HEAD_CROP = 8
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    patience: int
+    learning_rate: float
+    seed: int
+    crop: int | None = None
+    """The side of the crops to train on; None for whole patches."""
+    repeats: int = 1
+    """Steps for each group of patches in an epoch."""
+
+    def rate(self, step: int, steps_an_epoch: int) -> float:
+        """Linear warm-up, then linear decay."""
+        total = self.epochs * steps_an_epoch
+        warm_up = max(round(WARM_UP_SHARE * total), 1)
+        return self.learning_rate * min((step + 1) / warm_up, (total - step) / max(total - warm_up, 1))
+
+
+def schedule_of(
+    stage: Stage, backbone: Backbone, task: Task, settings: TrainingSettings, *, labels: int, groups: int, seed: int
+) -> Schedule:
+    """`labels` is the number of training labels, and `groups` that of one process's groups of patches."""
+    crop = None
+    # The shift loss needs a track's labels together, so a task with tracks trains on whole patches.
+    if backbone.crop and not task.tracks:
+        crop = _HEAD_CROP if stage == "heads" else min(backbone.crop, task.patches.side)
+    if stage != "backbone":
+        steps = _CROPPED_HEAD_STEPS if crop else _HEAD_STEPS
+    elif backbone.crop:
+        steps = _within(round(_STEPS_A_ROOT_LABEL * math.sqrt(labels)), _LOCAL_STEPS)
+    else:
+        steps = _BACKBONE_STEPS
+    repeats = math.ceil(_CROPPED_STEPS_AN_EPOCH / groups) if crop else 1
+    given = settings.epochs if stage == "backbone" else settings.head_epochs
+    epochs = given or _within(math.ceil(steps / groups / repeats), _EPOCH_RANGE)
+    rate = settings.learning_rate or (HEAD_LEARNING_RATE if stage == "heads" else backbone.learning_rate)
+    return Schedule(epochs, settings.patience or max(epochs // 2, 3), rate, seed, crop, repeats)
+
+
+def _within(value: int, limits: tuple[int, int]) -> int:
+    return min(max(value, limits[0]), limits[1])
