@@ -2,9 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 SEEDS := 0 1 2
-CANOPY_BENCH_TEST_DATA ?= ../shared/data
-NICARAGUA_CREDIT := NASA GEDI L2A (Dubayah et al., LP DAAC) and modified Copernicus Sentinel data, by way of \
-github.com/xizhurs/gedi-structure-prediction (MIT licence).
+SITES := finland british-columbia neon nicaragua
+# Five backbones a fold are affordable on the two smallest sites.
+LANG_SITES := british-columbia nicaragua
+RUN := OMP_NUM_THREADS=1 $(BIN)/bench run --overwrite
+GATED := quantile quantile+shift quantile+conformal quantile+shift+conformal
 
 .PHONY: demo test lint benchmarks leaderboard baseline
 
@@ -23,15 +25,21 @@ lint: $(INSTALLED)
 benchmarks: $(INSTALLED)
 	$(BIN)/pytest tests/benchmarks
 
+# These networks are small, so two runs on a thread each are faster than one run on two.
 leaderboard: $(INSTALLED)
-	for seed in $(SEEDS); do $(BIN)/bench run --head all --seed $$seed --out results/seed$$seed --overwrite || exit; done
-	$(BIN)/bench run --head all --task $(CANOPY_BENCH_TEST_DATA)/nicaragua/task.toml --folds 5 --overwrite
-	$(BIN)/bench leaderboard $(SEEDS:%=results/seed%) results/nicaragua --paper \
-		--metrics-only nicaragua --credit "nicaragua=$(NICARAGUA_CREDIT)"
+	$(MAKE) --jobs 2 $(SITES:%=run-site-%) $(SEEDS:%=run-seed-%)
+	$(BIN)/bench leaderboard $(SITES:%=results/%) $(SEEDS:%=results/seed%) --paper --metrics-only nicaragua
 
-baseline: demo
-	$(BIN)/bench baseline results/demo --out .ci/baseline --only quantile --only quantile+shift \
-		--only quantile+conformal --only quantile+shift+conformal --overwrite
+run-site-%:
+	$(RUN) --task $* --folds 3 --head all
+	$(if $(filter $*,$(LANG_SITES)),$(RUN) --task $* --folds 3 --head ensemble --train full --no-forest)
+
+run-seed-%:
+	$(RUN) --head all --seed $* --out results/seed$*
+
+# From the runs of `make leaderboard`.
+baseline: $(INSTALLED)
+	$(BIN)/bench baseline $(SEEDS:%=results/seed%) --out .ci/baseline $(GATED:%=--only %) --overwrite
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -46,3 +46,9 @@ def test_when_a_stored_result_is_published_then_its_figures_are_drawn(bench):
     shutil.copytree(RESULT, "results/own")
     assert bench("leaderboard", "results").status == 0
     assert Path("leaderboard/site/maps.png").exists()
+
+
+def test_when_stored_weights_are_given_as_a_backbone_then_heads_train_on_them(bench, quick):
+    options = ("--backbone-option", "width=4", "--backbone-option", "levels=2", "--no-shift", "--no-forest", "--json")
+    records = bench("run", "--task", STORED / "task.toml", "--backbone-weights", RESULT, *options).records
+    assert records["quantile+small"]["metrics"]["skill"]["value"] > 0.3

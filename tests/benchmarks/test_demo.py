@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 import rasterio
 import torch
-from canopy_bench.workflows.mapping.stored_model import StoredModel
+from scipy.ndimage import uniform_filter
 
+from canopy_bench.methods.base import Loading
 from canopy_bench.methods.neural.examples import Examples
 from canopy_bench.methods.neural.feed import Feed
 from canopy_bench.methods.neural.inference import predict_labels, quantile_predictor
 from canopy_bench.methods.neural.runtime import Runtime
+from canopy_bench.methods.neural.stored import load_network
 from canopy_bench.results import load_result
 from canopy_bench.tasks import Role, load_task
 from tests.bench.gate.trials import trial_failures
@@ -32,7 +34,8 @@ def demo(tmp_path_factory):
 
 def test_precision(benchmark, report, demo):
     """Where the CPU has no bfloat16 it is emulated, which rounds the same way."""
-    task, model = load_task("demo"), StoredModel.load(demo[0] / "quantile", raw=True).model
+    task = load_task("demo")
+    model = load_network(load_result(demo[0] / "quantile"), 0, Loading(Runtime(torch.device("cpu")))).model
     examples, label = Examples.of(task, task.folds[0], Role.TEST, 4), task.heights(task.folds[0], Role.TEST)
 
     def measured(precision):
@@ -53,6 +56,22 @@ def test_precision(benchmark, report, demo):
     assert moved["coverage"] <= 0.005
 
 
+def checkerboard(height):
+    """In forest over 20 m: how far the four positions of a 2 x 2 cell differ in their excess over their neighbours."""
+    neighbours = (9 * uniform_filter(height, 3) - height) / 8
+    excess = np.where(neighbours > 20, height - neighbours, np.nan)
+    return np.ptp([np.nanmean(excess[row::2, col::2]) for row in (0, 1) for col in (0, 1)])
+
+
+def test_scores(report, demo):
+    records = {name: load_result(demo[0] / name).record for name in ("quantile+conformal", "quantile+shift+conformal")}
+    parts = [part for record in records.values() for by in ("slope", "border") for part in record.bins[by]]
+    worst = max(abs(part.metrics["picp_0.8"].value - 0.8) for part in parts)
+    report(worst_slope_or_border_picp=worst, **{name: record.metrics["wis"].value for name, record in records.items()})
+    assert worst <= 0.03
+    assert records["quantile+conformal"].metrics["wis"].value <= 1.33
+
+
 def test_map(benchmark, report, demo, tmp_path):
     path = tmp_path / "map.tif"
     benchmark.pedantic(
@@ -65,7 +84,9 @@ def test_map(benchmark, report, demo, tmp_path):
             f"seam_{band}": seam_ratio(raster.read(raster.descriptions.index(band) + 1), 32)
             for band in ("quantile_0.5", "width_0.8")
         }
+        cells = checkerboard(raster.read(raster.descriptions.index("quantile_0.5") + 1))
     report(
+        checkerboard_m=cells,
         mae_ratio=mapped["mae"].value / own["mae"].value,
         map_picp=mapped["picp_0.8"].value,
         run_picp=own["picp_0.8"].value,
@@ -73,6 +94,7 @@ def test_map(benchmark, report, demo, tmp_path):
     )
     assert mapped["mae"].value == pytest.approx(own["mae"].value, rel=0.03)
     assert max(seams.values()) <= 1.1
+    assert cells <= 0.1
 
 
 def test_gate(benchmark, report):

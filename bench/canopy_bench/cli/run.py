@@ -9,8 +9,10 @@ from canopy_bench.workflows.run_request import RunRequest, dry_run
 
 
 def execute(arguments: Namespace) -> int:
-    options = {"head_options": dict(arguments.head_option), "backbone_options": dict(arguments.backbone_option)}
-    request = RunRequest(**given(arguments, RunRequest) | options)
+    options = given(arguments, RunRequest)
+    request = RunRequest(
+        **options, head_options=dict(arguments.head_option), backbone_options=dict(arguments.backbone_option)
+    )
     if arguments.dry_run:
         about = dry_run(request)
         if arguments.json:

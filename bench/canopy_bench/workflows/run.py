@@ -60,8 +60,9 @@ class Run:
         others = registered()
         asked = [*request.heads, *(part for name in request.heads if name in others for part in others[name].builds_on)]
         heads, self.failures = chosen_heads([name for name in asked if name not in others], request.head_options)
-        backbone = chosen_backbone(request.backbone, request.backbone_options, request.pretrained)
         given = GivenBackbone.read(Path(request.backbone_weights)) if request.backbone_weights else None
+        spec = request.backbone or (given and given.default_backbone)
+        backbone = chosen_backbone(spec, request.backbone_options, request.pretrained)
         self.task = task = load_task(str(request.task), request.folds)
         if given:
             given.refuse_leak(task)

@@ -93,6 +93,11 @@ class GivenBackbone:
         return cls(path, file_digest(path), tensors, about)
 
     @property
+    def default_backbone(self) -> str | None:
+        """That of the release that wrote the file, where it is not today's."""
+        return "small" if self.about and self.about["format"] == 1 else None
+
+    @property
     def seen(self) -> list[int]:
         return list(self.about["trained_on"][0]) if self.about else []
 
