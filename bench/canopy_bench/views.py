@@ -48,9 +48,17 @@ class _View:
         ]
         return pd.DataFrame(rows).set_index(["result", "bin"])
 
-    @as_input_errors()
     def figures(self) -> dict[str, "Figure"]:
         """Every figure of the report that these results have data for, by name."""
+        return self._drawn()
+
+    def plot(self, name: str = "coverage") -> "Figure":
+        """One of `figures`."""
+        figures = self._drawn(name) or self._drawn()
+        return figures[_choose(name, list(figures), "figure")]
+
+    @as_input_errors()
+    def _drawn(self, only: str | None = None) -> dict[str, "Figure"]:
         from canopy_bench.core.pictures import as_png, styled
         from canopy_bench.report.figures import drawings
         from canopy_bench.report.figures.style import colours_of
@@ -58,17 +66,13 @@ class _View:
         if len(by_task(self.results)) > 1:
             raise InputError("These results are of several tasks, which share no figure. Load one task's.")
         section = section_of(self.results)
+        colours = colours_of(entry.family for entry in section.entries)
         with styled():
-            drawn = {d.name: d.figure for d in drawings(section, colours_of(e.family for e in section.entries))}
+            drawn = {drawing.name: drawing.figure for drawing in drawings(section, colours, only)}
         for figure in drawn.values():
             # A notebook then shows it, whether or not pyplot has been imported.
             vars(figure)["_repr_png_"] = partial(as_png, figure)
         return drawn
-
-    def plot(self, name: str = "coverage") -> "Figure":
-        """One of `figures`."""
-        figures = self.figures()
-        return figures[_choose(name, list(figures), "figure")]
 
     def __repr__(self) -> str:
         if not self.results:

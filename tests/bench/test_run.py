@@ -246,7 +246,7 @@ def test_when_the_demo_runs_then_no_geospatial_library_is_imported(tmp_path):
     )
     ran = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert (ran.returncode, ran.stderr) == (0, "")
-    assert "What the shift loss buys" in ran.stdout
+    assert "What the shift loss buys" in (tmp_path / "results/demo/report/README.md").read_text()
     assert (tmp_path / "results/demo/oracle/result.json").exists()
 
 

@@ -17,11 +17,11 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=1, allow_nan=False))
 
 
-def print_results(results: Sequence[Result], as_json: bool) -> None:
-    if as_json:
+def print_results(results: Sequence[Result], arguments: Namespace) -> None:
+    if arguments.json:
         print_json([result.record.to_json() for result in results])
     else:
-        print("\n\n".join(map(terminal_report, by_task(results))))
+        print("\n\n".join(terminal_report(of_task, all_tables=arguments.all_tables) for of_task in by_task(results)))
 
 
 def given(arguments: Namespace, settings: type) -> dict[str, Any]:

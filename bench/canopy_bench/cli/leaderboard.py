@@ -10,13 +10,11 @@ from canopy_bench.results import find_results
 def execute(arguments: Namespace) -> int:
     results = [result for folder in arguments.results for result in find_results(folder)]
     if arguments.check:
-        stale = stale_files(arguments.out, results)
-        print(
-            "\n  ".join([f"{arguments.out} is stale. Write it again with `bench leaderboard`:", *stale])
-            if stale
-            else f"{arguments.out} is up to date."
-        )
-        return FAILED_CHECK if stale else 0
+        if stale := stale_files(arguments.out, results):
+            print(f"{arguments.out} is stale. Write it again with `bench leaderboard`:", *stale, sep="\n  ")
+            return FAILED_CHECK
+        print(f"{arguments.out} is up to date.")
+        return 0
     if not results:
         raise InputError("Give one or more folders of results, such as results/demo.")
     publishing = Publishing(arguments.paper, arguments.metrics_only, dict(arguments.credit))

@@ -24,5 +24,5 @@ def execute(arguments: Namespace) -> int:
 
     outcome = run(request, command_line(arguments.argv))
     if outcome.results:
-        print_results(outcome.results, arguments.json)
+        print_results(outcome.results, arguments)
     return report_failures(outcome.failures)

@@ -19,8 +19,8 @@ def execute(arguments: Namespace) -> None:
     if bool(arguments.table) == bool(arguments.map):
         raise InputError("Give either a prediction table or --map.")
     results = _score_table(arguments) if arguments.table else score_map(arguments)
-    print_results(results, arguments.json)
-    log.info(f"\nThe result is in {results[0].folder}.")
+    log.info(f"The result is in {results[0].folder}.\n")
+    print_results(results, arguments)
 
 
 def _score_table(arguments: Namespace) -> list[Result]:

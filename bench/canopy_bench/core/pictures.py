@@ -8,7 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from canopy_bench.core.text import printable
 
@@ -36,6 +40,20 @@ def styled() -> Iterator[None]:
 def as_png(figure: Figure) -> bytes:
     written = io.BytesIO()
     figure.savefig(written, format="png", dpi=150, metadata={"Software": _SOFTWARE})
+    return written.getvalue()
+
+
+def as_small_png(figure: Figure) -> bytes:
+    """With a palette of 256 colours, for figures that are committed. Imagery and maps keep all of theirs."""
+    if any(axis.images for axis in figure.axes):
+        return as_png(figure)
+    figure.set_dpi(130)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    about, written = PngInfo(), io.BytesIO()
+    about.add_text("Software", _SOFTWARE)
+    image.quantize(method=Image.Quantize.FASTOCTREE).save(written, "png", pnginfo=about)
     return written.getvalue()
 
 

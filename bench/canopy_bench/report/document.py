@@ -2,25 +2,31 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from canopy_bench.core.text import markdown_text, printable
-from canopy_bench.report.entries import Section
-from canopy_bench.report.overview import heading, introduction, main_tables, remarks
+from canopy_bench.report.bin_tables import bin_tables
+from canopy_bench.report.entries import KINDS, Section
+from canopy_bench.report.overview import extent, heading, introduction, remarks, supporting_tables
 from canopy_bench.report.paper import CITATION, quoted_tables
-from canopy_bench.report.score_tables import bin_tables
+from canopy_bench.report.score_tables import ranking
 from canopy_bench.report.sheet import Sheet
+from canopy_bench.report.standings import Standings, standings_of
+from canopy_bench.report.verdict import verdict
 from canopy_bench.results.folder import folder_name
 
 README = "README.md"
+QUOTED = "quoted"
+STANDINGS_FIGURE = "standings.png"
 _PAPER = "The paper (quoted)"
-_PREAMBLE = """# Canopy height uncertainty leaderboard
-
-Written by `bench leaderboard` from the files in [records](records). Each section is one task, and figures of
-different sections do not compare. EC is the share of labels at or below a quantile, and PICP the share inside an
-interval: each should equal its level. `+shift` was trained with the shift loss, and `+conformal` was recalibrated
-on separate blocks. `climatology` predicts the training labels' quantiles everywhere; `oracle` is the simulator's
-own truth. A dash was not measured."""
+_NOT_REPRODUCED = (
+    f"Quoted from {CITATION}. Its imagery and weights are not published, so its figures were not reproduced here."
+)
+_TERMS = """EC is the share of labels at or below a quantile, and PICP the share inside an interval: each should equal
+its level. `+shift` was trained with the shift loss, `+full` with its whole backbone, and `+conformal` was recalibrated
+on separate blocks. `forest` is trees on pixel and neighbourhood features, and `blend` combines it with the quantile
+head. `climatology` predicts the training labels' quantiles everywhere; `oracle` is the simulator's own truth. A dash
+was not measured, or does not apply."""
 
 
 @dataclass(frozen=True)
@@ -31,62 +37,114 @@ class Part:
     """Captions by file name."""
 
 
+@dataclass
+class _Page:
+    """Markdown, with the tables that it links to."""
+
+    folder: str = ""
+    """Its own, ending in a slash. Empty for the first page."""
+    blocks: list[str] = field(default_factory=list)
+    exports: dict[str, str] = field(default_factory=dict)
+
+    def add(self, *blocks: str) -> None:
+        self.blocks += filter(None, blocks)
+
+    def add_list(self, items: Iterable[str]) -> None:
+        self.add("\n".join(f"- {item}" for item in items))
+
+    def add_table(self, folder: str, sheet: Sheet) -> None:
+        stem = f"{folder}tables/{folder_name(sheet.key[:100])}"
+        self.exports |= {f"{stem}.csv": sheet.csv(), f"{stem}.tex": sheet.latex()}
+        self.add(sheet.markdown(), f"<sub>[CSV]({self.link(stem)}.csv) · [LaTeX]({self.link(stem)}.tex)</sub>")
+
+    def add_titled(self, folder: str, sheets: Iterable[Sheet], level: str = "##") -> None:
+        for sheet in sheets:
+            self.add(f"{level} {markdown_text(sheet.title)}")
+            self.add_table(folder, sheet)
+
+    def link(self, path: str) -> str:
+        return path.removeprefix(self.folder) if path.startswith(self.folder) else f"../{path}"
+
+    def files(self) -> dict[str, str]:
+        footer = f"<sub>Written by `bench leaderboard` from the files in [records]({self.link('records')}).</sub>"
+        return {**self.exports, self.folder + README: "\n\n".join([*self.blocks, footer]) + "\n"}
+
+
 def text_files(parts: Sequence[Part], paper: bool) -> dict[str, str]:
-    """Contents by path."""
-    files: dict[str, str] = {}
-    titles = [(heading(part.section), part.folder) for part in parts] + [(_PAPER, "quoted")] * paper
-    blocks = [_PREAMBLE, "\n".join(f"- [{markdown_text(title)}](#{anchor})" for title, anchor in titles)]
+    """Contents by path. One task makes one page; several get a page each, behind a first one."""
+    if len(parts) == 1:
+        page = _task_page(parts[0], _Page())
+        if paper:
+            page.add(f"## {_PAPER}", _NOT_REPRODUCED)
+            page.add_titled(f"{QUOTED}/", quoted_tables(), "###")
+        return page.files()
+    files = _first_page(parts, paper).files()
     for part in parts:
-        main, by_bin = list(main_tables(part.section)), list(bin_tables(part.section))
-        blocks += _section(part, main, by_bin)
-        files |= _exports(part.folder, main + by_bin)
+        files |= _task_page(part, _Page(f"{part.folder}/")).files()
     if paper:
-        blocks += [f'<a id="quoted"></a>\n\n## {_PAPER}', f"Quoted from {CITATION}."]
-        blocks += ["Its imagery and weights are not published, so nothing in this section was reproduced here."]
-        blocks += [_table("quoted", sheet) for sheet in quoted_tables()]
-        files |= _exports("quoted", quoted_tables())
-    return {**files, README: "\n\n".join(blocks) + "\n"}
+        page = _Page(f"{QUOTED}/", [f"# {_PAPER}", _NOT_REPRODUCED])
+        page.add_titled(page.folder, quoted_tables())
+        files |= page.files()
+    return files
 
 
-def _section(part: Part, main: Sequence[Sheet], by_bin: Sequence[Sheet]) -> list[str]:
-    section, credit = part.section, part.section.task.credit
-    blocks = [f'<a id="{part.folder}"></a>\n\n## {markdown_text(heading(section))}']
-    blocks += [markdown_text(introduction(section))] + ([f"Data: {markdown_text(credit)}"] if credit else [])
-    blocks += [_table(part.folder, main[0])]
-    blocks += ["\n".join(f"- {markdown_text(remark)}" for remark in remarks(section))]
-    blocks += [_table(part.folder, sheet) for sheet in main[1:]]
-    if by_bin:
-        blocks += ["### Calibration by bin"]
-    for place, sheet in enumerate(by_bin):
-        summary = f"<details{'' if place else ' open'}><summary>{markdown_text(sheet.title)}</summary>"
-        blocks += [summary, sheet.markdown(), _links(part.folder, sheet), "</details>"]
+def _first_page(parts: Sequence[Part], paper: bool) -> _Page:
+    page = _Page(blocks=["# Canopy height uncertainty leaderboard"])
+    standings = standings_of({part.folder: part.section for part in parts})
+    if standings:
+        _add_standings(page, standings)
+    else:
+        page.add("Each task has a page of its own, and figures of different tasks do not compare.")
+    for kind, title in KINDS.items():
+        if of_kind := [part for part in parts if part.section.task.data == kind]:
+            page.add(f"## {title.capitalize()}")
+            page.add_list(_summary(part, standings) for part in of_kind)
+    if paper:
+        page.add(f"## {_PAPER}", f"[Tables 1 to 5]({QUOTED}/{README}). {_NOT_REPRODUCED}")
+    return page
+
+
+def _add_standings(page: _Page, standings: Standings) -> None:
+    page.add(f"**{markdown_text(standings.headline())}**")
+    page.add(f"![Skill against the forest and win rate of each method, with 95% intervals]({STANDINGS_FIGURE})")
+    page.add_table("", standings.sheet())
+
+
+def _summary(part: Part, standings: Standings | None) -> str:
+    sentences = verdict(part.section)
+    if standings:
+        sentences = sentences[:2]
+        if part.section.task.data == "real" and part.folder not in standings.tasks:
+            sentences.append("It has no forest to compare with, so it is not in the table above.")
+    link = f"[{markdown_text(part.section.task.name)}]({part.folder}/{README})"
+    return f"**{link}**, {extent(part.section)}. {markdown_text(' '.join(sentences))}"
+
+
+def _task_page(part: Part, page: _Page) -> _Page:
+    section, folder = part.section, f"{part.folder}/"
+    page.add(f"# {markdown_text(heading(section))}", markdown_text(" ".join(verdict(section))))
+    page.add(markdown_text(introduction(section)))
+    if section.task.credit:
+        page.add(f"Data: {markdown_text(section.task.credit)}")
+    page.add_titled(folder, [ranking(section)])
+    page.add_list(map(markdown_text, remarks(section)))
+    page.add(_TERMS)
+    page.add_titled(folder, supporting_tables(section))
+    if by_bin := list(bin_tables(section)):
+        page.add("## By bin")
+    for sheet in by_bin:
+        page.add(f"<details><summary>{markdown_text(sheet.title)}</summary>")
+        page.add_table(folder, sheet)
+        page.add("</details>")
     if part.figures:
-        blocks += ["### Figures"]
+        page.add("## Figures")
     for file, caption in part.figures.items():
-        blocks += [f"![{file.removesuffix('.png').replace('-', ' ')}]({part.folder}/{file})", markdown_text(caption)]
+        page.add(
+            f"![{file.removesuffix('.png').replace('-', ' ')}]({page.link(folder + file)})", markdown_text(caption)
+        )
     commands = {seed.record.command for entry in section.entries for seed in entry.seeds if seed.record.command}
     if commands:
         lines = "\n".join(sorted(map(printable, commands)))
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", lines))])
-        blocks += ["### Reproduce", f"{fence}sh\n{lines}\n{fence}"]
-    return [block for block in blocks if block]
-
-
-def _table(folder: str, sheet: Sheet) -> str:
-    return f"### {markdown_text(sheet.title)}\n\n{sheet.markdown()}\n\n{_links(folder, sheet)}"
-
-
-def _links(folder: str, sheet: Sheet) -> str:
-    return f"<sub>[CSV]({_stem(folder, sheet)}.csv) · [LaTeX]({_stem(folder, sheet)}.tex)</sub>"
-
-
-def _stem(folder: str, sheet: Sheet) -> str:
-    return f"{folder}/tables/{folder_name(sheet.key[:100])}"
-
-
-def _exports(folder: str, sheets: Iterable[Sheet]) -> dict[str, str]:
-    return {
-        f"{_stem(folder, sheet)}.{suffix}": content
-        for sheet in sheets
-        for suffix, content in (("csv", sheet.csv()), ("tex", sheet.latex()))
-    }
+        page.add("## Reproduce", f"{fence}sh\n{lines}\n{fence}")
+    return page

@@ -2,21 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean
 from typing import Any
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import printable
 from canopy_bench.results import Result
-from canopy_bench.results.record import ModelInfo, TaskInfo
+from canopy_bench.results.record import Bin, ModelInfo, TaskInfo
+from canopy_evaluators.bootstrap import Estimate
 from canopy_evaluators.levels import central_intervals
+from canopy_evaluators.ranks import shared_ranks
 from canopy_evaluators.scheme import Scheme
+from canopy_evaluators.sums import BlockSums
 
-_HEAD_ORDER = ("point", "quantile", "gaussian", "log-gaussian", "ensemble", "evidential", "oracle", "climatology")
+_FAMILY_ORDER = (
+    *("point", "quantile", "gaussian", "log-gaussian", "ensemble", "evidential"),
+    *("forest", "blend", "oracle", "climatology"),
+)
+KINDS = {"real": "real data", "given": "given labels", "simulated": "simulated data"}
 _MACHINE_SETTINGS = ("device", "precision", "processes")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Entry:
     seeds: Sequence[Result]
 
@@ -44,6 +53,19 @@ class Entry:
     def has(self, metric: str) -> bool:
         return all(metric in seed.metrics and seed.metrics[metric].value is not None for seed in self.seeds)
 
+    def estimate(self, metric: str) -> Estimate:
+        """The mean over seeds, of the value and of each end of its interval."""
+        estimates = [seed.metrics.get(metric, Estimate(None)) for seed in self.seeds]
+        return Estimate(*(None if None in ends else fmean(ends) for ends in zip(*estimates, strict=True)))
+
+    def value(self, metric: str) -> float:
+        """Of a metric that it has."""
+        return fmean(seed.metrics[metric].value or 0.0 for seed in self.seeds)
+
+    def bins(self, binning: str) -> dict[str, Bin]:
+        """Of the first seed: a bin of prediction holds other labels for each."""
+        return {part.bin: part for part in self.first.record.bins.get(binning, ())}
+
 
 @dataclass(frozen=True)
 class Section:
@@ -63,6 +85,10 @@ class Section:
         coverages = [interval.coverage for interval in central_intervals(self.scheme.levels)]
         return min(coverages, key=lambda coverage: abs(coverage - 0.8), default=None)
 
+    def at_coverage(self, kind: str) -> str:
+        """The name of a metric of that interval, such as picp_0.8."""
+        return f"{kind}_{self.coverage or 0:g}"
+
     @property
     def raw(self) -> list[Entry]:
         return [entry for entry in self.entries if not entry.model.conformal]
@@ -73,13 +99,42 @@ class Section:
         unshifted = {entry.model.base for entry in self.raw if not entry.model.shift}
         return [e for e in self.raw if not e.model.shift or e.model.base not in unshifted]
 
+    def recalibrated(self, raw: Entry) -> Entry | None:
+        same = [e for e in self.entries if (e.model.base, e.model.shift) == (raw.model.base, raw.model.shift)]
+        return next((entry for entry in same if entry.model.conformal and entry is not raw), None)
+
+    @property
+    def complete(self) -> list[Entry]:
+        """Those with a WIS at all the task's levels, which alone compare."""
+        return [e for e in self.entries if e.has("wis") and tuple(e.first.record.levels) == self.scheme.levels]
+
+    @property
+    def score(self) -> str:
+        """What the ranking is by."""
+        return "wis" if any(not entry.model.reference for entry in self.complete) else "mae"
+
+    @property
+    def scored(self) -> list[Entry]:
+        """Those that have that score, best first."""
+        entries = self.complete if self.score == "wis" else [e for e in self.entries if e.has("mae")]
+        return sorted(entries, key=lambda entry: (entry.value(self.score), entry.name))
+
+    @cached_property
+    def ranks(self) -> dict[str, int | None]:
+        sums = {
+            entry.name: [seed.sums if self.score == "wis" else _at_the_median(seed.sums) for seed in entry.seeds]
+            for entry in self.scored
+            if not entry.model.reference
+        }
+        return shared_ranks(sums)
+
 
 def by_task(results: Iterable[Result]) -> list[list[Result]]:
-    """Simulated tasks first. Results with different fingerprints are never together."""
+    """Real tasks first, and simulated ones last. Results with different fingerprints are never together."""
     tasks = defaultdict(list)
     for result in results:
         tasks[result.fingerprint].append(result)
-    return sorted(tasks.values(), key=lambda own: _task_order(own[0]))
+    return sorted(tasks.values(), key=lambda of_task: _task_order(of_task[0]))
 
 
 def section_of(results: Iterable[Result]) -> Section:
@@ -103,8 +158,15 @@ def section_of(results: Iterable[Result]) -> Section:
     return Section(sorted(entries, key=_entry_order))
 
 
-def _task_order(result: Result) -> tuple[bool, str, str]:
-    return result.record.task.data != "simulated", result.record.task.name, result.fingerprint
+def _at_the_median(sums: BlockSums) -> BlockSums:
+    """Absolute error is twice the pinball loss of the median, so it is ranked by the same test."""
+    kept = sums.reduced(("count", "absolute_error"))
+    return replace(kept, statistics=tuple(name.replace("absolute_error", "pinball") for name in kept.statistics))
+
+
+def _task_order(result: Result) -> tuple[int, str, str]:
+    task = result.record.task
+    return list(KINDS).index(task.data), task.name, task.fingerprint
 
 
 def _settings(result: Result) -> dict[str, Any]:
@@ -112,5 +174,5 @@ def _settings(result: Result) -> dict[str, Any]:
 
 
 def _entry_order(entry: Entry) -> tuple[bool, int, str, bool, str]:
-    head = _HEAD_ORDER.index(entry.family) if entry.family in _HEAD_ORDER else len(_HEAD_ORDER)
-    return entry.model.reference, head, entry.family, entry.model.conformal, entry.name
+    place = _FAMILY_ORDER.index(entry.family) if entry.family in _FAMILY_ORDER else len(_FAMILY_ORDER)
+    return entry.model.reference, place, entry.family, entry.model.conformal, entry.name

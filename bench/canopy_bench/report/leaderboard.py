@@ -15,14 +15,17 @@ from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError, did_you_mean
 from canopy_bench.core.storage import locked, write_whole
 from canopy_bench.core.text import printable
-from canopy_bench.report.document import Part, text_files
+from canopy_bench.report.document import QUOTED, STANDINGS_FIGURE, Part, text_files
 from canopy_bench.report.entries import Section, by_task, section_of
+from canopy_bench.report.standings import standings_of
 from canopy_bench.results import Result, load_result
 from canopy_bench.results.folder import RECORD_FILE, SUMS_FILE, folder_name, record_bytes
-from canopy_bench.results.record import FORMAT, newer_format
+from canopy_bench.results.record import FORMAT, Bin, newer_format
 from canopy_bench.scoring.held_out import on_shared_labels
 
 MANIFEST = "records/manifest.json"
+_OF_ALL_LABELS = ("width_", "sparsification")
+"""Figure arrays that tell nothing of a single label or place."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Publishing:
 
 
 def write_leaderboard(results: Sequence[Result], out: Path, publishing: Publishing) -> None:
-    from canopy_bench.report.figures import draw_figures
+    from canopy_bench.report.figures import draw_figures, draw_standings
     from canopy_bench.report.figures.style import colours_of
 
     sections = _sections(results, publishing)
@@ -43,13 +46,16 @@ def write_leaderboard(results: Sequence[Result], out: Path, publishing: Publishi
     parts, listed = [], []
     for folder, section in sections.items():
         figures = draw_figures(section, colours)
-        files |= {f"{folder}/{name}": png for name, (png, _) in figures.items()}
+        files |= {f"{folder}/{name}": picture.png for name, picture in figures.items()}
         records = _records(folder, section)
         for path, result in records.items():
-            files |= {f"{path}/{RECORD_FILE}": record_bytes(result.record), f"{path}/{SUMS_FILE}": _sums_bytes(result)}
-        captions = {name: caption for name, (_, caption) in figures.items()}
+            files[f"{path}/{RECORD_FILE}"] = record_bytes(result.record)
+            files[f"{path}/{SUMS_FILE}"] = _sums_bytes(result)
+        captions = {name: picture.caption for name, picture in figures.items()}
         parts.append(Part(folder, section, captions))
         listed.append({"folder": folder, "records": list(records), "figures": captions, "digest": _digest(section)})
+    if standings := standings_of(sections):
+        files[STANDINGS_FIGURE] = draw_standings(standings, colours)
     files |= {path: text.encode() for path, text in text_files(parts, publishing.paper).items()}
     _replace_files(out, files, {"format": FORMAT, "paper": publishing.paper, "parts": listed})
 
@@ -60,11 +66,11 @@ def stale_files(out: Path, results: Sequence[Result] = ()) -> list[str]:
     if "parts" not in manifest:
         raise InputError(f"{out} holds no finished leaderboard. Write one with `bench leaderboard DIR --out {out}`.")
     parts, stale = [], []
-    for own in manifest["parts"]:
-        section = section_of(load_result(out / path) for path in own["records"])
-        parts.append(Part(own["folder"], section, own["figures"]))
-        if _digest(section) != own["digest"]:
-            stale.append(f"{own['folder']}: its records changed after its figures were drawn")
+    for listed in manifest["parts"]:
+        section = section_of(load_result(out / path) for path in listed["records"])
+        parts.append(Part(listed["folder"], section, listed["figures"]))
+        if _digest(section) != listed["digest"]:
+            stale.append(f"{listed['folder']}: its records changed after its figures were drawn")
     if results:
         given = {_digest(section) for section in _sections(results, Publishing()).values()}
         if given != {_digest(part.section) for part in parts}:
@@ -77,40 +83,47 @@ def stale_files(out: Path, results: Sequence[Result] = ()) -> list[str]:
 
 def _sections(results: Sequence[Result], publishing: Publishing) -> dict[str, Section]:
     names = {result.record.task.name for result in results}
-    for name in {*publishing.metrics_only, *publishing.credits} - names:
+    if unknown := {*publishing.metrics_only, *publishing.credits} - names:
+        name = min(unknown)
         raise InputError(f"None of these results is of a task named '{printable(name)}'.{did_you_mean(name, names)}")
     sections: dict[str, Section] = {}
-    for own in by_task(results):
-        task_names = {result.record.task.name for result in own}
+    for of_task in by_task(results):
+        task_names = {result.record.task.name for result in of_task}
         credit = next((text for name, text in publishing.credits.items() if name in task_names), None)
         hidden = not task_names.isdisjoint(publishing.metrics_only)
-        section = section_of(_published(result, credit, hidden) for result in on_shared_labels(own))
+        section = section_of(_published(result, credit, hidden) for result in on_shared_labels(of_task))
         folder = re.sub(r"[^a-z0-9]+", "-", section.task.name.lower()).strip("-")[:40] or "task"
-        taken = folder in (*sections, "records", "quoted")
-        sections[folder_name(f"{folder}-{own[0].fingerprint[:8]}" if taken else folder)] = section
+        if folder in (*sections, "records", QUOTED):
+            folder += f"-{section.task.fingerprint[:8]}"
+        sections[folder_name(folder)] = section
     return sections
 
 
 def _published(result: Result, credit: str | None, metrics_only: bool) -> Result:
     task = result.record.task.replaced(credit=credit or result.record.task.credit)
-    shown = {name: values for name, values in result.figures.items() if name.startswith("width_") or not metrics_only}
+    shown = {
+        name: values for name, values in result.figures.items() if name.startswith(_OF_ALL_LABELS) or not metrics_only
+    }
     return replace(result, record=result.record.replaced(task=task), figures=shown)
 
 
 def _records(folder: str, section: Section) -> dict[str, Result]:
     """What the text needs: no single label, and of the bins only the first seed's that tables show."""
-    shown = [f"{kind}_{section.coverage or 0:g}" for kind in ("picp", "mpiw", "clean_picp")]
+    shown = ["rmse", "bias", *map(section.at_coverage, ("picp", "mpiw", "clean_picp"))]
+    statistics = ("count", "pinball" if section.score == "wis" else "absolute_error")
+
+    def cut(part: Bin) -> Bin:
+        return part.replaced(metrics={name: part.metrics[name] for name in shown if name in part.metrics})
+
     records = {}
     for entry in section.entries:
         for result in entry.seeds:
-            bins = {
-                binning: tuple(b.replaced(metrics={k: v for k, v in b.metrics.items() if k in shown}) for b in parts)
-                for binning, parts in (result.record.bins if result is entry.first else {}).items()
-            }
+            binnings = result.record.bins if result is entry.first else {}
+            bins = {binning: tuple(map(cut, parts)) for binning, parts in binnings.items()}
             suspects = result.record.suspects.replaced(listed=())
             record = result.record.replaced(bins=bins, suspects=suspects, recalibration=())
             path = f"records/{folder}/seed-{record.seed or 0}/{folder_name(result.name)}"
-            records[path] = Result(record, result.sums.reduced(("count", "pinball")))
+            records[path] = Result(record, result.sums.reduced(statistics))
     return records
 
 

@@ -26,25 +26,23 @@ _INTERVALS = {
     "Log-Gaussian": (3.67, 4.62, 5.76, 7.24, 9.61, 0.63, 0.74, 0.82, 0.89, 0.94),
     "Log-Gaussian, shift": (3.35, 4.22, 5.25, 6.59, 8.73, 0.58, 0.69, 0.79, 0.86, 0.92),
 }
-_COST = {
-    "Quantile, head only": (1668, 1672, (2.79, 0.72), (3.82, 0.18), 430.531, 85.0659),
-    "Quantile, full": (1668, 3810, (2.79, 0.72), (7.54, 0.25), 430.531, 85.0659),
-    "Point, head only": (1476, 1478, (2.55, 0.97), (3.00, 0.17), 425.623, 85.0653),
-    "Point, full": (1476, 3900, (2.55, 0.97), (6.77, 0.26), 425.623, 85.0653),
-}
+
+
+def _time(mean: float, sd: float) -> Value:
+    return Value(f"{mean:.2f} ±{sd:.2f}", {"": mean, " sd": sd})
+
+
+def _cost(name: str, vram: tuple[int, int], times: list[Value], macs: float, parameters: float) -> list[Cell]:
+    return [name, *(plain(memory, 0) for memory in vram), *times, plain(macs, 3), plain(parameters, 4)]
 
 
 def quoted_tables() -> list[Sheet]:
     intervals = [f"{kind} {coverage:g}" for kind in ("MPIW", "PICP") for coverage in _COVERAGES]
-    cost: list[list[Cell]] = [
-        [
-            name,
-            *(plain(memory, 0) for memory in (inference_vram, training_vram)),
-            *(Value(f"{mean:.2f} ±{sd:.2f}", {"": mean, " sd": sd}) for mean, sd in (inference, training)),
-            plain(macs, 3),
-            plain(parameters, 4),
-        ]
-        for name, (inference_vram, training_vram, inference, training, macs, parameters) in _COST.items()
+    cost = [
+        _cost("Quantile, head only", (1668, 1672), [_time(2.79, 0.72), _time(3.82, 0.18)], 430.531, 85.0659),
+        _cost("Quantile, full", (1668, 3810), [_time(2.79, 0.72), _time(7.54, 0.25)], 430.531, 85.0659),
+        _cost("Point, head only", (1476, 1478), [_time(2.55, 0.97), _time(3.00, 0.17)], 425.623, 85.0653),
+        _cost("Point, full", (1476, 3900), [_time(2.55, 0.97), _time(6.77, 0.26)], 425.623, 85.0653),
     ]
     cost_headers = ["Model", "VRAM, inference (MiB)", "VRAM, training (MiB)", "Inference (ms)", "Training (ms)"]
     cost_note = (

@@ -1,152 +1,164 @@
-"""The tables of one task: the ranking, the paper's Tables 1 to 4, and calibration by bin."""
+"""The tables of one task over all its labels: the ranking, the paper's Tables 1 to 4, and further ones."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from statistics import stdev
 
 from canopy_bench.report.entries import Entry, Section
-from canopy_bench.report.sheet import DASH, Cell, Sheet, Value, number, over_seeds, plain
-from canopy_bench.results.record import Bin
-from canopy_evaluators.bins import LABEL, PREDICTED
+from canopy_bench.report.sheet import DASH, Cell, Sheet, Value, estimated, number, plain
+from canopy_evaluators.bootstrap import Estimate
 from canopy_evaluators.levels import central_intervals
-from canopy_evaluators.ranks import shared_ranks
-
-LABEL_BINS_WARNING = (
-    "Even a perfect model is miscalibrated within bins of the label, because picking tall labels picks those "
-    "that came out above their prediction. Nothing is ranked or gated on these."
-)
 
 
 def metric(entry: Entry, name: str, *, interval: bool = False) -> Value:
-    return over_seeds([seed.record.metrics.get(name) for seed in entry.seeds], _digits(name), interval)
-
-
-def bins_of(entry: Entry, binning: str) -> dict[str, Bin]:
-    return {part.bin: part for part in entry.first.record.bins.get(binning, ())}
+    """One seed's value, with its interval if asked for; or the mean and SD over several."""
+    several = len(entry.seeds) > 1 and entry.has(name)
+    mean = _shown(entry.estimate(name), name, interval=interval and not several)
+    if not several:
+        return mean
+    spread = stdev(seed.metrics[name].value or 0.0 for seed in entry.seeds)
+    decimals = len(mean.text.partition(".")[2])
+    return Value(f"{mean.text} ±{spread:.{decimals}f}", {**mean.numbers, " seed_sd": spread})
 
 
 def in_bin(entry: Entry, binning: str, title: str, name: str) -> Value:
-    """Of the first seed: a bin of prediction holds other labels for each."""
-    part = bins_of(entry, binning).get(title)
-    return over_seeds([part.metrics.get(name) if part else None], _digits(name), interval=False)
-
-
-def binning_title(section: Section, binning: str) -> str:
-    scheme = section.scheme
-    titles = {
-        PREDICTED: f"predicted {scheme.target} ({scheme.unit})",
-        LABEL: f"label {scheme.target} ({scheme.unit})",
-        "slope": "slope (°)",
-    }
-    return titles.get(binning, binning)
+    part = entry.bins(binning).get(title)
+    return _shown(part.metrics.get(name, Estimate(None)), name, interval=False) if part else plain(None)
 
 
 def ranking(section: Section) -> Sheet:
-    scheme, picp = section.scheme, f"picp_{section.coverage or 0:g}"
-    whole = [e for e in section.entries if e.has("wis") and tuple(e.first.record.levels) == scheme.levels]
-    ranks = shared_ranks({e.name: [seed.sums for seed in e.seeds] for e in whole if not e.model.reference})
-    ranked = sorted(whole, key=lambda entry: (metric(entry, "wis").numbers[""], entry.name))
+    complete, unit = section.complete, section.scheme.unit
+    scored = sorted(section.scored, key=lambda entry: section.ranks.get(entry.name) or math.inf)
     rows: list[list[Cell]] = []
-    for entry in ranked + [entry for entry in section.entries if entry not in whole]:
-        rank, wis = ranks.get(entry.name), metric(entry, "wis") if entry in whole else plain(None)
-        shared = "=" if rank and list(ranks.values()).count(rank) > 1 else ""
-        low, high = wis.numbers.get(" low"), wis.numbers.get(" high")
-        rows.append(
-            [
-                Value(f"{rank}{shared}" if rank else DASH, {"": rank}),
-                entry.name,
-                wis,
-                DASH if low is None else f"{number(low, 3)} to {number(high, 3)}",
-                *(metric(entry, name) if entry in whole else plain(None) for name in ("skill", "calibration_error")),
-                *(metric(entry, name) for name in (picp, "mae")),
-            ]
+    for entry in scored + [entry for entry in section.entries if entry not in scored]:
+        wis, skill, calibration_error = (
+            metric(entry, name) if entry in complete else plain(None) for name in ("wis", "skill", "calibration_error")
         )
-    headers = ["Rank", "Result", f"WIS ({scheme.unit})", "95% interval", "Skill", "Calibration error"]
-    headers += [f"PICP {section.coverage or 0:g}", f"MAE ({scheme.unit})"]
+        low, high = wis.numbers.get(" low"), wis.numbers.get(" high")
+        interval = DASH if low is None else f"{number(low, 3)} to {number(high, 3)}"
+        picp, mae = metric(entry, section.at_coverage("picp")), metric(entry, "mae")
+        rows.append([_rank(section, entry), entry.name, wis, interval, skill, calibration_error, picp, mae])
+    headers = ["Rank", "Result", f"WIS ({unit})", "95% interval", "Skill", "Calibration error"]
+    headers += [f"PICP {section.coverage or 0:g}", f"MAE ({unit})"]
     note = (
-        "WIS is twice the mean pinball loss over the levels; lower is better. It is not CRPS, and the quantile "
-        "head trains on it. Results share rank 1 (=) unless another beats them, at 95% over the whole table, and "
-        "likewise among the rest. Reference rows, results without all the task's levels, and results in too few blocks "
-        "are not ranked."
+        "WIS is twice the mean pinball loss over the levels; lower is better. It is not CRPS, and the quantile head "
+        "trains on it. Skill is against the climatology."
+        if section.score == "wis"
+        else "No result has all the task's levels, so ranks are by the median alone."
     )
-    return Sheet("ranking", "Ranking by WIS", headers, rows, note)
+    note += " Results share a rank (=) unless one is beaten, at 95% over the whole table."
+    if not all(section.ranks.get(entry.name) for entry in section.entries):
+        note += " A reference row, or a result with other levels or too few blocks, has no rank."
+    return Sheet("ranking", f"Ranking by {section.score.upper()}", headers, rows, note)
+
+
+def gap_tables(section: Section) -> Iterator[Sheet]:
+    counts = {entry.name: entry.first.record.labels for entry in section.entries}
+    if any(labels.covered for labels in counts.values()):
+        rows: list[list[Cell]] = [[name, plain(n.covered, 0), plain(n.scored, 0)] for name, n in counts.items()]
+        note = "These results have different gaps, so all are scored on the labels that every one covers."
+        yield Sheet("gaps", "Labels covered", ["Result", "Covered", "Scored here"], rows, note)
 
 
 def paper_tables(section: Section) -> Iterator[Sheet]:
+    yield from _accuracy(section, section.plain, "table-1", "Table 1. Accuracy")
+    yield from _intervals(section, section.plain, "table-2", "Table 2. Intervals")
     heads = [entry for entry in section.raw if entry.model.head]
-    conformal = [entry for entry in section.entries if entry.model.conformal]
-    yield from _pair(section, section.plain, ("table-1", "Table 1. Accuracy"), ("table-2", "Table 2. Intervals"))
     if any(entry not in section.plain for entry in heads):
-        third = ("table-3", "Table 3. Accuracy, without and with the shift loss")
-        yield from _pair(section, heads, third, ("table-4", "Table 4. Intervals, without and with the shift loss"))
-    titles = [(f"recalibrated-{what.lower()}", f"{what} after recalibration") for what in ("Accuracy", "Intervals")]
-    yield from _pair(section, conformal, *titles)
+        yield from _accuracy(section, heads, "table-3", "Table 3. Accuracy, without and with the shift loss")
+        yield from _intervals(section, heads, "table-4", "Table 4. Intervals, without and with the shift loss")
 
 
-def bin_tables(section: Section) -> Iterator[Sheet]:
-    rows: list[list[Cell]]
-    picp = f"picp_{section.coverage or 0:g}"
-    entries = [entry for entry in section.entries if entry.has(picp)]
-    for binning in dict.fromkeys(name for entry in entries for name in entry.first.record.bins):
-        own = [entry for entry in entries if bins_of(entry, binning)]
-        titles = list(dict.fromkeys(title for entry in own for title in bins_of(entry, binning)))
-        rows = [[entry.name, *(_counted(entry, binning, title, picp) for title in titles)] for entry in own]
-        note = "Labels in brackets." + (f" {LABEL_BINS_WARNING}" if binning == LABEL else "")
-        title = f"PICP {section.coverage:g} by {binning_title(section, binning)}"
-        yield Sheet(f"by-{binning.replace('_', '-')}", title, ["Result", *titles], rows, note)
+def recalibrated_tables(section: Section) -> Iterator[Sheet]:
+    entries = [entry for entry in section.entries if entry.model.conformal]
+    yield from _accuracy(section, entries, "recalibrated-accuracy", "Accuracy after recalibration")
+    yield from _intervals(section, entries, "recalibrated-intervals", "Intervals after recalibration")
 
 
 def further_tables(section: Section) -> Iterator[Sheet]:
-    rows: list[list[Cell]]
-    unit, coverage = section.scheme.unit, f"{section.coverage or 0:g}"
-    picp, mpiw, clean = f"picp_{coverage}", f"mpiw_{coverage}", f"clean_picp_{coverage}"
-    if own := [entry for entry in section.raw if entry.has(clean) and entry.reads_imagery]:
-        cells = [("interior", mpiw), ("border", mpiw), ("border", picp), ("border", clean)]
-        rows = [[e.name, metric(e, picp), metric(e, clean), *(in_bin(e, "border", *c) for c in cells)] for e in own]
+    unit = section.scheme.unit
+    errors = {"rmse": f"RMSE ({unit})", "bias": f"Bias ({unit})"}
+    yield from _table("errors", "RMSE and bias", section.entries, errors, "Bias is the median minus the label.")
+    yield from _geolocation(section)
+    parts = {"aleatoric_sd": f"Aleatoric SD ({unit})", "epistemic_sd": f"Epistemic SD ({unit})"}
+    divided = [entry for entry in section.raw if entry.has("epistemic_sd")]
+    yield from _table("uncertainty-parts", "Parts of the uncertainty", divided, parts, "Means over the test labels.")
+    yield from _suspects(section)
+
+
+def _rank(section: Section, entry: Entry) -> Value:
+    rank = section.ranks.get(entry.name)
+    if rank is None:
+        return plain(None)
+    shared = list(section.ranks.values()).count(rank) > 1
+    return Value(f"{rank}=" if shared else str(rank), {"": rank})
+
+
+def _accuracy(section: Section, entries: Sequence[Entry], key: str, title: str) -> Iterator[Sheet]:
+    unit = section.scheme.unit
+    return _table(
+        key, title, entries, {"mse": f"MSE ({unit}²)", "mae": f"MAE ({unit})", "r2": "R²", "ec_0.5": "EC 0.5"}
+    )
+
+
+def _intervals(section: Section, entries: Sequence[Entry], key: str, title: str) -> Iterator[Sheet]:
+    coverages = {interval.coverage for entry in entries for interval in central_intervals(entry.first.record.levels)}
+    columns = {f"{kind}_{c:g}": f"{kind.upper()} {c:g}" for kind in ("mpiw", "picp") for c in sorted(coverages)}
+    unit = section.scheme.unit
+    note = f"MPIW is the mean width in {unit}. PICP is the share of labels inside: it should equal its level."
+    return _table(key, title, entries, columns, note, interval=False)
+
+
+def _table(
+    key: str, title: str, entries: Sequence[Entry], columns: Mapping[str, str], note: str = "", *, interval: bool = True
+) -> Iterator[Sheet]:
+    """A row for each entry that has any of these metrics, and no table without one."""
+    rows: list[list[Cell]] = [
+        [entry.name, *(metric(entry, name, interval=interval) for name in columns)]
+        for entry in entries
+        if any(map(entry.has, columns))
+    ]
+    if rows:
+        yield Sheet(key, title, ["Result", *columns.values()], rows, note)
+
+
+def _geolocation(section: Section) -> Iterator[Sheet]:
+    picp, mpiw, clean = map(section.at_coverage, ("picp", "mpiw", "clean_picp"))
+    rows: list[list[Cell]] = []
+    for entry in section.raw:
+        if entry.has(clean) and entry.reads_imagery:
+            border = [in_bin(entry, "border", "border", name) for name in (mpiw, picp, clean)]
+            interior = in_bin(entry, "border", "interior", mpiw)
+            rows.append([entry.name, metric(entry, picp), metric(entry, clean), interior, *border])
+    if rows:
+        unit = section.scheme.unit
         headers = ["Result", "PICP", "PICP, no error", f"Interior width ({unit})", f"Border width ({unit})"]
-        note = (
-            f"All at {coverage}. 'No error' scores the same intervals against the labels that the shots would have "
-            "given without their geolocation error, which only a simulator knows. A narrower interval is better "
-            "only if it still covers those; otherwise it is overconfident."
-        )
         headers += ["Border PICP", "Border PICP, no error"]
-        yield Sheet("geolocation", "What the shift loss buys", headers, rows, note)
-    if own := [entry for entry in section.raw if entry.has("epistemic_sd")]:
-        rows = [[e.name, *(metric(e, part, interval=True) for part in ("aleatoric_sd", "epistemic_sd"))] for e in own]
-        headers = ["Result", f"Aleatoric SD ({unit})", f"Epistemic SD ({unit})"]
-        yield Sheet("uncertainty-parts", "Parts of the uncertainty", headers, rows, "Means over the test labels.")
-    rule = section.scheme.suspect
-    if rule and (own := [e for e in section.plain if e.has("suspect_rate") and e.reads_imagery]):
-        rows = [
-            [e.name, plain(e.first.record.suspects.count, 0), metric(e, "suspect_rate", interval=True)] for e in own
-        ]
         note = (
-            f"A label is suspect when it is above {rule[0]:g} {unit} and the 0.9 quantile is under {rule[1]:g} "
-            f"{unit}. Suspects are still scored; result.json lists the worst."
+            f"All at {section.coverage:g}. 'No error' scores the same intervals against the labels that the shots "
+            "would have given without their geolocation error, which only a simulator knows. A narrower interval is "
+            "better only if it still covers those; otherwise it is overconfident."
+        )
+        yield Sheet("geolocation", "What the shift loss buys", headers, rows, note)
+
+
+def _suspects(section: Section) -> Iterator[Sheet]:
+    rows: list[list[Cell]] = [
+        [entry.name, plain(entry.first.record.suspects.count, 0), metric(entry, "suspect_rate", interval=True)]
+        for entry in section.plain
+        if entry.has("suspect_rate") and entry.reads_imagery
+    ]
+    if rows and section.scheme.suspect:
+        (above, under), unit = section.scheme.suspect, section.scheme.unit
+        note = (
+            f"A label is suspect when it is above {above:g} {unit} and the 0.9 quantile is under {under:g} {unit}. "
+            "Suspects are still scored; result.json lists the worst."
         )
         yield Sheet("suspects", "Suspect labels", ["Result", "Labels", "Share"], rows, note)
 
 
-def _pair(
-    section: Section, entries: Sequence[Entry], accuracy: tuple[str, str], intervals: tuple[str, str]
-) -> Iterator[Sheet]:
-    rows: list[list[Cell]]
-    unit = section.scheme.unit
-    if entries:
-        columns = {"mse": f"MSE ({unit}²)", "mae": f"MAE ({unit})", "r2": "R²", "ec_0.5": "EC 0.5"}
-        rows = [[entry.name, *(metric(entry, name, interval=True) for name in columns)] for entry in entries]
-        yield Sheet(*accuracy, ["Result", *columns.values()], rows)
-    every = {own.coverage for entry in entries for own in central_intervals(entry.first.record.levels)}
-    columns = {f"{kind}_{c:g}": f"{kind.upper()} {c:g}" for kind in ("mpiw", "picp") for c in sorted(every)}
-    if own := [entry for entry in entries if any(map(entry.has, columns))]:
-        rows = [[entry.name, *(metric(entry, name) for name in columns)] for entry in own]
-        note = f"MPIW is the mean width in {unit}. PICP is the share of labels inside: it should equal its level."
-        yield Sheet(*intervals, ["Result", *columns.values()], rows, note)
-
-
-def _counted(entry: Entry, binning: str, title: str, name: str) -> Value:
-    figure, part = in_bin(entry, binning, title, name), bins_of(entry, binning).get(title)
-    count = part.labels if part else 0
-    return Value(f"{number(figure.numbers[''], 3)} ({count:,})", {**figure.numbers, " labels": count})
-
-
-def _digits(name: str) -> int:
-    return 4 if name == "suspect_rate" else 2 if name.startswith(("mse", "mae", "mpiw")) or "_sd" in name else 3
+def _shown(estimate: Estimate, name: str, *, interval: bool) -> Value:
+    in_the_targets_unit = name.startswith(("mse", "rmse", "mae", "bias", "mpiw")) or name.endswith("_sd")
+    digits = 2 if in_the_targets_unit else {"suspect_rate": 4}.get(name, 3)
+    return estimated(estimate, partial(number, digits=digits), interval=interval)

@@ -2,10 +2,11 @@
 
 import csv
 import io
-import statistics
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
+from typing import Self
 
 from tabulate import tabulate
 
@@ -13,7 +14,9 @@ from canopy_bench.core.text import latex_text, markdown_text, printable, spreads
 from canopy_evaluators.bootstrap import Estimate
 
 DASH = "–"
-_TERMINAL_WIDTH = 110
+TERMINAL_WIDTH = 100
+_WIDEST_COLUMN = 40
+_GAP = "  "
 _LATEX_SIGNS = {"±": r"$\pm$", DASH: "--", "²": r"$^2$", "×": r"$\times$", "°": r"$^\circ$"}
 
 
@@ -38,8 +41,17 @@ class Sheet:
     note: str = ""
 
     def terminal(self) -> str:
-        parts = [printable(self.title), self._tabulated("simple", printable)]
-        return "\n".join(parts + textwrap.wrap(printable(self.note), _TERMINAL_WIDTH))
+        """Within a terminal's width: headers and names wrap, and columns that still do not fit follow below."""
+        columns = [_Column.of(header, cells) for header, cells in self._columns()]
+        named = 1 + next(place for place, cell in enumerate(self.rows[0]) if isinstance(cell, str))
+        if _width(columns, " ") <= TERMINAL_WIDTH < _width(columns, _GAP):
+            return self._around(_side_by_side(columns, " "))
+        pieces = [columns[:named]]
+        for column in columns[named:]:
+            if _width([*pieces[-1], column], _GAP) > TERMINAL_WIDTH:
+                pieces.append(columns[:named])
+            pieces[-1].append(column)
+        return self._around("\n\n".join(_side_by_side(piece, _GAP) for piece in pieces))
 
     def markdown(self) -> str:
         # Non-breaking spaces keep a figure and its interval on one line.
@@ -56,23 +68,20 @@ class Sheet:
         return f"% {printable(self.title)}. Needs \\usepackage{{booktabs}}.\n{body}\n"
 
     def csv(self) -> str:
-        records = [dict(zip(self.headers, row, strict=True)) for row in self.rows]
-        flat = [
-            {
-                spreadsheet_text(header + suffix): value
-                for header, cell in record.items()
-                for suffix, value in ({"": spreadsheet_text(cell)} if isinstance(cell, str) else _rounded(cell)).items()
-            }
-            for record in records
-        ]
-        order = {spreadsheet_text(header): place for place, header in enumerate(self.headers)}
-        names = list(dict.fromkeys(name for row in flat for name in row))
-        names.sort(key=lambda name: order.get(name, order.get(name.rpartition(" ")[0], 0)))
+        columns: dict[str, list[object]] = {}
+        for header, cells in self._columns():
+            parts = [_csv_parts(cell) for cell in cells]
+            for suffix in dict.fromkeys(suffix for part in parts for suffix in part):
+                columns[spreadsheet_text(header + suffix)] = [part.get(suffix) for part in parts]
         written = io.StringIO()
-        writer = csv.DictWriter(written, names, lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(flat)
+        csv.writer(written, lineterminator="\n").writerows([list(columns), *zip(*columns.values(), strict=True)])
         return written.getvalue()
+
+    def _around(self, body: str) -> str:
+        return "\n".join(filter(None, [paragraph(self.title), body, paragraph(self.note)]))
+
+    def _columns(self) -> Iterator[tuple[str, Sequence[Cell]]]:
+        return zip(self.headers, zip(*self.rows, strict=True), strict=True)
 
     def _tabulated(self, form: str, text: Callable[[str], str], figure: Callable[[str], str] = str) -> str:
         rows = [[text(cell) if isinstance(cell, str) else figure(cell.text) for cell in row] for row in self.rows]
@@ -81,35 +90,68 @@ class Sheet:
         return tabulate(rows, headers, form, disable_numparse=True, colalign=align)
 
 
+@dataclass(frozen=True)
+class _Column:
+    width: int
+    header: list[str]
+    cells: list[list[str]]
+    """Each as its lines."""
+    alignment: str
+
+    @classmethod
+    def of(cls, header: str, cells: Sequence[Cell]) -> Self:
+        texts = [printable(cell) if isinstance(cell, str) else cell.text for cell in cells]
+        width = min(max(map(len, [*texts, *header.split()])), _WIDEST_COLUMN)
+        lines = [textwrap.wrap(text, width) for text in texts]
+        return cls(width, textwrap.wrap(printable(header), width), lines, "<" if isinstance(cells[0], str) else ">")
+
+
+def _width(columns: Sequence[_Column], gap: str) -> int:
+    return sum(column.width for column in columns) + len(gap) * (len(columns) - 1)
+
+
+def _side_by_side(columns: Sequence[_Column], gap: str) -> str:
+    height = max(len(column.header) for column in columns)
+    headers = [[""] * (height - len(column.header)) + [*column.header, "-" * column.width] for column in columns]
+    lines = []
+    for row in [headers, *zip(*(column.cells for column in columns), strict=True)]:
+        for texts in zip_longest(*row, fillvalue=""):
+            padded = [f"{text:{column.alignment}{column.width}}" for text, column in zip(texts, columns, strict=True)]
+            lines.append(gap.join(padded).rstrip())
+    return "\n".join(lines)
+
+
+def paragraph(text: str) -> str:
+    return textwrap.fill(printable(text), TERMINAL_WIDTH, break_on_hyphens=False)
+
+
 def number(value: float | None, digits: int = 2) -> str:
     """Fixed decimals, unless the target's unit makes them too few or too many."""
     if value is None:
         return DASH
     if abs(value) >= 1000:
         return f"{value:,.0f}"
-    return f"{value:.{digits}f}" if digits != 2 or not 0 < abs(value) < 0.05 else f"{value:.2g}"
+    if digits == 2 and 0 < abs(value) < 0.05:
+        return f"{value:.2g}"
+    return f"{value:.{digits}f}"
 
 
 def plain(value: float | None, digits: int = 2) -> Value:
     return Value(number(value, digits), {"": value})
 
 
-def over_seeds(estimates: Sequence[Estimate | None], digits: int, interval: bool) -> Value:
-    """One seed's value, with its interval if asked for; or the mean and SD over several."""
-    known = [estimate for estimate in estimates if estimate and estimate.value is not None]
-    if not known or len(known) < len(estimates):
-        return Value(numbers={"": None})
-    value, low, high = (None if None in ends else statistics.fmean(ends) for ends in zip(*known, strict=True))
-    text, numbers = number(value, digits), {"": value, " low": low, " high": high}
-    if len(known) > 1:
-        numbers[" seed_sd"] = spread = statistics.stdev(estimate.value or 0.0 for estimate in known)
-        text += f" ±{spread:.{len(text.partition('.')[2])}f}"
-    elif interval and low is not None:
-        text += f" [{number(low, digits)}, {number(high, digits)}]"
-    return Value(text, numbers)
+def estimated(estimate: Estimate, text: Callable[[float], str], *, interval: bool) -> Value:
+    """CSV gets the interval whether or not the text shows it."""
+    value, low, high = estimate
+    if value is None:
+        return plain(None)
+    shown = f" [{text(low)}, {text(high)}]" if interval and low is not None and high is not None else ""
+    return Value(text(value) + shown, {"": value, " low": low, " high": high})
 
 
-def _rounded(cell: Value) -> dict[str, object]:
+def _csv_parts(cell: Cell) -> dict[str, object]:
     """Seven digits: more would differ between machines, and make a leaderboard look stale."""
+    if isinstance(cell, str):
+        return {"": spreadsheet_text(cell)}
     numbers = cell.numbers or {"": None}
     return {suffix: f"{value:.7g}" if isinstance(value, float) else value for suffix, value in numbers.items()}

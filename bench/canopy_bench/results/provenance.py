@@ -8,7 +8,7 @@ from importlib import metadata
 from typing import Any
 
 _OUTSIDE_PATH = re.compile(r"(^|=)(?:[/~\\]|[A-Za-z]:[/\\]|(?:[^=]*[/\\])?\.\.[/\\])(?:.*[/\\])?(?=.)")
-_OUTPUT_ONLY = {"--json": 0, "--overwrite": 0, "--quiet": 0, "--out": 1}
+_OUTPUT_ONLY = {"--json": 0, "--all-tables": 0, "--overwrite": 0, "--quiet": 0, "--out": 1}
 
 
 def package_versions(*others: str) -> dict[str, str]:

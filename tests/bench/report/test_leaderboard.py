@@ -11,42 +11,79 @@ from markdown_it import MarkdownIt
 
 from canopy_bench import score
 from canopy_bench.core.text import latex_text, markdown_text, printable
+from canopy_bench.report.leaderboard import Publishing, stale_files, write_leaderboard
 from canopy_bench.results import load_result
 from canopy_bench.results.folder import folder_name
+from tests.bench.report.made import Site
 from tests.sites import gaussian_table
 
 MARKDOWN = MarkdownIt().enable(["table", "strikethrough"])
 HOSTILE = ["a|b <script> =1+1", "../x", "=cmd|' /C calc'!A0", "$\\frac{$ [x](y) `z`\n# h", "report"]
 
 
+def links_of(page):
+    return re.findall(r"\]\(([^#)]+)\)", page.read_text())
+
+
 def test_when_a_run_ends_then_it_prints_the_papers_tables_and_leaves_a_report_with_every_figure(trained):
     out, printed = trained
     report = (out / "report" / "README.md").read_text()
-    for title in ("Ranking by WIS", *(f"Table {number}." for number in range(1, 6)), "after recalibration"):
+    for title in ("Ranking by WIS", *(f"Table {number}." for number in range(1, 6))):
         assert title in printed
         assert title in report
-    links = re.findall(r"\]\(([^#)]+)\)", report)
+    assert max(map(len, printed.splitlines())) <= 100
+    answer = " ".join(printed.split("\n\n")[-1].split())
+    assert answer.startswith("The lowest WIS")
+    assert report.split("\n\n")[1] == markdown_text(answer)
+    links = links_of(out / "report" / "README.md")
     assert all((out / "report" / link).exists() for link in links)
     assert {Path(link).stem for link in links if link.endswith(".png")} >= {
         *("coverage", "coverage-by-predicted-height", "coverage-by-label-height", "interval-ends"),
         *("label-against-prediction", "width-by-border", "width-by-slope", "maps", "score-against-cost"),
+        *("rank-histogram", "sparsification", "residuals"),
     }
     assert "bench run --head quantile --head point --task task.toml" in report
 
 
 def test_when_tables_are_exported_then_they_hold_the_records_values_and_keep_recalibrated_rows_apart(trained):
-    tables, own = trained[0] / "report" / "site" / "tables", load_result(trained[0] / "quantile+shift").metrics
+    tables, metrics = trained[0] / "report" / "site" / "tables", load_result(trained[0] / "quantile+shift").metrics
     row = pd.read_csv(tables / "table-3.csv").set_index("Result").loc["quantile+shift"]
-    assert [row["MAE (m)"], row["MAE (m) low"], row["MAE (m) high"]] == pytest.approx(list(own["mae"]))
-    assert f"{own['picp_0.8'].value:.3f}" in (tables / "table-4.tex").read_text()
+    assert [row["MAE (m)"], row["MAE (m) low"], row["MAE (m) high"]] == pytest.approx(list(metrics["mae"]))
+    assert f"{metrics['picp_0.8'].value:.3f}" in (tables / "table-4.tex").read_text()
     assert not any("conformal" in (tables / f"table-{number}.csv").read_text() for number in range(1, 6))
+    predictions = pd.read_parquet(trained[0] / "quantile+shift" / "predictions.parquet")
+    error = (predictions["quantile_0.5"] - predictions["label"])[predictions["label"].between(10, 15, "left")]
+    by_class = pd.read_csv(tables / "errors-by-label-height.csv").set_index(["Result", "Metric"])["10 to 15"]
+    assert list(by_class["quantile+shift"]) == pytest.approx([error.mean(), (error**2).mean() ** 0.5], rel=1e-4)
 
 
-def test_when_tasks_differ_then_they_get_a_section_each_and_the_paper_another(bench, trained, quick):
-    score(gaussian_table(), out="scores", name="quantile")
-    assert bench("leaderboard", trained[0], "scores", "--paper").status == 0
-    headings = re.findall("^## (.*)", Path("leaderboard/README.md").read_text(), re.MULTILINE)
-    assert [heading.partition(" (")[2] for heading in headings] == ["given labels)", "real data)", "quoted)"]
+def test_when_tasks_differ_then_each_has_a_page_behind_one_that_puts_real_first_and_quoted_last(bench, quick):
+    sites = [Site(0, "demo", data="simulated"), Site(1, "north"), Site(2, "south")]
+    results = [site.result(name, noise) for site in sites for name, noise in (("forest", 1), ("blend", 0.5))]
+    write_leaderboard(results, board := Path("leaderboard"), Publishing(paper=True))
+    first = (board / "README.md").read_text()
+    assert re.findall("^## (.*)", first, re.MULTILINE) == ["Real data", "Simulated data", "The paper (quoted)"]
+    assert "On 2 real tasks, blend leads" in first
+    assert list(pd.read_csv(board / "tables/standings.csv")["Method"]) == ["blend", "forest"]
+    pages = sorted(board.rglob("README.md"))
+    assert [page.parent.name for page in pages] == ["leaderboard", "demo", "north", "quoted", "south"]
+    assert all((page.parent / link).exists() for page in pages for link in links_of(page))
+    assert set(links_of(pages[0])) >= {"standings.png", "north/README.md", "demo/README.md", "quoted/README.md"}
+    assert stale_files(board) == []
+    for page in pages:
+        page.write_text(page.read_text() + "changed")
+    assert sorted(board / path for path in stale_files(board)) == pages
+
+
+def test_when_no_task_has_a_forest_then_the_first_page_gives_each_tasks_answer(bench, quick):
+    for seed in (0, 1):
+        score(gaussian_table(seed), out=f"scores{seed}")
+    assert bench("leaderboard", "scores0", "scores1").status == 0
+    assert Path("leaderboard/README.md").read_text().count("Its 80% intervals cover") == 2
+    assert not Path("leaderboard/standings.png").exists()
+    bench("leaderboard", "scores0", "--paper")
+    (page,) = Path("leaderboard").rglob("*.md")
+    assert all((page.parent / link).exists() for link in links_of(page))
 
 
 def test_when_seeds_are_given_then_their_mean_and_spread_are_shown(bench, site, quick):
@@ -68,7 +105,7 @@ def test_when_a_task_is_metrics_only_then_no_figure_shows_its_data(bench, traine
     bench("leaderboard", trained[0] / "quantile", "--metrics-only", "site", "--credit", "site=A. Mapper")
     figures = {path.stem for path in Path("leaderboard/site").glob("*.png")}
     assert "coverage" in figures
-    assert not figures & {"maps", "label-against-prediction", "suspect-labels", "interval-ends"}
+    assert not figures & {"maps", "label-against-prediction", "suspect-labels", "interval-ends", "residuals"}
     assert "Data: A. Mapper" in Path("leaderboard/README.md").read_text()
 
 

@@ -1,7 +1,7 @@
 """Score against cost."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.lines import Line2D
@@ -11,14 +11,23 @@ from canopy_bench.report.cost_tables import DRIFT, by_hardware
 from canopy_bench.report.entries import Section
 from canopy_bench.report.figures.style import GUIDE, Colours, Drawing, add_legend, line_style, panels
 
-_COSTS = {"inference_ms": ("Inference time (ms), mean ± SD", 1.0), "macs": ("Multiply-accumulates (G)", 1e9)}
+
+class _Cost(NamedTuple):
+    title: str
+    unit: float
+
+
+_COSTS = {"inference_ms": _Cost("Inference time (ms), mean ± SD", 1), "macs": _Cost("Multiply-accumulates (G)", 1e9)}
 
 
 def score_against_cost(section: Section, colours: Colours) -> Iterator[Drawing]:
     entries = {entry.name: entry for entry in section.raw if entry.has("wis")}
     groups = by_hardware(seed.record for entry in entries.values() for seed in entry.seeds)
     for place, (hardware, records) in enumerate(groups.items()):
-        figure, axes = panels(len(_COSTS), len(_COSTS), 3.2, sharey=True)
+        costs = {key: cost for key, cost in _COSTS.items() if any(getattr(r.cost, key) for r in records)}
+        if not costs:
+            continue
+        figure, axes = panels(len(costs), len(_COSTS), 3.2, sharey=True)
         styles = {}
         for record in records:
             entry = entries[record.name]
@@ -27,15 +36,17 @@ def score_against_cost(section: Section, colours: Colours) -> Iterator[Drawing]:
             styles[entry.model.base] = style
             bar = None if np.isnan(low) else [[abs(low - wis)], [abs(high - wis)]]
             face = "white" if entry.model.shift else style["color"]
-            for axis, (key, (_, unit)) in zip(axes, _COSTS.items(), strict=True):
+            for axis, key in zip(axes, costs, strict=True):
                 if (cost := getattr(record.cost, key)) is not None:
-                    value, spread = cost / unit, getattr(record.cost, f"{key}_sd", None)
+                    value, spread = cost / costs[key].unit, getattr(record.cost, f"{key}_sd", None)
                     axis.errorbar(value, wis, bar, spread, **style, mfc=face, elinewidth=0.8)
-        for axis, (title, _) in zip(axes, _COSTS.values(), strict=True):
-            axis.set(xlabel=title, xlim=(0, 1.1 * axis.get_xlim()[1]))
+        for axis, key in zip(axes, costs, strict=True):
+            axis.set(xlabel=costs[key].title, xlim=(0, 1.1 * axis.get_xlim()[1]))
             axis.grid(linewidth=0.4, alpha=0.5)
         axes[0].set_ylabel(f"WIS ({short(section.scheme.unit)}); lower is better")
         hollow = Line2D([], [], color=GUIDE, marker="o", ms=7, mfc="white", linestyle="", label="with the shift loss")
-        add_legend(figure, styles, [hollow] * any(entry.model.shift for entry in entries.values()))
+        add_legend(figure, styles, [hollow] if any(entry.model.shift for entry in entries.values()) else [])
         caption = f"WIS, with its 95% interval, against the cost of one input on {hardware}. {DRIFT}"
-        yield Drawing(f"score-against-cost{f'-{place + 1}' * bool(place)}", figure, caption)
+        if any(record.model.method in ("forest", "blend") for record in records):
+            caption += " Trees have no multiply-accumulates, so only time compares them with networks."
+        yield Drawing(f"score-against-cost-{place + 1}" if place else "score-against-cost", figure, caption)

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 
 import numpy as np
+from matplotlib.lines import Line2D
 
+from canopy_bench.core.pictures import short
+from canopy_bench.report.bin_tables import LABEL_BINS_WARNING, binning_title
 from canopy_bench.report.entries import Entry, Section
 from canopy_bench.report.figures.style import GUIDE, Colours, Drawing, add_legend, featured, line_style, panels
-from canopy_bench.report.score_tables import LABEL_BINS_WARNING, binning_title, bins_of
 from canopy_bench.results.record import Metrics
 from canopy_evaluators.bins import LABEL, PREDICTED
 
@@ -16,17 +18,9 @@ _TICKS = (0, 0.25, 0.5, 0.75, 1)
 
 def overall(section: Section, colours: Colours) -> Iterator[Drawing]:
     models = [entry for entry in section.entries if entry.has("wis") and not entry.model.reference]
-    groups = {
-        "As trained" if any(e.model.head for e in models) else "As given": (False, False),
-        "With the shift loss": (True, False),
-        "Recalibrated": (False, True),
-        "Shift loss, recalibrated": (True, True),
-    }
-    columns = {
-        title: own
-        for title, kind in groups.items()
-        if (own := [e for e in models if (e.model.shift, e.model.conformal) == kind])
-    }
+    columns: dict[str, list[Entry]] = {}
+    for entry in sorted(models, key=lambda entry: (entry.model.conformal, entry.model.shift)):
+        columns.setdefault(_variant(entry), []).append(entry)
     if not columns:
         return
     oracle = [entry for entry in section.entries if entry.model.method == "oracle"]
@@ -54,6 +48,37 @@ def overall(section: Section, colours: Colours) -> Iterator[Drawing]:
     yield Drawing("coverage", figure, caption)
 
 
+def rank_histogram(section: Section, colours: Colours) -> Iterator[Drawing]:
+    entries = featured(section)
+    if not entries:
+        return
+    figure, axes = panels(len(entries), 3, 1.9, sharex=True, sharey=True)
+    for entry, axis in zip(entries, axes, strict=True):
+        edges, density = rank_density(entry)
+        axis.bar(edges[:-1], density, np.diff(edges), align="edge", color=colours[entry.family], alpha=0.6, ec="white")
+        if recalibrated := section.recalibrated(entry):
+            edges, density = rank_density(recalibrated)
+            axis.stairs(density, edges, baseline=None, color="black", linewidth=1.1, zorder=3)
+        axis.axhline(1, color=GUIDE, linewidth=0.8, linestyle="--")
+        axis.set(title=short(entry.name), xlim=(0, 1), xticks=_TICKS)
+    figure.supxlabel("Quantile levels between which the label falls", fontsize=9)
+    figure.supylabel("Observed / expected", fontsize=9)
+    if any(map(section.recalibrated, entries)):
+        axes[0].legend(handles=[Line2D([], [], color="black", linewidth=1.1, label="recalibrated")], loc="upper center")
+    caption = (
+        "Rank histogram of all test labels. A calibrated model is flat at 1; a U means intervals that are too narrow, "
+        "a hump too wide, and a slope a bias."
+    )
+    yield Drawing("rank-histogram", figure, caption)
+
+
+def rank_density(entry: Entry) -> tuple[np.ndarray, np.ndarray]:
+    """Edges, and between each two the share of labels over the share that should be there."""
+    level, coverage, _, _ = _curve(entry, entry.first.record.metrics)
+    edges = np.array([0, *level, 1])
+    return edges, np.diff([0, *coverage, 1]) / np.diff(edges)
+
+
 def by_bin(section: Section, colours: Colours) -> Iterator[Drawing]:
     for binning, remark in (
         (PREDICTED, "A calibrated model follows the grey line in each."),
@@ -61,18 +86,19 @@ def by_bin(section: Section, colours: Colours) -> Iterator[Drawing]:
     ):
         curves: dict[str, list[tuple[Entry, Metrics]]] = {}
         for entry in featured(section):
-            for title, part in bins_of(entry, binning).items():
+            for title, part in entry.bins(binning).items():
                 lines = curves.setdefault(title, [])
                 if part.labels >= _FEWEST_LABELS and "ec_0.5" in part.metrics:
                     lines.append((entry, part.metrics))
-        curves = {title: own for title, own in curves.items() if own}
+        curves = {title: lines for title, lines in curves.items() if lines}
         if not curves:
             continue
         figure, axes = panels(len(curves), 4, 2.4, sharex=True, sharey=True)
         for (title, lines), axis in zip(curves.items(), axes, strict=True):
             axis.plot([0, 1], [0, 1], color=GUIDE, linewidth=0.7)
             for entry, metrics in lines:
-                axis.plot(*_curve(entry, metrics)[:2], **line_style(entry, colours), clip_on=False)
+                level, value, _, _ = _curve(entry, metrics)
+                axis.plot(level, value, **line_style(entry, colours), clip_on=False)
             axis.set(title=title, xlim=(0, 1), ylim=(0, 1), xticks=_TICKS, yticks=_TICKS)
         figure.supxlabel(f"Quantile level, in each bin of {binning_title(section, binning)}", fontsize=9)
         figure.supylabel("Empirical coverage (share)", fontsize=9)
@@ -81,6 +107,12 @@ def by_bin(section: Section, colours: Colours) -> Iterator[Drawing]:
             f"Coverage in bins of {binning_title(section, binning)} with {_FEWEST_LABELS} labels or more. {remark}"
         )
         yield Drawing(f"coverage-by-{binning.replace('_', '-')}", figure, caption)
+
+
+def _variant(entry: Entry) -> str:
+    if entry.model.conformal:
+        return "Shift loss, recalibrated" if entry.model.shift else "Recalibrated"
+    return "With the shift loss" if entry.model.shift else "Raw"
 
 
 def _curve(entry: Entry, metrics: Metrics) -> np.ndarray:

@@ -1,35 +1,58 @@
 """Figures that show single labels, predictions or imagery."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from canopy_bench.core.pictures import short
 from canopy_bench.report.entries import Entry, Section
-from canopy_bench.report.figures.style import GUIDE, WIDTH_INCHES, Colours, Drawing, featured, panels, wrapped
+from canopy_bench.report.figures.style import (
+    GUIDE,
+    WIDTH_INCHES,
+    Colours,
+    Drawing,
+    featured,
+    panels,
+    wrapped,
+)
 
 _MOST_MAPS = 5
+_MOST_SCATTERS = 6
+
+
+class _Sample(NamedTuple):
+    label: np.ndarray
+    median: np.ndarray
+    width: np.ndarray
+    """Of the 80% interval."""
+
+
+def _sample_of(entry: Entry) -> _Sample | None:
+    figures, levels = entry.first.figures, entry.first.record.levels
+    if not len(figures.get("sample_label", ())) or not {0.1, 0.5, 0.9} <= set(levels):
+        return None
+    at = dict(zip(levels, figures["sample_quantiles"], strict=True))
+    return _Sample(figures["sample_label"], at[0.5], at[0.9] - at[0.1])
 
 
 def label_against_prediction(section: Section, _: Colours) -> Iterator[Drawing]:
-    samples = {}
-    for entry in featured(section):
-        figures, levels = entry.first.figures, entry.first.record.levels
-        if "sample_label" in figures and {0.1, 0.5, 0.9} <= set(levels):
-            low, median, high = (figures["sample_quantiles"][levels.index(t)] for t in (0.1, 0.5, 0.9))
-            samples[entry.name] = np.stack([median, figures["sample_label"], high - low])[:, np.argsort(high - low)]
+    samples = {entry.name: sample for entry in featured(section, _MOST_SCATTERS) if (sample := _sample_of(entry))}
     if not samples:
         return
-    scheme, pooled = section.scheme, np.hstack(list(samples.values()))
-    least, most = pooled[:2].min(), pooled[:2].max()
-    scale = Normalize(0, np.quantile(pooled[2], 0.99))
+    scheme = section.scheme
+    heights = np.concatenate([values for sample in samples.values() for values in (sample.label, sample.median)])
+    least, most = heights.min(), heights.max()
+    scale = Normalize(0, np.quantile(np.concatenate([sample.width for sample in samples.values()]), 0.99))
     figure, axes = panels(len(samples), 3, 3.0, sharex=True, sharey=True)
-    for (name, (median, label, width)), axis in zip(samples.items(), axes, strict=True):
+    for (name, sample), axis in zip(samples.items(), axes, strict=True):
         axis.axline((least, least), slope=1, color=GUIDE, linewidth=0.7)
-        points = axis.scatter(median, label, 4, width, norm=scale, cmap="viridis", linewidths=0)
+        order = np.argsort(sample.width)
+        points = axis.scatter(sample.median[order], sample.label[order], 4, sample.width[order], norm=scale, lw=0)
         axis.set(title=short(name), ylim=(least - 0.03 * (most - least), most + 0.03 * (most - least)))
     figure.supxlabel(f"Predicted {short(scheme.target)} ({short(scheme.unit)})", fontsize=9)
     figure.supylabel(f"Label ({short(scheme.unit)})", fontsize=9)
@@ -39,23 +62,28 @@ def label_against_prediction(section: Section, _: Colours) -> Iterator[Drawing]:
 
 
 def maps(section: Section, _: Colours) -> Iterator[Drawing]:
-    entries = [entry for entry in featured(section) if "patch_width" in entry.first.figures][:_MOST_MAPS]
+    entries = [entry for entry in featured(section, _MOST_MAPS) if "patch_width" in entry.first.figures]
     if not entries:
         return
     scheme, columns = section.scheme, len(entries) + 1
     side = min(WIDTH_INCHES / (columns + 0.5), 2.4)
-    figure = Figure(figsize=(side * (columns + 0.5), 2 * side + 0.3), layout="constrained")
+    figure = Figure(figsize=(side * (columns + 0.5), 2 * side + 0.4), layout="constrained")
     axes = figure.subplots(2, columns)
-    _picture(axes[0, 0], entries[0].first.figures["patch_image"], "Imagery")
+    image = entries[0].first.figures["patch_image"]
+    _picture(axes[0, 0], image, "Imagery")
+    _scale_bar(axes[0, 0], entries[0], image.shape[1])
     axes[1, 0].remove()
     rows = (("patch_median", f"Median {short(scheme.target, 16)}", "viridis"), ("patch_width", "80% width", "magma"))
     for row, (key, title, palette) in enumerate(rows):
         scale = Normalize(*np.nanquantile([entry.first.figures[key] for entry in entries], [0, 0.99]))
         for entry, axis in zip(entries, axes[row, 1:], strict=True):
             shown = axis.imshow(entry.first.figures[key], norm=scale, cmap=palette, interpolation="nearest")
-            axis.set(title="" if row else wrapped(entry.name, 20), xticks=[], yticks=[], frame_on=False)
+            name = f"{wrapped(entry.name, 20)}\n({_variant(entry)})"
+            axis.set(title="" if row else name, xticks=[], yticks=[], frame_on=False)
         figure.colorbar(shown, ax=axes[row, -1], label=f"{title} ({short(scheme.unit)})", extend="max", shrink=0.9)
-    caption = f"One test patch, {_across(entries[0], 'patch_median')}: imagery, predicted median and 80% width."
+    caption = (
+        f"One test patch, all at one scale: imagery, and the {_variant(entries[0])} predictions' median and 80% width."
+    )
     yield Drawing("maps", figure, caption)
 
 
@@ -69,8 +97,12 @@ def suspects(section: Section, _: Colours) -> Iterator[Drawing]:
         _picture(axis, image, f"Label {suspect.label:.0f} {unit}\n0.9 quantile {suspect.upper:.1f} {unit}")
         for colour, width in (("black", 3), ("white", 1.2)):
             axis.scatter(len(image) // 2, len(image) // 2, 130, facecolors="none", edgecolors=colour, linewidths=width)
-    caption = f"The suspect labels furthest above the 0.9 quantile of {entry.name}, each circled on its imagery"
-    yield Drawing("suspect-labels", figure, f"{caption}, {_across(entry, 'suspect_images')}.")
+    _scale_bar(axes[0], entry, images.shape[2])
+    caption = (
+        f"The suspect labels furthest above the {_variant(entry)} 0.9 quantile of {entry.name}, each circled on its "
+        "imagery."
+    )
+    yield Drawing("suspect-labels", figure, caption)
 
 
 def _picture(axis: Axes, image: np.ndarray, title: str) -> None:
@@ -78,6 +110,17 @@ def _picture(axis: Axes, image: np.ndarray, title: str) -> None:
     axis.set(title=title, xticks=[], yticks=[], frame_on=False)
 
 
-def _across(entry: Entry, key: str) -> str:
+def _scale_bar(axis: Axes, entry: Entry, pixels: int) -> None:
+    """A round length of up to half the picture."""
     assert entry.model.input
-    return f"{entry.first.figures[key].shape[1] * entry.model.input.pixel_m:,.0f} m across"
+    pixel_m = entry.model.input.pixel_m
+    power = 10.0 ** np.floor(np.log10(pixels * pixel_m / 2))
+    metres = max(step * power for step in (1, 2, 5) if step * power <= pixels * pixel_m / 2)
+    text = f"{metres / 1000:g} km" if metres >= 1000 else f"{metres:g} m"
+    bar = AnchoredSizeBar(axis.transData, metres / pixel_m, text, "lower left", pad=0.2, size_vertical=pixels / 100)
+    bar.patch.set(alpha=0.8, linewidth=0)
+    axis.add_artist(bar)
+
+
+def _variant(entry: Entry) -> str:
+    return "recalibrated" if entry.model.conformal else "raw"

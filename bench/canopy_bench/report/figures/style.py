@@ -25,10 +25,12 @@ _FIXED = {
     "log-gaussian": "#009E73",
     "ensemble": "#D55E00",
     "evidential": "#CC79A7",
+    "forest": "#14532D",
+    "blend": "#332288",
     "oracle": "#000000",
     "climatology": "#999999",
 }
-_OTHERS = ("#332288", "#999933", "#882255", "#44AA99", "#AA4499", "#117733", "#DDCC77", "#CC6677")
+_OTHERS = ("#882255", "#999933", "#44AA99", "#AA4499", "#DDCC77", "#CC6677", "#88CCEE", "#661100")
 
 
 class Drawing(NamedTuple):
@@ -55,12 +57,13 @@ def panels(count: int, columns: int, height: float, **options: Any) -> tuple[Fig
     return figure, axes[:count]
 
 
-def featured(section: Section) -> list[Entry]:
+def featured(section: Section, most: int = _MOST_FEATURED) -> list[Entry]:
     """The results that get a line or a panel: each model once, and recalibrated only if no raw one has intervals."""
     entries = [entry for entry in section.plain if entry.has("wis") and entry.reads_imagery]
-    return (entries or [entry for entry in section.entries if entry.model.conformal and entry.has("wis")])[
-        :_MOST_FEATURED
-    ]
+    if not entries:
+        entries = [entry for entry in section.entries if entry.model.conformal and entry.has("wis")]
+    best = sorted(entries, key=lambda entry: (entry.model.reference, entry.value("wis")))[:most]
+    return [entry for entry in entries if entry in best]
 
 
 def wrapped(text: str, width: int) -> str:
@@ -69,13 +72,16 @@ def wrapped(text: str, width: int) -> str:
 
 def line_style(entry: Entry, colours: Colours) -> dict[str, Any]:
     """Colour is the head; the line and marker tell apart its backbones and ways of training."""
-    other_backbone = entry.model.base not in (entry.family, f"{entry.family}+full")
-    full = entry.model.train == "full"
-    return {
-        "color": colours[entry.family],
-        "marker": "" if entry.model.reference else "s" if other_backbone else "^" if full else "o",
-        "linestyle": ":" if entry.model.reference else "-." if full else "-",
-    }
+    style = {"color": colours[entry.family], "marker": "o", "linestyle": "-"}
+    if entry.model.reference:
+        return style | {"marker": "", "linestyle": ":"}
+    if entry.model.train == "full":
+        style |= {"marker": "^", "linestyle": "-."}
+    if entry.model.base not in (entry.family, f"{entry.family}+full"):
+        style["marker"] = "s"
+    if entry.model.method == "forest":
+        style["marker"] = "D"
+    return style
 
 
 def add_legend(figure: Figure, styles: Mapping[str, Mapping[str, Any]], extra: Sequence[Any] = ()) -> None:

@@ -1,5 +1,6 @@
 """How wide the intervals are, and where."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,14 +8,15 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from canopy_bench.core.pictures import short
+from canopy_bench.report.bin_tables import binning_title
 from canopy_bench.report.entries import Section
 from canopy_bench.report.figures.style import GUIDE, Colours, Drawing, add_legend, featured, panels
-from canopy_bench.report.score_tables import binning_title, bins_of
 from canopy_evaluators.bins import UNKNOWN
 
 _BOX = (0.05, 0.25, 0.5, 0.75, 0.95)
 _BOX_CAPTION = "Boxes span the quartiles and whiskers 5% to 95% of the test labels."
-_MOST_BOXES = 14
+_MOST_BOXES = 16
+_MOST_TICKS = 12
 
 
 def interval_ends(section: Section, colours: Colours) -> Iterator[Drawing]:
@@ -29,7 +31,7 @@ def interval_ends(section: Section, colours: Colours) -> Iterator[Drawing]:
         axis.axhline(0, color=GUIDE, linewidth=0.7)
         for place, distance in enumerate(distances.values()):
             _box(axis, place, 0.7, np.quantile(distance, _BOX), colours[entry.family], hollow=False)
-        every = -(-len(distances) // 12)
+        every = math.ceil(len(distances) / _MOST_TICKS)
         axis.set_xticks(range(len(distances))[::every], [f"{t:g}".lstrip("0") for t in distances][::every], fontsize=8)
         axis.set_title(short(entry.name))
     figure.supxlabel("Quantile level", fontsize=9)
@@ -40,11 +42,12 @@ def interval_ends(section: Section, colours: Colours) -> Iterator[Drawing]:
 
 def by_terrain(section: Section, colours: Colours) -> Iterator[Drawing]:
     for binning in ("border", "slope"):
-        key, candidates = f"width_by_{binning}", section.raw if binning == "border" else section.plain
+        key = f"width_by_{binning}"
+        candidates = section.raw if binning == "border" else section.plain
         entries = [e for e in candidates if key in e.first.figures and e.reads_imagery][:_MOST_BOXES]
         if not entries:
             continue
-        bins = {title: own for title, own in bins_of(entries[0], binning).items() if title != UNKNOWN}
+        bins = {title: part for title, part in entries[0].bins(binning).items() if title != UNKNOWN}
         figure, (axis,) = panels(1, 1, 3.2)
         step = 0.84 / len(entries)
         for place, entry in enumerate(entries):
@@ -54,7 +57,7 @@ def by_terrain(section: Section, colours: Colours) -> Iterator[Drawing]:
                     box = np.interp(_BOX, np.cumsum([0, *counts]) / counts.sum(), edges)
                     position = index + (place - (len(entries) - 1) / 2) * step
                     _box(axis, position, min(0.8 * step, 0.2), box, colours[entry.family], hollow=entry.model.shift)
-        axis.set_xticks(range(len(bins)), [f"{title}\n{own.labels:,} labels" for title, own in bins.items()])
+        axis.set_xticks(range(len(bins)), [f"{title}\n{part.labels:,} labels" for title, part in bins.items()])
         axis.set(
             ylabel=f"80% interval width ({short(section.scheme.unit)})", ylim=(0, None), xlim=(-0.5, len(bins) - 0.5)
         )
@@ -62,7 +65,7 @@ def by_terrain(section: Section, colours: Colours) -> Iterator[Drawing]:
         axis.grid(axis="y", linewidth=0.4, alpha=0.5)
         hollow = Patch(facecolor="white", edgecolor=GUIDE, label="with the shift loss")
         styles = {e.family: {"color": colours[e.family], "linewidth": 6} for e in entries}
-        add_legend(figure, styles, [hollow] * any(entry.model.shift for entry in entries))
+        add_legend(figure, styles, [hollow] if any(entry.model.shift for entry in entries) else [])
         caption = f"Width of the 80% interval by {binning_title(section, binning)}. {_BOX_CAPTION}"
         if binning == "border":
             caption += (

@@ -1,0 +1,163 @@
+"""One task's answer in plain sentences: what is best, whether its intervals hold, and where they do not."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logit, stdtrit
+
+from canopy_bench.report.entries import Entry, Section
+from canopy_bench.report.sheet import number
+from canopy_evaluators.bins import LABEL, PREDICTED, UNKNOWN
+from canopy_evaluators.bootstrap import MIN_BLOCKS, Estimate
+from canopy_evaluators.levels import central_intervals
+
+_TAIL = 0.025
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class _Coverage:
+    """Of one interval, among some labels in enough blocks."""
+
+    where: str
+    nominal: float
+    value: float
+    low: float
+    high: float
+    labels: int
+    blocks: int
+
+    def fails(self, looked_at: int) -> bool:
+        """Whether nominal is outside its 95% interval, widened to hold for all that are looked at (Bonferroni)."""
+        critical, usual = (-stdtrit(self.blocks - 1, tail) for tail in (_TAIL / looked_at, _TAIL))
+        nearer_end = self.low if self.value > self.nominal else self.high
+        value, end, nominal = logit(np.clip([self.value, nearer_end, self.nominal], 1e-4, 1 - 1e-4))
+        # Where nearly all labels are covered resampling sees no noise, but labels are at best independent.
+        least_margin = critical * np.sqrt(self.nominal * (1 - self.nominal) / self.labels)
+        beyond_chance = abs(self.value - self.nominal) > least_margin
+        return bool(beyond_chance and abs(nominal - value) > abs(end - value) * critical / usual)
+
+
+def verdict(section: Section) -> list[str]:
+    contenders = [entry for entry in section.scored if not entry.model.reference]
+    if not contenders:
+        return ["Nothing is ranked: only reference rows have the task's levels or a median."]
+    best, *others = contenders
+    return [_which_is_best(section, best, others), *_whether_intervals_hold(section, best)]
+
+
+def listed(items: Sequence[str], last: str = "and") -> str:
+    if len(items) > _MOST_NAMED:
+        items = [*items[: _MOST_NAMED - 1], f"{len(items) - _MOST_NAMED + 1} more"]
+    return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else items[0]
+
+
+def _which_is_best(section: Section, best: Entry, others: Sequence[Entry]) -> str:
+    score = section.score.upper()
+    size = f"{number(best.value(section.score))} {section.scheme.unit}{_against_climatology(section, best)}"
+    if not others:
+        return f"The {score} of {best.name} is {size}."
+    lead = f"The lowest {score} is that of {best.name} ({size})"
+    if section.ranks[best.name] is None:
+        return f"{lead}, but there are too few blocks to tell whether that is more than noise."
+    tied = [entry.name for entry in others if section.ranks[entry.name] == 1]
+    if not tied:
+        return f"{lead}, and it is the best beyond noise."
+    rest = "; the rest are worse beyond noise" if len(tied) < len(others) else ""
+    return f"{lead}, but it cannot be told apart from {listed(tied, 'or')}{rest}."
+
+
+def _against_climatology(section: Section, best: Entry) -> str:
+    skill = best.estimate("skill")
+    if section.score != "wis" or skill.value is None:
+        return ""
+    text = f", {abs(skill.value):.0%} {'below' if skill.value >= 0 else 'above'} the climatology's"
+    if skill.low is not None and skill.high is not None and skill.low <= 0 <= skill.high:
+        return f"{text}, which is within noise"
+    return text
+
+
+def _whether_intervals_hold(section: Section, best: Entry) -> Iterator[str]:
+    picp, nominal, counts = section.at_coverage("picp"), section.coverage, best.first.record.labels
+    if nominal is None or not best.has(picp):
+        yield f"It gives no {nominal:.0%} interval to judge." if nominal else "It gives no interval to judge."
+        return
+    covers = f"Its {nominal:.0%} intervals cover {best.value(picp):.1%} of the labels"
+    overall = _coverage("", nominal, best.estimate(picp), counts.scored, counts.blocks)
+    if overall is None:
+        yield f"{covers}; to tell whether they hold takes {MIN_BLOCKS} blocks, and there are too few."
+        return
+    covers += f" (95% interval {overall.low:.1%} to {overall.high:.1%})"
+    hold = overall.low <= nominal <= overall.high
+    if hold:
+        yield f"{covers}, so overall they hold, within noise."
+    else:
+        fault = "too few" if overall.value < nominal else "too many"
+        yield f"{covers}: {fault}, beyond noise{_once_recalibrated(section, best)}."
+    yield from _where_they_fail(section, best, nominal, hold_overall=hold)
+
+
+def _once_recalibrated(section: Section, raw: Entry) -> str:
+    picp, entry = section.at_coverage("picp"), section.recalibrated(raw)
+    return f"; recalibrated, they cover {entry.value(picp):.1%}" if entry and entry.has(picp) else ""
+
+
+def _where_they_fail(section: Section, best: Entry, nominal: float, *, hold_overall: bool) -> Iterator[str]:
+    counts, picp = best.first.record.labels, section.at_coverage("picp")
+    in_bins = [
+        _coverage(_place(section, binning, part.bin), nominal, part.metrics[picp], part.labels, part.blocks)
+        for binning, parts in best.first.record.bins.items()
+        for part in parts
+        if binning != LABEL and picp in part.metrics and 0 < part.labels < counts.scored
+    ]
+    bins = list(filter(None, in_bins))
+    # Once one level fails overall, it is no news that the others do.
+    looked_at = bins + _other_levels(best, nominal) if hold_overall else bins
+    failing = [coverage for coverage in looked_at if coverage.fails(len(looked_at))]
+    failing.sort(key=lambda coverage: -abs(coverage.value - coverage.nominal))
+    unjudged = len(in_bins) - len(bins)
+    if failing:
+        lead = "They are furthest off" if len(failing) > _MOST_NAMED else "They are off"
+        places = listed([f"{coverage.where} ({coverage.value:.1%})" for coverage in failing[:_MOST_NAMED]])
+        yield f"{lead}, beyond noise, {places}."
+    elif bins:
+        rest = f"; too few blocks lie in {unjudged} more to tell" if unjudged else ""
+        yield f"No bin of the {len(bins)} looked at is off by more than its own noise{rest}."
+    elif unjudged:
+        yield "Every bin has too few blocks to tell whether they hold there."
+
+
+def _other_levels(entry: Entry, nominal: float) -> list[_Coverage]:
+    counts = entry.first.record.labels
+    levels = [interval.coverage for interval in central_intervals(entry.first.record.levels)]
+    found = [
+        _coverage(f"at the {level:.0%} level", level, entry.estimate(f"picp_{level:g}"), counts.scored, counts.blocks)
+        for level in levels
+        if level != nominal
+    ]
+    return list(filter(None, found))
+
+
+def _coverage(where: str, nominal: float, estimate: Estimate, labels: int, blocks: int) -> _Coverage | None:
+    value, low, high = estimate
+    if value is None or low is None or high is None:
+        return None
+    return _Coverage(where, nominal, value, low, high, labels, blocks)
+
+
+def _place(section: Section, binning: str, title: str) -> str:
+    if title == UNKNOWN:
+        return f"where {binning} is unknown"
+
+    def with_unit(unit: str) -> str:
+        return re.sub(r".*\d", lambda up_to_the_last_digit: up_to_the_last_digit[0] + unit, title)
+
+    places = {
+        PREDICTED: f"where the prediction is {with_unit(f' {section.scheme.unit}')}",
+        "slope": f"where the slope is {with_unit('°')}",
+        "border": f"on {title} pixels",
+        "familiarity": f"on {title} imagery",
+    }
+    return places.get(binning, f"where {binning} is {title}")

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+from canopy_bench import score
+from canopy_bench.report.entries import Entry
+from canopy_bench.report.figures.coverage import rank_density
+from canopy_bench.report.figures.errors import side_by_side
+from tests.sites import gaussian_table
+
+
+def test_when_intervals_are_too_narrow_then_the_rank_histogram_is_that_of_the_labels_ranks():
+    table = gaussian_table().eval("sd = sd / 2")
+    edges, density = rank_density(Entry(score(table).results))
+    ranks = norm.cdf(table["label"], table["mean"], table["sd"])
+    assert density == pytest.approx(np.histogram(ranks, edges, density=True)[0], abs=0.02)
+    assert min(density[0], density[-1]) > 2
+
+
+def test_when_the_east_is_predicted_too_high_then_the_map_of_residuals_shows_it_there():
+    table = gaussian_table(shared=0).eval("lon = 10 + block % 10 / 100").eval("lat = 50 + block // 10 / 100")
+    table.loc[table["lon"] > 10.045, "mean"] += 5
+    (points,) = score(table).plot("residuals").axes[0].collections
+    east = points.get_offsets()[:, 0]
+    assert east.max() == pytest.approx(0.09 * 111.3 * np.cos(np.radians(50)), rel=0.02)
+    assert np.array_equal(points.get_array() > 2.5, east > east.max() / 2)
+
+
+def test_when_places_share_no_map_then_they_are_laid_side_by_side_with_their_shapes_kept():
+    places, grounds = side_by_side(np.array([[0, 100, 1e8, 1e8 + 50], [5, 5, 900, 920]]))
+    assert grounds == 2
+    assert places.tolist() == [[0, 100, 130, 180], [0, 0, 0, 20]]
