@@ -37,7 +37,7 @@ class _View:
         return pd.DataFrame.from_dict(rows, "index", float).rename_axis("result")
 
     def bins(self, by: str = PREDICTED, end: str = "value") -> "pd.DataFrame":
-        """The same in each bin of `predicted_height`, `label_height`, `slope`, `border` or a column of the task."""
+        """The same in each bin of `predicted_height`, `label_height`, `slope`, `border`, `familiarity` or a task's."""
         import pandas as pd
 
         _choose(by, [name for result in self.results for name in result.record.bins], "bins")
@@ -104,14 +104,15 @@ class ResultView(_View):
         return pd.read_parquet(file_of(self.results[0], PREDICTIONS_FILE))
 
     @as_input_errors()
-    def predict(self, image: np.ndarray, **options: Any) -> np.ndarray:
+    def predict(self, image: np.ndarray, *, slope: np.ndarray | None = None, **options: Any) -> np.ndarray:
         """(bands, dates, rows, columns), in the task's units and with NaN for nodata, to (levels, rows, columns).
 
-        The keywords are those of `map`.
+        `slope` is (rows, columns), in degrees over 140 m. The other keywords are those of `map`.
         """
         from canopy_bench.workflows.predict import predict_array
 
-        return predict_array(self._stored(**options)[0], image)
+        stored, _ = self._stored(**options)
+        return predict_array(stored, image, slope)
 
     @as_input_errors()
     def map(self, task: str | Path, out: str | Path, *, overwrite: bool = False, **options: Any) -> list[Path]:
@@ -125,7 +126,7 @@ class ResultView(_View):
         self,
         *,
         raw: bool = False,
-        fold: int = 1,
+        fold: int | None = None,
         head: str | None = None,
         backbone: str | None = None,
         device: str = "auto",

@@ -16,7 +16,7 @@ MAX_BIN_COLUMNS = 8
 _OF_TABLES = "label|label_id|block|slope|border|predicted_height|label_height|quantile_.*"
 _OF_TASKS = (
     "clean_label|height|fold|split|track|scene|patch|row|col|lon|lat|east_m|north_m|"
-    "mean|sd|prediction|aleatoric_sd|epistemic_sd"
+    "familiarity|mean|sd|prediction|aleatoric_sd|epistemic_sd"
 )
 
 

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from canopy_bench.core.pictures import is_our_picture
 from canopy_bench.methods.base import GivenPlugin, Loading
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.workflows.mapping.stored import StoredModel
@@ -16,4 +17,6 @@ def execute(arguments: Namespace) -> None:
     }
     stored = StoredModel.load(arguments.result, Loading(runtime, plugins), raw=arguments.raw, fold=arguments.fold)
     for path in map_task(stored, arguments.task, arguments.out, runtime, arguments.overwrite):
-        print(f"Wrote {path} and {path.with_suffix('.png').name}.")
+        picture = path.with_suffix(".png")
+        is_pictured = picture.exists() and is_our_picture(picture)
+        print(f"Wrote {path} and {picture.name}." if is_pictured else f"Wrote {path}.")

@@ -1,12 +1,13 @@
 """The inputs and labels that a fitted method has met, whatever kind of method it is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.methods.base import Method
+from canopy_bench.methods.familiarity import Familiarity
 from canopy_bench.results import Result
 from canopy_bench.results.arrays import load_fold
 from canopy_bench.results.folder import BACKBONE_FILE, DOMAIN_FILE, file_of
@@ -25,20 +26,34 @@ class Domain:
     trained_on: np.ndarray
     calibrated_on: np.ndarray
     """Samples of those labels' keys."""
+    familiarity: Familiarity | None = None
+    """Format 1 has none."""
 
     @classmethod
-    def of(cls, task: Task, fold: Fold, method: Method) -> Self:
+    def of(cls, task: Task, fold: Fold, method: Method, familiarity: Familiarity) -> Self:
         patches = np.unique(task.labels["patch"].to_numpy()[fold.rows(Role.TRAIN)])
         trained_on = [*sample_of(task, fold.roles <= Role.VALIDATION), *method.seen_before]
         calibrated_on = sample_of(task, fold.roles == Role.CALIBRATION)
         mean, sd = task.patches.band_statistics(patches)
-        return cls(mean, sd, np.array(trained_on, np.uint64), np.array(calibrated_on, np.uint64))
+        return cls(mean, sd, np.array(trained_on, np.uint64), np.array(calibrated_on, np.uint64), familiarity)
 
     @classmethod
     def load(cls, result: Result, fold: int) -> Self:
         path, backbone = file_of(result, DOMAIN_FILE), file_of(result, BACKBONE_FILE)
-        is_format_1 = backbone.exists() and not path.exists()
-        return cls(**(domain_from_format_1(backbone, fold) if is_format_1 else load_fold(path, fold)))
+        if backbone.exists() and not path.exists():
+            return cls(**domain_from_format_1(backbone, fold), familiarity=None)
+        arrays = load_fold(path, fold)
+        try:
+            familiarity = Familiarity(**{field.name: arrays.pop(field.name) for field in fields(Familiarity)})
+            return cls(**arrays, familiarity=familiarity)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged, or is not this result's. Train again.") from error
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What `load` reads."""
+        named = dict(vars(self))
+        familiarity = named.pop("familiarity")
+        return named | vars(familiarity)
 
     def refuse_other_values(self, medians: np.ndarray, spreads: np.ndarray) -> None:
         """Bands in another order or unit, judged by each one's median and SD over a sample."""

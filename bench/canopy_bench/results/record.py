@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from canopy_bench.core.errors import InputError
 from canopy_evaluators.bootstrap import Estimate
+from canopy_evaluators.mean_rule import MeanRule
 from canopy_evaluators.recalibration import Recalibration
 from canopy_evaluators.scheme import Scheme
 
@@ -152,6 +153,7 @@ class Record(Measured):
     bins: Mapping[str, tuple[Bin, ...]]
     suspects: Suspects
     recalibration: tuple[Recalibration, ...] = ()
+    mean_rule: tuple[MeanRule, ...] = ()
     notes: tuple[str, ...] = ()
 
 

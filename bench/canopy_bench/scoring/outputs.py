@@ -23,6 +23,7 @@ from canopy_bench.scoring.held_out import fit_on_half, other_half
 from canopy_bench.scoring.prediction_table import Chunk, PredictionTable
 from canopy_bench.scoring.scorer import CALIBRATING, saved, score_chunks
 from canopy_evaluators.calibration_noise import CalibrationNoise
+from canopy_evaluators.mean_rule import MeanRule
 from canopy_evaluators.recalibration import Recalibration, describe
 
 
@@ -37,7 +38,8 @@ class Description:
     notes: tuple[str, ...] = ()
     figures: Mapping[str, np.ndarray] = field(default_factory=dict)
     recalibrations: Sequence[Recalibration] = ()
-    """One a fold."""
+    mean_rules: Sequence[MeanRule] = ()
+    """One of each a fold."""
 
     def recalibrated(self, by_fold: Sequence[Recalibration]) -> "Description":
         """That of the `+conformal` variant."""
@@ -117,5 +119,6 @@ class Output:
             hardware=about.hardware or scored.record.hardware,
             notes=scored.record.notes + about.notes,
             recalibration=tuple(about.recalibrations),
+            mean_rule=tuple(about.mean_rules),
         )
         return Result(record, scored.sums, {**scored.figures, **about.figures})

@@ -29,6 +29,8 @@ from canopy_evaluators.scheme import MAX_BINS, Scheme
 from canopy_evaluators.statistics import SPREAD_COLUMNS, Predictions
 
 METADATA_KEY = "canopy_bench"
+FAMILIARITY = "familiarity"
+FAMILIAR, UNFAMILIAR = "familiar", "unfamiliar"
 
 
 @dataclass(frozen=True)
@@ -115,8 +117,14 @@ class PredictionTable:
             Binning(LABEL, scheme.edges),
             *([Binning("slope", scheme.slope_edges)] if "slope" in columns else []),
             *([Binning("border", categories=("interior", "border"))] if "border" in columns else []),
+            *([Binning(FAMILIARITY, categories=self.categories[FAMILIARITY])] if self._is_marked else []),
             *(Binning(name, edges, self.categories.get(name, ())) for name, edges in scheme.columns.items()),
         ]
+
+    @property
+    def _is_marked(self) -> bool:
+        """Whether a run has said which of its labels are unlike those of training."""
+        return bool(self.about) and FAMILIARITY in self.table.columns and FAMILIARITY not in self.scheme.columns
 
     @property
     def task(self) -> dict[str, Any]:
@@ -184,6 +192,8 @@ class PredictionTable:
 
     def _survey(self, ids: SeenIds | None) -> None:
         found: dict[str, set[str]] = {name: set() for name, edges in self.scheme.columns.items() if not edges}
+        if self._is_marked:
+            found[FAMILIARITY] = {FAMILIAR, UNFAMILIAR}
         dropped, blocks = Counter(self.about.get("dropped", {})), set[int]()
         self.count, self.least, self.greatest, total = 0, np.inf, -np.inf, 0
         spare = set(self.table.columns) - {self.label, self.blocks.column, *self.predictions.names, *found}

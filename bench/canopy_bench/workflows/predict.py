@@ -1,5 +1,7 @@
 """`bench predict`: a stored result's map of each scene of a task, or its quantiles for an array."""
 
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -7,38 +9,80 @@ import numpy as np
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.io.imagery.held import HeldScene
-from canopy_bench.io.imagery.scene import Window
+from canopy_bench.io.imagery.raster_scene import RasterScene
+from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.neural.runtime import Runtime
+from canopy_bench.results.folder import folder_name
 from canopy_bench.tasks import load_scenes
 from canopy_bench.workflows.mapping.mapper import Mapper
 from canopy_bench.workflows.mapping.stored import StoredModel
+
+_PICTURED_CHIPS = 3
+_WITHOUT_SLOPE = "This result is recalibrated by slope. Without one, its intervals hold only on average over slopes."
 
 
 def map_task(stored: StoredModel, task: str, out: Path, runtime: Runtime, overwrite: bool) -> list[Path]:
     """The maps that were written, in the leading process."""
     if out.suffix.lower() not in (".tif", ".tiff"):
         raise InputError(f"--out must be a GeoTIFF's name, such as map.tif, not {out}.")
-    record = stored.result.record
-    if stored.recalibration and stored.recalibration.unbounded_levels:
-        log.warning(" ".join(record.notes))
-    if (record.task.folds or 1) > 1:
-        log.info(f"Using the model of fold {stored.fold} of {record.task.folds}.")
+    if any(fold.recalibration and fold.recalibration.unbounded_levels for fold in stored.folds):
+        log.warning(" ".join(stored.result.record.notes))
+    log.info(f"Model: {stored.title}.")
     scenes = load_scenes(task)
-    paths = [out] if len(scenes) == 1 else [out.with_stem(f"{out.stem}-{n + 1}") for n in range(len(scenes))]
-    mappers = [Mapper(stored, scene, path, runtime, overwrite) for scene, path in zip(scenes, paths, strict=True)]
+    _check_imagery(stored, scenes)
+    mappers = [
+        Mapper(stored, scene, path, runtime, overwrite) for scene, path in zip(scenes, _paths(scenes, out), strict=True)
+    ]
+    # A picture takes longer than a chip's map.
+    for mapper in [mapper for mapper in mappers if _is_chip(mapper.scene)][_PICTURED_CHIPS:]:
+        mapper.pictured = False
     for mapper in mappers:
         mapper.check()
     with runtime.active():
         for mapper in mappers:
             mapper.write()
-    return paths if runtime.leads else []
+    return [mapper.path for mapper in mappers] if runtime.leads else []
 
 
-def predict_array(stored: StoredModel, image: np.ndarray) -> np.ndarray:
-    image = np.ma.filled(np.ma.asarray(image, np.float32), np.nan)
+def predict_array(stored: StoredModel, image: np.ndarray, slope: np.ndarray | None = None) -> np.ndarray:
+    image = _with_nan(image)
     if image.ndim != 4 or not image.size:
         wanted = f"({len(stored.input.bands)}, {stored.input.dates}, rows, columns)"
         raise InputError(f"The array has shape {image.shape}. Give bands, dates, rows and columns: {wanted}.")
-    scene = HeldScene.of_array(image, stored.input.leading_bands, stored.input.pixel_m)
+    if slope is not None:
+        slope = _with_nan(slope)
+        if slope.shape != image.shape[2:] or ((slope < 0) | (slope > 90)).any():
+            raise InputError(f"`slope` must have the shape {image.shape[2:]}, and be in degrees, from 0 to 90.")
+    scene = HeldScene.of_array(image, stored.input.leading_bands, stored.input.pixel_m, slope)
     stored.refuse_other_imagery(scene)
-    return stored.predict(scene, Window(0, 0, *image.shape[2:])).astype(np.float32)
+    if slope is None and stored.uses_slope:
+        log.warning(f"{_WITHOUT_SLOPE} Give `slope`.")
+    return stored.predict(scene, scene.held).quantiles.astype(np.float32)
+
+
+def _with_nan(array: np.ndarray) -> np.ndarray:
+    return np.asarray(np.ma.filled(np.ma.asarray(array, np.float32), np.nan))
+
+
+def _is_chip(scene: Scene) -> bool:
+    return isinstance(scene, RasterScene) and scene.is_chip
+
+
+def _check_imagery(stored: StoredModel, scenes: Sequence[Scene]) -> None:
+    for scene in scenes:
+        if not _is_chip(scene):
+            stored.refuse_other_imagery(scene)
+    if chips := [scene for scene in scenes if _is_chip(scene)]:
+        stored.refuse_other_imagery(*chips)
+    if stored.uses_slope and any(scene.slope(Window(0, 0, 1, 1)) is None for scene in scenes):
+        log.warning(f"{_WITHOUT_SLOPE} Give `dem` under [imagery].")
+
+
+def _paths(scenes: Sequence[Scene], out: Path) -> list[Path]:
+    """A chip's map has its name, and any other scene's its number."""
+    if len(scenes) == 1:
+        return [out]
+    ends = [folder_name(scene.name) if _is_chip(scene) else str(number) for number, scene in enumerate(scenes, 1)]
+    if max(Counter(end.lower() for end in ends).values()) > 1:
+        ends = [f"{number}-{folder_name(scene.name)}" for number, scene in enumerate(scenes, 1)]
+    return [out.with_stem(f"{out.stem}-{end}") for end in ends]

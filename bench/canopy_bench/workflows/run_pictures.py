@@ -9,6 +9,7 @@ from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.base import Predictor
 from canopy_bench.scoring.task_table import Columns, tested_labels
 from canopy_bench.tasks import Role, Task
+from canopy_bench.workflows.mapping.quantiles import fold_quantiles, mapped_pixels
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.recalibration import Recalibration
 from canopy_evaluators.statistics import Predictions
@@ -19,12 +20,11 @@ _SUSPECT_SIDE = 33
 
 def sample_patch(task: Task, predictor: Predictor, recalibration: Recalibration | None) -> dict[str, np.ndarray]:
     scene, window = _most_varied_patch(task)
-    image, quantiles, levels = scene.read(window), predictor.predict_window(scene, window), predictor.levels
-    if recalibration:
-        quantiles, levels = recalibration.apply(quantiles), tuple(recalibration.levels)
-    at = dict(zip(levels, np.where(task.layout.has_data(image), quantiles, np.nan).astype(np.float32), strict=True))
+    mapped = mapped_pixels(scene, window)
+    quantiles = fold_quantiles(predictor, recalibration, scene, window, mapped, task.scheme.border_step)
+    at = dict(zip((recalibration or predictor).levels, quantiles.astype(np.float32), strict=True))
     width = {"patch_width": at[0.9] - at[0.1]} if {0.1, 0.9} <= set(at) else {}
-    return {"patch_image": quicklook(image, task.layout), "patch_median": at[0.5], **width}
+    return {"patch_image": quicklook(scene.read(window), task.layout), "patch_median": at[0.5], **width}
 
 
 def suspect_images(task: Task, tests: Sequence[Columns]) -> dict[str, np.ndarray]:

@@ -33,12 +33,10 @@ def test_when_a_map_is_written_then_it_is_a_described_cog_on_the_imagerys_grid(b
     assert bench("predict", trained[0] / "quantile", "--task", imagery(holed), "--out", "map.tif").status == 0
     with rasterio.open("map.tif") as found, rasterio.open("new.tif") as source:
         assert (found.crs, found.transform, found.shape) == (source.crs, source.transform, source.shape)
-        assert (found.descriptions[0], found.descriptions[-1], found.count) == ("quantile_0.05", "width_0.8", 12)
-        assert (found.tags(ns="IMAGE_STRUCTURE")["LAYOUT"], set(found.units), np.isnan(found.nodata)) == (
-            "COG",
-            {"m"},
-            True,
-        )
+        assert found.descriptions[10:] == ("quantile_0.95", "width_0.8", "mean", "unfamiliar")
+        assert found.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
+        assert found.units == ("m",) * 13 + (None,)
+        assert np.isnan(found.nodata)
     bands = read("map.tif")
     assert (np.isnan(bands) == np.isnan(holed[0])).all()
     assert not (np.diff(bands[:11], axis=0) < 0).any()
@@ -50,10 +48,10 @@ def test_when_a_map_is_written_then_it_is_a_described_cog_on_the_imagerys_grid(b
 def test_when_a_map_is_scored_then_it_agrees_with_the_run_and_has_no_seams(bench, site, trained, options, name):
     bench("predict", trained[0] / "quantile+shift", "--task", site, "--out", "map.tif", *options)
     found = values(bench("score", "--map", "map.tif", "--task", site, "--json").records["map"])
-    own = values(load_result(trained[0] / name).record.to_json())
+    of_run = values(load_result(trained[0] / name).record.to_json())
     # Tiles of 16 pixels are mostly edge, so blending gains more here than at real sizes.
-    assert found["mae"] == pytest.approx(own["mae"], rel=0.1)
-    assert found["mpiw_0.8"] == pytest.approx(own["mpiw_0.8"], rel=0.05)
+    assert found["mae"] == pytest.approx(of_run["mae"], rel=0.1)
+    assert found["mpiw_0.8"] == pytest.approx(of_run["mpiw_0.8"], rel=0.05)
     assert seam_ratio(read("map.tif")[5], 8) < 1.1
 
 
@@ -120,3 +118,53 @@ def test_when_the_output_is_another_file_or_in_use_then_it_is_left_alone(bench, 
     assert bench(*options, "map.tif").refused("--overwrite")
     with FileLock(".map.tif.canopy-bench/lock"):
         assert bench(*options, "map.tif").refused("Another process")
+
+
+def test_when_a_scene_has_a_mask_then_the_map_is_blank_outside_it_and_the_same_inside(bench, trained, monkeypatch):
+    monkeypatch.setattr(mapper, "WINDOW", 24)
+    options = ("predict", trained[0] / "quantile", "--task", imagery(BANDS[:, :48, :48]), "--out")
+    bench(*options, "whole.tif")
+    inside = np.zeros((48, 48), bool)
+    inside[5:40, 3:20] = True
+    write_raster(Path("mask.tif"), inside[None].astype(np.uint8))
+    Path("new.toml").write_text('[imagery]\nrasters = ["new.tif"]\nmask = "mask.tif"')
+    assert bench(*options, "whole.tif").refused("--overwrite")
+    assert bench(*options, "map.tif").status == 0
+    np.testing.assert_array_equal(read("map.tif"), np.where(inside, read("whole.tif"), np.nan))
+
+
+def test_when_a_raster_changes_while_it_is_mapped_then_no_map_is_written(bench, trained, monkeypatch):
+    predict = mapper.Mapper._predict
+
+    def predict_and_change(self, window):
+        reused = predict(self, window)
+        imagery(BANDS[:, :40, :40] + 0.01)
+        return reused
+
+    monkeypatch.setattr(mapper, "WINDOW", 20)
+    monkeypatch.setattr(mapper.Mapper, "_predict", predict_and_change)
+    ran = bench("predict", trained[0] / "quantile", "--task", imagery(BANDS[:, :40, :40]), "--out", "map.tif")
+    assert ran.refused("new.tif changed")
+    assert not Path("map.tif").exists()
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+def test_when_chips_have_no_crs_then_each_has_a_map_of_its_name_and_a_few_have_pictures(bench, trained):
+    chips = {f"plot{number}": BANDS[:, 16 * number : 16 * number + 16, :16] for number in range(5)}
+    chips["water"] = BANDS[:, :16, :16] / 10 + 3
+    for name, bands in chips.items():
+        with rasterio.open(f"{name}_image.tif", "w", "GTiff", 16, 16, 3, dtype="float32") as raster:
+            raster.write(bands)
+    Path("chips.toml").write_text('[imagery]\npixel_m = 10\nrasters = ["{chip}_image.tif"]')
+    for _ in range(2):
+        assert bench("predict", trained[0] / "quantile", "--task", "chips.toml", "--out", "maps/h.tif").status == 0
+    assert sorted(path.stem for path in Path("maps").glob("*.tif")) == [f"h-{name}" for name in chips]
+    assert len(list(Path("maps").glob("*.png"))) == 3
+    assert np.corrcoef(read("maps/h-plot3.tif")[5].ravel(), chips["plot3"][0].ravel())[0, 1] > 0.7
+    assert read("maps/h-water.tif")[13].all()
+
+
+def test_when_scenes_are_tables_then_their_maps_are_numbered(bench, trained):
+    Path(imagery(BANDS[:, :16, :16])).write_text('[[imagery]]\nrasters = ["new.tif"]\n' * 2)
+    assert bench("predict", trained[0] / "quantile", "--task", "new.toml", "--out", "map.tif").status == 0
+    assert sorted(map(str, Path().glob("map*"))) == ["map-1.png", "map-1.tif", "map-2.png", "map-2.tif"]

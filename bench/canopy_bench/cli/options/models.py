@@ -1,4 +1,4 @@
-"""Options of training, mapping and measuring models."""
+"""Options of training and measuring models."""
 
 from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
@@ -26,22 +26,7 @@ def _run(parser: ArgumentParser) -> None:
     add("--learning-rate", type=float, metavar="RATE")
     add("--shift-radius", type=int, metavar="PIXELS")
     add("--workers", type=int, metavar="N", help="loader processes; default: 4 on CUDA, 0 on a CPU")
-    _device_options(parser)
-
-
-def _predict(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("result", type=Path, metavar="DIR/NAME")
-    add("--task", required=True, metavar="demo|FILE.toml", help="whose imagery to map; it needs no labels")
-    add("--out", type=Path, required=True, metavar="MAP.tif", help="several scenes give MAP-1.tif and so on")
-    add("--raw", action="store_true", help="do not recalibrate the quantiles")
-    add("--fold", type=int, default=1, metavar="N", help="whose model to use, of a run with --folds; default: 1")
-    add("--head", metavar="FILE.py:CLASS", help="if the result's head is a plugin file")
-    add("--backbone", metavar="FILE.py:CLASS", help="if its backbone is")
-    for kind in ("head", "backbone"):
-        add(f"--{kind}-option", type=pair, action="append", default=[], metavar="KEY=PATH", help="a file it reads")
-    add("--overwrite", action="store_true", help="replace a file that is not this map")
-    _device_options(parser, compiled=False)
+    device_options(parser)
 
 
 def _profile(parser: ArgumentParser) -> None:
@@ -52,7 +37,7 @@ def _profile(parser: ArgumentParser) -> None:
     add("--shift", action=BooleanOptionalAction, default=True, help="take the step with the shift loss")
     add("--seconds", type=float, default=2.0, help="of timed calls for each figure, at least three; default: 2")
     add("--json", action="store_true", help="print the records as JSON")
-    _device_options(parser)
+    device_options(parser)
 
 
 def _heads(parser: ArgumentParser) -> None:
@@ -85,7 +70,7 @@ def _head_option(parser: ArgumentParser) -> None:
     )
 
 
-def _device_options(parser: ArgumentParser, compiled: bool = True) -> None:
+def device_options(parser: ArgumentParser, compiled: bool = True) -> None:
     add = parser.add_argument_group("device").add_argument
     add("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
     precisions = ("auto", "float32", "bfloat16")
@@ -96,7 +81,6 @@ def _device_options(parser: ArgumentParser, compiled: bool = True) -> None:
 
 COMMANDS = {
     "run": (_run, "train heads on a task and evaluate them"),
-    "predict": (_predict, "map imagery with a trained result"),
     "profile": (_profile, "measure memory, latency and operations"),
     "heads": (_heads, "list heads, or check one against the contract"),
     "cache": (_cache, "show or clear the cache"),

@@ -1,6 +1,6 @@
 """Imagery that is in memory: a user's array, or the part of a scene that several models are about to read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -17,24 +17,32 @@ class HeldScene:
     source: Scene | None = None
     name: str = "the array"
     year: int | None = None
+    _slopes: dict[Window, np.ndarray | None] = field(default_factory=dict)
 
     @classmethod
     def around(cls, scene: Scene, window: Window, margin: int) -> Self:
-        held = Window(window.row - margin, window.col - margin, window.height + 2 * margin, window.width + 2 * margin)
-        return cls(scene.read(held), held, scene.grid, scene.layout, scene, scene.name)
+        wanted = Window(window.row - margin, window.col - margin, window.height + 2 * margin, window.width + 2 * margin)
+        if isinstance(scene, cls) and scene.held == wanted:
+            return scene
+        return cls(scene.read(wanted), wanted, scene.grid, scene.layout, scene, scene.name, scene.year)
 
     @classmethod
-    def of_array(cls, image: np.ndarray, leading_bands: int, pixel_m: float) -> Self:
+    def of_array(cls, image: np.ndarray, leading_bands: int, pixel_m: float, slope: np.ndarray | None = None) -> Self:
         bands, dates, height, width = image.shape
         layout = Layout(tuple(f"band {number + 1}" for number in range(bands)), dates, leading_bands)
-        grid = Grid(height, width, transform=(pixel_m, 0, 0, 0, -pixel_m, 0))
-        return cls(image, Window(0, 0, height, width), grid, layout)
+        grid, whole = Grid(height, width, transform=(pixel_m, 0, 0, 0, -pixel_m, 0)), Window(0, 0, height, width)
+        return cls(image, whole, grid, layout, _slopes={whole: slope})
 
     def read(self, window: Window) -> np.ndarray:
         return crop(self.image, window._replace(row=window.row - self.held.row, col=window.col - self.held.col))
 
     def slope(self, window: Window) -> np.ndarray | None:
-        return self.source.slope(window) if self.source else None
+        if self.source is None:
+            whole = self._slopes.get(self.held)
+            return None if whole is None else crop(whole, window)
+        if window not in self._slopes:
+            self._slopes[window] = self.source.slope(window)
+        return self._slopes[window]
 
     def mask(self, window: Window) -> np.ndarray | None:
         return self.source.mask(window) if self.source else None

@@ -41,6 +41,7 @@ class RasterScene:
     parts: tuple[_Placed, ...]
     dem: DemSlope | None
     mask_raster: AlignedRaster | None
+    is_chip: bool
 
     def read(self, window: Window) -> np.ndarray:
         shape = (len(self.layout.bands), self.layout.dates, window.height, window.width)
@@ -133,7 +134,7 @@ def _assemble(spec: SceneSpec, opened: _Opened, layout: Layout) -> RasterScene:
         start = stop
     dem = DemSlope(placed(opened[spec.dem][0]), grid) if spec.dem else None
     mask = AlignedRaster(placed(opened[spec.mask][0]), grid, nearest=True) if spec.mask else None
-    return RasterScene(spec.name, grid, layout, spec.year, tuple(parts), dem, mask)
+    return RasterScene(spec.name, grid, layout, spec.year, tuple(parts), dem, mask, spec.chip is not None)
 
 
 def _finest(raster: Raster) -> Source:

@@ -21,9 +21,9 @@ from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.source_code import training_code_digest
 from canopy_bench.tasks.seen_labels import MAP_TAG
-from canopy_bench.workflows.mapping.geotiff import IMAGERY_TAG, KEY_TAG, WIDTH_BAND, picture_of, stored_tags, write_cog
-from canopy_bench.workflows.mapping.stored import StoredModel
-from canopy_evaluators.levels import column_of
+from canopy_bench.workflows.mapping.geotiff import IMAGERY_TAG, KEY_TAG, stored_tags, write_cog
+from canopy_bench.workflows.mapping.picture import picture_of
+from canopy_bench.workflows.mapping.stored import UNFAMILIAR_BAND, StoredModel
 
 WINDOW = 512
 
@@ -35,13 +35,13 @@ class Mapper:
     path: Path
     runtime: Runtime
     overwrite: bool = False
+    pictured: bool = True
     _imagery: dict[Window, str] = field(default_factory=dict)
 
     def check(self) -> None:
-        self.stored.refuse_other_imagery(self.scene)
-        picture = self.path.with_suffix(".png")
         self._refuse_to_replace(KEY_TAG, self._key)
-        if picture.exists() and not self.overwrite and not is_our_picture(picture):
+        picture = self._picture
+        if self.pictured and picture.exists() and not self.overwrite and not is_our_picture(picture):
             raise InputError(f"{picture} exists and is not a map's picture. Choose another --out, or pass --overwrite.")
 
     def write(self) -> None:
@@ -58,7 +58,7 @@ class Mapper:
     @cached_property
     def _key(self) -> str:
         """The pixels are not part of it: each window checks its own."""
-        return digest(self.stored.digest(), vars(self.scene.grid), self.runtime.precision)
+        return digest(self.stored.digest, vars(self.scene.grid), self.runtime.precision)
 
     @cached_property
     def _windows(self) -> list[Window]:
@@ -74,8 +74,8 @@ class Mapper:
         return self.path.with_name(f".{self.path.name}.canopy-bench")
 
     @property
-    def _has_width(self) -> bool:
-        return {0.1, 0.9} <= set(self.stored.levels)
+    def _picture(self) -> Path:
+        return self.path.with_suffix(".png")
 
     def _refuse_to_replace(self, tag: str, value: str) -> None:
         if self.path.exists() and not self.overwrite and stored_tags(self.path).get(tag) != value:
@@ -101,16 +101,15 @@ class Mapper:
 
     def _predict(self, window: Window) -> bool:
         """Store one window's bands. True if they were already there."""
-        stored, held = self.stored, HeldScene.around(self.scene, window, self.stored.predictor.margin)
-        self._imagery[window] = digest(held.image)
+        held = HeldScene.around(self.scene, window, self.stored.margin)
+        slope = held.slope(window) if self.stored.uses_slope else None
+        self._imagery[window] = digest(held.image, slope, held.mask(window))
         key = digest(self._key, training_code_digest(), self._imagery[window])
         if self._load(window).get("key") == key:
             return True
-        bands = stored.predict(held, window)
-        if self._has_width:
-            bands = np.concatenate([bands, bands[[stored.levels.index(0.9)]] - bands[[stored.levels.index(0.1)]]])
+        bands = self.stored.bands(held, window)
         with whole_file(self._part(window), durable=False) as draft, draft.open("wb") as file:
-            np.savez(file, key=key, bands=bands.astype(np.float32))
+            np.savez(file, key=key, bands=bands)
         return False
 
     def _load(self, window: Window) -> dict[str, np.ndarray]:
@@ -128,18 +127,25 @@ class Mapper:
             yield window, bands
 
     def _assemble(self) -> None:
-        stored, draft = self.stored, self._work / "part-map.tif"
-        scheme, kind = stored.result.record.task.scheme, "recalibrated" if stored.recalibration else "raw"
-        bands = [*map(column_of, stored.levels), *[WIDTH_BAND] * self._has_width]
-        title = f"{stored.result.record.model.title}, {kind}"
+        stored, grid, draft = self.stored, self.scene.grid, self._work / "part-map.tif"
+        scheme = stored.result.record.task.scheme
         imagery = digest([self._imagery[window] for window in self._windows])
         self._refuse_to_replace(IMAGERY_TAG, imagery)
-        tags = {KEY_TAG: self._key, IMAGERY_TAG: imagery, "RESULT": title, "TARGET": scheme.target}
-        tags[MAP_TAG] = " ".join(map(str, stored.seen_labels))
+        tags = {
+            KEY_TAG: self._key,
+            IMAGERY_TAG: imagery,
+            MAP_TAG: " ".join(map(str, stored.seen_labels)),
+            "RESULT": stored.title,
+            "SCENE": self.scene.name,
+            "TARGET": scheme.target,
+        }
+        units = {band: "" if band == UNFAMILIAR_BAND else scheme.unit for band in stored.band_names}
         for leftover in self._work.glob("part-*.tif*"):
             leftover.unlink()
-        write_cog(draft, self._work / "part-plain.tif", self.scene.grid, bands, scheme.unit, tags, self._parts())
-        write_whole(self.path.with_suffix(".png"), picture_of(draft, scheme, title))
+        write_cog(draft, self._work / "part-plain.tif", grid, units, tags, self._parts())
+        # The picture of an earlier map must not stay beside this one.
+        if self.pictured or (self._picture.exists() and is_our_picture(self._picture)):
+            write_whole(self._picture, picture_of(draft, grid, scheme, f"{stored.title}: {self.scene.name}"))
         flush(draft)
         draft.replace(self.path)
         for part in self._work.glob("*part-*"):

@@ -2,12 +2,15 @@
 
 import warnings
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from canopy_bench.core.digests import digest, file_digest
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.base import Loading, Predictor
 from canopy_bench.methods.domain import Domain
@@ -16,66 +19,169 @@ from canopy_bench.methods.registry import registered
 from canopy_bench.results import Result, load_result
 from canopy_bench.results.folder import RECORD_FILE, WEIGHT_FILES, file_of, folder_name
 from canopy_bench.results.record import CONFORMAL, ModelInput
+from canopy_bench.workflows.mapping.quantiles import HALO, FoldMean, fold_quantiles, mapped_pixels
+from canopy_evaluators.levels import column_of
+from canopy_evaluators.mean_rule import MeanRule
 from canopy_evaluators.recalibration import Recalibration
 
+WIDTH_BAND = "width_0.8"
+MEAN_BAND = "mean"
+UNFAMILIAR_BAND = "unfamiliar"
 _PIXEL_RATIO = 1.25
 _SAMPLED_TILES = 12
 _TRIED_TILES = 200
 
 
+class Prediction(NamedTuple):
+    """NaN where there is no imagery, and outside the mask. A result of format 1 has only the quantiles."""
+
+    quantiles: np.ndarray
+    """(levels, rows, columns)."""
+    mean: np.ndarray | None
+    unfamiliar: np.ndarray | None
+    """1 where most of the folds were trained on nothing like the pixel, else 0."""
+
+
 @dataclass(frozen=True)
-class StoredModel:
-    result: Result
-    fold: int
+class FoldModel:
+    number: int
+    """From 0."""
     predictor: Predictor
     recalibration: Recalibration | None
+    mean_rule: MeanRule | None
     domain: Domain
-    input: ModelInput
-
-    @classmethod
-    def load(cls, folder: Path, loading: Loading, *, raw: bool, fold: int = 1) -> "StoredModel":
-        result = load_result(folder) if (folder / RECORD_FILE).is_file() else None
-        if result is None or not (model := result.record.model).input:
-            raise InputError(f"{folder} is not a trained result. Give a folder such as results/demo/quantile.")
-        if not 1 <= fold <= (folds := result.record.task.folds or 1):
-            raise InputError(f"{folder} has {folds} fold(s), so --fold {fold} is not one of them.")
-        raw = raw or model.reference
-        if not raw and not model.conformal:
-            result = _recalibrated_sibling(result, folder)
-        method = HeadOnBackbone if model.method == NETWORK else registered().get(str(model.method))
-        if method is None:
-            raise InputError(f"{folder} is of the method '{model.method}', which this version lacks. Upgrade it.")
-        predictor = method.load(result, fold - 1, loading)
-        fitted = None if raw else result.record.recalibration[fold - 1]
-        return cls(result, fold, predictor, fitted, Domain.load(result, fold - 1), model.input)
 
     @property
     def levels(self) -> tuple[float, ...]:
-        return tuple(self.recalibration.levels if self.recalibration else self.predictor.levels)
+        return tuple((self.recalibration or self.predictor).levels)
+
+    @property
+    def margin(self) -> int:
+        halo = HALO if self.recalibration and self.recalibration.uses("border") else 0
+        return max(self.predictor.margin + halo, self.domain.familiarity.margin if self.domain.familiarity else 0)
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    result: Result
+    """The variant that is mapped, raw or recalibrated."""
+    folds: tuple[FoldModel, ...]
+    input: ModelInput
+
+    @classmethod
+    def load(cls, folder: Path, loading: Loading, *, raw: bool, fold: int | None = None) -> "StoredModel":
+        """`fold` counts from 1. Without it, all folds are combined."""
+        result = load_result(folder) if (folder / RECORD_FILE).is_file() else None
+        if result is None or not (model := result.record.model).input:
+            raise InputError(f"{folder} is not a trained result. Give a folder such as results/demo/quantile.")
+        count = result.record.task.folds or 1
+        if fold is not None and not 1 <= fold <= count:
+            raise InputError(f"{folder} has {count} fold(s), so --fold {fold} is not one of them.")
+        raw, is_format_1 = raw or model.reference, not result.record.mean_rule
+        if not raw and not model.conformal:
+            result = _sibling(result, folder, result.name + CONFORMAL, "pass --raw")
+        elif raw and model.conformal and not is_format_1:
+            result = _sibling(result, folder, result.name.removesuffix(CONFORMAL), "leave out --raw")
+        method = HeadOnBackbone if model.method == NETWORK else registered().get(str(model.method))
+        if method is None:
+            raise InputError(f"{folder} is of the method '{model.method}', which this version lacks. Upgrade it.")
+        if fold is None and is_format_1:
+            fold = 1  # so that it maps as it did when it was stored
+        folds = tuple(
+            FoldModel(
+                number,
+                method.load(result, number, loading),
+                None if raw else result.record.recalibration[number],
+                None if is_format_1 else result.record.mean_rule[number],
+                Domain.load(result, number),
+            )
+            for number in (range(count) if fold is None else [fold - 1])
+        )
+        return cls(result, folds, model.input)
+
+    @property
+    def recalibrated(self) -> bool:
+        return self.folds[0].recalibration is not None
+
+    @property
+    def levels(self) -> tuple[float, ...]:
+        """Those that every fold has."""
+        return tuple(level for level in self.folds[0].levels if all(level in fold.levels for fold in self.folds))
+
+    @property
+    def margin(self) -> int:
+        """How many pixels beyond a window `predict` reads."""
+        return max(fold.margin for fold in self.folds)
+
+    @property
+    def uses_slope(self) -> bool:
+        return any(fold.recalibration and fold.recalibration.uses("slope") for fold in self.folds)
+
+    @property
+    def title(self) -> str:
+        count, first = self.result.record.task.folds or 1, self.folds[0].number + 1
+        title = f"{self.result.record.model.title}, {'recalibrated' if self.recalibrated else 'raw'}"
+        if len(self.folds) > 1:
+            return f"{title}, {count} folds combined"
+        return f"{title}, fold {first} of {count}" if count > 1 else title
 
     @property
     def seen_labels(self) -> list[int]:
-        return [*self.domain.trained_on.tolist(), *(self.domain.calibrated_on.tolist() if self.recalibration else [])]
+        samples = [fold.domain.trained_on for fold in self.folds]
+        samples += [fold.domain.calibrated_on for fold in self.folds if fold.recalibration]
+        return [int(key) for key in np.unique(np.concatenate(samples))]
 
-    def predict(self, scene: Scene, window: Window) -> np.ndarray:
-        """Quantiles (levels, rows, columns), NaN where the imagery has no data."""
-        quantiles, has_data = self.predictor.predict_window(scene, window), scene.layout.has_data(scene.read(window))
-        if not np.isfinite(quantiles[:, has_data]).all():
-            raise InputError(f"The model's output is not finite near pixel {window[:2]}. Check the imagery's nodata.")
-        quantiles = np.where(has_data, quantiles, np.nan)
-        return self.recalibration.apply(quantiles) if self.recalibration else quantiles
+    @property
+    def band_names(self) -> list[str]:
+        names = [column_of(level) for level in self.levels]
+        if {0.1, 0.9} <= set(self.levels):
+            names.append(WIDTH_BAND)
+        return [*names, MEAN_BAND, UNFAMILIAR_BAND] if self.folds[0].mean_rule else names
 
+    @cached_property
     def digest(self) -> str:
         files = [path for name in WEIGHT_FILES if (path := file_of(self.result, name)).exists()]
-        corrections = self.recalibration and asdict(self.recalibration)
-        return digest(*map(file_digest, files), self.fold, self.result.record.settings, corrections)
+        fitted = [asdict(part) for fold in self.folds for part in (fold.recalibration, fold.mean_rule) if part]
+        numbers = [fold.number for fold in self.folds]
+        return digest(*map(file_digest, files), numbers, self.result.record.settings, fitted)
 
-    def refuse_other_imagery(self, scene: Scene) -> None:
-        self._refuse_other_layout(scene)
-        grid, side, random = scene.grid, self.input.patch, np.random.RandomState(0)
+    def predict(self, scene: Scene, window: Window) -> Prediction:
+        """The imagery is read once for all folds."""
+        held, scheme = HeldScene.around(scene, window, self.margin), self.result.record.task.scheme
+        mapped = mapped_pixels(held, window)
+        folds, means, marks = FoldMean(scheme.signed), [], []
+        for fold in self.folds:
+            if mapped.any():
+                quantiles = fold_quantiles(fold.predictor, fold.recalibration, held, window, mapped, scheme.border_step)
+            else:
+                quantiles = np.full((len(fold.levels), *mapped.shape), np.nan)
+            folds.add(quantiles[np.isin(fold.levels, self.levels)])
+            if fold.mean_rule and fold.domain.familiarity:
+                means.append(fold.mean_rule.apply(fold.levels, quantiles))
+                marks.append(fold.domain.familiarity.in_window(held, window) if mapped.any() else mapped)
+        if not means:
+            return Prediction(folds.quantiles(), None, None)
+        unfamiliar = np.where(mapped, np.mean(marks, axis=0) > 0.5, np.nan)
+        return Prediction(folds.quantiles(), np.mean(means, axis=0), unfamiliar)
+
+    def bands(self, scene: Scene, window: Window) -> np.ndarray:
+        """Float32 (bands, rows, columns), in the order of `band_names`."""
+        prediction = self.predict(scene, window)
+        named = dict(zip(map(column_of, self.levels), prediction.quantiles, strict=True))
+        named |= {MEAN_BAND: prediction.mean, UNFAMILIAR_BAND: prediction.unfamiliar}
+        if WIDTH_BAND in self.band_names:
+            named[WIDTH_BAND] = named[column_of(0.9)] - named[column_of(0.1)]
+        return np.stack([named[name] for name in self.band_names], dtype=np.float32)
+
+    def refuse_other_imagery(self, *scenes: Scene) -> None:
+        """The values of several scenes are judged together: one chip may well be all lake."""
+        for scene in scenes:
+            self._refuse_other_layout(scene)
+        side, random = self.input.patch, np.random.RandomState(0)
         samples = []
         for _ in range(_TRIED_TILES):
-            row, col = (random.randint(max(extent - side, 0) + 1) for extent in (grid.height, grid.width))
+            scene = scenes[random.randint(len(scenes))]
+            row, col = (random.randint(max(extent - side, 0) + 1) for extent in (scene.grid.height, scene.grid.width))
             image = scene.read(Window(row, col, side, side))[..., ::4, ::4]
             if scene.layout.has_data(image).any():
                 samples.append(image.reshape(len(image), -1))
@@ -84,7 +190,7 @@ class StoredModel:
         if samples:
             with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
                 values = np.hstack(samples)
-                self.domain.refuse_other_values(np.nanmedian(values, axis=1), np.nanstd(values, axis=1))
+                self.folds[0].domain.refuse_other_values(np.nanmedian(values, axis=1), np.nanstd(values, axis=1))
 
     def _refuse_other_layout(self, scene: Scene) -> None:
         trained, layout = self.input, scene.layout
@@ -106,10 +212,10 @@ class StoredModel:
             )
 
 
-def _recalibrated_sibling(result: Result, folder: Path) -> Result:
-    path = folder.resolve().parent / folder_name(result.name + CONFORMAL)
+def _sibling(result: Result, folder: Path, name: str, remedy: str) -> Result:
+    path = folder.resolve().parent / folder_name(name)
     if (path / RECORD_FILE).is_file():
         sibling = load_result(path)
         if all(getattr(sibling.record, key) == getattr(result.record, key) for key in ("task", "seed", "settings")):
             return sibling
-    raise InputError(f"{path.name} of the same run is not beside {folder}. Put it there, or pass --raw.")
+    raise InputError(f"{path.name} of the same run is not beside {folder}. Put it there, or {remedy}.")

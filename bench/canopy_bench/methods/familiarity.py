@@ -1,0 +1,162 @@
+"""Whether a pixel is like those of the training labels: an area of applicability, after Meyer and Pebesma (2021)."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from canopy_bench.io.imagery.scene import Scene, Window
+from canopy_bench.tasks import Fold, Role, Task
+
+_SAMPLE = 2000
+_HELD_OUT = 1000
+_COMPONENTS = 8
+_CELL_M = 3.0
+"""Finer imagery is judged in cells: among single pixels of 0.1 m, almost any colour occurs."""
+_ODD_DATE_SDS = 3.0
+_FENCE = 3.0
+"""Tukey's for far-out values, in interquartile ranges above the upper quartile."""
+_LEAST_DISTANCE = 0.25
+"""In SDs. With few bands a sample is so dense that the fence alone would mark its every gap."""
+_VALUES_AT_ONCE = 2**17  # so that the arrays of a pass stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    cell: np.ndarray
+    """(1): the side of a cell, in pixels."""
+    centre: np.ndarray
+    spread: np.ndarray
+    """(features, dates, 1). Each date has its own, so that a missing season does not move a pixel."""
+    axes: np.ndarray
+    """(components, features)."""
+    sample: np.ndarray
+    """(points, components + 1), in random order."""
+    threshold: np.ndarray
+    """(1): a pixel is unfamiliar if no point of the sample is within this distance."""
+
+    @classmethod
+    def fit(cls, cell: int, values: np.ndarray, block: np.ndarray, trained: np.ndarray) -> Self:
+        """`values` is (features, dates, pixels): those that are `trained` on, and others of held-out blocks."""
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a date that is never there
+            centre = np.nanmean(values[..., trained], axis=2, keepdims=True, dtype=np.float64)
+            spread = np.nanstd(values[..., trained], axis=2, keepdims=True, dtype=np.float64)
+        spread = np.where(spread > 1e-6 * np.abs(centre), spread, 1)
+        centre, spread = centre.astype(np.float32), spread.astype(np.float32)
+        anomalies = _anomalies(values[..., trained], centre, spread)
+        axes = np.linalg.eigh(anomalies @ anomalies.T).eigenvectors.T[-_COMPONENTS:]
+        space = cls(np.array([cell]), centre, spread, axes, np.empty(0), np.empty(0))
+        points = space._points(values)
+        distances = cdist(points, points[trained])
+        distances[block[:, None] == block[trained]] = np.inf
+        nearest = distances.min(axis=1)
+        lower, upper = np.quantile(nearest[np.isfinite(nearest)], [0.25, 0.75])
+        threshold = max(upper + _FENCE * (upper - lower), _LEAST_DISTANCE)
+        return replace(space, sample=points[trained], threshold=np.array([threshold]))
+
+    @property
+    def margin(self) -> int:
+        return int(self.cell[0]) - 1
+
+    def in_window(self, scene: Scene, window: Window) -> np.ndarray:
+        """True (rows, columns) where it is unfamiliar. Cells lie on the scene's grid, so windows do not show."""
+        cell = int(self.cell[0])
+        rows = np.arange(window.row, window.row + window.height) // cell
+        cols = np.arange(window.col, window.col + window.width) // cell
+        top, left, bottom, right = int(rows[0]), int(cols[0]), int(rows[-1]) + 1, int(cols[-1]) + 1
+        cells = _cells(scene.read(Window(top * cell, left * cell, (bottom - top) * cell, (right - left) * cell)), cell)
+        marked = self.unfamiliar(cells.reshape(*cells.shape[:2], -1)).reshape(cells.shape[2:])
+        return np.asarray(marked[np.ix_(rows - top, cols - left)])
+
+    def unfamiliar(self, values: np.ndarray) -> np.ndarray:
+        """(features, dates, pixels) to True or False for each pixel."""
+        step = max(_VALUES_AT_ONCE // self.centre.size, 1)
+        parts = [self._points(values[..., first : first + step]) for first in range(0, values.shape[2], step)]
+        return self._far(np.concatenate(parts))
+
+    def _points(self, values: np.ndarray) -> np.ndarray:
+        """The principal components, and the length of what they leave out: an oddity may lie all in that."""
+        anomalies = _anomalies(values, self.centre, self.spread)
+        components = self.axes @ anomalies
+        rest = np.linalg.norm(anomalies - self.axes.T @ components, axis=0)
+        return np.column_stack([components.T, rest])
+
+    def _far(self, points: np.ndarray) -> np.ndarray:
+        """Most points are near one of the first few of the sample, so only the others meet the rest of it."""
+        # |p - s|² <= t² is 2 p·s - |s|² >= |p|² - t², whose left side is one matrix product.
+        sample = np.column_stack([2 * self.sample, -(self.sample**2).sum(axis=1)])
+        needed = np.einsum("ij,ij->i", points, points) - float(self.threshold[0]) ** 2
+        points = np.column_stack([points, np.ones(len(points), np.float32)])
+        undecided = np.arange(len(points))
+        for part in np.split(sample, [end for end in (32, 128, 512) if end < len(sample)]):
+            batches = np.array_split(undecided, len(undecided) * len(part) // _VALUES_AT_ONCE + 1)
+            near = [(part @ points[batch].T).max(axis=0) >= needed[batch] for batch in batches]
+            undecided = undecided[~np.concatenate(near)]
+        far = np.zeros(len(points), bool)
+        far[undecided] = True
+        return far
+
+
+def fit_folds(task: Task) -> list[Familiarity]:
+    """The samples do not depend on a run's seed, so that all results of a task share the mark."""
+    cell, order = _cell_side(task), np.random.RandomState(0).permutation(len(task.labels))
+    samples = []
+    for fold in task.folds:
+        roles = fold.roles[order]
+        held_out = np.isin(roles, (Role.VALIDATION, Role.CALIBRATION))
+        samples.append(np.concatenate([order[roles == Role.TRAIN][:_SAMPLE], order[held_out][:_HELD_OUT]]))
+    read = np.unique(np.concatenate(samples))
+    values, block = np.concatenate(list(_at_labels(task, read, cell)), axis=2), task.labels["block"].to_numpy()
+    return [
+        Familiarity.fit(cell, values[..., np.searchsorted(read, rows)], block[rows], fold.roles[rows] == Role.TRAIN)
+        for fold, rows in zip(task.folds, samples, strict=True)
+    ]
+
+
+def unfamiliar_tests(task: Task, fold: Fold, familiarity: Familiarity) -> np.ndarray:
+    """True or False for each of the fold's test labels."""
+    by_patch = _at_labels(task, fold.rows(Role.TEST), int(familiarity.cell[0]))
+    return np.concatenate([familiarity.unfamiliar(values) for values in by_patch])
+
+
+def _cell_side(task: Task) -> int:
+    """It divides a patch, so that a run and a map see the same cells."""
+    side, pixel_m = task.patches.side, task.patches.scenes[0].grid.nominal_pixel_m
+    return max(cell for cell in range(1, side + 1) if cell == 1 or (side % cell == 0 and cell * pixel_m <= _CELL_M))
+
+
+def _at_labels(task: Task, rows: np.ndarray, cell: int) -> Iterator[np.ndarray]:
+    """(features, dates, labels) for each patch. `rows` rise."""
+    patch = task.labels["patch"].to_numpy()[rows]
+    down, across = task.labels[["row", "col"]].to_numpy()[rows].T % task.patches.side // cell
+    for part in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(patch)) + 1):
+        yield _cells(task.patches.read(int(patch[part[0]])), cell)[..., down[part], across[part]]
+
+
+def _cells(image: np.ndarray, cell: int) -> np.ndarray:
+    """(features, dates, rows, columns): the bands or, in cells of several pixels, their means and their SDs."""
+    if cell == 1:
+        return image
+
+    def summed(values: np.ndarray) -> np.ndarray:
+        strips = values.reshape(*values.shape[:2], -1, cell, values.shape[3]).sum(axis=3, dtype=np.float64)
+        return np.asarray(strips.reshape(*strips.shape[:3], -1, cell).sum(axis=4))
+
+    known = np.isfinite(image)
+    values, count = np.where(known, image, 0), summed(known)
+    count[count == 0] = np.nan
+    mean = summed(values) / count
+    sd = np.sqrt(np.maximum(summed(np.square(values, dtype=np.float64)) / count - mean**2, 0))
+    return np.concatenate([mean, sd], dtype=np.float32)
+
+
+def _anomalies(values: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """(features, pixels): the mean over the dates that are there, in SDs. An odd date, as of a cloud, counts little."""
+    scores = (values - centre) / spread
+    known = np.isfinite(scores)
+    scores[~known] = 0
+    weights = known / (1 + np.square(scores / _ODD_DATE_SDS))
+    return np.asarray((weights * scores).sum(axis=1) / np.maximum(weights.sum(axis=1), np.finfo(np.float32).tiny))

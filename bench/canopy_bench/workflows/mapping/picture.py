@@ -1,0 +1,100 @@
+"""A quick look at a map."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+from pyproj import CRS
+
+from canopy_bench.core.pictures import as_png, short, styled
+from canopy_bench.io.imagery.scene import Grid
+from canopy_bench.io.rasters.files import bounded_cache, open_raster
+from canopy_bench.io.rasters.geometry import pixel_metres
+from canopy_bench.workflows.mapping.stored import UNFAMILIAR_BAND, WIDTH_BAND
+from canopy_evaluators.levels import column_of
+from canopy_evaluators.scheme import Scheme
+
+_PIXELS = 800
+_MARK_COLOURS = ListedColormap(["#dddddd", "#d55e00"])
+
+
+def picture_of(path: Path, grid: Grid, scheme: Scheme, title: str) -> bytes:
+    unit = short(scheme.unit)
+    styles = {
+        column_of(0.5): (f"Median {short(scheme.target)} ({unit})", "viridis"),
+        WIDTH_BAND: (f"Width of the 80% interval ({unit})", "magma"),
+    }
+    bands = _reduced_bands(path, [*styles, UNFAMILIAR_BAND])
+    frame = _Frame(grid)
+    with styled():
+        figure = Figure(figsize=(4.4 * len(bands) + 0.6, 1.8 + 4 * np.clip(frame.shape, 0.3, 1.5)), layout="compressed")
+        axes = figure.subplots(1, len(bands), squeeze=False, sharex=True, sharey=True)[0]
+        for axis, (band, values) in zip(axes, bands.items(), strict=True):
+            known = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
+            if band == UNFAMILIAR_BAND:
+                name, palette, low, high = f"Unlike the training pixels: {known.mean():.1%}", _MARK_COLOURS, 0, 1
+            else:
+                name, colours = styles[band]
+                palette, (low, high) = colours, np.quantile(known, [0.005, 0.995])
+            image = axis.imshow(values, cmap=palette, vmin=low, vmax=high, extent=frame.extent, aspect=frame.aspect)
+            bar = figure.colorbar(image, ax=axis, location="bottom", shrink=0.8, pad=0.02)
+            if band == UNFAMILIAR_BAND:
+                bar.set_ticks([0.25, 0.75], labels=["familiar", "unfamiliar"])
+            axis.set_title(name)
+            frame.label(axis)
+        frame.add_scale_bar(axes[0])
+        figure.suptitle(short(title, 45 * len(bands)))
+        return as_png(figure)
+
+
+def _reduced_bands(path: Path, wanted: list[str]) -> dict[str, np.ndarray]:
+    with bounded_cache(), open_raster(path, need_crs=False) as raster:
+        step = -(-max(raster.shape) // _PIXELS)
+        size = tuple(max(side // step, 1) for side in raster.shape)
+        names = raster.descriptions
+        return {band: raster.read(names.index(band) + 1, out_shape=size) for band in wanted if band in names}
+
+
+class _Frame:
+    """A grid's coordinates, at true proportions. A turned grid has none along its sides, and shows its pixels."""
+
+    def __init__(self, grid: Grid) -> None:
+        x_step, x_turn, left, y_turn, y_step, top = grid.transform
+        if x_turn or y_turn:
+            x_step, y_step, left, top = 1, 1, 0, 0
+            self.x_name, self.y_name = "Column", "Row"
+        else:
+            self.x_name, self.y_name = _axis_names(grid)
+        down_m, across_m = pixel_metres(grid, grid.height / 2, grid.width / 2)
+        self.extent = (left, left + x_step * grid.width, top + y_step * grid.height, top)
+        self.aspect = abs(down_m / y_step * x_step / across_m)
+        self.width_m = across_m * grid.width
+        self.shape = down_m * grid.height / self.width_m
+
+    def label(self, axis: Axes) -> None:
+        axis.set(xlabel=self.x_name, ylabel=self.y_name)
+        axis.ticklabel_format(style="plain", useOffset=False)
+        axis.xaxis.set_major_locator(MaxNLocator(4))
+        axis.label_outer()
+
+    def add_scale_bar(self, axis: Axes) -> None:
+        longest = self.width_m / 4
+        power = 10 ** np.floor(np.log10(longest))
+        length = max(factor * power for factor in (1, 2, 5) if factor * power <= longest * (1 + 1e-9))
+        text = f"{length / 1000:g} km" if length >= 1000 else f"{length:g} m"
+        share = length / self.width_m
+        axis.add_artist(AnchoredSizeBar(axis.transAxes, share, text, "lower left", 0.3, 0.6, size_vertical=0.008))
+
+
+def _axis_names(grid: Grid) -> tuple[str, str]:
+    if grid.crs is None:
+        return "x (m), no CRS", "y (m)"
+    crs = CRS(grid.crs)
+    if crs.is_geographic:
+        return "Longitude (°)", "Latitude (°)"
+    unit = crs.axis_info[0].unit_name.replace("metre", "m")
+    return f"Easting ({unit}), {short(crs.name, 40)}", f"Northing ({unit})"
