@@ -40,7 +40,13 @@ def test_when_labels_have_tracks_then_each_head_runs_both_ways_raw_and_recalibra
     assert results["quantile+shift"].metrics["mae"] != results["quantile"].metrics["mae"]
     for name in ("point+conformal", "quantile+conformal", "quantile+shift+conformal"):
         assert results[name].metrics["picp_0.8"].value == pytest.approx(0.8, abs=0.05)
-    assert set(results["quantile"].record.to_json()["bins"]) == {"predicted_height", "label_height", "slope", "border"}
+    assert set(results["quantile"].record.to_json()["bins"]) == {
+        "predicted_height",
+        "label_height",
+        "slope",
+        "border",
+        "familiarity",
+    }
 
 
 def test_when_run_on_a_cpu_then_cost_is_measured_and_vram_is_null(trained):
