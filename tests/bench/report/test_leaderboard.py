@@ -139,6 +139,18 @@ def test_when_the_folder_holds_the_users_files_then_none_is_replaced_or_deleted(
     assert Path("README.md").read_text() == "mine"
 
 
+def test_when_a_leaderboard_of_format_1_is_written_over_then_none_of_its_files_is_left(bench, quick):
+    old = ["README.md", "gone/coverage.png", "gone/tables/ranking.csv", "records/gone/seed-0/a/result.json"]
+    for path in map(Path("leaderboard").joinpath, old):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("old")
+    Path("leaderboard/records/manifest.json").write_text(json.dumps({"format": 1, "parts": [], "files": old}))
+    score(gaussian_table(), out="scores")
+    assert bench("leaderboard", "scores").status == 0
+    assert not list(Path("leaderboard").rglob("gone"))
+    assert bench("leaderboard", "--check").status == 0
+
+
 def test_when_names_are_hostile_then_they_stay_text_and_inside_the_folder(bench, tmp_path):
     gaussian_table().assign(kind="<b>|=2").to_csv("table.csv")
     for name in HOSTILE:

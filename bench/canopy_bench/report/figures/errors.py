@@ -22,10 +22,10 @@ def sparsification(section: Section, colours: Colours) -> Iterator[Drawing]:
     if not entries:
         return
     figure, (axis,) = panels(1, 1, 3.4)
-    styles = {entry.name: line_style(entry, colours) | {"markevery": 10} for entry in entries}
+    styles = {entry.name: line_style(entry, colours) for entry in entries}
     for entry in entries:
         removed, by_width, by_error = entry.first.figures["sparsification"]
-        axis.plot(removed, by_width, **styles[entry.name])
+        axis.plot(removed, by_width, markevery=10, **styles[entry.name])
         axis.plot(removed, by_error, color=colours[entry.family], linestyle="--", linewidth=0.8)
     axis.set(xlabel="Share of labels removed, widest intervals first", xlim=(0, _MOST_REMOVED), ylim=(0, None))
     axis.set_ylabel(f"MAE of the rest ({short(section.scheme.unit)})")
