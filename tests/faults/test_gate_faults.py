@@ -88,3 +88,23 @@ def test_when_a_format_1_result_was_scored_as_oracle_then_it_is_no_reference(ben
     path = canopy_bench.score(gaussian_table(), name="oracle", out="out").folder / "result.json"
     path.write_text(json.dumps({**json.loads(path.read_text()), "format": 1, "model": {"conformal": False}}))
     assert bench("check", "out", "--at-most", "mae=0.1").status == 1
+
+
+@pytest.mark.parametrize(
+    ("candidate", "where", "metric"),
+    [
+        ("borders", "border", "picp_0.8"),
+        ("tall", "predicted 25 to 30 (m)", "picp_0.8"),
+        ("narrow", "all labels", "picp_0.7"),
+        ("noisy", "all labels", "wis"),
+    ],
+)
+def test_when_a_fault_is_small_or_local_then_the_default_tolerances_fail_it(bench, case, candidate, where, metric):
+    case("gate")
+    for name in ("base", candidate):
+        assert bench("score", f"{name}.parquet", "--name", "m", "--out", name).status == 0
+    assert bench("baseline", "base", "--out", "baseline").status == 0
+    ran = bench("check", candidate, "--baseline", "baseline", "--json")
+    assert ran.status == 1
+    failed = [check for check in json.loads(ran.out)["checks"] if check["failed"]]
+    assert (where, metric) in [(check["where"], check["metric"]) for check in failed]

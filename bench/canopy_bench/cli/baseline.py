@@ -2,17 +2,19 @@
 
 from argparse import Namespace
 
-from canopy_bench.core.errors import InputError, did_you_mean
 from canopy_bench.core.text import printable
-from canopy_bench.gate.baseline import write_baseline
+from canopy_bench.gate.baseline import baseline_of, write_baselines
+from canopy_bench.gate.checks import named
 from canopy_bench.results import find_results
 
 
 def execute(arguments: Namespace) -> None:
-    results = {result.name: result for result in find_results(arguments.results)}
-    names = arguments.only or [name for name in results if not results[name].record.model.reference] or list(results)
-    if name := min(set(names) - results.keys(), default=None):
-        raise InputError(f"There is no '{printable(name)}' in {arguments.results}.{did_you_mean(name, results)}")
-    for name in names:
-        write_baseline(results[name], arguments.out, overwrite=arguments.overwrite)
-    print(printable(f"Wrote the baseline of {', '.join(names)} to {arguments.out}."))
+    found = {folder: find_results(folder) for folder in arguments.results}
+    everything = [result for results in found.values() for result in results]
+    asked_for = [result for result in everything if not result.record.model.automatic]
+    names = list(dict.fromkeys(arguments.only or [result.name for result in asked_for or everything]))
+    by_folder = [named(results, names, str(folder)) for folder, results in found.items()]
+    baselines = [baseline_of([results[name] for results in by_folder]) for name in names]
+    write_baselines(baselines, arguments.out, overwrite=arguments.overwrite)
+    written = [f"{one.name} ({seeds} seeds)" if (seeds := len(one.record.seeds)) > 1 else one.name for one in baselines]
+    print(printable(f"Wrote the baseline of {', '.join(written)} to {arguments.out}."))

@@ -13,8 +13,7 @@ from canopy_bench.results import find_results
 
 
 def execute(arguments: Namespace) -> int:
-    named = {name: getattr(arguments, f"{name}_tolerance") for name in ("coverage", "bin_coverage", "score")}
-    tolerances = Tolerances(**{name: value for name, value in named.items() if value is not None})
+    tolerances = Tolerances(arguments.coverage_tolerance, arguments.bin_coverage_tolerance, arguments.score_tolerance)
     limits = Limits(dict(arguments.within), dict(arguments.at_most), dict(arguments.at_least))
     summary = arguments.summary or os.environ.get("GITHUB_STEP_SUMMARY")
     try:
@@ -25,7 +24,8 @@ def execute(arguments: Namespace) -> int:
         raise
     _append(summary, as_markdown(verdict))
     if arguments.json:
-        checks = [{**check._asdict(), "failed": check.failed} for check in verdict.checks]
+        worst = verdict.worst_bins
+        checks = [{**check._asdict(), "failed": check.failed, "worst_bin": check in worst} for check in verdict.checks]
         print_json({"passed": verdict.passed, "checks": checks, "unjudged": verdict.unjudged})
     else:
         print(as_text(verdict))

@@ -126,6 +126,14 @@ class ModelInfo(Frozen):
         return f"{self.base} with the shift loss" if self.shift else self.base
 
 
+class Seed(Frozen):
+    """What the gate reads of one of a baseline's seeds."""
+
+    seed: int | None
+    metrics: Mapping[str, Mapping[str, Mapping[str, float]]]
+    """By binning, bin and metric."""
+
+
 class Identity(Frozen):
     """What is known of a result before it is made."""
 
@@ -154,6 +162,8 @@ class Record(Measured):
     suspects: Suspects
     recalibration: tuple[Recalibration, ...] = ()
     mean_rule: tuple[MeanRule, ...] = ()
+    seeds: tuple[Seed, ...] = ()
+    """Only in a baseline."""
     notes: tuple[str, ...] = ()
 
 

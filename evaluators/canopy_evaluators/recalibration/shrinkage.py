@@ -35,7 +35,7 @@ class _Evidence:
     def of(cls, levels: np.ndarray, column: np.ndarray, block: np.ndarray, misses: np.ndarray) -> Self:
         shares = np.bincount(block, column**2) / len(block)
         # Kish's count: a few large blocks among many small ones count as few.
-        blocks = 1 / (shares @ shares)
+        blocks = 1 / float(shares @ shares)
         freedom = max(blocks - 1, 1e-9)
         totals = np.array([np.bincount(block, column * row) for row in misses]) / len(block)
         scatter = totals - np.outer(totals.sum(axis=1), shares)

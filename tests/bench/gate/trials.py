@@ -15,6 +15,8 @@ def trial_failures(trials, blocks=236, per_block=128):
     for seed in range(trials):
         truth, random = gaussian_table(seed, blocks, per_block, shared=0.15), np.random.default_rng([seed, 1])
 
+        truth = truth.assign(slope=random.gamma(2, 3, blocks)[truth["block"]], border=random.random(len(truth)) < 0.07)
+
         def retrained(truth=truth, random=random):
             """A calibrated model with errors of its own, part of them shared by a block."""
             error = 0.2 * random.normal(size=blocks)[truth["block"]] + 0.25 * random.normal(size=len(truth))

@@ -17,7 +17,7 @@ def _check(parser: ArgumentParser) -> None:
     add("--at-least", **limit, metavar="METRIC=V")
     add("--only", action="append", default=[], metavar="NAME", help="check only this result; repeats")
     add("--coverage-tolerance", type=float, metavar="D", help="over all labels")
-    add("--bin-coverage-tolerance", type=float, metavar="D", help="within a bin of prediction")
+    add("--bin-coverage-tolerance", type=float, metavar="D", help="within a bin")
     add("--score-tolerance", type=float, metavar="SHARE", help="of the baseline's WIS and MAE")
     add("--summary", type=Path, metavar="FILE.md", help="append Markdown here; default: $GITHUB_STEP_SUMMARY")
     add("--json", action="store_true", help="print every check as JSON")
@@ -25,9 +25,9 @@ def _check(parser: ArgumentParser) -> None:
 
 def _baseline(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("results", type=Path, metavar="DIR")
+    add("results", type=Path, nargs="+", metavar="DIR", help="one for each seed; several measure the tolerances")
     add("--out", type=Path, required=True, metavar="DIR")
-    add("--only", action="append", default=[], metavar="NAME", help="default: all but the reference rows")
+    add("--only", action="append", default=[], metavar="NAME", help="default: all that the run did not add unasked")
     add("--overwrite", action="store_true", help="replace a baseline that was made with other settings")
 
 

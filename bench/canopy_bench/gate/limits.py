@@ -1,0 +1,69 @@
+"""Checks of a result against absolute limits."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+
+from canopy_bench.core.errors import InputError, did_you_mean
+from canopy_bench.core.text import printable
+from canopy_bench.gate.cells import Cell, require_blocks
+from canopy_bench.gate.verdict import OVERALL, Check
+from canopy_bench.results import Result
+from canopy_evaluators.bins import LABEL, UNKNOWN
+from canopy_evaluators.bootstrap import MIN_BLOCKS
+from canopy_evaluators.metrics import nominal
+
+
+@dataclass(frozen=True)
+class Limits:
+    within: Mapping[str, float] = field(default_factory=dict)
+    """For a coverage, its greatest distance from nominal."""
+    at_most: Mapping[str, float] = field(default_factory=dict)
+    at_least: Mapping[str, float] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.within or self.at_most or self.at_least)
+
+
+def limit_checks(result: Result, limits: Limits, *, gaps_accepted: bool) -> Iterator[Check]:
+    require_blocks(result)
+    if (missing := result.record.labels.unpredicted) and not gaps_accepted:
+        raise InputError(
+            f"'{printable(result.name)}' has no prediction for {missing:,} labels, which could be its hardest. "
+            "Predict them, leave those labels out, or give a --baseline that has the same gaps."
+        )
+    for kind, bounds in asdict(limits).items():
+        for metric, bound in bounds.items():
+            value, level = _measured(result, metric), nominal(metric)
+            if not math.isfinite(bound) or (kind == "within" and (level is None or not 0 <= bound < 1)):
+                raise InputError(
+                    f"{metric}={bound} is no limit. --within takes an EC or a PICP and a distance under 1, "
+                    "as in picp_0.8=0.03; --at-most and --at-least take any metric."
+                )
+            if kind == "within" and level is not None:
+                yield Check(result.name, OVERALL, metric, level, value, abs(value - level), bound)
+            else:
+                beyond = value - bound if kind == "at_most" else bound - value
+                yield Check(result.name, OVERALL, metric, bound, value, beyond, 0.0)
+
+
+def unjudged_bins(result: Result, limits: Limits) -> str:
+    """Limits are on all labels together. This says so, and names the bin that is furthest from nominal."""
+    sentence = f"{result.name}: its bins, which need a baseline."
+    distances = {}
+    for metric in limits.within or ["picp_0.8"]:
+        for binning, bins in result.record.bins.items():
+            for entry in bins:
+                value = entry.metrics[metric].value if metric in entry.metrics else None
+                if value is not None and binning != LABEL and entry.bin != UNKNOWN and entry.blocks >= MIN_BLOCKS:
+                    where = Cell(binning, entry.bin).where(result.record.task.scheme.unit)
+                    distances[f"{where}, where {metric} is {value:.3f}"] = abs(value - (nominal(metric) or 0))
+    return f"{sentence} The worst is {max(distances, key=distances.__getitem__)}." if distances else sentence
+
+
+def _measured(result: Result, metric: str) -> float:
+    values = {name: estimate.value for name, estimate in result.metrics.items() if estimate.value is not None}
+    if metric not in values:
+        hint = "Choose results with --only." if metric in result.metrics else did_you_mean(metric, values)
+        raise InputError(f"'{printable(result.name)}' has no metric '{metric}'. {hint.strip()}")
+    return values[metric]
