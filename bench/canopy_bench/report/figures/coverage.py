@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-from matplotlib.lines import Line2D
 
 from canopy_bench.core.pictures import short
 from canopy_bench.report.bin_tables import LABEL_BINS_WARNING, binning_title
@@ -64,7 +63,7 @@ def rank_histogram(section: Section, colours: Colours) -> Iterator[Drawing]:
     figure.supxlabel("Quantile levels between which the label falls", fontsize=9)
     figure.supylabel("Observed / expected", fontsize=9)
     if any(map(section.recalibrated, entries)):
-        axes[0].legend(handles=[Line2D([], [], color="black", linewidth=1.1, label="recalibrated")], loc="upper center")
+        add_legend(figure, {"recalibrated": {"color": "black", "linewidth": 1.1}})
     caption = (
         "Rank histogram of all test labels. A calibrated model is flat at 1; a U means intervals that are too narrow, "
         "a hump too wide, and a slope a bias."
