@@ -109,6 +109,14 @@ def split(task: str | Path = "demo", folds: int | None = None, features: bool = 
     return split(task, folds=folds, features=features)
 
 
+@as_input_errors()
+def estimate(result: ResultView | str | Path, task: str | Path, areas: str | Path, **options: Any) -> "pd.DataFrame":
+    """`bench estimate`: a row for each polygon of the file `areas`. The keywords are its options."""
+    if not isinstance(view := _loaded(result), ResultView):
+        raise InputError(f"Give one result to estimate with, of: {', '.join(view)}.")
+    return view.estimate(task, areas, **options)
+
+
 def assert_calibrated(
     results: Results,
     baseline: Results | None = None,

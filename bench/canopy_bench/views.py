@@ -1,6 +1,7 @@
 """Results as Python programs and notebooks get them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -121,6 +122,17 @@ class ResultView(_View):
 
         stored, runtime = self._stored(**options)
         return map_task(stored, str(task), Path(out), runtime, overwrite)
+
+    @as_input_errors()
+    def estimate(
+        self, task: str | Path, areas: str | Path, out: str | Path | None = None, **options: Any
+    ) -> "pd.DataFrame":
+        """`bench estimate`, with a keyword for each option: `threshold`, `layer` and so on, and those of `map`."""
+        from canopy_bench.workflows.estimating.estimate import EstimateRequest, estimate
+
+        asked = {field.name: options.pop(field.name) for field in fields(EstimateRequest) if field.name in options}
+        stored, runtime = self._stored(**options)
+        return estimate(stored, EstimateRequest(task, Path(areas), Path(out) if out else None, **asked), runtime)
 
     def _stored(
         self,

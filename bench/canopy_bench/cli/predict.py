@@ -9,13 +9,18 @@ from canopy_bench.workflows.mapping.stored import StoredModel
 from canopy_bench.workflows.predict import map_task
 
 
-def execute(arguments: Namespace) -> None:
+def stored_model(arguments: Namespace) -> tuple[StoredModel, Runtime]:
     runtime = Runtime.choose(arguments.device, arguments.precision)
     plugins = {
         "head": GivenPlugin(arguments.head, dict(arguments.head_option)),
         "backbone": GivenPlugin(arguments.backbone, dict(arguments.backbone_option)),
     }
     stored = StoredModel.load(arguments.result, Loading(runtime, plugins), raw=arguments.raw, fold=arguments.fold)
+    return stored, runtime
+
+
+def execute(arguments: Namespace) -> None:
+    stored, runtime = stored_model(arguments)
     for path in map_task(stored, arguments.task, arguments.out, runtime, arguments.overwrite):
         picture = path.with_suffix(".png")
         is_pictured = picture.exists() and is_our_picture(picture)

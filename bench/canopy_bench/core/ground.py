@@ -72,7 +72,7 @@ class Plane:
         from scipy.spatial import KDTree
 
         tenths = np.unique(np.round(lon * 10) + 1j * np.round(lat * 10))
-        points = _geocentric(tenths.real / 10, tenths.imag / 10)
+        points = geocentric(tenths.real / 10, tenths.imag / 10)
         cells, cell_of_point = np.unique(np.round(points / _CELL_M), axis=0, return_inverse=True)
         tree = KDTree(cells)
         regions, region_of_cell = connected_components(tree.sparse_distance_matrix(tree, 1.8))
@@ -84,9 +84,9 @@ class Plane:
 
     def places(self, lon: np.ndarray, lat: np.ndarray) -> Places:
         """Of finite degrees."""
-        points = _geocentric(lon, lat)
+        points = geocentric(lon, lat)
         region = self._regions(points)
-        x, y, z = (points - _geocentric(*self.middles.T)[region]).T
+        x, y, z = (points - geocentric(*self.middles.T)[region]).T
         sin_lon, sin_lat = np.sin(np.radians(self.middles))[region].T
         cos_lon, cos_lat = np.cos(np.radians(self.middles))[region].T
         outward = cos_lon * x + sin_lon * y
@@ -105,7 +105,7 @@ class Plane:
         return np.asarray(self.region_of_cell[nearest], np.int64)
 
 
-def _geocentric(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+def geocentric(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
     """(places, 3): metres from the Earth's centre, on the WGS 84 ellipsoid."""
     lon, lat = np.radians(lon), np.radians(lat)
     normal = _EQUATOR_RADIUS_M / np.sqrt(1 - _ECCENTRICITY_SQUARED * np.sin(lat) ** 2)

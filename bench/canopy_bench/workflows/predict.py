@@ -29,7 +29,7 @@ def map_task(stored: StoredModel, task: str, out: Path, runtime: Runtime, overwr
         log.warning(" ".join(stored.result.record.notes))
     log.info(f"Model: {stored.title}.")
     scenes = load_scenes(task)
-    _check_imagery(stored, scenes)
+    check_imagery(stored, scenes)
     mappers = [
         Mapper(stored, scene, path, runtime, overwrite) for scene, path in zip(scenes, _paths(scenes, out), strict=True)
     ]
@@ -68,7 +68,7 @@ def _is_chip(scene: Scene) -> bool:
     return isinstance(scene, RasterScene) and scene.is_chip
 
 
-def _check_imagery(stored: StoredModel, scenes: Sequence[Scene]) -> None:
+def check_imagery(stored: StoredModel, scenes: Sequence[Scene]) -> None:
     for scene in scenes:
         if not _is_chip(scene):
             stored.refuse_other_imagery(scene)

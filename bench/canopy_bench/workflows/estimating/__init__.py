@@ -1,0 +1,1 @@
+"""Estimating stands with a trained result."""

@@ -1,0 +1,73 @@
+"""What a stored result's test labels say of its map."""
+
+import numpy as np
+import pandas as pd
+from scipy.spatial import KDTree
+
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.ground import Plane, geocentric
+from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
+from canopy_bench.scoring.mean_rule import means_of_rows
+from canopy_bench.workflows.mapping.stored import StoredModel
+from canopy_evaluators.levels import column_of
+from canopy_evaluators.stands import Residuals
+
+_SHOTS_A_TRACK, _LEAST_SHOT_NUMBER = 10**11, 10**15
+
+
+def width_of(levels: tuple[float, ...], quantiles: np.ndarray) -> np.ndarray:
+    """Between the levels nearest to 0.1 and 0.9. A lone median has none."""
+    low, high = (np.argmin(np.abs(np.subtract(levels, level))) for level in (0.1, 0.9))
+    return np.asarray(np.abs(quantiles[high] - quantiles[low]))
+
+
+def tested_rows(stored: StoredModel) -> pd.DataFrame:
+    """Of the folds that map. Each label was predicted by a model that had seen nothing of its block."""
+    path = file_of(stored.result, PREDICTIONS_FILE)
+    try:
+        rows = pd.read_parquet(path)
+        rows = rows[rows["fold"].isin([fold.number for fold in stored.folds])]
+        return rows.dropna(subset=[column_of(level) for level in stored.result.record.levels])
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"{path} is missing or damaged, and estimates need its test labels. Make it again.") from error
+
+
+def residuals_of(stored: StoredModel, rows: pd.DataFrame) -> Residuals:
+    record = stored.result.record
+    if "east_m" in rows:
+        east, north = rows["east_m"].to_numpy(), rows["north_m"].to_numpy()
+    elif "lon" in rows:
+        lon, lat = rows["lon"].to_numpy(), rows["lat"].to_numpy()
+        places = Plane.around(lon, lat).places(lon, lat)
+        east, north = places.east_apart(), places.north
+    else:
+        raise InputError(
+            f"{stored.result.folder} was stored without the positions of its labels, which estimates need. "
+            "Make it again with `bench run`."
+        )
+    return Residuals(
+        label=rows["label"].to_numpy(),
+        mean=means_of_rows(record, rows),
+        width=width_of(record.levels, rows[[column_of(level) for level in record.levels]].to_numpy().T),
+        east=east,
+        north=north,
+        block=pd.factorize(rows["block"])[0],
+        track=_tracks(rows),
+    )
+
+
+def metres_to_labels(rows: pd.DataFrame, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    """From each place to the nearest test label, roughly. 0 where labels have no place on Earth."""
+    known = rows.reindex(columns=["lon", "lat"]).dropna().round(2).drop_duplicates()
+    if known.empty:
+        return np.zeros(len(lon))
+    distance, _ = KDTree(geocentric(known["lon"].to_numpy(), known["lat"].to_numpy())).query(geocentric(lon, lat))
+    return np.asarray(distance)
+
+
+def _tracks(rows: pd.DataFrame) -> np.ndarray:
+    """Results of format 1 kept no tracks, but a GEDI shot's number begins with its orbit and beam."""
+    if "track" in rows:
+        return np.asarray(rows["track"], np.int64)
+    ids = rows["label_id"].to_numpy()
+    return pd.factorize(ids // _SHOTS_A_TRACK)[0] if (ids >= _LEAST_SHOT_NUMBER).all() else np.full(len(rows), -1)

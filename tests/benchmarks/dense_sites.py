@@ -1,0 +1,116 @@
+"""Sites whose every pixel has a known truth, of which a model is shown a sparse sample."""
+
+import re
+from importlib.resources import files
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import rasterio
+from scipy.interpolate import RegularGridInterpolator
+from scipy.ndimage import gaussian_filter
+
+from canopy_bench.io.imagery.scene import Grid
+from canopy_bench.io.rasters.geometry import LON_LAT, positions
+from canopy_bench.tasks import load_scenes, load_task, simulator
+from tests.bench.io.raster_fixtures import north_up, write_raster
+from tests.stands import on_grid, square_means, squares, write_polygons
+
+_BUILT_IN = files("canopy_bench.tasks.built_in")
+
+
+class DenseSite(NamedTuple):
+    task: str
+    grids: list[Grid]
+    truth: list[np.ndarray]
+    """For each scene, NaN where it is unknown."""
+    sides: dict[int, int]
+    """From about so many hectares to pixels."""
+    threshold: float
+
+    def write_stands(self, path):
+        """Every square of each size that has a truth throughout, with that truth among its attributes."""
+        parts = [
+            pd.DataFrame(
+                {
+                    "hectares": hectares,
+                    "truth": square_means(truth, side),
+                    "true_share": square_means(truth > self.threshold, side),
+                    "shape": on_grid(squares(*truth.shape, side), grid.transform),
+                }
+            )
+            for grid, truth in zip(self.grids, self.truth, strict=True)
+            for hectares, side in self.sides.items()
+        ]
+        stands = pd.concat(parts).dropna().sample(frac=1, random_state=0).groupby("hectares").head(3000)
+        return write_polygons(path, stands.pop("shape").to_numpy(), self.grids[0].crs, attributes=dict(stands.items()))
+
+
+def coverage(rows):
+    """By size: how often intervals hold the true mean, the true area above, and that area where it is in doubt."""
+    true_ha, slack = rows["true_share"] * rows["mapped_ha"], 1e-5
+    area_held = (rows["above_low_ha"] - slack <= true_ha) & (true_ha <= rows["above_high_ha"] + slack)
+    held = {
+        "mean": (rows["low"] <= rows["truth"]) & (rows["truth"] <= rows["high"]),
+        "area": area_held,
+        "area_in_doubt": area_held.where((rows["above_ha"] / rows["mapped_ha"]).between(0.05, 0.95)),
+        "half_width": (rows["high"] - rows["low"]) / 2,
+    }
+    return pd.DataFrame(held).astype(float).groupby(rows["hectares"]).mean()
+
+
+def british_columbia(data, folder, seed=0):
+    for path in (data / "british-columbia").glob("*.tif"):
+        (folder / path.name).write_bytes(path.read_bytes())
+    (folder / "dense.toml").write_text((_BUILT_IN / "british-columbia.toml").read_text())
+    return _sampled(folder, share=0.17, seed=seed, sides={1: 3, 4: 7, 20: 15}, threshold=25.0)
+
+
+def finland(data, folder, seed=0):
+    """Its chips have no position, so they are given one, 100 km apart."""
+    chips = sorted(path.name.partition("_")[0] for path in (data / "finland").glob("*_agbm.tif"))
+    for number, chip in enumerate(chips):
+        for path in (data / "finland").glob(f"{chip}_*.tif"):
+            with rasterio.open(path) as raster:
+                transform = north_up(10, 400_000 + 100_000 * number, 7_000_000)
+                write_raster(folder / path.name, raster.read(), "EPSG:3067", transform)
+    (folder / "dense.toml").write_text((_BUILT_IN / "finland.toml").read_text().replace("pixel_m = 10\n", ""))
+    return _sampled(folder, share=0.03, seed=seed, sides={1: 10, 4: 20, 20: 42}, threshold=100.0)
+
+
+def demo():
+    """Two truths: what shots reported in each pixel read on average, and the landscape's own height."""
+    (scene,) = load_scenes("demo")
+    landscape, random = scene.landscape, np.random.RandomState(0)
+    # A shot's mean is a smooth function of height and slope, so it is tabulated.
+    heights, slopes = np.r_[0:8:0.25, 8, 10, 15, 100], np.r_[0:30:5, 30, 45, 90]
+    noise = simulator._noise(random, (200_000,))
+    means = [[_mean_reading(height, slope, noise) for slope in slopes] for height in heights]
+    exact = RegularGridInterpolator((heights, slopes), means)((landscape.height, landscape.slope))
+    # Where in its pixel a shot is reported, and its geolocation error.
+    expected = gaussian_filter(exact, np.sqrt(simulator._GEOLOCATION_SD_PIXELS**2 + 1 / 6), mode="nearest")
+    return DenseSite("demo", [scene.grid], [expected], {1: 10, 4: 20, 20: 45}, 15.0), landscape.height
+
+
+def _mean_reading(height, slope, noise):
+    place = np.zeros(1)
+    return simulator._reading(
+        simulator.Landscape(np.array([[height]]), np.array([[slope]]), None), place, place, noise
+    ).mean()
+
+
+def _sampled(folder, share, seed, sides, threshold):
+    dense = load_task(str(folder / "dense.toml"))
+    grids, random = [scene.grid for scene in dense.patches.scenes], np.random.default_rng(seed)
+    truth, samples = [np.full((grid.height, grid.width), np.nan) for grid in grids], []
+    for scene, labels in dense.labels.groupby("scene"):
+        truth[scene][labels["row"], labels["col"]] = labels["label"]
+        drawn = labels[random.random(len(labels)) < share]
+        lon, lat = positions(grids[scene], drawn["row"].to_numpy() + 0.5, drawn["col"].to_numpy() + 0.5, LON_LAT)
+        samples.append(pd.DataFrame({"lon": lon, "lat": lat, "value": drawn["label"]}))
+    pd.concat(samples).to_csv(folder / "sample.csv", index=False)
+    text = (folder / "dense.toml").read_text()
+    (folder / "sparse.toml").write_text(
+        re.sub(r"\[labels\]\npath = .*", '[labels]\npath = "sample.csv"\nheight = "value"', text)
+    )
+    return DenseSite(str(folder / "sparse.toml"), grids, truth, sides, threshold)

@@ -1,0 +1,89 @@
+"""Stand estimates against dense truths, and their cost against mapping."""
+
+import resource
+
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+
+import canopy_bench
+from tests.benchmarks import dense_sites
+from tests.benchmarks.measuring import whole_process
+from tests.evaluators.stand_fields import coverage
+from tests.stands import on_grid, write_polygons
+
+BENCH = ("-m", "canopy_bench")
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    out = tmp_path_factory.mktemp("demo")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CANOPY_BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        whole_process(*BENCH, "run", "--no-shift", "--out", out)
+    return out / "quantile"
+
+
+def counted(result, site, folder):
+    rows = canopy_bench.estimate(result, site.task, site.write_stands(folder / "stands.gpkg"), threshold=site.threshold)
+    return dense_sites.coverage(rows)
+
+
+def judge(report, held):
+    report(**{f"{name}_{hectares}_ha": value for (name, hectares), value in held.unstack().items()})
+    assert held["mean"].between(0.9, 0.98).all()
+    assert held["area"].min() >= 0.9
+
+
+@pytest.mark.parametrize("head", ["quantile", "forest"])
+@pytest.mark.parametrize("make", [dense_sites.british_columbia, dense_sites.finland])
+def test_sparse_lidar(benchmark, report, real_data, tmp_path, make, head):
+    site = make(real_data, tmp_path)
+    result = canopy_bench.run(site.task, head, folds=3, forest=False, out=tmp_path / "run")[head]
+    judge(report, benchmark.pedantic(counted, (result, site, tmp_path), rounds=1))
+
+
+def test_noisy_shots(benchmark, report, demo, tmp_path):
+    site, _ = dense_sites.demo()
+    judge(report, benchmark.pedantic(counted, (demo, site, tmp_path), rounds=1))
+
+
+@pytest.mark.parametrize("shots", [False, True])
+def test_known_law(benchmark, report, shots):
+    means, shares = benchmark.pedantic(coverage, (range(100, 140), (10, 20, 48), shots), rounds=1)
+    report(**{f"mean_{side}": held for side, held in means.items()}, **{f"share_{s}": h for s, h in shares.items()})
+    assert all(0.93 <= held <= 0.97 for held in means.values())
+    assert all(0.9 <= held <= 0.98 for held in shares.values())
+
+
+def cpu_seconds_and_mib(*arguments):
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    spent = whole_process(*BENCH, *arguments)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, spent.mib
+
+
+def test_speed(benchmark, report, demo, tmp_path):
+    """Round stands of 1 to 20 ha all over the demo, and one polygon that is the whole of it."""
+    (scene,) = dense_sites.load_scenes("demo")
+    random, side = np.random.default_rng(0), scene.grid.width
+    stands = shapely.buffer(shapely.points(random.uniform(25, side - 25, (10_000, 2))), random.uniform(5.6, 25, 10_000))
+
+    def estimating(count):
+        shapes = on_grid([shapely.box(0, 0, side, side), *stands[1:count]], scene.grid.transform)
+        areas = write_polygons(tmp_path / f"{count}.gpkg", shapes, scene.grid.crs, to="EPSG:4326")
+        out = areas.with_suffix(".csv")
+        spent = cpu_seconds_and_mib(
+            "estimate", demo, "--task", "demo", "--areas", areas, "--threshold", 15, "--out", out
+        )
+        assert pd.read_csv(out)["low"].count() == count
+        return spent
+
+    map_s, _ = cpu_seconds_and_mib("predict", demo, "--task", "demo", "--out", tmp_path / "map.tif")
+    few_s, _ = estimating(1000)
+    many_s, mib = benchmark.pedantic(estimating, (10_000,), rounds=1)
+    report(map_s=map_s, estimate_s=many_s, over_map=many_s / map_s, over_a_tenth=many_s / few_s, mib=mib)
+    assert many_s <= 2 * map_s
+    assert many_s <= 12 * few_s
+    assert mib < 2048
