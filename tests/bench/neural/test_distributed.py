@@ -9,7 +9,9 @@ import pandas as pd
 import pytest
 import rasterio
 import torch
-from canopy_bench.workflows.mapping.stored_model import StoredModel
+from canopy_bench.methods.base import Loading
+from canopy_bench.methods.neural.stored import load_network
+from canopy_bench.results import load_result
 
 from canopy_bench.methods.neural.examples import Examples
 from canopy_bench.methods.neural.feed import Feed
@@ -50,7 +52,8 @@ def test_when_two_processes_run_then_each_label_is_scored_once_and_as_one_proces
     assert record["settings"]["processes"] == 2
     table = pd.read_parquet("results/site/quantile+shift/predictions.parquet")
     assert table["label_id"].tolist() == task.folds[0].rows(Role.TEST).tolist()
-    model, alone = StoredModel.load(Path("results/site/quantile+shift"), raw=True).model, Runtime(torch.device("cpu"))
+    alone = Runtime(torch.device("cpu"))
+    model = load_network(load_result(Path("results/site/quantile+shift")), 0, Loading(alone)).model
     feed = Feed(Examples.of(task, task.folds[0], Role.TEST, 8), alone)
     predicted = predict_labels(feed, {"": quantile_predictor(model, alone)})[""]
     np.testing.assert_allclose(table[list(predicted)].to_numpy().T, list(predicted.values()), atol=1e-4)
