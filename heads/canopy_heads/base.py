@@ -27,7 +27,7 @@ class Target:
     unit: str = "m"
     signed: bool = False
     pixelwise: bool = False
-    """Whether the features already hold each pixel's surroundings, so that a head need not look further."""
+    """Whether the features already hold each pixel's surroundings, so that a head needs no wide layers or norm."""
 
     def __post_init__(self) -> None:
         if list(self.levels) != sorted({level for level in self.levels if 0 < level < 1}):

@@ -52,12 +52,15 @@ class TwoBranchHead(Head):
         super().__init__(width, target)
         self.outputs_a_pixel = 1 + outputs
         self.point = OutputLayer(width, 1)
-        hidden = _hidden_pixelwise if target.pixelwise else _hidden
-        self.uncertainty = nn.Sequential(*hidden(width), *hidden(width), OutputLayer(width, outputs))
+        hidden = _hidden_pixelwise(width) if target.pixelwise else [*_hidden(width), *_hidden(width)]
+        self.uncertainty = nn.Sequential(*hidden, OutputLayer(width, outputs))
 
     def forward(self, features: Tensor) -> Tensor:
         features = self.point.checked(features)
-        point = self.target.centre + self.target.scale * self.point(features)
+        standard = self.point(features)
+        if self.target.pixelwise:
+            features = torch.cat([features, _relief(standard.detach()).to(features.dtype)], dim=1)
+        point = self.target.centre + self.target.scale * standard
         pixels = [point.movedim(1, -1), self.uncertainty(features).movedim(1, -1)]
         return torch.cat(pixels, dim=-1).movedim(-1, 1)
 
@@ -104,4 +107,10 @@ def _hidden(width: int) -> list[nn.Module]:
 
 
 def _hidden_pixelwise(width: int) -> list[nn.Module]:
-    return [nn.Conv2d(width, width, kernel_size=1), nn.ReLU(inplace=True)]
+    return [nn.Conv2d(width + 2, width, 1), nn.ReLU(inplace=True), nn.Conv2d(width, width, 1), nn.ReLU(inplace=True)]
+
+
+def _relief(point: Tensor) -> Tensor:
+    """How far the prediction rises and falls within a pixel's reach: what a misplaced label could read instead."""
+    both_ways = torch.cat([point, -point], dim=1).contiguous(memory_format=torch.channels_last)
+    return nn.functional.max_pool2d(both_ways, 3, 1, 1) - both_ways

@@ -12,6 +12,7 @@ Stage = Literal["backbone", "heads", "full"]
 
 WARM_UP_SHARE = 0.1
 HEAD_LEARNING_RATE = 3e-3
+_PIXELWISE_HEAD_LEARNING_RATE = 2e-2
 _BACKBONE_STEPS = 900
 _HEAD_STEPS = 700
 _EPOCH_RANGE = (5, 100)
@@ -58,7 +59,8 @@ def schedule_of(
     repeats = math.ceil(_CROPPED_STEPS_AN_EPOCH / groups) if crop else 1
     given = settings.epochs if stage == "backbone" else settings.head_epochs
     epochs = given or _within(math.ceil(steps / groups / repeats), _EPOCH_RANGE)
-    rate = settings.learning_rate or (HEAD_LEARNING_RATE if stage == "heads" else backbone.learning_rate)
+    head_rate = _PIXELWISE_HEAD_LEARNING_RATE if backbone.crop else HEAD_LEARNING_RATE
+    rate = settings.learning_rate or (head_rate if stage == "heads" else backbone.learning_rate)
     return Schedule(epochs, settings.patience or max(epochs // 2, 3), rate, seed, crop, repeats)
 
 
