@@ -9,14 +9,14 @@ import pandas as pd
 import pytest
 import rasterio
 import torch
-from canopy_bench.methods.base import Loading
-from canopy_bench.methods.neural.stored import load_network
-from canopy_bench.results import load_result
 
+from canopy_bench.methods.base import Loading
 from canopy_bench.methods.neural.examples import Examples
 from canopy_bench.methods.neural.feed import Feed
 from canopy_bench.methods.neural.inference import predict_labels, quantile_predictor
 from canopy_bench.methods.neural.runtime import Runtime
+from canopy_bench.methods.neural.stored import load_network
+from canopy_bench.results import load_result
 from canopy_bench.tasks import Role, load_task
 from tests.bench.io.raster_fixtures import write_raster
 from tests.sites import landscape
