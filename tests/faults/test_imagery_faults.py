@@ -7,6 +7,7 @@ import pytest
 import rasterio.shutil
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from rasterio.enums import ColorInterp
 from scipy.io import netcdf_file
 
 from canopy_bench.core.errors import InputError
@@ -246,6 +247,67 @@ def test_when_dates_differ_by_snow_haze_and_season_then_they_pass(tmp_path):
     lifts = np.array([[0, 0, 0, 0], [7000, 7000, 7000, 4000], [1900, 1400, 1100, 300], [50, 100, 300, -1000]])
     dates = [np.uint16(counts(seed) + lift[:, None, None]) for seed, lift in enumerate(lifts)]
     np.testing.assert_array_equal(series(tmp_path, *dates), np.stack(dates, axis=1))
+
+
+def test_when_near_infrared_is_tagged_as_alpha_then_it_is_a_band_and_hides_nothing(tmp_path):
+    values = np.concatenate([photograph(), painted(photograph(1)[:1], 0, MIDDLE)])
+    write_raster(tmp_path / "a.tif", values, photometric="RGB", alpha="YES")
+    for keys, bands in (("", 4), (", bands = [1, 2, 3]", 3)):
+        (scene,), _ = open_imagery(tmp_path, f'rasters = {{path = "a.tif"{keys}}}')
+        np.testing.assert_array_equal(read_whole(scene)[:, 0], values[:bands])
+
+
+def test_when_a_multispectral_mosaic_has_an_alpha_band_then_it_is_a_mask_unless_it_is_asked_for(tmp_path):
+    opacity = painted(np.full((1, SIDE, SIDE), 255, "uint16"), 0)
+    with rasterio.open(write_raster(tmp_path / "a.tif", np.concatenate([counts(), opacity])), "r+") as file:
+        file.colorinterp = [*file.colorinterp[:4], ColorInterp.alpha]
+    (scene,), _ = open_imagery(tmp_path, 'rasters = "a.tif"')
+    np.testing.assert_array_equal(read_whole(scene)[:, 0], np.where(WEST_THIRD, np.nan, counts()))
+    (scene,), _ = open_imagery(tmp_path, 'rasters = {path = "a.tif", bands = [1, 2, 5]}')
+    np.testing.assert_array_equal(read_whole(scene)[2], opacity)
+
+
+@pytest.mark.parametrize(
+    ("fill", "code", "keys"), [(0, 1, ""), (0, 1, ", nodata = 0"), (-9999, 255, ""), (0, np.nan, "")]
+)
+def test_when_only_a_quality_band_or_nothing_has_a_value_then_the_pixel_is_nodata(tmp_path, fill, code, keys):
+    further = noise(2) if np.isnan(code) else np.full((1, SIDE, SIDE), 64.0)
+    values = np.float32(np.concatenate([painted(np.float32(counts()[:3]), fill), painted(further, code)]))
+    np.testing.assert_array_equal(opened(tmp_path, values, keys)[0], np.where(WEST_THIRD, np.nan, values))
+
+
+def test_when_a_date_was_exported_empty_in_another_type_then_it_is_nodata(tmp_path):
+    image = series(tmp_path, np.zeros((4, SIDE, SIDE), "float32"), counts())
+    assert np.isnan(image[:, 0]).all()
+    np.testing.assert_array_equal(image[:, 1], counts())
+
+
+def test_when_landsat_counts_lie_beside_reflectances_then_it_asks(tmp_path):
+    with pytest.raises(InputError, match=r"2\.tif .*Collection 2.*scale = 0\.275, offset = -2000"):
+        series(tmp_path, counts(), np.uint16((counts(1) / 1e4 + 0.2) / 2.75e-5))
+    image = series(tmp_path, paths='["1.tif", {path = "2.tif", scale = 0.275, offset = -2000}]')
+    np.testing.assert_allclose(image[:, 1], counts(1), atol=0.3)
+
+
+def test_when_a_mask_has_255_beside_1_then_it_asks(tmp_path):
+    write_raster(tmp_path / "a.tif", counts())
+    write_raster(tmp_path / "m.tif", painted(np.uint8(MIDDLE[None]), 255))
+    with pytest.raises(InputError, match=r"m\.tif holds 255 beside 1.*nodata = 255.*nodata = nan"):
+        open_imagery(tmp_path, 'rasters = "a.tif"\nmask = "m.tif"')
+    for nodata, inside in (("255", MIDDLE & ~WEST_THIRD), ("nan", MIDDLE | WEST_THIRD)):
+        (scene,), _ = open_imagery(tmp_path, f'rasters = "a.tif"\nmask = {{path = "m.tif", nodata = {nodata}}}')
+        np.testing.assert_array_equal(scene.mask(Window(0, 0, SIDE, SIDE)), inside)
+
+
+@pytest.mark.parametrize(("scale", "crs"), [(0.01, "EPSG:32616"), (0.3048, "+proj=utm +zone=16 +units=ft")])
+def test_when_a_dem_may_not_be_in_metres_then_it_asks(tmp_path, scale, crs):
+    step = 10 if scale == 0.01 else 3.048
+    write_raster(tmp_path / "a.tif", counts(), crs=crs)
+    write_raster(tmp_path / "dem.tif", np.tile(500 + step * np.arange(SIDE), (SIDE, 1)) / scale, crs=crs)
+    with pytest.raises(InputError, match=rf"dem\.tif .*needs metres.*{scale}"):
+        open_imagery(tmp_path, 'rasters = "a.tif"\ndem = "dem.tif"')
+    (scene,), _ = open_imagery(tmp_path, f'rasters = "a.tif"\ndem = {{path = "dem.tif", scale = {scale}}}')
+    np.testing.assert_allclose(scene.slope(Window(0, 0, SIDE, SIDE)), 45, atol=0.1)
 
 
 def test_when_netcdf_has_a_variable_a_band_then_all_are_read(case):

@@ -143,6 +143,40 @@ def test_when_a_chips_labels_are_centred_on_pixel_edges_then_all_take_the_same_s
     assert set(labels["row"]) == set(labels["col"]) == set(range(5, 80, 10))
 
 
+def test_when_two_years_have_other_pixel_sizes_then_each_survey_is_reduced_to_its_own(bench):
+    lidar = {}
+    for year, side in ((2019, 32), (2023, 16)):
+        write_raster(Path(f"{year}.tif"), landscape(side)[1], transform=north_up(320 / side))
+        lidar[year] = landscape(64, seed=year)[0].astype("float32")
+        write_raster(Path(f"lidar_{year}.tif"), lidar[year], transform=north_up(5))
+    imagery = "".join(f'[[imagery]]\nyear = {year}\nrasters = "{year}.tif"\n' for year in lidar)
+    labels = load_task(chips_task("", imagery, '"lidar_{year}.tif"')).labels
+    assert labels["scene"].value_counts().to_dict() == {0: 32**2, 1: 16**2}
+    later = labels[labels["scene"] == 1]
+    means = lidar[2023].reshape(16, 4, 16, 4).mean(axis=(1, 3))
+    np.testing.assert_allclose(later["label"], means[later["row"], later["col"]], rtol=1e-5)
+
+
+def test_when_label_rasters_of_several_years_give_no_year_then_it_asks(bench):
+    write_raster(Path("image.tif"), landscape(32)[1])
+    for year in (2019, 2021, 2023):
+        write_raster(Path(f"lidar_{year}.tif"), landscape(32, seed=year)[0].astype("float32"))
+    chips_task("", '[imagery]\nyear = 2021\nrasters = "image.tif"\n', '"lidar_*.tif"')
+    assert bench(*DRY_RUN).refused("lidar_2019.tif", "same ground", 'year = "filename"')
+    edit(r"\[labels\]", '[labels]\nyear = "filename"')
+    task = load_task("task.toml")
+    assert (len(task.labels), task.dropped) == (1024, {"other_year": 2048})
+
+
+def test_when_tiles_of_lidar_overlap_then_each_place_counts_once(bench):
+    height, bands = landscape(32)
+    write_raster(Path("whole.tif"), bands)
+    for name, columns in {"a": slice(0, 20), "b": slice(12, 32)}.items():
+        write_chip(name, height[:, columns], bands[..., columns], columns.start)
+    task = load_task(chips_task("", '[imagery]\nrasters = "whole.tif"\n', '"lidar/*.tif"'))
+    assert (len(task.labels), task.dropped) == (1024, {"duplicate": 32 * 8})
+
+
 def test_when_labels_lie_outside_the_mask_then_they_are_dropped_and_counted(bench, tmp_path):
     write_site(tmp_path, side=96)
     write_raster(tmp_path / "forest.tif", (np.mgrid[:96, :96][0] >= 32).astype("uint8"))

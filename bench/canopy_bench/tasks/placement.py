@@ -12,12 +12,13 @@ from canopy_bench.core.progress import log
 from canopy_bench.io.imagery.scene import Grid, Scene
 from canopy_bench.io.labels import Labels, read_labels
 from canopy_bench.io.labels.chips import read_chip_labels
+from canopy_bench.io.labels.opening import RASTER_SUFFIXES
 from canopy_bench.io.rasters.point_index import PointIndex
 from canopy_bench.io.values import Target
 from canopy_bench.tasks.file.reading import TaskFile
+from canopy_bench.tasks.surveys import DECIMALS_OF_A_CENTIMETRE, read_surveys
 
 YEAR = "Year of the label"  # A working column; the user's are in lower case.
-_DECIMALS_OF_A_CENTIMETRE = 7
 _NUDGE_PIXELS = 1e-5
 
 
@@ -47,13 +48,17 @@ def place_labels(file: TaskFile, scenes: Sequence[Scene]) -> Placement:
 
 
 def _by_position(file: TaskFile, scenes: Sequence[Scene]) -> tuple[Labels, pd.DataFrame]:
-    grids = [scene.grid for scene in scenes if scene.grid.crs]
-    if not grids:
+    located = [scene for scene in scenes if scene.grid.crs]
+    if not located:
         raise InputError(
             f"The imagery has no CRS, so the labels of {file.label_paths[0]} cannot be placed on it. Give it one, "
             'or give each chip a label raster, as in path = "labels/{chip}.tif".'
         )
-    read = read_labels(file.label_paths, file.label_options, Target.of(file.scheme), grids)
+    if all(path.suffix.lower() in RASTER_SUFFIXES for path in file.label_paths):
+        read = read_surveys(file.label_paths, file.label_options, Target.of(file.scheme), located)
+    else:
+        grids = [scene.grid for scene in located]
+        read = read_labels(file.label_paths, file.label_options, Target.of(file.scheme), grids)
     pixels = _pixels(scenes, read.frame["lon"], read.frame["lat"])
     if pixels.empty:
         raise InputError(
@@ -75,8 +80,8 @@ def _of_chips(file: TaskFile, scenes: Sequence[Scene], same_chip: np.ndarray) ->
     identity = pd.DataFrame(
         {
             "chip": np.where(located, -1, same_chip[scene]),
-            "x": frame["lon"].round(_DECIMALS_OF_A_CENTIMETRE).where(located, frame["col"]),
-            "y": frame["lat"].round(_DECIMALS_OF_A_CENTIMETRE).where(located, frame["row"]),
+            "x": frame["lon"].round(DECIMALS_OF_A_CENTIMETRE).where(located, frame["col"]),
+            "y": frame["lat"].round(DECIMALS_OF_A_CENTIMETRE).where(located, frame["row"]),
             "year": np.nan_to_num(years),
             "label": frame["label"],
         }

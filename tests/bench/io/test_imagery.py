@@ -187,7 +187,7 @@ def plane(raster, name, kind, coarseness, side):
     transform = north_up(size, x - size * side / 2, y + size * side / 2)
     east, north = centres(*np.mgrid[:side, :side], crs, transform, to=PLANE_CRS)
     elevation = np.float32(np.tan(np.radians(20)) * (0.6 * east + 0.8 * north))
-    return raster(name, elevation, crs=crs, transform=transform)
+    return raster(name, elevation, crs=crs, transform=transform, unit="metre")
 
 
 @pytest.mark.parametrize("kind", GRIDS)

@@ -45,7 +45,7 @@ def drop_known_fills(samples: list[Sample]) -> tuple[tuple[float, ...], list[str
     return tuple(fills), notes
 
 
-def drop_blanks(samples: list[Sample], is_leading: bool) -> tuple[tuple[float, ...], list[str]]:
+def find_blanks(samples: list[Sample], is_leading: bool) -> tuple[tuple[float, ...], list[str]]:
     """The constants that are certainly fills, and notes. One that may be a fill stops the command.
 
     `is_leading` is for the imagery that decides where a scene has data. Other inputs are often a true 0.
@@ -71,9 +71,10 @@ def drop_blanks(samples: list[Sample], is_leading: bool) -> tuple[tuple[float, .
                 raise _question(constant, area)
             continue
         distances = _distances(constant, rest)
-        if distances is None:
+        is_empty_export = constant <= 0 and len(pixels) >= 3 and (pixels == constant).all()
+        if distances is None and not is_empty_export:
             continue
-        if _is_certain(constant, rest, distances, samples[0], is_seen=area is not None):
+        if distances is None or _is_certain(constant, rest, distances, samples[0], is_seen=area is not None):
             blanks.append(constant)
             if holders := [sample for sample in samples if is_across_bands(sample.stored, constant).any()]:
                 share = is_constant[constant].mean()
@@ -82,10 +83,26 @@ def drop_blanks(samples: list[Sample], is_leading: bool) -> tuple[tuple[float, .
                 )
         elif area and _is_suspect(constant, rest, distances, is_constant[constant].sum(), area, is_leading):
             raise _question(constant, area)
-    for sample in samples:
-        for blank in blanks:
-            sample.stored[:, is_across_bands(sample.stored, blank)] = np.nan
     return tuple(blanks), notes
+
+
+def flag_bands(samples: list[Sample]) -> tuple[int, ...]:
+    """Positions of the few bands of a file that hold codes beside its measurements."""
+    bands = range(len(samples[0].stored))
+    flags = tuple(band for band in bands if not any(is_measured(sample.stored[band]) for sample in samples))
+    return flags if len(samples[0].raster) == 1 and 2 * len(flags) < len(bands) else ()
+
+
+def check_mask(sample: Sample) -> None:
+    """Beside 1 for inside, a 255 or a -1 more likely means unknown than inside."""
+    values = set(np.unique(sample.stored[np.isfinite(sample.stored)]).tolist()) - {0}
+    if len(values) == 2 and 1 in values and not sample.source.spec.denies_fills:
+        (other,) = values - {1}
+        if (other < 0 or other >= 99) and not is_fill(np.array([other]), IMAGERY_FILLS).any():
+            raise InputError(
+                f"The mask {sample.source.path} holds {other:g} beside 1. If that is outside, give mask = "
+                f'{{path = "...", nodata = {other:g}}}. If it is inside, give nodata = nan.'
+            )
 
 
 def _constant_areas(sample: Sample) -> dict[float, _Area]:

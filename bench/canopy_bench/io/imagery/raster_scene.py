@@ -9,7 +9,9 @@ import numpy as np
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import bar
+from canopy_bench.io.imagery.fills import check_mask
 from canopy_bench.io.imagery.layouts import check_outlines, shared_layout
+from canopy_bench.io.imagery.samples import Sample
 from canopy_bench.io.imagery.scene import Grid, Layout, Scene, Window
 from canopy_bench.io.imagery.spec import RasterSpec, SceneSpec, Series
 from canopy_bench.io.imagery.vetting import vet
@@ -85,6 +87,8 @@ def open_scenes(specs: Sequence[SceneSpec]) -> tuple[list[Scene], list[str]]:
             )
             opened |= vetted
             notes += found
+        for mask in list(dict.fromkeys(spec.mask for spec in specs if spec.mask))[:_MANY_SCENES]:
+            check_mask(Sample.of(opened[mask], side=100))
     scenes = [_assemble(spec, opened, layout) for spec in specs]
     return list(scenes), list(dict.fromkeys(notes)) + _scene_notes(specs, scenes, opened)
 

@@ -14,6 +14,8 @@ _REFLECTANCE_OFFSET = 0.1  # Sentinel-2's, which is 1000 as stored. Landsat's is
 _COUNTS = 10_000
 _BYTE = 255
 _FEWEST_PIXELS = 30
+_LANDSAT_BLACK = 7000  # Collection 2 stores a reflectance of 0 as 7273
+_HIGHEST_GROUND_M = 9000
 # Snow and cloud brighten a date tenfold, and a single band such as rainfall varies more.
 _FACTOR, _FACTOR_BETWEEN_TYPES, _FACTOR_OF_ONE_BAND = 50, 8, 3000
 
@@ -33,7 +35,9 @@ class _Levels:
         return float(np.nanmedian(np.maximum(np.abs(self.dark), np.abs(self.bright))))
 
     def __str__(self) -> str:
-        return f"{self.sample.source.path} has values around {np.nanmedian(self.middle):.4g}"
+        return (
+            f"{self.sample.source.path} has values of {np.nanmedian(self.dark):.3g} to {np.nanmedian(self.bright):.4g}"
+        )
 
 
 def check_units(samples: list[Sample], is_leading: bool) -> None:
@@ -51,7 +55,18 @@ def check_units(samples: list[Sample], is_leading: bool) -> None:
         _check_decibels(measured)
         _check_one_scale(measured, is_imagery)
         if len(measured[0].middle) > 1:
+            _check_landsat_counts(measured)
             _check_one_offset(measured)
+
+
+def check_elevations(samples: list[Sample]) -> None:
+    for sample in samples:
+        middle = _levels(sample, sample.physical()).middle[0]
+        if middle > _HIGHEST_GROUND_M and sample.source.spec.scale is None:
+            raise InputError(
+                f"{sample.source.path} has elevations around {middle:,.0f}, and slope needs metres. Give the DEM its "
+                "`scale`: 0.01 for centimetres, 0.1 for decimetres or 0.3048 for feet."
+            )
 
 
 def _levels(sample: Sample, values: np.ndarray) -> _Levels:
@@ -115,6 +130,23 @@ def _check_decibels(measured: list[_Levels]) -> None:
         raise InputError(
             f"{decibels}, but {linear}, like radar in different units: decibels and linear power. Convert one with "
             "10 log10; or, if they are in one unit as stored, give both scale = 1."
+        )
+
+
+def _check_landsat_counts(measured: list[_Levels]) -> None:
+    """As bright as snow or cloud in every band, and yet with the contrast of vegetation."""
+
+    def is_counts(levels: _Levels) -> bool:
+        dark = levels.dark[levels.middle > _BYTE]
+        is_undeclared = levels.sample.source.spec.offset is None
+        return is_undeclared and len(dark) > 1 and _LANDSAT_BLACK < dark.min() < min(_COUNTS, dark.max() / 1.4)
+
+    counts = next(filter(is_counts, measured), None)
+    plain = next((each for each in measured if (each.middle < _COUNTS / 4).mean() >= 0.5), None)
+    if counts and plain:
+        raise InputError(
+            f"{counts}, but {plain}, like Landsat Collection 2 beside reflectance x 10000. Give such files "
+            "scale = 0.275, offset = -2000; or, if the values are right, offset = 0."
         )
 
 

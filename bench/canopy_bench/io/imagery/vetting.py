@@ -5,10 +5,12 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Literal
 
-from canopy_bench.io.imagery.fills import drop_blanks, drop_known_fills
+import numpy as np
+
+from canopy_bench.io.imagery.fills import drop_known_fills, find_blanks, flag_bands
 from canopy_bench.io.imagery.samples import Sample
 from canopy_bench.io.imagery.spec import RasterSpec
-from canopy_bench.io.imagery.units import check_units
+from canopy_bench.io.imagery.units import check_elevations, check_units
 from canopy_bench.io.rasters.source import Raster, bands_of
 
 _MOST_SAMPLED_FILES = 1000
@@ -31,12 +33,18 @@ def vet(
         side = _SIDE if count <= _MANY else _SIDE_AMONG_MANY
         samples = [Sample.of(files[index * len(files) // count], side) for index in range(count)]
         fills, fill_notes = drop_known_fills(samples)
-        blanks, blank_notes = drop_blanks(samples, role == "leading")
+        flags = flag_bands(samples) if role == "leading" else ()
+        measured = [Sample(sample.raster, np.delete(sample.stored, flags, axis=0)) for sample in samples]
+        blanks, blank_notes = find_blanks(measured, role == "leading")
         for spec, raster in group.items():
-            vetted[spec] = tuple(replace(source, fills=fills, blanks=blanks) for source in raster)
+            vetted[spec] = tuple(replace(source, fills=fills, flags=flags, blanks=blanks) for source in raster)
+        for sample in samples:
+            vetted[sample.source.spec][0].blank(sample.stored)
         notes += fill_notes + blank_notes
         all_samples += samples
-    if role != "elevation":
+    if role == "elevation":
+        check_elevations(all_samples)
+    else:
         check_units(all_samples, role == "leading")
     return vetted, notes
 

@@ -21,13 +21,15 @@ _FEET = re.compile(r"\b(ft|ftus|foot|feet)\b", re.IGNORECASE)
 class DemSlope:
     def __init__(self, source: Source, grid: Grid) -> None:
         path = source.path
-        in_metres = f'give dem = {{path = "{path.name}", scale = 0.3048}}'
-        if source.spec.scale is None and _FEET.search(source.unit):
-            raise InputError(f"{path} has elevations in {source.unit}, and slope needs metres: {in_metres}.")
-        self.notes: list[str] = []
+        # Where the file does not say, elevations are often in the unit of the CRS.
         crs = source.grid.crs
-        if source.spec.scale is None and crs and _FEET.search(parsed_crs(crs).axis_info[0].unit_name):
-            self.notes.append(f"{path.name}: elevations are read as metres. If they are feet, {in_metres}.")
+        unit = source.unit or (parsed_crs(crs).axis_info[0].unit_name if crs else "")
+        if source.spec.scale is None and _FEET.search(unit):
+            raise InputError(
+                f'{path} is in {unit}, and slope needs metres: give dem = {{path = "{path.name}", scale = 0.3048}}; '
+                "or scale = 1, if its elevations are in metres."
+            )
+        self.notes: list[str] = []
         self._grid = grid
         self._dem = AlignedRaster(source, grid)
         if alignment := self._dem.alignment():

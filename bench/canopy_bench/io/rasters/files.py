@@ -20,6 +20,8 @@ from canopy_bench.io.rasters.geometry import LON_LAT, pixel_metres, transformer
 
 GDAL_CACHE_BYTES = 64 * 2**20
 NO_CRS = "has no CRS or no position. Set them, for example with `rio edit-info`."
+_DAMAGED = "is truncated or damaged. Copy or export it again."
+_ALPHA_SAMPLE = 24  # pixels on a side
 # The ends of float32's range mark nodata in many files, whose tags round them or are missing.
 _LARGEST_VALUE = 1e38
 
@@ -83,14 +85,22 @@ def grid_of(raster: DatasetReader) -> Grid:
     return Grid(raster.height, raster.width, crs, tuple(raster.transform)[:6])
 
 
+def alpha_band(raster: DatasetReader) -> int | None:
+    """The band that only says where the others have data. GDAL tags any fourth band of bytes so, even near infrared."""
+    if ColorInterp.alpha not in raster.colorinterp:
+        return None
+    band: int = raster.colorinterp.index(ColorInterp.alpha) + 1
+    try:
+        sample = raster.read(band, out_shape=(_ALPHA_SAMPLE, _ALPHA_SAMPLE))
+    except RasterioError as error:
+        raise InputError(f"{raster.name} {_DAMAGED}") from error
+    shown = sample[sample > 0]
+    return band if not shown.size or np.mean(shown == shown.max()) > 0.5 else None
+
+
 def data_bands(raster: DatasetReader) -> list[int]:
-    """Band numbers, less a band that only says where the others have data."""
-    is_masked_by_alpha = MaskFlags.alpha in raster.mask_flag_enums[0]
-    return [
-        band
-        for band, meaning in zip(raster.indexes, raster.colorinterp, strict=True)
-        if not (is_masked_by_alpha and meaning == ColorInterp.alpha)
-    ]
+    alpha = alpha_band(raster)
+    return [band for band in raster.indexes if band != alpha]
 
 
 def read_values(
@@ -111,17 +121,21 @@ def read_unscaled(
     dtype: type[np.floating] = np.float32,
     nodata: float | None = None,
     pixels: tuple[np.ndarray | slice, ...] = np.s_[:, :],
+    by_alpha: bool = True,
 ) -> np.ndarray:
     """The stored numbers, with NaN for nodata. `nodata` replaces the file's tag."""
     if len({raster.dtypes[band - 1] for band in bands}) > 1:
-        return np.concatenate([read_unscaled(raster, window, [band], dtype, nodata, pixels) for band in bands])
+        return np.concatenate(
+            [read_unscaled(raster, window, [band], dtype, nodata, pixels, by_alpha) for band in bands]
+        )
     # A masked read would go over the blocks a second time, only to compare them with the nodata value.
     try:
         stored = raster.read(list(bands), window=window)[:, *pixels]
-        has_mask = MaskFlags.per_dataset in raster.mask_flag_enums[bands[0] - 1]
+        flags = raster.mask_flag_enums[bands[0] - 1]
+        has_mask = MaskFlags.per_dataset in flags and (by_alpha or MaskFlags.alpha not in flags)
         hidden = raster.read_masks(bands[0], window=window)[pixels] == 0 if has_mask else None
     except RasterioError as error:
-        raise InputError(f"{raster.name} is truncated or damaged. Copy or export it again.") from error
+        raise InputError(f"{raster.name} {_DAMAGED}") from error
     tags = raster.nodatavals
     with np.errstate(over="ignore"):
         values: np.ndarray = stored.astype(dtype)

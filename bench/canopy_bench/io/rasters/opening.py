@@ -9,7 +9,7 @@ from rasterio.io import DatasetReader
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.spec import Band, RasterSpec
-from canopy_bench.io.rasters.files import data_bands, fault_of, grid_of, open_dataset, variables_of
+from canopy_bench.io.rasters.files import alpha_band, fault_of, grid_of, open_dataset, variables_of
 from canopy_bench.io.rasters.source import Raster, Source, SourceBand, bands_of
 from canopy_bench.io.rasters.stamps import Stamp
 
@@ -57,8 +57,11 @@ def _source(spec: RasterSpec, stamp: Stamp, file: DatasetReader, variable: str |
     if fault := fault_of(file, need_crs=False):
         raise InputError(f"{stamp.path} {fault}")
     names, tags, scales, offsets = file.descriptions, file.nodatavals, file.scales, file.offsets
+    alpha = alpha_band(file)
+    if alpha in spec.bands and not spec.band_files:
+        alpha = None
     bands = []
-    for number in data_bands(file):
+    for number in (number for number in file.indexes if number != alpha):
         index = number - 1
         scale, offset = tagged = scales[index], offsets[index]
         if spec.scale is not None or spec.offset is not None:
@@ -71,7 +74,7 @@ def _source(spec: RasterSpec, stamp: Stamp, file: DatasetReader, variable: str |
     behind = file.files[1:] if file.driver == "VRT" else []
     stamps = (stamp, *(Stamp.of(Path(name)) for name in behind))
     dtype = np.result_type(*file.dtypes).name
-    return Source(spec, stamp.path, variable, stamps, grid_of(file), dtype, file.units[0] or "", tuple(bands))
+    return Source(spec, stamp.path, variable, stamps, grid_of(file), dtype, file.units[0] or "", tuple(bands), alpha)
 
 
 def _with_nodata(spec: RasterSpec, raster: Raster) -> Raster:

@@ -40,7 +40,11 @@ class Source:
     dtype: str
     unit: str
     bands: tuple[SourceBand, ...]
+    alpha: int | None
+    """The number of a further band that is 0 where there is no data."""
     fills: tuple[float, ...] = IMAGERY_FILLS
+    flags: tuple[int, ...] = ()
+    """Positions of bands such as a quality code, which hold a number even where nothing was seen."""
     blanks: tuple[float, ...] = ()
     """Constants that mean nodata where a pixel holds them across its bands."""
     key: UUID = field(default_factory=uuid4)
@@ -54,15 +58,26 @@ class Source:
             within = [fill for fill in self.fills if low - 1 <= np.float32(fill) <= high + 1]
             if within or max(-low, high) > np.iinfo(np.uint32).max:
                 stored[is_fill(stored, within)] = np.nan
-        for blank in self.blanks:
-            stored[:, is_across_bands(stored, blank)] = np.nan
+        self.blank(stored)
         return stored
+
+    def blank(self, stored: np.ndarray) -> None:
+        """Sets every band to NaN where the measured ones hold no value."""
+        measured = stored
+        if self.flags:
+            measured = np.delete(stored, self.flags, axis=0)
+            stored[:, np.isnan(measured).all(axis=0)] = np.nan
+        for blank in self.blanks:
+            stored[:, is_across_bands(measured, blank)] = np.nan
 
     def read_declared(self, window: Window, pixels: tuple[np.ndarray | slice, ...] = np.s_[:, :]) -> np.ndarray:
         """Like `read`, but with NaN only where the file or the task says so."""
         numbers = [band.number for band in self.bands]
         with file_pool.borrow(self.key, lambda: open_dataset(self.path, self.variable), self.stamps) as file:
-            stored = read_unscaled(file, window, numbers, nodata=math.nan, pixels=pixels)
+            stored = read_unscaled(file, window, numbers, nodata=math.nan, pixels=pixels, by_alpha=False)
+            if self.alpha:
+                opacity = read_unscaled(file, window, [self.alpha], nodata=math.nan, pixels=pixels)[0]
+                stored[:, opacity == 0] = np.nan
         with np.errstate(over="ignore"):
             for layer, band in zip(stored, self.bands, strict=True):
                 for marker in band.nodata:
@@ -88,10 +103,8 @@ def bands_of(raster: Raster) -> list[SourceBand]:
     return [band for source in raster for band in source.bands]
 
 
-def most_of(bands: int) -> int:
-    """All but the few bands, such as a cloud probability, that may have a fill of their own."""
-    return bands - bands // 5
-
-
 def is_across_bands(stored: np.ndarray, constant: float | np.ndarray) -> np.ndarray:
-    return np.asarray((stored == constant).sum(axis=0) >= most_of(len(stored)))
+    """A few bands, such as a cloud probability, may have a fill of their own, and an index of zeros is NaN."""
+    bands, equal = len(stored), (stored == constant).sum(axis=0)
+    is_rest_missing = (equal >= 3) & (equal + np.isnan(stored).sum(axis=0) == bands)
+    return np.asarray((equal >= bands - bands // 5) | is_rest_missing)

@@ -8,10 +8,11 @@ from typing import Any
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.spec import SceneSpec
 from canopy_bench.io.labels import LabelOptions
+from canopy_bench.io.labels.years import FROM_FILE_NAME
 from canopy_bench.tasks.file import schema
 from canopy_bench.tasks.file.parsing import blaming, parse
 from canopy_bench.tasks.file.paths import find_files, locate
-from canopy_bench.tasks.file.patterns import CHIP
+from canopy_bench.tasks.file.patterns import CHIP, YEAR
 from canopy_bench.tasks.file.scenes import find_scenes
 from canopy_bench.tasks.settings import SplitSettings, TrainingSettings
 from canopy_evaluators.scheme import Scheme
@@ -49,13 +50,15 @@ def read_task_file(path: Path, *, need_labels: bool = True, folder: Path | None 
         if of_chips and len(of_chips) < len(labels.path):
             raise InputError(f"[labels] path: only some paths have {CHIP}. Write it in all of them, or in none.")
         scenes = () if npz_folder else find_scenes(file.imagery, folder, of_chips, need_labels)
+        by_position = labels.path if need_labels and not of_chips else ()
+        label_year = FROM_FILE_NAME if any(YEAR in text for text in by_position) else None
         return TaskFile(
             name=file.name or path.stem,
             credit=file.credit,
             scenes=scenes,
             npz_folder=npz_folder,
-            label_paths=_label_paths(labels, folder) if need_labels and not of_chips else (),
-            label_options=_settings("[labels]", LabelOptions, labels, keep=tuple(scheme.columns)),
+            label_paths=_label_paths(labels.path, scenes, folder) if need_labels and not of_chips else (),
+            label_options=_settings("[labels]", LabelOptions, labels, year=label_year, keep=tuple(scheme.columns)),
             scheme=scheme,
             split=_settings("[split]", SplitSettings, file.split),
             training=_settings("[training]", TrainingSettings, file.training),
@@ -79,12 +82,16 @@ def _npz_folder(file: schema.Document, folder: Path) -> Path | None:
     return folder
 
 
-def _label_paths(table: Any, folder: Path) -> tuple[Path, ...]:
+def _label_paths(texts: tuple[str, ...], scenes: tuple[SceneSpec, ...], folder: Path) -> tuple[Path, ...]:
     with blaming("[labels] path"):
-        if not table.path:
+        if not texts:
             raise InputError('is missing. Name the label files, as in path = "shots.csv".')
+        years = sorted({str(scene.year) for scene in scenes if scene.year})
+        if not years and any(YEAR in text for text in texts):
+            raise InputError(f"has {YEAR}, but no [imagery] table has a year. Add one, as in year = 2020.")
+        dated = dict.fromkeys(text.replace(YEAR, year) for text in texts for year in years or [""])
         # A file that two globs match is read once.
-        return tuple(dict.fromkeys(path for text in table.path for path in find_files(folder, text)))
+        return tuple(dict.fromkeys(path for text in dated for path in find_files(folder, text)))
 
 
 def _with_bin_columns(scheme: Scheme, table: dict[str, list[float]]) -> Scheme:
