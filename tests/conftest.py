@@ -16,6 +16,10 @@ settings.register_profile("quick", max_examples=40, derandomize=True, deadline=N
 settings.load_profile("quick")
 
 ROOT = Path(__file__).parent.parent
+_GIVEN_DATA = os.environ.get("CANOPY_BENCH_TEST_DATA") or os.environ.get("CANOPY_BENCH_DATA")
+REAL_DATA = Path(_GIVEN_DATA or ROOT.parent / "shared" / "data")
+# With this set nothing is downloaded, so no test, and no process that one starts, can reach the network.
+os.environ["CANOPY_BENCH_DATA"] = str(REAL_DATA)
 
 
 @pytest.fixture(autouse=True)
@@ -33,10 +37,9 @@ def cases():
 
 @pytest.fixture(scope="session")
 def real_data():
-    folder = Path(os.environ.get("CANOPY_BENCH_TEST_DATA", ROOT.parent / "shared" / "data"))
-    if not folder.is_dir():
-        pytest.skip("real satellite and GEDI files are not distributed: set CANOPY_BENCH_TEST_DATA")
-    return folder
+    if not REAL_DATA.is_dir():
+        pytest.skip("real satellite and GEDI files are not distributed: set CANOPY_BENCH_DATA")
+    return REAL_DATA
 
 
 class Ran(NamedTuple):

@@ -9,6 +9,7 @@ from canopy_bench.report.score_tables import further_tables, gap_tables, paper_t
 from canopy_bench.report.sheet import Sheet, paragraph
 from canopy_bench.report.verdict import verdict
 from canopy_bench.results import Result
+from canopy_evaluators.recalibration import describe
 
 
 def heading(section: Section) -> str:
@@ -34,12 +35,17 @@ def introduction(section: Section) -> str:
     return text + "Intervals are 95%, from resampling blocks."
 
 
-def remarks(section: Section) -> list[str]:
-    """Each once, with the results that it is about unless it is about all."""
+def remarks(section: Section, *, brief: bool = False) -> list[str]:
+    """Each once, with the results that it is about unless it is about all. `brief` describes one recalibration."""
+    recalibrated = [entry.first for entry in section.entries if entry.first.record.recalibration]
+    recalibrated.sort(key=lambda result: result.metrics["wis"].value or 0)
+    supports = [next(describe(result.record.recalibration), "") for result in recalibrated]
+    unsaid = set(supports[1:]) - set(supports[:1]) if brief else set()
     about: dict[str, list[str]] = {}
     for entry in section.entries:
         for remark in _remarks_on(entry):
-            about.setdefault(remark, []).append(entry.name)
+            if remark not in unsaid:
+                about.setdefault(remark, []).append(entry.name)
     whole = len(section.entries)
     return [text if len(names) == whole else f"{', '.join(names)}: {text}" for text, names in about.items()]
 
@@ -67,7 +73,7 @@ def terminal_report(results: Iterable[Result], *, all_tables: bool = False) -> s
         sheets += bin_tables(section)
     blocks = [paragraph(f"{heading(section)}: {introduction(section)}")]
     blocks += [sheet.terminal() for sheet in [*sheets, ranking(section)]]
-    blocks += ["\n".join(map(paragraph, remarks(section))), paragraph(" ".join(verdict(section)))]
+    blocks += ["\n".join(map(paragraph, remarks(section, brief=not all_tables))), paragraph(" ".join(verdict(section)))]
     return "\n\n".join(filter(None, blocks))
 
 
