@@ -39,15 +39,15 @@ def square_numbers(ground: np.ndarray | int, down: np.ndarray, across: np.ndarra
     return np.asarray((((ground << _AXIS_BITS) + down) << _AXIS_BITS) + across)
 
 
-def largest_with_enough(sides: Sequence[Side], count: Callable[[Side], int], wanted: int = WANTED_BLOCKS) -> Side:
-    """Of sides from large to small, the first that gives `wanted` squares with labels.
+def largest_with_enough(sides: Sequence[Side], count: Callable[[Side], int]) -> Side:
+    """Of sides from large to small, the first that gives enough squares with labels.
 
     Where none does, smaller squares are taken only for as long as they add a good many.
     """
     counts = []
     for side in sides:
         counts.append(count(side))
-        if counts[-1] >= wanted:
+        if counts[-1] >= WANTED_BLOCKS:
             return side
     return next(side for side, found in zip(sides, counts, strict=True) if found >= _NEARLY_ALL * max(counts))
 

@@ -6,7 +6,7 @@ scene. So a plot or a chip that lies by itself is cut from its own corner, and n
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +15,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from canopy_bench.core.ground import Places, Plane, largest_with_enough, square_numbers
-from canopy_bench.io.imagery.scene import Grid
+from canopy_bench.io.imagery.scene import Grid, Window
 from canopy_bench.io.rasters.geometry import LON_LAT, pixel_metres, pixels_at, transformer
 from canopy_bench.io.rasters.point_index import PointIndex
 from canopy_bench.tasks.settings import SplitSettings
@@ -120,7 +120,9 @@ class Site:
         links = [(scene, chips.setdefault(self._same_chip[scene], scene)) for scene in self._labelled]
         if len(self._located) > 1:
             for scene in self._located:
-                inside, _, _ = self._index.on(_widened(self._grids[scene], *margins[scene].tolist()))
+                grid, (rows, cols) = self._grids[scene], margins[scene].tolist()
+                widened = grid.part(Window(-rows, -cols, grid.height + 2 * rows, grid.width + 2 * cols))
+                inside, _, _ = self._index.on(widened)
                 links += [(scene, other) for other in np.unique(self._scene[inside]).tolist()]
         graph = coo_array((np.ones(len(links)), tuple(np.transpose(links))), shape=(len(self._grids),) * 2)
         _, group = connected_components(graph, directed=False)
@@ -160,9 +162,3 @@ def _pixel_m(grid: Grid) -> tuple[float, float]:
         return grid.nominal_pixel_m, grid.nominal_pixel_m
     down, across = pixel_metres(grid, grid.height / 2, grid.width / 2)
     return float(f"{down:.3g}"), float(f"{across:.3g}")
-
-
-def _widened(grid: Grid, rows: int, cols: int) -> Grid:
-    a, b, c, d, e, f = grid.transform
-    transform = (a, b, c - a * cols - b * rows, d, e, f - d * cols - e * rows)
-    return replace(grid, height=grid.height + 2 * rows, width=grid.width + 2 * cols, transform=transform)

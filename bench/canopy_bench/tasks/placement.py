@@ -2,24 +2,24 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
-from canopy_bench.io.imagery.scene import Grid, Scene
+from canopy_bench.io.imagery.scene import Scene
 from canopy_bench.io.labels import Labels, read_labels
 from canopy_bench.io.labels.chips import read_chip_labels
 from canopy_bench.io.labels.opening import RASTER_SUFFIXES
+from canopy_bench.io.rasters.geometry import LON_LAT, positions
 from canopy_bench.io.rasters.point_index import PointIndex
 from canopy_bench.io.values import Target
 from canopy_bench.tasks.file.reading import TaskFile
 from canopy_bench.tasks.surveys import DECIMALS_OF_A_CENTIMETRE, read_surveys
 
 YEAR = "Year of the label"  # A working column; the user's are in lower case.
-_NUDGE_PIXELS = 1e-5
 
 
 @dataclass
@@ -71,7 +71,7 @@ def _by_position(file: TaskFile, scenes: Sequence[Scene]) -> tuple[Labels, pd.Da
 
 def _of_chips(file: TaskFile, scenes: Sequence[Scene], same_chip: np.ndarray) -> tuple[Labels, pd.DataFrame]:
     """Where chips overlap, the same value at the same place and year is one label, which has several candidates."""
-    chips = [(_off_the_edges(scene.grid), spec.labels) for spec, scene in zip(file.scenes, scenes, strict=True)]
+    chips = [(scene.grid, spec.labels) for spec, scene in zip(file.scenes, scenes, strict=True)]
     read = read_chip_labels(chips, file.label_options, Target.of(file.scheme))
     frame, scene = read.frame, read.frame["scene"].to_numpy()
     chip_years = np.array([spec.year for spec in file.scenes], float)
@@ -92,12 +92,6 @@ def _of_chips(file: TaskFile, scenes: Sequence[Scene], same_chip: np.ndarray) ->
     return read, candidates if located.any() else candidates.drop(columns=["lon", "lat"])
 
 
-def _off_the_edges(grid: Grid) -> Grid:
-    """The centres of coarser labels often lie on pixels' edges, where each machine's rounding would pick the side."""
-    a, b, c, d, e, f = grid.transform
-    return replace(grid, transform=(a, b, c - _NUDGE_PIXELS * (a + b), d, e, f - _NUDGE_PIXELS * (d + e)))
-
-
 def _pixels(scenes: Sequence[Scene], lon: pd.Series, lat: pd.Series) -> pd.DataFrame:
     points, parts = PointIndex(lon.to_numpy(), lat.to_numpy()), []
     for number, scene in enumerate(scenes):
@@ -108,16 +102,12 @@ def _pixels(scenes: Sequence[Scene], lon: pd.Series, lat: pd.Series) -> pd.DataF
 
 
 def _why_nothing_fits(scenes: Sequence[Scene], lon: pd.Series, lat: pd.Series) -> str:
-    from rasterio.transform import Affine, array_bounds
-    from rasterio.warp import transform_bounds
-
     if len(_pixels(scenes, lon=lat, lat=lon)):
         return "longitude and latitude are swapped. Name the right columns with `lon` and `lat` under [labels]."
     grid = next(scene.grid for scene in scenes if scene.grid.crs)
-    bounds = array_bounds(grid.height, grid.width, Affine(*grid.transform))
-    west, south, east, north = transform_bounds(grid.crs, "EPSG:4326", *bounds)
+    x, y = positions(grid, *np.meshgrid([0, grid.height], [0, grid.width]), LON_LAT)
     return (
         f"they span longitude {lon.min():.3f} to {lon.max():.3f} and latitude {lat.min():.3f} to "
-        f"{lat.max():.3f}, and the imagery {west:.3f} to {east:.3f} and {south:.3f} to {north:.3f}. "
+        f"{lat.max():.3f}, and the imagery {x.min():.3f} to {x.max():.3f} and {y.min():.3f} to {y.max():.3f}. "
         "Give labels of this area, or their `crs` under [labels]."
     )

@@ -84,12 +84,7 @@ def open_patches(folder: Path) -> tuple[list[Scene], pd.DataFrame]:
         scenes.append(PatchScene(name, path, Grid(side, side), sample.year, stamp))
         layers, rows, cols = np.nonzero(np.isfinite(heights) & (heights != 0))
         tracks = np.array([f"{name}/{layer}" for layer in range(len(heights))], dtype=object)
-        columns = {
-            "scene": index,
-            "row": rows,
-            "col": cols,
-            "label": heights[layers, rows, cols].astype(float),
-        }
+        columns = {"scene": index, "row": rows, "col": cols, "label": heights[layers, rows, cols].astype(float)}
         about = {"track": tracks[layers], "tile": sample.tile, "year": sample.year}
         if len(rows):
             labels.append(pd.DataFrame(columns | about))

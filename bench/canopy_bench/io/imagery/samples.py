@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from rasterio.windows import Window
 
+from canopy_bench.io.imagery.scene import Window
 from canopy_bench.io.rasters.source import Raster, Source
 
 _READ_WHOLE_UP_TO = 2**21  # values
@@ -44,7 +44,7 @@ def is_measured(values: np.ndarray) -> bool:
 
 def _lattice(source: Source, rows: int, cols: int, is_large: bool) -> np.ndarray:
     def piece(down: np.ndarray, across: np.ndarray) -> np.ndarray:
-        window = Window.from_slices((down[0], down[-1] + 1), (across[0], across[-1] + 1))
+        window = Window(down[0], across[0], np.ptp(down) + 1, np.ptp(across) + 1)
         return source.read_declared(window, np.ix_(down - down[0], across - across[0]))
 
     all_across = _runs(source.grid.width, cols, is_large)

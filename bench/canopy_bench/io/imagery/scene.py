@@ -45,6 +45,12 @@ class Grid:
         step = math.hypot(self.transform[1], self.transform[4])
         return step * METRES_A_DEGREE if self.crs and step < 0.01 else step
 
+    def part(self, window: Window) -> "Grid":
+        """The window may reach beyond the grid."""
+        a, b, c, d, e, f = self.transform
+        x, y = a * window.col + b * window.row + c, d * window.col + e * window.row + f
+        return Grid(window.height, window.width, self.crs, (a, b, x, d, e, y))
+
 
 class Scene(Protocol):
     """Scenes are copied into loader processes, so they pickle, and open their files in each process."""

@@ -4,18 +4,10 @@ import math
 
 import numpy as np
 from rasterio.enums import Resampling
-from rasterio.windows import Window as FileWindow
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid, Window
-from canopy_bench.io.rasters.geometry import (
-    overlap,
-    parsed_crs,
-    pixel_metres,
-    pixels_on,
-    source_pixels_per_pixel,
-    whole_pixel_shift,
-)
+from canopy_bench.io.rasters import geometry
 from canopy_bench.io.rasters.source import Source
 from canopy_bench.io.rasters.warping import warp
 
@@ -29,14 +21,14 @@ class AlignedRaster:
         self.source = source
         self.grid = grid
         self.resampling: Resampling | None = None
-        self._shift = whole_pixel_shift(source.grid, grid)
-        if source.grid != grid and not overlap(source.grid, grid):
+        self._shift = geometry.whole_pixel_shift(source.grid, grid)
+        if source.grid != grid and not geometry.overlap(source.grid, grid):
             raise InputError(
                 f"{source.path} does not overlap the first raster of its scene. Check its CRS; "
                 "give another area its own [[imagery]] table."
             )
         if self._shift is None:
-            is_finer = max(source_pixels_per_pixel(source.grid, grid)) >= _AVERAGE_FROM
+            is_finer = max(geometry.source_pixels_per_pixel(source.grid, grid)) >= _AVERAGE_FROM
             self.resampling = Resampling.nearest if nearest else Resampling.average if is_finer else Resampling.bilinear
 
     def alignment(self) -> str | None:
@@ -60,7 +52,7 @@ class AlignedRaster:
             if self._shift is None:
                 stored = self._resampled(Window(top, left, height, width))
             else:
-                stored = self.source.read(FileWindow(left + across, top + down, width, height))
+                stored = self.source.read(Window(top + down, left + across, height, width))
             row, col = top - window.row, left - window.col
             out[:, row : row + height, col : col + width] = self.source.scaled(stored)
         return out
@@ -72,33 +64,31 @@ class AlignedRaster:
             return np.full((bands, window.height, window.width), np.nan, np.float32)
         if bands * under.height * under.width > _MOST_VALUES_AT_ONCE and window.height * window.width > 1:
             return self._in_halves(window)
-        source_grid = _part(self.source.grid, Window(under.row_off, under.col_off, under.height, under.width))
-        return warp(self.source.read(under), source_grid, _part(self.grid, window), self.resampling)
+        return warp(self.source.read(under), self.source.grid.part(under), self.grid.part(window), self.resampling)
 
     def _in_halves(self, window: Window) -> np.ndarray:
         row, col, height, width = window
+        half = max(height, width) // 2
         if height > width:
-            half = height // 2
             halves = Window(row, col, half, width), Window(row + half, col, height - half, width)
         else:
-            half = width // 2
             halves = Window(row, col, height, half), Window(row, col + half, height, width - half)
         return np.concatenate([self._resampled(part) for part in halves], axis=1 if height > width else 2)
 
-    def _under(self, window: Window) -> FileWindow | None:
+    def _under(self, window: Window) -> Window | None:
         """The source's pixels under a window, with room for the kernel and for a projection's curved edges."""
         rows, cols = np.meshgrid(
             np.linspace(window.row, window.row + window.height, 9),
             np.linspace(window.col, window.col + window.width, 9),
         )
         source = self.source.grid
-        rows, cols = pixels_on(source, self.grid, rows, cols)
+        rows, cols = geometry.pixels_on(source, self.grid, rows, cols)
         placed = np.isfinite(rows) & np.isfinite(cols)
         if not placed.any():
             return None
         top, bottom = _reach(rows[placed], source.height)
         left, right = _reach(cols[placed], source.width)
-        return FileWindow(left, top, right - left, bottom - top) if top < bottom and left < right else None
+        return Window(top, left, bottom - top, right - left) if top < bottom and left < right else None
 
 
 def _reach(pixels: np.ndarray, length: int) -> tuple[int, int]:
@@ -106,13 +96,7 @@ def _reach(pixels: np.ndarray, length: int) -> tuple[int, int]:
     return max(math.floor(pixels.min() - room), 0), min(math.ceil(pixels.max() + room), length)
 
 
-def _part(grid: Grid, window: Window) -> Grid:
-    a, b, c, d, e, f = grid.transform
-    x, y = a * window.col + b * window.row + c, d * window.col + e * window.row + f
-    return Grid(window.height, window.width, grid.crs, (a, b, x, d, e, y))
-
-
 def _describe(grid: Grid) -> str:
-    down, across = (f"{size:.3g}" for size in pixel_metres(grid, grid.height / 2, grid.width / 2))
+    down, across = (f"{size:.3g}" for size in geometry.pixel_metres(grid, grid.height / 2, grid.width / 2))
     size = f"{across if across == down else f'{across} x {down}'} m"
-    return f"{size} in {parsed_crs(grid.crs).name}" if grid.crs else size
+    return f"{size} in {geometry.parsed_crs(grid.crs).name}" if grid.crs else size

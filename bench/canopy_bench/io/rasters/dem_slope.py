@@ -1,7 +1,6 @@
 """Slope on a scene's grid, from a DEM file."""
 
 import re
-from itertools import product
 
 import numpy as np
 from rasterio.enums import Resampling
@@ -40,14 +39,12 @@ class DemSlope:
             self.notes.append(f"{path.name}: {alignment} of the first raster.")
 
     def read(self, window: Window) -> np.ndarray:
-        out = np.full((window.height, window.width), np.nan, np.float32)
         tops = _tile_starts(window.row, window.height, self._grid.height)
         lefts = _tile_starts(window.col, window.width, self._grid.width)
-        for top, left in product(tops, lefts):
-            row, col = max(top, window.row), max(left, window.col)
-            part = out[row - window.row : top + _TILE - window.row, col - window.col : left + _TILE - window.col]
-            part[:] = crop(self._tile(top, left), Window(row - top, col - left, *part.shape))
-        return out
+        if not (tops and lefts):
+            return np.full((window.height, window.width), np.nan, np.float32)
+        tiles = np.block([[self._tile(top, left) for left in lefts] for top in tops])
+        return crop(tiles, window._replace(row=window.row - tops[0], col=window.col - lefts[0]))
 
     def _tile(self, top: int, left: int) -> np.ndarray:
         grid, dem_grid = self._grid, self._dem.grid

@@ -111,7 +111,11 @@ def read_values(
 ) -> np.ndarray:
     """(bands, height, width) with the file's scale and offset applied, and NaN for nodata."""
     bands = list(bands or raster.indexes)
-    return _scaled(raster, bands, read_unscaled(raster, window, bands, dtype))
+    values = read_unscaled(raster, window, bands, dtype)
+    for layer, band in zip(values, bands, strict=True):
+        layer *= raster.scales[band - 1]
+        layer += raster.offsets[band - 1]
+    return values
 
 
 def read_unscaled(
@@ -147,12 +151,4 @@ def read_unscaled(
         values[np.abs(values) > _LARGEST_VALUE] = np.nan
     if hidden is not None:
         values[:, hidden] = np.nan
-    return values
-
-
-def _scaled(raster: DatasetReader, bands: Sequence[int], values: np.ndarray) -> np.ndarray:
-    scales, offsets = raster.scales, raster.offsets
-    for layer, band in zip(values, bands, strict=True):
-        layer *= scales[band - 1]
-        layer += offsets[band - 1]
     return values

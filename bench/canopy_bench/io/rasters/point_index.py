@@ -5,14 +5,7 @@ import math
 import numpy as np
 
 from canopy_bench.io.imagery.scene import Grid
-from canopy_bench.io.rasters.geometry import (
-    LON_LAT,
-    centre_lon_lat,
-    is_inside,
-    pixels_at,
-    radius_degrees,
-    transformer,
-)
+from canopy_bench.io.rasters.geometry import LON_LAT, centre_lon_lat, is_inside, pixels_at, radius_degrees, transformer
 
 
 class PointIndex:

@@ -6,9 +6,9 @@ from pathlib import Path
 from uuid import UUID, uuid4
 
 import numpy as np
-from rasterio.windows import Window
+from rasterio import windows
 
-from canopy_bench.io.imagery.scene import Grid
+from canopy_bench.io.imagery.scene import Grid, Window
 from canopy_bench.io.imagery.spec import RasterSpec
 from canopy_bench.io.rasters import file_pool
 from canopy_bench.io.rasters.files import open_dataset, read_unscaled
@@ -73,10 +73,11 @@ class Source:
     def read_declared(self, window: Window, pixels: tuple[np.ndarray | slice, ...] = np.s_[:, :]) -> np.ndarray:
         """Like `read`, but with NaN only where the file or the task says so."""
         numbers = [band.number for band in self.bands]
+        part = windows.Window(window.col, window.row, window.width, window.height)
         with file_pool.borrow(self.key, lambda: open_dataset(self.path, self.variable), self.stamps) as file:
-            stored = read_unscaled(file, window, numbers, nodata=math.nan, pixels=pixels, by_alpha=False)
+            stored = read_unscaled(file, part, numbers, nodata=math.nan, pixels=pixels, by_alpha=False)
             if self.alpha:
-                opacity = read_unscaled(file, window, [self.alpha], nodata=math.nan, pixels=pixels)[0]
+                opacity = read_unscaled(file, part, [self.alpha], nodata=math.nan, pixels=pixels)[0]
                 stored[:, opacity == 0] = np.nan
         with np.errstate(over="ignore"):
             for layer, band in zip(stored, self.bands, strict=True):

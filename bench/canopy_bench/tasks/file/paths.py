@@ -7,6 +7,7 @@ from pathlib import Path
 
 from canopy_bench.core.errors import InputError
 
+RELATIVE_PATHS = "Paths are relative to the task file."
 _YEAR_AND_MONTH = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_./]?(0[1-9]|1[0-2])(?:\d\d)?(?!\d)")
 _YEARS = range(1900, 2100)
 
@@ -22,7 +23,7 @@ def find_file(folder: Path, text: str) -> Path:
         return path
     if os.path.isdir(path):  # noqa: PTH112
         raise InputError(f"{path} is a folder. Name the files in it.")
-    advice = "Paths are relative to the task file."
+    advice = RELATIVE_PATHS
     if "\\" in text:
         advice = "Write paths with forward slashes."
     elif glob.has_magic(text):
@@ -37,7 +38,7 @@ def find_files(folder: Path, text: str) -> list[Path]:
     pattern = str(locate(Path(glob.escape(str(folder))), text))
     matches = [name for name in glob.glob(pattern, recursive=True) if Path(name).is_file()]  # noqa: PTH207
     if not matches:
-        raise InputError(f"no file matches '{text}' in {folder}. Paths are relative to the task file.")
+        raise InputError(f"no file matches '{text}' in {folder}. {RELATIVE_PATHS}")
     return [Path(name) for name in sorted(matches, key=naturally)]
 
 

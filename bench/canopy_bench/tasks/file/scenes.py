@@ -3,46 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.spec import RasterSpec, SceneSpec, Series
 from canopy_bench.tasks.file import schema
 from canopy_bench.tasks.file.parsing import blaming
-from canopy_bench.tasks.file.paths import find_dates, find_file
+from canopy_bench.tasks.file.paths import RELATIVE_PATHS, find_dates, find_file
 from canopy_bench.tasks.file.patterns import BAND, CHIP, YEAR, Matches
-
-
-@dataclass(frozen=True)
-class _Raster:
-    """A raster or a glob of dates, before its files are looked for."""
-
-    patterns: tuple[str, ...]
-    """One, or one for each band."""
-    encoding: dict[str, Any]
-    is_by_band: bool = False
-
-    def spec(self, paths: Sequence[Path]) -> RasterSpec:
-        return RasterSpec(paths[0], **self.encoding, band_files=tuple(paths) if self.is_by_band else ())
-
-
-@dataclass(frozen=True)
-class _Table:
-    place: str
-    keys: schema.Imagery
-    series: list[_Raster | list[_Raster | None]]
-    rasters: list[_Raster]
-    dem: _Raster | None
-    mask: _Raster | None
-    labels: list[str]
-
-    def patterns(self, *, imagery_only: bool = False) -> list[str]:
-        rasters = [date for dates in self.series for date in (dates if isinstance(dates, list) else [dates])]
-        rasters += self.rasters if imagery_only else [*self.rasters, self.dem, self.mask]
-        return [pattern for raster in rasters if raster for pattern in raster.patterns]
-
-    def chip_patterns(self) -> list[str]:
-        return [pattern for pattern in self.patterns(imagery_only=True) if CHIP in pattern]
 
 
 def find_scenes(
@@ -52,24 +19,21 @@ def find_scenes(
     if not imagery:
         raise InputError('the task needs an [imagery] table, with rasters = ["a.tif"] or a series.')
     tables = [
-        _table(f"[[imagery]] number {number}" if len(imagery) > 1 else "[imagery]", keys, chip_labels, need_labels)
+        _Table(f"[[imagery]] number {number}" if len(imagery) > 1 else "[imagery]", keys, chip_labels, need_labels)
         for number, keys in enumerate(imagery, 1)
     ]
-    patterns = [pattern for table in tables for pattern in (*table.patterns(), *table.labels) if CHIP in pattern]
+    patterns = [pattern for table in tables for pattern in (*table.imagery, *table.terrain, *table.labels)]
     matches = Matches(folder, dict.fromkeys(patterns))
     scenes: dict[str, SceneSpec] = {}
     for number, table in enumerate(tables, 1):
-        chips = matches.chips(table.chip_patterns())
-        if table.chip_patterns() and not chips:
-            pattern = table.chip_patterns()[0]
-            raise InputError(
-                f"{table.place}: no file matches '{pattern}' in {folder}. Paths are relative to the task file."
-            )
+        chips = matches.chips(table.imagery)
+        if table.imagery and not chips:
+            raise InputError(f"{table.place}: no file matches '{table.imagery[0]}' in {folder}. {RELATIVE_PATHS}")
         for chip in chips or [""]:
             name = _name(table.keys, chip) or f"scene {number}"
             if name in scenes:
                 raise InputError(f"{table.place} name: two scenes are named '{name}'. Give the tables different names.")
-            scenes[name] = _Finder(folder, matches, chip).scene(name, table)
+            scenes[name] = _Finder(folder, matches, table, chip).scene(name)
     if not (need_labels and chip_labels):
         return tuple(replace(scene, labels=()) for scene in scenes.values())
     with blaming("[labels] path"):
@@ -77,58 +41,44 @@ def find_scenes(
     return tuple(scenes.values())
 
 
-def _table(place: str, keys: schema.Imagery, chip_labels: list[str], need_labels: bool) -> _Table:
-    def dated(text: str) -> str:
-        if YEAR in text and keys.year is None:
+class _Table:
+    """`imagery`, `terrain` (the DEM and the mask) and `labels` are those of its paths that have `{chip}`."""
+
+    def __init__(self, place: str, keys: schema.Imagery, chip_labels: list[str], need_labels: bool) -> None:
+        self.place, self.keys = place, keys
+        with blaming(place):
+            if not keys.series and not keys.rasters:
+                raise InputError('has no imagery. Give rasters = ["a.tif"], a series, or both.')
+            dates = [date for series in keys.series for date in series.dates()]
+            self.imagery = self._of_chips(*dates, *keys.rasters)
+            self.terrain = self._of_chips(keys.dem, keys.mask)
+            self.labels = [self._dated(text) for text in chip_labels if need_labels or keys.year or YEAR not in text]
+            if not self.imagery and (self.terrain or chip_labels):
+                raise InputError(f'its imagery has no {CHIP} to pair files with. Write it as in "RGB/{CHIP}.tif".')
+            if keys.pixel_m and not (self.imagery and (chip_labels or not need_labels)):
+                raise InputError(
+                    f"pixel_m is for chips with no CRS, which are paired with their labels by name. Write {CHIP} in "
+                    "the paths of both; or give the rasters a CRS, as with `rio edit-info`, and remove pixel_m."
+                )
+
+    def patterns(self, raster: schema.Raster) -> tuple[str, ...]:
+        """One, or one for each band."""
+        texts, bands = [self._dated(text) for text in raster.path], raster.bands
+        if len(set(bands)) < len(bands):
+            raise InputError(f"bands = {list(bands)} has a band twice. Remove one.")
+        if len(texts) == 1 and BAND in texts[0]:
+            texts = [texts[0].replace(BAND, str(band)) for band in bands]
+        if not texts or (len(texts) > 1 and len(bands) not in (0, len(texts))):
+            raise InputError('a raster with one file a band needs a name for each file, as in bands = ["B02", "B03"].')
+        return tuple(texts)
+
+    def _of_chips(self, *rasters: schema.Raster | None) -> list[str]:
+        return [pattern for raster in rasters if raster for pattern in self.patterns(raster) if CHIP in pattern]
+
+    def _dated(self, text: str) -> str:
+        if YEAR in text and self.keys.year is None:
             raise InputError(f"'{text}' has {YEAR}, but the table has no year. Add one, as in year = 2020.")
-        return text.replace(YEAR, str(keys.year))
-
-    def raster(texts: Sequence[str], given: dict[str, Any]) -> _Raster:
-        return _raster([dated(text) for text in texts], given)
-
-    def single(entry: schema.Raster, **inherited: Any) -> _Raster:
-        return raster(entry.path, inherited | entry.given("path"))
-
-    def series(entry: schema.Series) -> _Raster | list[_Raster | None]:
-        if isinstance(entry.paths, str):
-            return raster([entry.paths], entry.given("paths"))
-        return [single(date, **entry.given("paths")) if date else None for date in entry.paths]
-
-    with blaming(place):
-        if not keys.series and not keys.rasters:
-            raise InputError('has no imagery. Give rasters = ["a.tif"], a series, or both.')
-        table = _Table(
-            place,
-            keys,
-            series=[series(entry) for entry in keys.series],
-            rasters=[single(entry) for entry in keys.rasters],
-            dem=single(keys.dem) if keys.dem else None,
-            mask=single(keys.mask) if keys.mask else None,
-            labels=[dated(text) for text in chip_labels if need_labels or keys.year or YEAR not in text],
-        )
-        if not table.chip_patterns() and any(CHIP in text for text in [*table.patterns(), *chip_labels]):
-            raise InputError(f'its imagery has no {CHIP} to pair other files with. Write it as in "RGB/{CHIP}.tif".')
-        if keys.pixel_m and not (table.chip_patterns() and (chip_labels or not need_labels)):
-            raise InputError(
-                f"pixel_m is for chips with no CRS, which are paired with their labels by name. Write {CHIP} in the "
-                "paths of both; or give the rasters a CRS, for example with `rio edit-info`, and remove pixel_m."
-            )
-    return table
-
-
-def _raster(texts: list[str], given: dict[str, Any]) -> _Raster:
-    if isinstance(given.get("nodata"), dict):
-        given = given | {"nodata": (), "band_nodata": tuple(given["nodata"].items())}
-    bands = given.get("bands", ())
-    if len(set(bands)) < len(bands):
-        raise InputError(f"bands = {list(bands)} has a band twice. Remove one.")
-    if len(texts) == 1 and BAND not in texts[0]:
-        return _Raster((texts[0],), given)
-    if len(texts) == 1:
-        texts = [texts[0].replace(BAND, str(band)) for band in bands]
-    if not texts or len(bands) not in (0, len(texts)):
-        raise InputError('a raster with one file a band needs a name for each file, as in bands = ["B02", "B03"].')
-    return _Raster(tuple(texts), given, is_by_band=True)
+        return text.replace(YEAR, str(self.keys.year))
 
 
 def _name(keys: schema.Imagery, chip: str) -> str | None:
@@ -144,39 +94,40 @@ def _name(keys: schema.Imagery, chip: str) -> str | None:
 class _Finder:
     folder: Path
     matches: Matches
+    table: _Table
     chip: str
     """Empty for a table that is one scene."""
 
-    def scene(self, name: str, table: _Table) -> SceneSpec:
-        with blaming(f"{table.place} series"):
-            series = tuple(self._series(dates) for dates in table.series)
+    def scene(self, name: str) -> SceneSpec:
+        place, keys = self.table.place, self.table.keys
+        with blaming(f"{place} series"):
+            series = tuple(map(self._series, keys.series))
             if len(set(map(len, series))) > 1:
                 raise InputError(f'the series have {list(map(len, series))} dates. Mark each missing date with "".')
-        with blaming(f"{table.place} rasters"):
-            rasters = tuple(map(self._static, table.rasters))
-        with blaming(f"{table.place} dem"):
-            dem = self._static(table.dem) if table.dem else None
-        with blaming(f"{table.place} mask"):
-            mask = self._static(table.mask) if table.mask else None
-        labels = tuple(dict.fromkeys(path for text in table.labels for path in self.matches.files(text, self.chip)))
-        return SceneSpec(
-            name, series, rasters, dem, mask, table.keys.year, labels, table.keys.pixel_m, self.chip or None
-        )
+        with blaming(f"{place} rasters"):
+            rasters = tuple(map(self._static, keys.rasters))
+        with blaming(f"{place} dem"):
+            dem = self._static(keys.dem) if keys.dem else None
+        with blaming(f"{place} mask"):
+            mask = self._static(keys.mask) if keys.mask else None
+        labels = dict.fromkeys(path for text in self.table.labels for path in self.matches.files(text, self.chip))
+        return SceneSpec(name, series, rasters, dem, mask, keys.year, tuple(labels), keys.pixel_m, self.chip or None)
 
-    def _static(self, raster: _Raster) -> RasterSpec:
-        return self._spec(raster, [self._file(pattern) for pattern in raster.patterns])
+    def _static(self, raster: schema.Raster) -> RasterSpec:
+        return self._spec(raster, self._files(raster))
 
-    def _series(self, dates: _Raster | list[_Raster | None]) -> Series:
-        if isinstance(dates, list):
-            rasters = [date for date in dates if date]
-            if not rasters:
-                raise InputError("names no raster. Give one for at least one date.")
-            series = tuple(self._date(date, list(map(self._file, date.patterns))) if date else None for date in dates)
+    def _series(self, entry: schema.Series) -> Series:
+        dates = entry.dates()
+        first = next(filter(None, dates), None)
+        if first is None:
+            raise InputError("names no raster. Give one for at least one date.")
+        patterns = self.table.patterns(first)
+        if isinstance(entry.paths, str):
+            series = tuple(self._date(first, paths) for paths in zip(*self._glob(patterns), strict=True))
         else:
-            rasters = [dates]
-            series = tuple(self._date(dates, paths) for paths in zip(*self._glob(dates.patterns), strict=True))
+            series = tuple(self._date(date, self._files(date)) if date else None for date in dates)
         if not any(series):
-            raise self._missing(rasters[0].patterns[0])
+            raise self._missing(patterns[0])
         return series
 
     def _glob(self, patterns: tuple[str, ...]) -> Sequence[Sequence[Path | None]]:
@@ -186,6 +137,9 @@ class _Finder:
             return Matches(self.folder, patterns).dates(patterns, "")
         return [find_dates(self.folder, patterns[0])]
 
+    def _files(self, raster: schema.Raster) -> list[Path | None]:
+        return [self._file(pattern) for pattern in self.table.patterns(raster)]
+
     def _file(self, pattern: str) -> Path | None:
         if CHIP not in pattern:
             return find_file(self.folder, pattern)
@@ -194,22 +148,25 @@ class _Finder:
             raise InputError(f"'{pattern}' matches both {files[0]} and {files[1]}. Name one, or make it a series.")
         return files[0] if files else None
 
-    def _date(self, raster: _Raster, paths: Sequence[Path | None]) -> RasterSpec | None:
+    def _date(self, raster: schema.Raster, paths: Sequence[Path | None]) -> RasterSpec | None:
         return self._spec(raster, paths) if any(paths) else None
 
-    def _spec(self, raster: _Raster, paths: Sequence[Path | None]) -> RasterSpec:
-        present = [path for path in paths if path]
+    def _spec(self, raster: schema.Raster, paths: Sequence[Path | None]) -> RasterSpec:
+        present = tuple(filter(None, paths))
         if None in paths:
-            raise self._missing(raster.patterns[paths.index(None)], f" to go with {present[0].name}" if present else "")
-        return raster.spec(present)
+            beside = f" to go with {present[0].name}" if present else ""
+            raise self._missing(self.table.patterns(raster)[paths.index(None)], beside)
+        given = raster.given("path")
+        if isinstance(raster.nodata, dict):
+            given["band_nodata"] = tuple(given.pop("nodata").items())
+        is_by_band = len(raster.path) > 1 or BAND in raster.path[0]
+        return RasterSpec(present[0], **given, band_files=present if is_by_band else ())
 
     def _missing(self, pattern: str, beside: str = "") -> InputError:
         cause = f"no file matches '{pattern.replace(CHIP, self.chip)}' in {self.folder}{beside}."
-        if self.chip:
-            return InputError(
-                f"the chip '{self.chip}' is incomplete: {cause} Add it, or move the chip's other files away."
-            )
-        return InputError(f"{cause} Paths are relative to the task file.")
+        if not self.chip:
+            return InputError(f"{cause} {RELATIVE_PATHS}")
+        return InputError(f"the chip '{self.chip}' is incomplete: {cause} Add it, or move its other files away.")
 
 
 def _check_pairs(scenes: list[SceneSpec], matches: Matches, patterns: list[str]) -> None:

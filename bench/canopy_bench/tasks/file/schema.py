@@ -78,6 +78,11 @@ class Raster(Encoding):
 class Series(Encoding):
     paths: str | list[Literal[""] | Annotated[Raster, PathAlone]]
 
+    def dates(self) -> list[Raster | None]:
+        """Each with the keys that it inherits. A glob is one."""
+        dates = [Raster.model_construct(path=(self.paths,))] if isinstance(self.paths, str) else self.paths
+        return [date.model_copy(update=self.given("paths") | date.given()) if date else None for date in dates]
+
 
 def _whole_series(value: Any) -> list[Any]:
     entries = value if isinstance(value, list) else [value]
