@@ -42,10 +42,10 @@ class Familiarity:
     def fit(cls, cell: int, values: np.ndarray, block: np.ndarray, trained: np.ndarray) -> Self:
         """`values` is (features, dates, pixels): those that are `trained` on, and others of held-out blocks."""
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a date that is never there
-            centre = np.nanmean(values[..., trained], axis=2, keepdims=True, dtype=np.float64)
-            spread = np.nanstd(values[..., trained], axis=2, keepdims=True, dtype=np.float64)
-        spread = np.where(spread > 1e-6 * np.abs(centre), spread, 1)
-        centre, spread = centre.astype(np.float32), spread.astype(np.float32)
+            exact = values[..., trained].astype(np.float64)
+            centre = np.asarray(np.nanmean(exact, axis=2, keepdims=True), np.float32)
+            sd = np.asarray(np.nanstd(exact, axis=2, keepdims=True), np.float32)
+        spread = np.where(sd > 1e-6 * np.abs(centre), sd, np.float32(1))
         anomalies = _anomalies(values[..., trained], centre, spread)
         axes = np.linalg.eigh(anomalies @ anomalies.T).eigenvectors.T[-_COMPONENTS:]
         space = cls(np.array([cell]), centre, spread, axes, np.empty(0), np.empty(0))

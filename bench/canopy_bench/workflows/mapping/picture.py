@@ -3,11 +3,12 @@
 from pathlib import Path
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap
+from matplotlib.colors import Colormap, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar  # type: ignore[import-untyped]
 from pyproj import CRS
 
 from canopy_bench.core.pictures import as_png, short, styled
@@ -19,14 +20,14 @@ from canopy_evaluators.levels import column_of
 from canopy_evaluators.scheme import Scheme
 
 _PIXELS = 800
-_MARK_COLOURS = ListedColormap(["#dddddd", "#d55e00"])
+_MARK_COLOURS: Colormap = ListedColormap(["#dddddd", "#d55e00"])
 
 
 def picture_of(path: Path, grid: Grid, scheme: Scheme, title: str) -> bytes:
     unit = short(scheme.unit)
     styles = {
-        column_of(0.5): (f"Median {short(scheme.target)} ({unit})", "viridis"),
-        WIDTH_BAND: (f"Width of the 80% interval ({unit})", "magma"),
+        column_of(0.5): (f"Median {short(scheme.target)} ({unit})", colormaps["viridis"]),
+        WIDTH_BAND: (f"Width of the 80% interval ({unit})", colormaps["magma"]),
     }
     bands = _reduced_bands(path, [*styles, UNFAMILIAR_BAND])
     frame = _Frame(grid)
@@ -38,8 +39,8 @@ def picture_of(path: Path, grid: Grid, scheme: Scheme, title: str) -> bytes:
             if band == UNFAMILIAR_BAND:
                 name, palette, low, high = f"Unlike the training pixels: {known.mean():.1%}", _MARK_COLOURS, 0, 1
             else:
-                name, colours = styles[band]
-                palette, (low, high) = colours, np.quantile(known, [0.005, 0.995])
+                name, palette = styles[band]
+                low, high = np.quantile(known, [0.005, 0.995])
             image = axis.imshow(values, cmap=palette, vmin=low, vmax=high, extent=frame.extent, aspect=frame.aspect)
             bar = figure.colorbar(image, ax=axis, location="bottom", shrink=0.8, pad=0.02)
             if band == UNFAMILIAR_BAND:
@@ -78,7 +79,7 @@ class _Frame:
     def label(self, axis: Axes) -> None:
         axis.set(xlabel=self.x_name, ylabel=self.y_name)
         axis.ticklabel_format(style="plain", useOffset=False)
-        axis.xaxis.set_major_locator(MaxNLocator(4))
+        axis.xaxis.set_major_locator(MaxNLocator(4, prune="upper"))
         axis.label_outer()
 
     def add_scale_bar(self, axis: Axes) -> None:
