@@ -34,6 +34,8 @@ class TaskInfo(Frozen):
     data: Literal["simulated", "real", "given"]
     credit: str | None = None
     folds: int | None = None
+    reduction: str | None = None
+    """Such as mean or p95, if each label sums up finer lidar."""
     scheme: Scheme
 
 

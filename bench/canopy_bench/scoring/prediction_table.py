@@ -139,6 +139,7 @@ class PredictionTable:
             "fingerprint": fingerprint,
             "data": named["data"] if named else "given",
             "credit": named["credit"] if named else None,
+            "reduction": (named or self.about).get("reduction"),
             "scheme": self.scheme.to_json(),
         }
 

@@ -15,7 +15,8 @@ from canopy_bench.io.labels import LabelOptions, read_labels
 from canopy_bench.io.labels.products import GEDI_BINS, GEDI_TARGETS
 from canopy_bench.io.labels.reduction import reduction_note
 from canopy_bench.io.maps.published import PublishedMap
-from canopy_bench.io.maps.sampling import MapSample, map_grids, refuse_other_units, sample_map
+from canopy_bench.io.maps.sampling import MapSample, map_grids, sample_map
+from canopy_bench.io.maps.units import refuse_other_units
 from canopy_bench.io.rasters.files import open_raster
 from canopy_bench.io.tables import arrow_table, frame_table
 from canopy_bench.io.values import Target
@@ -70,7 +71,7 @@ def _score_on_files(
     notes = [reduction_note(labels.reduction)] if labels.reduction else []
     if holds_any(frame, _seen_labels(published)):
         notes.append(_SEEN)
-    about = {"dropped": labels.dropped, "notes": notes}
+    about = {"dropped": labels.dropped, "notes": notes, "reduction": labels.reduction}
     rows = rows.replace_schema_metadata({METADATA_KEY: json.dumps(about)})
     table = PredictionTable(arrow_table(rows, "the labels"), options)
     # Labels with no block are dropped first, and which of the gaps they were is not known.
@@ -122,7 +123,7 @@ def _with_gedi_target(options: TableOptions, height: str | None) -> TableOptions
 
 def _sample(published: PublishedMap, labels: pd.DataFrame, scheme: Scheme) -> MapSample:
     sample = sample_map(published, labels["lon"].to_numpy(), labels["lat"].to_numpy(), Target.of(scheme))
-    refuse_other_units(published, sample, labels["label"].to_numpy())
+    refuse_other_units(published, sample, labels["label"].to_numpy(), Target.of(scheme))
     for note in sample.notes:
         log.info(note)
     return sample

@@ -123,7 +123,7 @@ def test_when_values_come_in_any_batches_then_their_census_is_the_same(size, dec
 
 
 def compared(labels, predictions):
-    comparison = UnitComparison()
+    comparison = UnitComparison(HEIGHT)
     comparison.add(labels, predictions)
     comparison.judge("a.tif", Encoding(), Settings("--map-"))
 

@@ -123,7 +123,7 @@ def _judged(
         scale = 0.01
         findings.notes.append(f"{table.name}: L2B gives rh100 in centimetres. It is read as metres.")
     name = table.name if source.is_raster else f"{table.name}: column '{height}'"
-    reader = ValueReader(name, target, options.encoding, SETTINGS, scale, source.offset)
+    reader = ValueReader(name, target, options.encoding, SETTINGS, scale, source.offset, source.unit or height)
     labels = reader.read(stored)
     reader.judge()
     findings.dropped.update(reader.dropped)

@@ -16,6 +16,7 @@ from canopy_bench.io.labels.options import SETTINGS, LabelOptions, option
 from canopy_bench.io.labels.years import TIME_COLUMNS, year_column
 from canopy_bench.io.rasters.files import grid_of, open_raster, read_unscaled
 from canopy_bench.io.rasters.geometry import covering
+from canopy_bench.io.rasters.units import stated_unit
 from canopy_bench.io.values import is_fill
 from canopy_bench.io.values.fills import is_among
 
@@ -38,6 +39,7 @@ class LabelRaster:
     """Further bands that act as columns."""
     scale: float
     offset: float
+    unit: str
     is_sparse: bool
     """Whether it holds shots, rather than a surface."""
 
@@ -56,7 +58,8 @@ def inspect_raster(path: Path, options: LabelOptions, ground: Grid | None) -> La
         is_sparse = _is_sparse(raster, band, options.nodata) or not _GEDI_BANDS.isdisjoint(extra)
         grid = covering(ground, raster.height, raster.width) if ground else grid_of(raster)
         scale, offset = raster.scales[band - 1], raster.offsets[band - 1]
-        return LabelRaster(path, grid, band, names[band - 1] or path.name.lower(), extra, scale, offset, is_sparse)
+        quantity = names[band - 1] or path.name.lower()
+        return LabelRaster(path, grid, band, quantity, extra, scale, offset, stated_unit(raster, band), is_sparse)
 
 
 def windows(raster: DatasetReader) -> Iterator[Window]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -60,9 +61,8 @@ def _pixel_source(file: LabelRaster, options: LabelOptions, findings: Findings) 
                     f"give it with {option('nodata')}."
                 )
     table = arrow_table(pa.concat_tables(parts), str(file.path))
-    return Source(
-        table, crs=file.grid.crs, is_raster=True, quantity=file.quantity, scale=file.scale, offset=file.offset
-    )
+    stated = Source(table, crs=file.grid.crs, is_raster=True, quantity=file.quantity)
+    return replace(stated, scale=file.scale, offset=file.offset, unit=file.unit)
 
 
 def _labelled_pixels(

@@ -21,6 +21,7 @@ class Source:
     quantity: str | None = None  # what a raster's band or file is called
     scale: float = 1.0  # as the file declares it
     offset: float = 0.0
+    unit: str = ""
     is_reduced: bool = False  # its values are then scaled and judged already
     year: int | None = None  # of all its labels
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.maps.published import MAP_SETTINGS, SD_SETTINGS, PublishedMap
+from canopy_bench.io.maps.published import MAP_SETTINGS, PublishedMap
 from canopy_bench.io.maps.tile import MapTile
 from canopy_bench.io.rasters.point_index import PointIndex
-from canopy_bench.io.values import Target, ValueReader
+from canopy_bench.io.values import SD_SETTINGS, Target, ValueReader
 from canopy_evaluators.levels import level_of
 
 _AGREEMENT = 1e-3  # of the value; more than storing it in another type moves it
@@ -25,6 +25,8 @@ class Mosaic:
     fills: np.ndarray
     """Where a tile holds a fill, or a value outside the valid range."""
     disputed: np.ndarray
+    sources: list[tuple[MapTile, np.ndarray]]
+    """Each tile, with the points that take their values from it."""
     step: float
     """The largest between the values that an integer file can hold; 0 for floats."""
 
@@ -41,7 +43,7 @@ def read_mosaic(
     values = np.full((sum(len(tile.bands) for tile in stacks[0]), points.count), np.nan)
     tiles_at, found_in, first_stack = np.zeros((3, points.count), np.int32)
     fills, disputed = np.zeros((2, points.count), bool)
-    step = 0.0
+    step, sources = 0.0, []
     for number, stack in enumerate(stacks):
         held, rows, cols = points.on(stack[0].grid)
         if not len(held):
@@ -56,6 +58,7 @@ def read_mosaic(
         found_in[held] += 1
         is_new = found_in[held] == 1
         values[:, held[is_new]], first_stack[held[is_new]] = found[:, is_new], number
+        sources += [(tile, held[is_new]) for tile in stack if is_new.any()]
         differs = ~np.isclose(found, values[:, held], _AGREEMENT, _AGREEMENT).all(axis=0)
         if differs.any() and not published.overlap:
             point = held[np.argmax(differs)]
@@ -67,7 +70,7 @@ def read_mosaic(
         disputed[held] |= differs
         if published.overlap == "mean":
             values[:, held] += (found - values[:, held]) / found_in[held]
-    return Mosaic(values, tiles_at, fills, disputed, step)
+    return Mosaic(values, tiles_at, fills, disputed, sources, step)
 
 
 def _decoded(
@@ -99,11 +102,12 @@ def _reader(tile: MapTile, column: str, is_central: bool, published: PublishedMa
     encoding, settings = published.encoding, MAP_SETTINGS
     if column == "sd":
         encoding = replace(published.sd_encoding, scale=published.sd_encoding.scale or encoding.scale)
-        settings, target = SD_SETTINGS, replace(target, name=f"an SD of {target.name}", signed=False)
+        settings, target = SD_SETTINGS, target.spread
     elif not is_central:
         # An honest bound may be far from any tree.
         encoding, target = replace(encoding, valid_range=None), Target(f"a quantile of {target.name}", "", signed=True)
-    return ValueReader(str(tile.path), target, encoding, settings, *tile.scales[column])
+    unit = tile.unit if is_central and column != "sd" else ""
+    return ValueReader(str(tile.path), target, encoding, settings, *tile.scales[column], unit)
 
 
 def _refuse_negative_sd(tile: MapTile, negative: np.ndarray) -> None:

@@ -8,7 +8,6 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.io.values import Encoding, Settings
 
 MAP_SETTINGS = Settings("--map-")
-SD_SETTINGS = Settings("--sd-")
 
 
 @dataclass(frozen=True)

@@ -11,19 +11,18 @@ import numpy as np
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid
-from canopy_bench.io.maps.mosaic import Mosaic, central_column, read_mosaic
-from canopy_bench.io.maps.published import MAP_SETTINGS, SD_SETTINGS, PublishedMap
+from canopy_bench.io.maps.mosaic import Mosaic, read_mosaic
+from canopy_bench.io.maps.published import PublishedMap
 from canopy_bench.io.maps.tile import MapTile, open_height_tile, open_sd_tile
 from canopy_bench.io.rasters.files import bounded_cache
-from canopy_bench.io.rasters.geometry import centre_lon_lat, whole_pixel_shift
+from canopy_bench.io.rasters.geometry import centre_lon_lat, parsed_crs, whole_pixel_shift
 from canopy_bench.io.rasters.point_index import PointIndex
 from canopy_bench.io.rasters.stamps import Stamp
-from canopy_bench.io.values import Target, UnitComparison
+from canopy_bench.io.values import Target
 
 _SD_NAME = re.compile(r"[_.-](sd|std|stdev|stddev)(?=$|[_.-])", re.IGNORECASE)
 # An SD below this many steps of an integer file is mostly rounding.
 _COARSE_SD_STEPS = 1.5
-_ENOUGH_LABELS = 30
 
 
 @dataclass(frozen=True)
@@ -32,10 +31,33 @@ class MapSample:
     """Prediction-table columns, one float64 a point. A point in a gap is NaN in all of them."""
     gaps: dict[str, int]
     notes: list[str]
+    sources: list[tuple[MapTile, np.ndarray]]
 
 
 def map_grids(published: PublishedMap) -> list[Grid]:
-    return [open_height_tile(path, published.levels).grid for path in published.paths]
+    """What fine lidar is reduced to. Tiles with the same pixels give one grid that goes on past their edges.
+
+    Maps of different extent then get the same labels, and lidar beyond a map is a gap in it.
+    """
+    grids = [open_height_tile(path, published.levels).grid for path in published.paths]
+    endless = _endless(grids[0])
+    return [endless] if endless and all(whole_pixel_shift(endless, grid) for grid in grids) else grids
+
+
+def _endless(grid: Grid) -> Grid | None:
+    """The same for every crop of a map, to the last digit."""
+    a, b, c, d, e, f = grid.transform
+    reach = 180 if parsed_crs(grid.crs).is_geographic else 1e8
+    if b or d or a < 0 or e > 0 or c + a * grid.width > reach + a:
+        return None
+    across, down = float(f"{a:.13g}"), float(f"{-e:.13g}")
+    cols, rows = int(reach / across) + 1, int(reach / down) + 1
+    west, north = (_phase(c / across) - cols) * across, (_phase(f / down) + rows) * down
+    return Grid(2 * rows, 2 * cols, grid.crs, (across, 0, west, 0, -down, north))
+
+
+def _phase(pixels: float) -> float:
+    return round(pixels % 1, 4) % 1
 
 
 def sample_map(published: PublishedMap, lon: np.ndarray, lat: np.ndarray, target: Target) -> MapSample:
@@ -60,27 +82,7 @@ def sample_map(published: PublishedMap, lon: np.ndarray, lat: np.ndarray, target
     columns = dict(zip(names, mosaic.values, strict=True))
     gaps = {"outside_raster": int((~on_map).sum()), "nodata": int((on_map & in_gap).sum())}
     notes = list(_notes(published, columns, mosaic))
-    return MapSample(columns, {reason: count for reason, count in gaps.items() if count}, notes)
-
-
-def refuse_other_units(published: PublishedMap, sample: MapSample, labels: np.ndarray) -> None:
-    """What the values alone do not show, such as low trees in decimetres, or cover in percent."""
-    central = sample.columns[central_column(list(sample.columns))]
-    comparison = UnitComparison()
-    comparison.add(labels, central)
-    comparison.judge(str(published.paths[0]), published.encoding, MAP_SETTINGS)
-    scored = ~np.isnan(central)
-    if "sd" not in sample.columns or published.sd_encoding.scale or scored.sum() < _ENOUGH_LABELS:
-        return
-    sd, error = np.mean(sample.columns["sd"][scored]), np.sqrt(np.mean((central - labels)[scored] ** 2))
-    if error > 0 and sd > max(6 * error, 1.5 * np.std(labels[scored])):
-        scale = published.encoding.scale or 1
-        likely = scale / 10 ** round(np.log10(sd / error))
-        raise InputError(
-            f"{(published.sd_paths or published.paths)[0]} has a mean SD of {sd:.4g} where the error is {error:.4g}, "
-            f"so it seems to be in another unit. Give {SD_SETTINGS.spell('scale', likely)}, "
-            f"or take it as it is with {SD_SETTINGS.spell('scale', scale)}."
-        )
+    return MapSample(columns, {reason: count for reason, count in gaps.items() if count}, notes, mosaic.sources)
 
 
 def _check_roles(paths: list[Path], sd_paths: list[Path]) -> None:
@@ -132,7 +134,8 @@ def _with_sd(
             "height. Give --sd one tile for each tile of --map."
         )
     values = np.concatenate([heights.values, sds.values])
-    return replace(heights, values=values, fills=heights.fills | sds.fills, step=max(heights.step, sds.step))
+    fills, sources = heights.fills | sds.fills, heights.sources + sds.sources
+    return replace(heights, values=values, fills=fills, sources=sources, step=max(heights.step, sds.step))
 
 
 def _pairs(tiles: list[MapTile], sd_tiles: list[MapTile]) -> list[tuple[MapTile, ...]]:

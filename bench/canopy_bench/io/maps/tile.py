@@ -11,6 +11,7 @@ from rasterio.windows import Window
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.rasters.files import data_bands, grid_of, open_raster, read_unscaled
+from canopy_bench.io.rasters.units import stated_unit
 from canopy_bench.io.spellings import quantile_levels, role_of
 from canopy_evaluators.levels import column_of, level_of
 from canopy_evaluators.scheme import EvaluationError, check_levels
@@ -26,6 +27,7 @@ class MapTile:
     """Band numbers by prediction-table column."""
     scales: dict[str, tuple[float, float]]
     """The scale and offset that the file declares for each."""
+    unit: str
     is_integer: bool
 
     def sample(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
@@ -68,7 +70,7 @@ def _tile(path: Path, raster: DatasetReader, bands: dict[str, int]) -> MapTile:
             f"{MAX_BLOCK_BYTES // 2**20} MiB a block. Rewrite it with `gdal_translate -co TILED=YES`."
         )
     scales = {column: (raster.scales[band - 1], raster.offsets[band - 1]) for column, band in bands.items()}
-    return MapTile(path, grid_of(raster), bands, scales, dtype.kind in "iu")
+    return MapTile(path, grid_of(raster), bands, scales, stated_unit(raster, first + 1), dtype.kind in "iu")
 
 
 def _band_names(raster: DatasetReader) -> dict[int, str]:

@@ -3,10 +3,10 @@
 Known fills and declared nodata become NaN, and are counted. What cannot be the target stops the command.
 """
 
-from canopy_bench.io.values.encoding import Encoding, Settings
+from canopy_bench.io.values.comparison import UnitComparison
+from canopy_bench.io.values.encoding import SD_SETTINGS, Encoding, Settings
 from canopy_bench.io.values.fills import is_fill
 from canopy_bench.io.values.reader import ValueReader
 from canopy_bench.io.values.target import Target
-from canopy_bench.io.values.units import UnitComparison
 
-__all__ = ["Encoding", "Settings", "Target", "UnitComparison", "ValueReader", "is_fill"]
+__all__ = ["SD_SETTINGS", "Encoding", "Settings", "Target", "UnitComparison", "ValueReader", "is_fill"]

@@ -93,7 +93,13 @@ def _constants_below_zero(stored: Counts, negative: np.ndarray, signed: bool) ->
         above = np.append(np.where(adjacent, stored.counts[1:], 0), 0)
         below = np.append(0, np.where(adjacent, stored.counts[:-1], 0))
         spike = (stored.counts > SPIKE * np.maximum(above, below)) & (stored.counts >= 3) & (share >= 0.002)
-        return np.asarray((negative & spike) | (alone & common))
+        return np.asarray((negative & spike) | (alone & common & ~_is_rounded_noise(stored)))
     few = negative.sum() <= 3 and whole[negative].all()
     repeated = (_spikes(stored) & (whole | common)) | (few & (stored.counts > 1))
     return np.asarray((negative & repeated) | (alone & common))
+
+
+def _is_rounded_noise(stored: Counts) -> np.bool_:
+    """Whether -1 mirrors 1, on the two sides of a narrow peak at the ground."""
+    below, ground, above, beyond = (stored.counts[stored.values == value].sum() for value in (-1, 0, 1, 2))
+    return np.bool_(ground > below and 3 * beyond < above and (above - beyond) / 2 < below < 1.5 * above)

@@ -50,5 +50,8 @@ class Settings:
         return f"{option} (task file: {in_file})" if self.task_file else option
 
 
+SD_SETTINGS = Settings("--sd-")
+
+
 def listed(numbers: tuple[float, ...], separator: str = ",") -> str:
     return separator.join(f"{number:.8g}" for number in numbers)

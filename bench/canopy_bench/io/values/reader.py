@@ -7,11 +7,18 @@ import numpy as np
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.values.census import Census, Counts
-from canopy_bench.io.values.codes import MOST_CODES, find_codes
+from canopy_bench.io.values.codes import COMMON_HEIGHT, MOST_CODES, find_codes
 from canopy_bench.io.values.encoding import Encoding, Settings, listed
 from canopy_bench.io.values.fills import FILLS, IMAGERY_FILLS, is_among, is_fill
 from canopy_bench.io.values.target import Target
-from canopy_bench.io.values.units import BEYOND_ANY_RETURN, SMALLER_UNITS, TALLEST_TREE, are_too_large, likely_unit
+from canopy_bench.io.values.units import (
+    BEYOND_ANY_RETURN,
+    SMALLER_UNITS,
+    TALLEST_TREE,
+    are_too_large,
+    possible_units,
+    unit_named,
+)
 
 _IMAGERY = Target("imagery", "", signed=True)
 
@@ -19,7 +26,8 @@ _IMAGERY = Target("imagery", "", signed=True)
 class ValueReader:
     """`read` every batch, then `judge`. `source` starts each message, and so names the file.
 
-    A `target` of None is imagery. `scale` and `offset` are those that the file declares.
+    A `target` of None is imagery. `scale` and `offset` are those that the file declares. `unit` is
+    what it says about the unit, if only in the name of a column.
     """
 
     def __init__(
@@ -30,12 +38,13 @@ class ValueReader:
         settings: Settings,
         scale: float = 1.0,
         offset: float = 0.0,
+        unit: str = "",
     ) -> None:
         self._source, self._encoding, self._settings = source, encoding, settings
         self._target = target or _IMAGERY
         self._fills = FILLS if target else IMAGERY_FILLS
         self.scale, self.offset = encoding.scale or scale, offset
-        self._census = Census()
+        self._unit, self._census = unit, Census()
         self.dropped: Counter[str] = Counter()
 
     def decode(self, stored: np.ndarray) -> np.ndarray:
@@ -70,6 +79,7 @@ class ValueReader:
         stored = self._census.counts()
         if not len(stored):
             return
+        self._refuse_named_unit()
         is_height = self._target.is_height and self._is_in_metres(stored)
         stored = stored.where(~self._is_outside(self._scaled(stored.values)))
         if not len(stored) or any(map(math.isnan, self._encoding.nodata)):
@@ -94,6 +104,14 @@ class ValueReader:
         lowest, highest = self._encoding.lowest, self._encoding.highest
         return np.asarray((values < lowest - 1e-7 * abs(lowest)) | (values > highest + 1e-7 * abs(highest)))
 
+    def _refuse_named_unit(self) -> None:
+        unit, spell = unit_named(self._unit), self._settings.spell
+        if unit and self._target.is_height and not self._encoding.scale and self.scale != SMALLER_UNITS[unit]:
+            raise InputError(
+                f"{self._source} may be in {unit}, going by '{self._unit}'. If so, give "
+                f"{spell('scale', self.scale * SMALLER_UNITS[unit])}. If in metres, give {spell('scale', self.scale)}."
+            )
+
     def _is_in_metres(self, stored: Counts) -> bool:
         """Raises for heights in a smaller unit. A valid range does not hide them, as it would leave only the lowest."""
         values = self._scaled(stored.values)
@@ -104,20 +122,19 @@ class ValueReader:
             return True
         order = np.argsort(np.abs(values[measured]))
         sizes = Counts(np.abs(values[measured]), stored.counts[measured]).where(order)
+        if self._target.is_spread:
+            return not are_too_large(sizes)
         if not are_too_large(sizes):
             self._refuse_needless_scale(sizes)
             return True
-        unit = likely_unit(sizes)
-        if (
-            unit is None
-            or self._encoding.scale == 1
-            or TALLEST_TREE < sizes.values[-1] <= self._encoding.highest < math.inf
-        ):
+        is_confirmed = self._encoding.scale == 1 or TALLEST_TREE < sizes.values[-1] <= self._encoding.highest < math.inf
+        if is_confirmed or not (units := possible_units(sizes)):
             return False
         spell = self._settings.spell
+        remedies = (f"If they are {unit}, give {spell('scale', self.scale * SMALLER_UNITS[unit])}." for unit in units)
         raise InputError(
             f"{self._source} has values around {sizes.quantile(0.5):.5g}, up to {sizes.values[-1]:.5g}, which cannot "
-            f"be {self._target}. If they are {unit}, give {spell('scale', self.scale * SMALLER_UNITS[unit])}. If they "
+            f"be {self._target}. {' '.join(remedies)} If other files are in metres, convert this one instead. If they "
             f"are not heights, name the target's unit, or take them as stored with {spell('scale', 1)}."
         )
 
@@ -127,8 +144,8 @@ class ValueReader:
         if scale and scale <= 0.01 and sizes.values[-1] / scale <= TALLEST_TREE and not self._encoding.valid_range:
             raise InputError(
                 f"{self._source} reaches only {sizes.values[-1]:.3g} m with {self._settings.spell('scale', scale)}, so "
-                "it seems to be in metres already. Leave the scale out, or confirm it with "
-                f"{self._settings.spell('valid_range', 0, 2)}."
+                "it seems to be in metres already. Leave the scale out, and convert any file that needs it. If all is "
+                f"so low here, confirm it with {self._settings.spell('valid_range', -COMMON_HEIGHT, TALLEST_TREE)}."
             )
 
     def _not_the_target(self, stored: Counts, suspect: np.ndarray) -> InputError:
