@@ -19,15 +19,15 @@ from canopy_bench.report.overview import describe_counts
 
 def execute(arguments: Namespace) -> None:
     out, files = arguments.out, expanded(arguments.files)
-    if out and out.suffix.lower() not in (".parquet", ".csv"):
-        raise InputError(f"--out must end in .parquet or .csv, not be {out.name}.")
+    if out:
+        check_out(out)
     if out and out.resolve() in [file.resolve() for file in files]:
         raise InputError(f"{out} is one of the inputs. Choose another --out.")
     labels = read_labels(files, label_options(arguments, arguments.keep))
     for note in labels.notes:
         log.info(note)
     if out:
-        _write(labels.frame, out, arguments.overwrite)
+        write_table(labels.frame, out, arguments.overwrite)
     label, tracks = labels.frame["label"], int(labels.frame["track"].nunique())
     summary = {"mean": float(label.mean()), "minimum": float(label.min()), "maximum": float(label.max())}
     if arguments.json:
@@ -38,7 +38,12 @@ def execute(arguments: Namespace) -> None:
     print(f"Labels: {', '.join(f'{name} {value:.3f}' for name, value in summary.items())}.")
 
 
-def _write(frame: pd.DataFrame, out: Path, overwrite: bool) -> None:
+def check_out(out: Path) -> None:
+    if out.suffix.lower() not in (".parquet", ".csv"):
+        raise InputError(f"--out must end in .parquet or .csv, not be {out.name}.")
+
+
+def write_table(frame: pd.DataFrame, out: Path, overwrite: bool) -> None:
     content = _as_csv(frame) if out.suffix.lower() == ".csv" else frame.to_parquet(index=False)
     if out.exists() and not overwrite and out.read_bytes() != content:
         raise InputError(f"{out} exists and holds something else. Choose another --out, or pass --overwrite.")
@@ -46,7 +51,8 @@ def _write(frame: pd.DataFrame, out: Path, overwrite: bool) -> None:
 
 
 def _as_csv(frame: pd.DataFrame) -> bytes:
-    texts = {name: frame[name].map(spreadsheet_text, na_action="ignore") for name in frame.select_dtypes("string")}
+    names = [name for name in frame if pd.api.types.is_string_dtype(frame[name])]
+    texts = {name: frame[name].map(spreadsheet_text, na_action="ignore") for name in names}
     return frame.assign(**texts).to_csv(index=False, lineterminator="\n").encode()
 
 

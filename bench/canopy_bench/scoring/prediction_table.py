@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from canopy_bench.core.digests import digest, scramble
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.tables import Table
-from canopy_bench.io.values import Target
+from canopy_bench.io.values import Settings, Target, ValueReader
 from canopy_bench.results.record import FORMAT, newer_format
 from canopy_bench.scoring.blocks import MAX_BLOCKS, NO_BLOCK, BlockSource
 from canopy_bench.scoring.cells import coded, distinct_texts, measured, truth
@@ -22,7 +22,7 @@ from canopy_bench.scoring.columns import label_column, prediction_columns
 from canopy_bench.scoring.meanings import refuse_unused_uncertainty
 from canopy_bench.scoring.positions import PositionSurvey, points_of
 from canopy_bench.scoring.repeats import SeenIds, each_id_once
-from canopy_bench.scoring.table_values import Encodings, PredictionReader, label_reader
+from canopy_bench.scoring.table_values import Encodings, PredictionReader
 from canopy_evaluators.bins import LABEL, PREDICTED, Binning
 from canopy_evaluators.bootstrap import RESAMPLES, check_resamples
 from canopy_evaluators.scheme import MAX_BINS, Scheme
@@ -98,7 +98,8 @@ class PredictionTable:
         if self.label in (*self.predictions.names, self.blocks.column):
             raise InputError(f"'{self.label}' cannot be both the label and a prediction or the block.")
         self._unjudged = foreign
-        self._labels = label_reader(table.name, self.label, Target.of(self.scheme), options.encodings)
+        source, target = f"{table.name}: column '{self.label}'", Target.of(self.scheme)
+        self._labels = ValueReader(source, target, options.encodings.labels, Settings(), unit=self.label)
         if foreign:
             refuse_unused_uncertainty(table, self.predictions, attributes, options.family)
         with each_id_once(table) if foreign and "label_id" in table.columns else nullcontext() as ids:

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from canopy_bench.core.errors import InputError
 from canopy_bench.io.values import SD_SETTINGS, Encoding, Settings, Target, UnitComparison, ValueReader
 from canopy_bench.scoring.columns import VARIANCE, PredictionColumns
 
-_OF_LABELS, _OF_PREDICTIONS = Settings("--"), Settings("--prediction-")
+_OF_PREDICTIONS = Settings("--prediction-")
 _NEAR_THE_GROUND = 9
 
 
@@ -23,10 +22,6 @@ class Encodings:
     @property
     def sd_scale(self) -> float | None:
         return self.sd.scale or self.predictions.scale
-
-
-def label_reader(table: str, column: str, target: Target, encodings: Encodings) -> ValueReader:
-    return ValueReader(f"{table}: column '{column}'", target, encodings.labels, _OF_LABELS, unit=column)
 
 
 class PredictionReader:
@@ -44,9 +39,8 @@ class PredictionReader:
         self._units, self._encodings = UnitComparison(target), encodings
         bounds = [name for name in self._judged if name not in (columns.centre, columns.spread)]
         self._bounds = {name: UnitComparison(target) for name in bounds}
-        self._variances = ValueReader(
-            f"{table}: the variance", Target("a variance", ""), Encoding(nodata=encodings.sd.nodata), SD_SETTINGS
-        )
+        variance, unscaled = Target("a variance", "", is_spread=True), Encoding(nodata=encodings.sd.nodata)
+        self._variances = ValueReader(f"{table}: the variance", variance, unscaled, SD_SETTINGS)
 
     def quantiles(self, batch: pa.RecordBatch, labels: np.ndarray) -> np.ndarray:
         columns = self._columns
@@ -89,21 +83,9 @@ class PredictionReader:
     def _read(self, name: str, stored: np.ndarray) -> np.ndarray:
         reader = self._readers[name]
         if name == VARIANCE:
-            stored = self._variances.read(stored)
-            self._refuse_negative(name, stored[stored < 0])
-            stored = np.sqrt(stored)
+            stored = np.sqrt(self._variances.read(stored))
         if name in self._judged and name == self._columns.names[0] != self._columns.centre:
             # Wherever a model predicts bare ground, its lower bound may be one and the same negative number.
             reader.read(np.where(np.abs(stored) < _NEAR_THE_GROUND, 0, stored))
             return reader.decode(stored)
-        values = reader.read(stored) if name in self._judged else reader.decode(stored)
-        if name == self._columns.spread:
-            self._refuse_negative(name, stored[values < 0])
-        return values
-
-    def _refuse_negative(self, name: str, negative: np.ndarray) -> None:
-        if len(negative):
-            raise InputError(
-                f"{self._sources[name]} holds {negative.min():g}, and a spread is never negative. If that means "
-                f"'no value', give {SD_SETTINGS.spell('nodata', negative.min())}. If it is a logarithm, convert it."
-            )
+        return reader.read(stored) if name in self._judged else reader.decode(stored)

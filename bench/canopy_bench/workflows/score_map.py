@@ -18,16 +18,16 @@ from canopy_bench.io.maps.published import PublishedMap
 from canopy_bench.io.maps.sampling import MapSample, map_grids, sample_map
 from canopy_bench.io.maps.units import refuse_other_units
 from canopy_bench.io.rasters.files import open_raster
+from canopy_bench.io.rasters.geometry import LON_LAT, positions
 from canopy_bench.io.tables import arrow_table, frame_table
 from canopy_bench.io.values import Target
 from canopy_bench.results import Result
 from canopy_bench.scoring.columns import prediction_columns
 from canopy_bench.scoring.outputs import Output
 from canopy_bench.scoring.prediction_table import METADATA_KEY, PredictionTable, TableOptions
-from canopy_bench.scoring.task_table import recalibrated, task_table
+from canopy_bench.scoring.task_table import quantile_columns, recalibrated, task_table
 from canopy_bench.tasks import Role, Task
 from canopy_bench.tasks.seen_labels import MAP_TAG, holds_any
-from canopy_evaluators.levels import column_of
 from canopy_evaluators.scheme import Scheme
 
 _SEEN = "This map's model learnt from some of these labels, so these figures flatter it. Score it with --task."
@@ -98,14 +98,13 @@ def _score_on_task(
     missing = int(np.isnan(quantiles[0, tested]).sum())
     gaps = sample.gaps if np.array_equal(wanted, tested) else {"not_on_map": missing}
 
-    def at(rows: np.ndarray) -> dict[str, np.ndarray]:
-        return dict(zip(map(column_of, columns.levels), quantiles[:, rows], strict=True))
+    def at(role: Role) -> list[dict[str, np.ndarray]]:
+        return [quantile_columns(columns.levels, quantiles[:, fold.rows(role)]) for fold in task.folds]
 
-    options = replace(options, family=None)
-    tests = [at(fold.rows(Role.TEST)) for fold in task.folds]
+    options, tests = replace(options, family=None), at(Role.TEST)
     results = [output.add_outside(name, task_table(task, tests, options), gap_reasons=gaps)]
     if recalibrate:
-        corrected = recalibrated(task, [at(fold.rows(Role.CALIBRATION)) for fold in task.folds], tests)
+        corrected = recalibrated(task, at(Role.CALIBRATION), tests)
         table = task_table(task, corrected.tests, options, corrected.by_fold)
         results.append(output.add_outside(name, table, None, gaps, corrected.by_fold))
     return results
@@ -142,9 +141,5 @@ def _positions(task: Task) -> pd.DataFrame:
     grid = task.patches.scenes[0].grid
     if grid.crs is None:
         raise InputError(f"The labels of {task.name} have no position, so no map can be scored on them.")
-    from pyproj import Transformer
-
-    centres = np.stack([task.labels["col"] + 0.5, task.labels["row"] + 0.5, np.ones(len(task.labels))])
-    x, y = np.reshape(grid.transform, (2, 3)) @ centres
-    lon, lat = Transformer.from_crs(grid.crs, "EPSG:4326", always_xy=True).transform(x, y)
+    lon, lat = positions(grid, task.labels["row"].to_numpy() + 0.5, task.labels["col"].to_numpy() + 0.5, LON_LAT)
     return task.labels.assign(lon=lon, lat=lat)

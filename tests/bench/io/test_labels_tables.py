@@ -184,7 +184,7 @@ def test_when_a_table_is_read_then_no_geospatial_library_is_imported(tmp_path):
     code = (
         "import sys, pathlib; from canopy_bench.io.labels import *;"
         "read_labels([pathlib.Path(sys.argv[1])], LabelOptions());"
-        "print({'h5py', 'rasterio', 'pyogrio', 'pyproj'} & set(sys.modules))"
+        "print({'h5py', 'rasterio', 'pyogrio', 'pyproj', 'shapely'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "a.csv"], text=True) == "set()\n"
 

@@ -117,7 +117,7 @@ def test_when_the_sd_is_tiled_differently_then_it_is_matched_by_position(tile):
         ([([1, 1], 0), ([1, 1], 1)], [([1, 1, 1], 0)], "unclear which SD"),
         ([([1], 0), ([2], 0)], [([1], 0)], "same ground"),
         ([([1], 0)], [([1], 0), ([2], 0)], "same ground"),
-        ([([1, 1], 0)], [([1, -2], 0)], r"s0\.tif has a negative SD, -2"),
+        ([([1, 1], 0)], [([1, -2], 0)], r"s0\.tif has a negative spread, -2"),
         ([([1], 0)], [([[1], [2]], 0)], r"s0\.tif has 2 bands"),
     ],
 )

@@ -38,7 +38,6 @@ def with_(values, *more):
         (with_(TREES - 15, [-1] * 900), CHANGE, "--nodata=-1"),
         (with_(16 * TREES, [999] * 9), BIOMASS, "--nodata 999"),
         (with_(TREES / 60, 255), Target("cover", "fraction"), "--nodata 255"),
-        (with_((40 * TREES).round(), [-1] * 3000), None, "--nodata=-1"),
         (10 * TREES, HEIGHT, "decimetres, give --scale 0.1"),
         (with_(100 * TREES, [0] * 90_000), HEIGHT, "centimetres, give --scale 0.01"),
         (100 * (TREES - 15), CHANGE, "centimetres"),
@@ -96,7 +95,6 @@ def test_when_the_user_confirms_the_values_then_they_are_taken_as_they_are(store
         (((TREES - 15) / 9).round(), CHANGE),
         ((16 * TREES).round(), BIOMASS),
         ([100, 255, 900], BIOMASS),
-        (np.arange(9000, 11_000), None),
     ],
 )
 def test_when_values_are_unusual_but_real_then_they_pass_unchanged(stored, target):

@@ -5,8 +5,9 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
+from canopy_bench.io.imagery.scene import METRES_A_DEGREE
+
 IS_GEDI = "Is GEDI"  # a working column; kept ones are in lower case
-METRES_PER_DEGREE = 111_320
 # Two releases place a shot some metres apart; its neighbours are 60 m away.
 SAME_SHOT_METRES = 40
 
@@ -43,5 +44,5 @@ def _shared_by_distant_shots(frame: pd.DataFrame) -> np.ndarray:
     copies = frame.loc[(numbers > 0) & numbers.duplicated(keep=False), ["shot_number", "lon", "lat"]]
     first = copies.groupby("shot_number").transform("first")
     east = ((copies["lon"] - first["lon"] + 180) % 360 - 180) * np.cos(np.radians(copies["lat"]))
-    distant = np.hypot(east, copies["lat"] - first["lat"]) * METRES_PER_DEGREE > SAME_SHOT_METRES
+    distant = np.hypot(east, copies["lat"] - first["lat"]) * METRES_A_DEGREE > SAME_SHOT_METRES
     return numbers.isin(copies.loc[distant, "shot_number"]).to_numpy()

@@ -132,7 +132,7 @@ def _judged(
 
 def _is_l2b_height(source: Source, height: str, stored: np.ndarray) -> bool:
     """A table that joins the products may have taken its rh100 from L2A, or converted it."""
-    if not re.fullmatch("rh_?100", height) or not gedi_column(source.table, L2B.flag):
+    if not re.fullmatch("rh_?100", height) or not gedi_column(source.table, L2B):
         return False
     measured = stored[stored > 0]
     is_whole = len(measured) > 0 and np.all(measured == np.round(measured))

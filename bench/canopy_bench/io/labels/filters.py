@@ -7,7 +7,7 @@ import numpy as np
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.labels.columns import gedi_column, is_own_output, same_name, spelled
 from canopy_bench.io.labels.options import NO_QUALITY_FILTER, LabelOptions, option
-from canopy_bench.io.labels.products import L2A, L2B, L4A, Product, product_of
+from canopy_bench.io.labels.products import L2A, L2B, L4A, product_of
 from canopy_bench.io.labels.shots import COVERAGE_BEAMS, UNKNOWN
 from canopy_bench.io.labels.source import Source
 from canopy_bench.io.tables import Table
@@ -31,14 +31,14 @@ def filter_columns(source: Source, label: str, options: LabelOptions, notes: lis
 def _quality_columns(source: Source, label: str, notes: list[str]) -> dict[str, str]:
     table = source.table
     product = _product(table, label)
-    flag = gedi_column(table, product.flag)
+    flag = gedi_column(table, product)
     if not flag and not source.is_granule:
         flag = spelled(table, "quality_flag")  # A table may have the product's flag under the plain name.
     found = {"quality_flag": flag, "degrade_flag": gedi_column(table, "degrade_flag")}
     columns = {field: column for field, column in found.items() if column}
-    missing = " or ".join(product.flag if field == "quality_flag" else field for field in found if not found[field])
+    missing = " or ".join(product if field == "quality_flag" else field for field in found if not found[field])
     # L2A's flag passes shots that the later products reject. Subsets of those often lack degrade_flag.
-    has_only_another_flag = not flag and gedi_column(table, L2A.flag)
+    has_only_another_flag = not flag and gedi_column(table, L2A)
     if has_only_another_flag or (source.is_granule and (not flag or (missing and product == L2A))):
         raise InputError(
             f"{table.name} has no {missing}, so bad shots cannot be told from good ones. Subset the "
@@ -49,7 +49,7 @@ def _quality_columns(source: Source, label: str, notes: list[str]) -> dict[str, 
     return columns
 
 
-def _product(table: Table, label: str) -> Product:
+def _product(table: Table, label: str) -> str:
     """By the label's name, else by the latest product whose flag the table has."""
     named = product_of(label)
     if named in (L2B, L4A):
@@ -57,10 +57,10 @@ def _product(table: Table, label: str) -> Product:
     if is_own_output(table):
         return L2A
     is_l2b_height = same_name(label, "rh100") and not spelled(table, "rh98")
-    if named and not is_l2b_height and gedi_column(table, L2A.flag):
+    if named and not is_l2b_height and gedi_column(table, L2A):
         return L2A
     later = (L2B, L4A) if named else (L4A, L2B)
-    return next((product for product in later if gedi_column(table, product.flag)), L2A)
+    return next((product for product in later if gedi_column(table, product)), L2A)
 
 
 def failures(

@@ -15,6 +15,9 @@ def option(key: str) -> str:
     return f"--{key.replace('_', '-')} (task file: {key})"
 
 
+LON_AND_LAT = f"{option('lon')} and {option('lat')}"
+
+
 @dataclass(frozen=True)
 class LabelOptions:
     height: str | None = None
@@ -43,9 +46,9 @@ class LabelOptions:
     def __post_init__(self) -> None:
         _ = self.encoding  # which checks itself
         if (self.lon is None) != (self.lat is None):
-            raise InputError(f"Give both {option('lon')} and {option('lat')}, or neither.")
+            raise InputError(f"Give both {LON_AND_LAT}, or neither.")
         if self.lon and self.lat and self.lon.strip().lower() == self.lat.strip().lower():
-            raise InputError(f"{option('lon')} and {option('lat')} both name '{self.lon}'. Name two columns.")
+            raise InputError(f"{LON_AND_LAT} both name '{self.lon}'. Name two columns.")
         if self.min_sensitivity is not None and not 0 <= self.min_sensitivity <= 1:
             raise InputError(f"{option('min_sensitivity')} is {self.min_sensitivity}. Give a fraction, such as 0.95.")
         if not re.fullmatch(r"mean|max|median|p(100|[0-9]{1,2}(\.[0-9]+)?)", self.reduce):

@@ -6,8 +6,7 @@ import numpy as np
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.labels.columns import is_own_output, named_column, spelled
-from canopy_bench.io.labels.options import LabelOptions, option
-from canopy_bench.io.labels.points import point_coordinates
+from canopy_bench.io.labels.options import LON_AND_LAT, LabelOptions, option
 from canopy_bench.io.labels.source import Loaded, Source
 from canopy_bench.io.tables import Table
 from canopy_bench.io.values.fills import HUGE
@@ -24,7 +23,6 @@ PLANE_PAIRS = (("x", "y"), ("easting", "northing"))
 GEOMETRY_COLUMNS = (".geo", "wkt", "geometry")
 GEDI_LATITUDES = (-56, 56)  # the space station reaches 51.6 degrees
 VEGETATED_LATITUDES = (-60, 84)
-LON_AND_LAT = f"{option('lon')} and {option('lat')}"
 
 
 @dataclass(frozen=True)
@@ -39,6 +37,8 @@ class Position:
     def coordinates(self, loaded: Loaded, name: str) -> tuple[np.ndarray, np.ndarray]:
         if self.x and self.y:
             return loaded.numbers[self.x], loaded.numbers[self.y]
+        from canopy_bench.io.labels.points import point_coordinates
+
         return point_coordinates(loaded.stored[str(self.geometry)], name)
 
 

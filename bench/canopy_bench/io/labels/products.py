@@ -1,21 +1,13 @@
 """What a label's name says: which GEDI product it is from, with that product's quality flag, and what it measures."""
 
 import re
-from dataclasses import dataclass
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.values import Target
 
-
-@dataclass(frozen=True)
-class Product:
-    flag: str  # a key of GEDI_FIELDS
-    fields: str  # a pattern for the names of its measurements
-
-
-L2A = Product("quality_flag", r"rh|elev_|canopy_(top|height)")
-L2B = Product("l2b_quality_flag", r"cover|pai|pavd|fhd|pgap")
-L4A = Product("l4_quality_flag", r"agbd")
+# A product goes by its quality flag, a key of GEDI_FIELDS, and has a pattern for the names of its measurements.
+L2A, L2B, L4A = "quality_flag", "l2b_quality_flag", "l4_quality_flag"
+_MEASUREMENTS = {L2A: r"rh|elev_|canopy_(top|height)", L2B: r"cover|pai|pavd|fhd|pgap", L4A: r"agbd"}
 
 GEDI_TARGETS = {
     "agbd": Target("biomass", "Mg/ha"),
@@ -34,8 +26,8 @@ _CHANGE = r"change|diff|delta|growth|^dh$"
 _NO_HEIGHT = r"agb|biomass|carbon|volume|basal|density|cover|elev|(?<![a-z])(pai|pavd|pgap|lai|fhd|dbh|age)(?![a-z])"
 
 
-def product_of(column: str) -> Product | None:
-    return next((product for product in (L2A, L2B, L4A) if re.match(product.fields, column)), None)
+def product_of(column: str) -> str | None:
+    return next((product for product, names in _MEASUREMENTS.items() if re.match(names, column)), None)
 
 
 def label_target(name: str, given: Target | None, source: str) -> Target:

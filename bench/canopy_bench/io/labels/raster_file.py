@@ -17,8 +17,7 @@ from canopy_bench.io.labels.years import TIME_COLUMNS, year_column
 from canopy_bench.io.rasters.files import grid_of, open_raster, read_unscaled
 from canopy_bench.io.rasters.geometry import covering
 from canopy_bench.io.rasters.units import stated_unit
-from canopy_bench.io.values import is_fill
-from canopy_bench.io.values.fills import is_among
+from canopy_bench.io.values import Encoding
 
 WINDOW_PIXELS = 2**20
 BACKGROUND_SHARE = 0.9
@@ -55,7 +54,7 @@ def inspect_raster(path: Path, options: LabelOptions, ground: Grid | None) -> La
         asked = (*options.keep, options.track, options.shot, year_column(options), *TIME_COLUMNS, *_GEDI_BANDS)
         wanted = {name.strip().lower() for name in asked if name}
         extra = {name: index for index, name in enumerate(names, 1) if name in wanted}
-        is_sparse = _is_sparse(raster, band, options.nodata) or not _GEDI_BANDS.isdisjoint(extra)
+        is_sparse = _is_sparse(raster, band, options.encoding) or not _GEDI_BANDS.isdisjoint(extra)
         grid = covering(ground, raster.height, raster.width) if ground else grid_of(raster)
         scale, offset = raster.scales[band - 1], raster.offsets[band - 1]
         quantity = names[band - 1] or path.name.lower()
@@ -104,14 +103,14 @@ class _Spread:
         return self.chosen_neighbours / max(self.neighbours, 1)
 
 
-def _is_sparse(raster: DatasetReader, band: int, nodata: tuple[float, ...]) -> bool:
+def _is_sparse(raster: DatasetReader, band: int, encoding: Encoding) -> bool:
     """Raises if a background that is not declared would be taken for labels."""
     labelled, foreground = _Spread(), _Spread()
     few = (1 - BACKGROUND_SHARE) * raster.width * raster.height
     background, seen = np.nan, 0
     for window in windows(raster):
         stored = read_unscaled(raster, window, [band])[0]
-        has_value = ~(np.isnan(stored) | is_fill(stored) | is_among(stored, nodata))
+        has_value = ~(np.isnan(stored) | encoding.is_nodata(stored))
         if not seen:
             background = float(np.median(stored))
         seen += stored.size
@@ -119,7 +118,8 @@ def _is_sparse(raster: DatasetReader, band: int, nodata: tuple[float, ...]) -> b
         foreground.add(has_value & (stored != background))
         if foreground.pixels > few:
             return labelled.cohesion < SINGLE_PIXELS
-    marks_gaps = nodata or labelled.pixels < seen or MaskFlags.all_valid not in raster.mask_flag_enums[band - 1]
+    has_mask = MaskFlags.all_valid not in raster.mask_flag_enums[band - 1]
+    marks_gaps = encoding.nodata or labelled.pixels < seen or has_mask
     # Trees on bare ground come in clumps, unlike shots and unlike the area of a flight.
     is_woodland = background == 0 and SINGLE_PIXELS <= foreground.cohesion < SOLID
     if not marks_gaps and not is_woodland and (foreground.pixels or background != 0):

@@ -20,8 +20,7 @@ from canopy_bench.io.labels.years import file_year
 from canopy_bench.io.rasters.files import bounded_cache, read_unscaled, read_values
 from canopy_bench.io.rasters.geometry import positions
 from canopy_bench.io.tables import arrow_table
-from canopy_bench.io.values import Target, is_fill
-from canopy_bench.io.values.fills import is_among
+from canopy_bench.io.values import Target
 
 MOST_LABELS = 10_000_000
 
@@ -70,7 +69,7 @@ def _labelled_pixels(
 ) -> pa.Table:
     """As stored. Fills go at once, since they may be most of the raster."""
     stored = read_unscaled(raster, window, [file.band], np.float64)[0]
-    fill = is_fill(stored) | is_among(stored, options.nodata)
+    fill = options.encoding.is_nodata(stored)
     findings.dropped["fill_value"] += int(np.count_nonzero(fill))
     rows, cols = np.nonzero(~(fill | np.isnan(stored)))
     x, y = positions(file.grid, rows + window.row_off + 0.5, cols + window.col_off + 0.5, file.grid.crs)

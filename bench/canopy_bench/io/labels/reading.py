@@ -14,7 +14,7 @@ from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels.duplicates import IS_GEDI, without_duplicates
 from canopy_bench.io.labels.extraction import YEAR, extract
 from canopy_bench.io.labels.opening import open_sources
-from canopy_bench.io.labels.options import NO_QUALITY_FILTER, LabelOptions, option
+from canopy_bench.io.labels.options import LON_AND_LAT, NO_QUALITY_FILTER, LabelOptions, option
 from canopy_bench.io.labels.source import Findings, Source
 from canopy_bench.io.values import Target
 
@@ -24,7 +24,7 @@ REMEDIES = {
     "low_sensitivity": f"See {option('min_sensitivity')}",
     "coverage_beam": f"See {option('power_beams')}",
     "daytime": f"See {option('night')}",
-    "no_position": f"See {option('lon')} and {option('lat')}",
+    "no_position": f"See {LON_AND_LAT}",
     "out_of_range": f"See {option('valid_range')}",
     "partly_covered": "The lidar covers too little of each pixel: give wider lidar, or its plots' heights as a table",
 }

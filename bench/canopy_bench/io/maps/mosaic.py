@@ -87,9 +87,8 @@ def _decoded(
         # Where there is no height, the other bands may hold anything.
         layer = np.where(np.isnan(values[centre]), np.nan, stored[index])
         values[index] = reader.decode(layer)
-        if column == "sd":
-            _refuse_negative_sd(tile, layer[values[index] < 0])
-        elif index != centre:  # All over bare ground, a lower bound may be one and the same negative number.
+        if column != "sd" and index != centre:
+            # All over bare ground, a lower bound may be one and the same negative number.
             layer = np.where(np.abs(values[index]) < _NEAR_THE_GROUND, np.nan, layer)
         reader.read(layer)
         reader.judge()
@@ -108,11 +107,3 @@ def _reader(tile: MapTile, column: str, is_central: bool, published: PublishedMa
         encoding, target = replace(encoding, valid_range=None), Target(f"a quantile of {target.name}", "", signed=True)
     unit = tile.unit if is_central and column != "sd" else ""
     return ValueReader(str(tile.path), target, encoding, settings, *tile.scales[column], unit)
-
-
-def _refuse_negative_sd(tile: MapTile, negative: np.ndarray) -> None:
-    if len(negative):
-        raise InputError(
-            f"{tile.path} has a negative SD, {negative.min():g}. If that marks gaps, give "
-            f"{SD_SETTINGS.spell('nodata', negative.min())}. If the file holds a log variance, convert it."
-        )

@@ -1,4 +1,4 @@
-"""The one rule for the values of labels, imagery, prediction tables and maps.
+"""The one rule for the values of labels, prediction tables and maps. Imagery has the same fills.
 
 Known fills and declared nodata become NaN, and are counted. What cannot be the target stops the command.
 """

@@ -3,7 +3,10 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.values.fills import is_among, is_fill
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,9 @@ class Encoding:
         if ends is not None and not (len(ends) == 2 and ends[0] < ends[1]):
             raise InputError(f"The valid range is {listed(ends)}. Give the lowest and the highest value, as in 0,100.")
 
+    def is_nodata(self, stored: np.ndarray) -> np.ndarray:
+        return np.asarray(is_fill(stored) | is_among(stored, self.nodata))
+
     @property
     def lowest(self) -> float:
         return self.valid_range[0] if self.valid_range else -math.inf
@@ -35,16 +41,14 @@ class Encoding:
 class Settings:
     """Where users give an encoding, so that a message can name the setting."""
 
-    flag: str | None = "--"
-    """How the options start, such as `--map-`; None if there are none."""
+    flag: str = "--"
+    """How the options start, such as `--map-`."""
     task_file: bool = False
 
     def spell(self, key: str, *numbers: float) -> str:
         """Such as `--nodata=101,102 (task file: nodata = [101, 102])`."""
         value = listed(numbers, ", ")
         in_file = f"{key} = [{value}]" if len(numbers) > 1 else f"{key} = {value}"
-        if self.flag is None:
-            return f"`{in_file}`"
         # Without the equals sign, a list that starts with a minus is taken for an option.
         option = f"{self.flag}{key.replace('_', '-')}{'=' if numbers[0] < 0 else ' '}{listed(numbers)}"
         return f"{option} (task file: {in_file})" if self.task_file else option

@@ -9,7 +9,6 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.io.values.census import Census, Counts
 from canopy_bench.io.values.codes import COMMON_HEIGHT, MOST_CODES, find_codes
 from canopy_bench.io.values.encoding import Encoding, Settings, listed
-from canopy_bench.io.values.fills import FILLS, IMAGERY_FILLS, is_among, is_fill
 from canopy_bench.io.values.target import Target
 from canopy_bench.io.values.units import (
     BEYOND_ANY_RETURN,
@@ -20,20 +19,17 @@ from canopy_bench.io.values.units import (
     unit_named,
 )
 
-_IMAGERY = Target("imagery", "", signed=True)
-
 
 class ValueReader:
     """`read` every batch, then `judge`. `source` starts each message, and so names the file.
 
-    A `target` of None is imagery. `scale` and `offset` are those that the file declares. `unit` is
-    what it says about the unit, if only in the name of a column.
+    `scale` and `offset` are those that the file declares. `unit` is what it calls the unit or the column.
     """
 
     def __init__(
         self,
         source: str,
-        target: Target | None,
+        target: Target,
         encoding: Encoding,
         settings: Settings,
         scale: float = 1.0,
@@ -41,8 +37,7 @@ class ValueReader:
         unit: str = "",
     ) -> None:
         self._source, self._encoding, self._settings = source, encoding, settings
-        self._target = target or _IMAGERY
-        self._fills = FILLS if target else IMAGERY_FILLS
+        self._target = target
         self.scale, self.offset = encoding.scale or scale, offset
         self._unit, self._census = unit, Census()
         self.dropped: Counter[str] = Counter()
@@ -50,26 +45,32 @@ class ValueReader:
     def decode(self, stored: np.ndarray) -> np.ndarray:
         """Scaled, with NaN for what is no value. Nothing is counted or remembered, and `stored` is not changed."""
         values = self._scaled(stored)
-        for unusable in self.unusable(stored).values():
+        for unusable in self._unusable(stored).values():
             values = np.where(unusable, np.nan, values) if unusable.any() else values
-        return values
+        return self._checked(values, stored)
 
     def read(self, stored: np.ndarray) -> np.ndarray:
         """`decode`, counting in `dropped` and remembering for `judge`."""
-        values, reasons = self._scaled(stored), self.unusable(stored)
+        values, reasons = self._scaled(stored), self._unusable(stored)
         unknown = reasons["fill_value"] | np.isnan(stored)
         self._census.add(stored[~unknown] if unknown.any() else stored.ravel())
         for reason, unusable in reasons.items():
             if count := int(np.count_nonzero(unusable)):
                 self.dropped[reason] += count
                 values = np.where(unusable, np.nan, values)
+        return self._checked(values, stored)
+
+    def _checked(self, values: np.ndarray, stored: np.ndarray) -> np.ndarray:
+        if self._target.is_spread and len(negative := stored[values < 0]):
+            raise InputError(
+                f"{self._source} has a negative spread, {negative.min():g}. If that means 'no value', give "
+                f"{self._settings.spell('nodata', negative.min())}. If it is a logarithm, convert it."
+            )
         return values
 
-    def unusable(self, stored: np.ndarray) -> dict[str, np.ndarray]:
+    def _unusable(self, stored: np.ndarray) -> dict[str, np.ndarray]:
         """By reason, of which a value has at most one."""
-        fill = is_fill(stored, self._fills)
-        if self._encoding.nodata:
-            fill |= is_among(stored, self._encoding.nodata)
+        fill = self._encoding.is_nodata(stored)
         if not self._encoding.valid_range:
             return {"fill_value": fill}
         return {"fill_value": fill, "out_of_range": ~fill & self._is_outside(self._scaled(stored))}
