@@ -50,17 +50,26 @@ def estimate(sums: BlockSums, resamples: int = RESAMPLES) -> dict[str, Estimate]
     stretches = _stretches(resampled, list(smooth))
     # Plain percentiles are too narrow with few blocks; widen them as Student's t would (Hesterberg, 2015).
     critical = -stdtrit(resampled.blocks - 1, _TAIL) * np.sqrt(resampled.blocks / (resampled.blocks - 1))
+    percentiles = _quantiles(np.array(list(draws.values())), ndtr([-critical, critical]))
     lows, highs = {}, {}
-    for name, value in smooth.items():
-        ends = np.nanquantile(draws[name], ndtr([-critical, critical]))
+    for (name, value), ends in zip(smooth.items(), percentiles.T, strict=True):
         lows[name], highs[name] = (_stretched(float(value), end, stretches[name], _scale_of(name)) for end in ends)
-    # A settled coverage grows with both of its bounds, so the ends of theirs settle to the ends of its own interval.
-    lows, highs = settled(lows), settled(highs)
-    estimates = {name: Estimate(float(value), float(lows[name]), float(highs[name])) for name, value in values.items()}
+    # Ties leave a coverage open between its least and its most, and its interval spans both.
+    estimates = {
+        name: Estimate(float(values[name]), lows.get(LEAST + name, lows[name]), highs[name])
+        for name in values
+        if name in smooth
+    }
     if "calibration_error" in values:
         widening = {name: stretch * critical / ndtri(1 - _TAIL) for name, stretch in stretches.items()}
         estimates["calibration_error"] = _calibration_error(smooth, draws, widening)
     return estimates
+
+
+def _quantiles(draws: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Of each row. Skipping NaN is slow, and only R2 and skill are ever undefined in a draw."""
+    quantile = np.nanquantile if np.isnan(draws).any() else np.quantile
+    return np.asarray(quantile(draws, levels, axis=1))
 
 
 def _stretches(resampled: Resampled, names: list[str]) -> dict[str, float]:
@@ -83,11 +92,11 @@ def _scale_of(name: str) -> _Scale:
     return _Scale(np.log, np.exp, least=0)
 
 
-def _stretched(value: float, end: float, stretch: float, scale: _Scale) -> np.ndarray:
+def _stretched(value: float, end: float, stretch: float, scale: _Scale) -> float:
     end = min(max(end, scale.least), scale.greatest)
     if stretch > 1 and scale.least < min(value, end) and max(value, end) < scale.greatest:
         end = scale.back(scale.forth(value) + stretch * (scale.forth(end) - scale.forth(value)))
-    return np.asarray(end)
+    return float(end)
 
 
 def _calibration_error(values: Sums, draws: Sums, widening: Mapping[str, float]) -> Estimate:

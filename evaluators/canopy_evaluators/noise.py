@@ -14,7 +14,9 @@ class Noise:
     @classmethod
     def of_draws(cls, draws: np.ndarray, blocks: int) -> "Noise":
         """From a bootstrap, whose variance is too small by one block's share."""
-        return cls(float(np.nanvar(draws)) * blocks / (blocks - 1), blocks - 1)
+        defined = draws[~np.isnan(draws)]
+        deviations = defined - defined.sum() / len(defined)
+        return cls(float(deviations @ deviations) / len(defined) * blocks / (blocks - 1), blocks - 1)
 
     def __add__(self, other: "Noise") -> "Noise":
         """Of a sum of independent parts, with the degrees of freedom of Satterthwaite (1946)."""

@@ -1,6 +1,7 @@
 """Ranks whose 95% holds for the whole table at once."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from itertools import combinations
 
 import numpy as np
@@ -56,6 +57,7 @@ def _beaten_by(results: Mapping[str, Sequence[BlockSums]]) -> dict[str, set[str]
     return beaten_by
 
 
+@cache
 def _tail_of_a_pair(results: int) -> float:
     """The one-sided level for each pair that holds the greatest of all pairs' statistics (Tukey and Kramer)."""
     from scipy.stats import studentized_range

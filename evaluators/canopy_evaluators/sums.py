@@ -63,7 +63,7 @@ class BlockSums:
 
     def named(self, sums: np.ndarray) -> Sums:
         """An array whose last axis is the statistics, by name."""
-        return dict(zip(self.statistics, np.moveaxis(sums, -1, 0), strict=True))
+        return {name: sums[..., index] for index, name in enumerate(self.statistics)}
 
     @property
     def blocks(self) -> int:

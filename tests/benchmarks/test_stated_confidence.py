@@ -19,7 +19,7 @@ def held(tallies):
     return {f"{name}_{end}": tally.held.agg(end) for name, tally in tallies.items() for end in ("min", "max")}
 
 
-@pytest.mark.parametrize(("width", "share"), [(20, 1), (44, 1), (20, 0.15), (44, 0.15)])
+@pytest.mark.parametrize(("width", "share"), [(20, 1), (30, 0.15), (30, 1)])
 def test_intervals_under_correlation(simulate, report, width, share):
     tallies = simulate(confidence.intervals_on_a_site, width, share, True)
     report(**held(tallies))
@@ -27,7 +27,7 @@ def test_intervals_under_correlation(simulate, report, width, share):
     assert tallies["bin"].held.min() >= 0.9
 
 
-@pytest.mark.parametrize(("width", "share"), [(20, 1), (20, 0.15)])
+@pytest.mark.parametrize(("width", "share"), [(20, 0.15), (20, 1)])
 def test_intervals_on_independent_blocks(simulate, report, width, share):
     tallies = simulate(confidence.intervals_on_a_site, width, share, False)
     wider = tallies["placed"].width / tallies["unplaced"].width

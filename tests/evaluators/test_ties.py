@@ -55,8 +55,19 @@ def test_when_zeros_are_likelier_in_some_places_then_a_perfect_model_is_calibrat
     assert (table["label"] == 0).mean() > 0.28
     assert result.metrics["calibration_error"].value < 0.005
     assert result.metrics["calibration_error"].low == 0
+    assert result.metrics["picp_0.8"].low < 0.8 < result.metrics["picp_0.8"].high
     lowest = result.results[0].sums.within("predicted_height", 0)
     assert worst_gap(compute(lowest.totals())) < 0.015
+
+
+def test_when_zeros_tie_then_the_gate_passes_a_perfect_model_and_fails_a_narrow_one(bench):
+    options = ("--target", "biomass", "--unit", "Mg/ha", "--bins", "1,60", "--name", "model")
+    for folder, sd in (("perfect", 40), ("narrow", 28)):
+        censored_table(sd=sd).to_parquet(f"{folder}.parquet")
+        assert bench("score", f"{folder}.parquet", *options, "--out", folder).status == 0
+    assert bench("baseline", "perfect", "--out", "baseline").status == 0
+    assert bench("check", "perfect", "--baseline", "baseline", "--within", "picp_0.8=0.01").status == 0
+    assert bench("check", "narrow", "--baseline", "baseline").status == 1
 
 
 @pytest.mark.parametrize(("zeros", "picp"), [(0.28, 0.28 * 0.8 / 0.95), (0, 0)])
