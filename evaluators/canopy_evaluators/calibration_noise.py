@@ -51,7 +51,7 @@ def _slopes(values: Mapping[str, np.ndarray]) -> dict[str, tuple[str, float]]:
         return {}
     # Width is nearly straight against the Gaussian's quantile, so differences there are accurate.
     z = ndtri((1 + np.array([0, *coverages])) / 2)
-    widths = [0, *(values[f"mpiw_{coverage:g}"] for coverage in coverages)]
+    widths = [0.0, *(float(values[f"mpiw_{coverage:g}"]) for coverage in coverages)]
     slopes = np.gradient(widths, z) / (2 * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
     named = {f"mpiw_{c:g}": (f"picp_{c:g}", slope) for c, slope in zip(coverages, slopes[1:], strict=True)}
     return {"bias": ("ec_0.5", slopes[0]), **named}
