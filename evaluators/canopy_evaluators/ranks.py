@@ -21,22 +21,23 @@ _WIS = "wis"
 def shared_ranks(results: Mapping[str, Sequence[BlockSums]]) -> dict[str, int | None]:
     """Ranks by WIS, from each result's seeds. None with too few blocks to judge.
 
-    Rank 1 is a model confidence set: the results that no other beats. The next rank is the same among the rest.
+    Rank 1 is a model confidence set: the results that no other beats, and any with a lower WIS than one of those.
+    The next rank is the same among the rest.
     """
     if any(sums.blocks < MIN_BLOCKS for seeds in results.values() for sums in seeds):
         return dict.fromkeys(results)
     beaten_by = _beaten_by(results)
     ranks: dict[str, int | None] = {}
-    while left := [name for name in results if name not in ranks]:
-        unbeaten = [name for name in left if beaten_by[name].isdisjoint(left)]
-        ranks |= dict.fromkeys(unbeaten, len(ranks) + 1)
+    while left := [name for name in beaten_by if name not in ranks]:
+        last = max(place for place, name in enumerate(left) if beaten_by[name].isdisjoint(left))
+        ranks |= dict.fromkeys(left[: last + 1], len(ranks) + 1)
     return ranks
 
 
 def _beaten_by(results: Mapping[str, Sequence[BlockSums]]) -> dict[str, set[str]]:
-    beaten_by: dict[str, set[str]] = {name: set() for name in results}
+    """Lowest WIS first."""
     if len(results) < 2:
-        return beaten_by
+        return {name: set() for name in results}
     like = with_regions(sums for name in sorted(results) for sums in results[name])
     seeds = {
         name: [Resampled.of(sums.reduced(("count", "pinball")), RESAMPLES, like) for sums in results[name]]
@@ -46,7 +47,8 @@ def _beaten_by(results: Mapping[str, Sequence[BlockSums]]) -> dict[str, set[str]
     luck = _seed_noise({name: runs for name, runs in seeds.items() if len(runs) > 1})
     most_freedom = sum(len(runs) - 1 for runs in seeds.values()) or np.inf
     tail = _tail_of_a_pair(len(results))
-    for better, worse in combinations(sorted(means, key=lambda name: float(means[name].values[_WIS])), 2):
+    beaten_by = {name: set[str]() for name in sorted(means, key=lambda name: float(means[name].values[_WIS]))}
+    for better, worse in combinations(beaten_by, 2):
         of_seeds = luck.get(better, Noise()) + luck.get(worse, Noise())
         # Pooled variances share their evidence, which must not count twice.
         of_seeds = Noise(of_seeds.variance, min(of_seeds.freedom, most_freedom))

@@ -51,7 +51,7 @@ def test_when_a_plugin_file_is_profiled_then_each_process_finds_it(bench):
     Path("mine.py").write_text(HEAD)
     ran = bench("profile", "--head", "./mine.py:Laplace", "--shape", "3x2x16x16", "--seconds", 0, "--json")
     frozen, full = (record["cost"] for record in json.loads(ran.out))
-    assert (frozen["head"]["params"], frozen["head"]["macs"]) == (34, 2 * 16 * 16 * 16)
+    assert (frozen["head"]["params"], frozen["head"]["macs"]) == (66, 2 * 32 * 16 * 16)
     assert frozen["flops"] == 2 * frozen["macs"]
     memory = "training_host_mib" if frozen["training_host_mib"] else "training_vram_mib"
     assert full[memory] > frozen[memory] + 8 * full["params"] / 2**20

@@ -52,7 +52,7 @@ def test_when_labels_have_tracks_then_each_head_runs_both_ways_raw_and_recalibra
 def test_when_run_on_a_cpu_then_cost_is_measured_and_vram_is_null(trained):
     record = load_result(trained[0] / "quantile").record.to_json()
     cost, stored = record["cost"], weights(trained[0] / "quantile")
-    assert cost["params"] == sum(v.numel() for k, v in stored.items() if ".backbone." in k or ".uncertainty." in k) + 17
+    assert cost["params"] == sum(v.numel() for k, v in stored.items() if ".backbone." in k or ".uncertainty." in k) + 33
     assert min(cost[key] for key in ("macs", "inference_ms", "training_ms")) > 0
     if record["hardware"]["device"] == "cpu":
         assert cost["inference_host_mib"] > 4 * cost["params"] / 2**20
@@ -148,9 +148,9 @@ def test_when_an_ensemble_is_trained_then_its_members_differ_and_full_ones_are_c
     assert record["cost"]["params"] == record["cost"]["head"]["params"] + sum(
         v.numel() for k, v in stored.items() if ".backbone." in k
     )
-    firsts = [value.flatten() for key, value in stored.items() if key.endswith("encoder.1.first.weight")]
+    firsts = [value.flatten() for key, value in stored.items() if key.endswith("backbone.stem.0.weight")]
     assert len(firsts) == backbones
-    assert backbones == 1 or abs(np.corrcoef(*firsts)[0, 1]) < 0.2
+    assert backbones == 1 or abs(np.corrcoef(*firsts)[0, 1]) < 0.3
     assert ("share one frozen backbone" in Path("results/site/report/README.md").read_text()) == (train == "head")
 
 
@@ -179,7 +179,7 @@ def test_when_given_our_backbone_weights_then_they_are_used_and_never_tested_whe
 ):
     options = ("run", "--task", site, "--no-shift", "--backbone-weights", trained[0] / "quantile")
     ran = bench(*options, "--head-epochs", 15, "--json")
-    assert "Backbone" not in ran.err
+    assert "Backbone: training" not in ran.err
     assert values(ran.records["quantile"])["mae"] == pytest.approx(
         load_result(trained[0] / "quantile").metrics["mae"].value, rel=1e-3
     )

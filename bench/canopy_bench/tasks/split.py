@@ -49,7 +49,7 @@ def split_blocks(block: np.ndarray, settings: SplitSettings, folds: int | None) 
             raise InputError(
                 f"The labels lie in {len(blocks)} block(s) of {settings.block} pixels: too few to give the "
                 f"train, validation, calibration and test splits one each{' in every fold' if folds else ''}. "
-                "Use a larger area, or a smaller `block_m` or `block` under [split]."
+                "Use a larger area, or a smaller `block` or `block_m` under [split]."
             )
         roles = np.full(len(blocks), Role.TRAIN, np.int8)
         roles[test] = Role.TEST
