@@ -229,3 +229,13 @@ def test_when_a_format_1_recalibration_is_migrated_then_each_bin_gets_its_correc
     correction = by_bin[np.searchsorted(edges, quantiles[MEDIAN], side="right")].T
     expected = np.sort(quantiles + correction * np.maximum(quantiles[-1] - quantiles[0], 2.0), axis=0)
     np.testing.assert_array_equal(migrated.apply(quantiles), expected)
+
+
+def test_when_a_few_intervals_are_absurdly_wide_then_widening_the_rest_leaves_them():
+    known, new = (site(seed, truth=lambda rows: 1.5) for seed in (0, 1))
+    quantiles = new.quantiles.copy()
+    quantiles[MEDIAN + 1 :, ::50] += 1000
+    new = replace(new, quantiles=quantiles)
+    after = corrected(fit(known, SIGNED), new)
+    np.testing.assert_array_equal(after[HIGH, ::50], quantiles[HIGH, ::50])
+    assert inside(new, after)[1::50].mean() == pytest.approx(0.8, abs=0.06)

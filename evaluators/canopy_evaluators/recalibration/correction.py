@@ -64,6 +64,8 @@ class Recalibration:
     """No quantile ends below it."""
     held_levels: tuple[float, ...] = ()
     """At these levels a quantile that starts at or below `lowest` ends on it, since the labels there are tied."""
+    reach: float | None = None
+    """Beyond every calibration error. Moving a quantile further than this from the median would cover no more."""
     support: Support | None = None
     """None if it was stored in format 1."""
 
@@ -108,6 +110,9 @@ class Recalibration:
 
     def moved(self, start: np.ndarray, distance: np.ndarray) -> np.ndarray:
         moved: np.ndarray = start + distance
+        if self.reach is not None:
+            median = start[self.levels.index(0.5)]
+            np.clip(moved, np.minimum(start, median - self.reach), np.maximum(start, median + self.reach), out=moved)
         if self.lowest is not None:
             np.maximum(moved, self.lowest, out=moved)
             held = np.isin(self.levels, self.held_levels)[:, None]

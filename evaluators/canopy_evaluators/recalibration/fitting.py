@@ -19,6 +19,8 @@ MAX_LABELS = 200_000
 _WIDTH_FLOOR = 0.1
 """Of the median width."""
 _STEPS = 30
+_REACH = 1.5
+"""Of the largest error."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,7 @@ def _without_evidence(known: CalibrationSet, scheme: Scheme, lowest: float | Non
         width_floor=_WIDTH_FLOOR * float(np.median(widths[widths > 0])) if (widths > 0).any() else 1.0,
         common=tuple(common[level] for level in levels),
         lowest=lowest,
+        reach=_REACH * float(np.abs(known.label - known.median).max()),
     )
     if lowest is None:
         return initial
