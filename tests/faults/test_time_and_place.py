@@ -172,6 +172,7 @@ def test_when_tiles_of_lidar_overlap_then_each_place_counts_once(bench):
     height, bands = landscape(32)
     write_raster(Path("whole.tif"), bands)
     for name, columns in {"a": slice(0, 20), "b": slice(12, 32)}.items():
+        height = height + 0.001  # as another export would round it
         write_chip(name, height[:, columns], bands[..., columns], columns.start)
     task = load_task(chips_task("", '[imagery]\nrasters = "whole.tif"\n', '"lidar/*.tif"'))
     assert (len(task.labels), task.dropped) == (1024, {"duplicate": 32 * 8})

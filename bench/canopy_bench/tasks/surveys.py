@@ -15,6 +15,7 @@ from canopy_bench.io.labels.years import file_year
 from canopy_bench.io.values import Target
 
 DECIMALS_OF_A_CENTIMETRE = 7
+_ROUNDING = 0.005
 _MOST_DISPUTED = 0.25  # of the places; the buffers around tiles overlap by less
 
 
@@ -42,7 +43,9 @@ def _each_place_once(survey: Labels, files: list[Path]) -> Labels:
     places = survey.frame[["lon", "lat"]].round(DECIMALS_OF_A_CENTIMETRE)
     places = places.assign(year=survey.years, track=survey.frame["track"])
     repeats = places.duplicated().to_numpy()
-    copies = places.assign(label=survey.frame["label"]).duplicated().to_numpy()
+    labels = survey.frame["label"]
+    first = labels.groupby([places[name] for name in places], dropna=False).transform("first")
+    copies = repeats & np.isclose(labels, first, rtol=0, atol=_ROUNDING)
     if (repeats & ~copies).sum() > _MOST_DISPUTED * (~repeats).sum():
         raise InputError(
             f"{files[0]} and {len(files) - 1} more label rasters cover the same ground with other values. Give one "

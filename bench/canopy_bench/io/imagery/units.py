@@ -35,9 +35,8 @@ class _Levels:
         return float(np.nanmedian(np.maximum(np.abs(self.dark), np.abs(self.bright))))
 
     def __str__(self) -> str:
-        return (
-            f"{self.sample.source.path} has values of {np.nanmedian(self.dark):.3g} to {np.nanmedian(self.bright):.4g}"
-        )
+        low, high = np.nanmedian([self.dark, self.bright], axis=1)
+        return f"{self.sample.source.path} has values of about {low:.5g} to {high:.5g}"
 
 
 def check_units(samples: list[Sample], is_leading: bool) -> None:
