@@ -45,7 +45,7 @@ class Areas:
         moved = shapely.transform(
             self.polygons, lambda xy: np.column_stack(transformer(self.crs, crs).transform(*xy.T))
         )
-        return np.where(np.isfinite(shapely.bounds(moved)).all(axis=1), moved, None)
+        return np.asarray(np.where(np.isfinite(shapely.bounds(moved)).all(axis=1), moved, None))
 
     @cached_property
     def in_degrees(self) -> np.ndarray:

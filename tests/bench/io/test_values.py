@@ -86,6 +86,7 @@ def test_when_the_user_confirms_the_values_then_they_are_taken_as_they_are(store
         (with_(TREES, -1, -0.5, -2), HEIGHT),
         ((2 * TREES).round(), HEIGHT),
         ((TREES - 3).round(), HEIGHT),
+        (with_(TREES.round()[:40], [-3] * 8 + [-1] * 7 + [0] * 3), HEIGHT),
         (with_(TREES, [0] * 90_000), HEIGHT),
         ([20] * 5, HEIGHT),
         ([0], HEIGHT),

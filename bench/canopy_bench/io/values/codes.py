@@ -89,14 +89,18 @@ def _constants_below_zero(stored: Counts, negative: np.ndarray, signed: bool) ->
         is_telling = alone & (len(stored) > ENOUGH_VALUES) if whole.all() else negative & whole
         return np.asarray(is_telling & common & _spikes(stored))
     if whole.all():
-        adjacent = np.diff(stored.values) == 1
-        above = np.append(np.where(adjacent, stored.counts[1:], 0), 0)
-        below = np.append(0, np.where(adjacent, stored.counts[:-1], 0))
-        spike = (stored.counts > SPIKE * np.maximum(above, below)) & (stored.counts >= 3) & (share >= 0.002)
+        spike = (stored.counts > SPIKE * _commonest_neighbour(stored)) & (stored.counts >= 3) & (share >= 0.002)
         return np.asarray((negative & spike) | (alone & common & ~_is_rounded_noise(stored)))
     few = negative.sum() <= 3 and whole[negative].all()
     repeated = (_spikes(stored) & (whole | common)) | (few & (stored.counts > 1))
     return np.asarray((negative & repeated) | (alone & common))
+
+
+def _commonest_neighbour(stored: Counts) -> np.ndarray:
+    """Of each whole number. Far below the ground noise is thin, and may skip one."""
+    count_of = dict(zip(stored.values.tolist(), stored.counts.tolist(), strict=True))
+    steps = {value: (-2, -1, 1, 2) if value < -2 else (-1, 1) for value in count_of}
+    return np.array([max(count_of.get(value + step, 0) for step in steps[value]) for value in count_of])
 
 
 def _is_rounded_noise(stored: Counts) -> np.bool_:
