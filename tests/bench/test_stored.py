@@ -1,4 +1,4 @@
-"""What format 1 stored must open in every later release. Never change tests/stored to make these pass."""
+"""What each format stored must open in every later release. Never change tests/stored to make these pass."""
 
 import shutil
 from pathlib import Path
@@ -52,3 +52,16 @@ def test_when_stored_weights_are_given_as_a_backbone_then_heads_train_on_them(be
     options = ("--backbone-option", "width=4", "--backbone-option", "levels=2", "--no-shift", "--no-forest", "--json")
     records = bench("run", "--task", STORED / "task.toml", "--backbone-weights", RESULT, *options).records
     assert records["quantile+small"]["metrics"]["skill"]["value"] > 0.3
+
+
+def test_when_a_format_2_blend_is_opened_then_it_scores_passes_its_baseline_and_maps_as_it_did(bench):
+    """It holds a network, a forest and a recalibration for each of two folds, of the task of format 1."""
+    stored = STORED.with_name("format-2")
+    result = stored / "results" / "blend+conformal"
+    again = score(result / "predictions.parquet", name=result.name)
+    assert again.metrics["wis"] == pytest.approx(load_result(result).metrics["wis"])
+    assert_calibrated(again, stored / "baseline")
+    options = ("--task", STORED / "task.toml", "--device", "cpu", "--precision", "float32")
+    assert bench("predict", result, *options, "--out", "map.tif").status == 0
+    with rasterio.open("map.tif") as found:
+        assert np.isclose(found.read()[:, ::8, ::8], np.load(stored / "map-sample.npy"), atol=1e-2).mean() > 0.99
