@@ -39,7 +39,8 @@ def score_chunks(
     sums, figures, gaps, levels = None, FigureData(table), 0, table.predictions.levels
     blocks = np.zeros(0 if table.blocks.independent else table.block_count, bool)
     centre = (table.least + table.greatest) / 2
-    regions = table.positions and Regions.around(table.positions.in_metres(table.positions.block_points).T)
+    positions = table.positions
+    regions = Regions.around(positions.in_metres(positions.block_points).T) if positions else None
     for whole in chunks:
         predicted = ~np.isnan(whole.rows.quantiles).any(axis=0)
         gaps += int(whole.key[~predicted].sum())

@@ -61,7 +61,7 @@ class Run:
         asked = [*request.heads, *(part for name in request.heads if name in others for part in others[name].builds_on)]
         heads, self.failures = chosen_heads([name for name in asked if name not in others], request.head_options)
         given = GivenBackbone.read(Path(request.backbone_weights)) if request.backbone_weights else None
-        spec = request.backbone or (given and given.default_backbone)
+        spec = request.backbone or (given.default_backbone if given else None)
         backbone = chosen_backbone(spec, request.backbone_options, request.pretrained)
         self.task = task = load_task(str(request.task), request.folds)
         if given:

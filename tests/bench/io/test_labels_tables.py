@@ -200,6 +200,8 @@ def test_when_a_table_is_read_then_no_geospatial_library_is_imported(tmp_path):
         ("date", "30/06/2021"),
         ("date", "6/30/2021 20:19"),
         ("date", "June 30, 2021"),
+        ("date", "6/30/21 20:19"),
+        ("date", "30-Jun-21"),
         ("date", 20210630),
         ("date", 44377),
         ("Acquisition Date", "30.06.2021"),
@@ -213,7 +215,7 @@ def test_when_a_table_has_a_date_in_a_usual_spelling_then_each_label_has_its_yea
     assert list(labels.frame.columns) == ["lon", "lat", "label", "track", "shot_number"]
 
 
-@pytest.mark.parametrize("columns", [{}, {"time": "20:19:00"}, {"date": "06/07/21"}, {"year": "unknown"}])
+@pytest.mark.parametrize("columns", [{}, {"time": "20:19:00"}, {"date": "31/07/45"}, {"year": "unknown"}])
 def test_when_nothing_tells_the_year_then_it_is_unknown_until_the_user_gives_it(tmp_path, columns):
     frame = shots(flown=[2018, 2020] * 10, **columns)
     assert np.isnan(read(tmp_path, frame).years).all()

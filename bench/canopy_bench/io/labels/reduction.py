@@ -38,7 +38,7 @@ MOST_DISPUTED = 0.25  # of a tile; the buffers around tiles overlap by less
 
 def is_much_finer(lidar: Grid, grids: Sequence[Grid]) -> bool:
     """Than a grid that it overlaps or, if it is off them all, than the first."""
-    parts = [_part(grid, window) for grid in grids if (window := _window_over(lidar, grid))]
+    parts = [grid.part(window) for grid in grids if (window := _window_over(lidar, grid))]
     return any(_pixel_side(grid) >= FINER * _pixel_side(lidar) for grid in parts or grids[:1])
 
 
@@ -77,7 +77,7 @@ class Reduction:
         reach = [(tile, window) for tile in self._tiles if (window := _window_over(tile.grid, grid))]
         if not reach:
             return
-        spans = np.max([source_pixels_per_pixel(tile.grid, _part(grid, window)) for tile, window in reach], axis=0)
+        spans = np.max([source_pixels_per_pixel(tile.grid, grid.part(window)) for tile, window in reach], axis=0)
         down, across = (max(1, math.ceil(span - 1e-3)) for span in spans)
         height, width = max(1, WINDOW_CELLS // down), max(1, WINDOW_CELLS // across)
         squares: dict[tuple[int, int], list[tuple[LabelRaster, Window]]] = {}
@@ -90,7 +90,7 @@ class Reduction:
             left = max(col * width, min(window.col for _, window in present))
             bottom = min((row + 1) * height, max(window.row + window.height for _, window in present))
             right = min((col + 1) * width, max(window.col + window.width for _, window in present))
-            part = _part(grid, Window(top, left, bottom - top, right - left))
+            part = grid.part(Window(top, left, bottom - top, right - left))
             yield self._labels([tile for tile, _ in present], part, down, across, earlier)
 
     def _labels(self, tiles: list[LabelRaster], part: Grid, down: int, across: int, earlier: list[Grid]) -> pa.Table:
@@ -166,7 +166,7 @@ def _resampled(tile: LabelRaster, band: int, onto: Grid) -> np.ndarray:
     reproject(
         values,
         out,
-        src_transform=Affine(*_part(tile.grid, window).transform),
+        src_transform=Affine(*tile.grid.part(window).transform),
         src_crs=tile.grid.crs,
         dst_transform=Affine(*onto.transform),
         dst_crs=onto.crs,
@@ -194,12 +194,6 @@ def _window_over(grid: Grid, other: Grid) -> Window | None:
     top, bottom = max(math.floor(rows[placed].min()) - 1, 0), min(math.ceil(rows[placed].max()) + 1, other.height)
     left, right = max(math.floor(cols[placed].min()) - 1, 0), min(math.ceil(cols[placed].max()) + 1, other.width)
     return Window(top, left, bottom - top, right - left) if top < bottom and left < right else None
-
-
-def _part(grid: Grid, window: Window) -> Grid:
-    a, b, c, d, e, f = grid.transform
-    x, y = c + a * window.col + b * window.row, f + d * window.col + e * window.row
-    return Grid(window.height, window.width, grid.crs, (a, b, x, d, e, y))
 
 
 def _pixel_side(grid: Grid) -> float:

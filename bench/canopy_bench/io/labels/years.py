@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from datetime import date
 from pathlib import PurePath
 
 import numpy as np
@@ -26,6 +27,7 @@ _SPREADSHEET_EPOCH = -25_569  # in Unix days
 _DAY = 86_400
 # A year alone, or in front of a month and day or of GEDI's day and time. What follows a point is a fraction.
 _YEAR = r"(?P<year>(?:19|20)[0-9]{2})(?:[0-9]{3,4}|[0-9]{9,10})?(?:[^0-9]|$)"
+_SHORT_DATE = r"^(?P<first>[0-9]{1,2})[-/. ](?:[0-9]{1,2}|[A-Za-z]{3,9})[-/. ](?P<last>[0-9]{2})(?:[^0-9]|$)"
 
 
 def file_year(name: str, options: LabelOptions) -> int | None:
@@ -76,7 +78,17 @@ def _years(array: pa.Array, column: str) -> np.ndarray:
         return _of_numbers(numbers, column)
     timeless = pc.replace_substring_regex(text, r"[0-9]{1,2}:[0-9:.]+( ?[-+][0-9]{4})?", "")
     written = pc.struct_field(pc.extract_regex(timeless, f"(?:^|[^0-9]){_YEAR}"), "year")
-    return np.where(np.isnan(numbers), as_floats(written), _of_numbers(numbers, column))
+    years = np.where(np.isnan(numbers), as_floats(written), _of_numbers(numbers, column))
+    return np.where(np.isnan(years), _two_digit_years(timeless), years)
+
+
+def _two_digit_years(text: pa.Array) -> np.ndarray:
+    """As a spreadsheet saves them: last, unless those digits would put a date in the future."""
+    parts = pc.extract_regex(text, _SHORT_DATE)
+    first, last = (2000 + as_floats(pc.struct_field(parts, name)) for name in ("first", "last"))
+    if not (last > date.today().year).any():
+        return last
+    return np.where(first > date.today().year, np.nan, first)
 
 
 def _of_numbers(numbers: np.ndarray, column: str) -> np.ndarray:
