@@ -43,6 +43,18 @@ class OutputLayer(nn.Conv2d):
         self.load_state_dict(layer.state_dict())
 
 
+class GroupNorm(nn.GroupNorm):
+    """For images and series of them. On CUDA torch's own leaves channels last, and autocast widens it to float32."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not input.is_cuda:
+            return super().forward(input)
+        weight, bias = self.weight.to(input.dtype), self.bias.to(input.dtype)
+        with torch.autocast("cuda", enabled=False):  # The kernel still sums in float32.
+            normed = nn.functional.group_norm(input.contiguous(), self.num_groups, weight, bias, self.eps)
+        return normed.contiguous(memory_format=torch.channels_last if input.ndim == 4 else torch.channels_last_3d)
+
+
 class TwoBranchHead(Head):
     """The paper's layout. Parameter 0 is the point branch, in the labels' unit; the rest are raw outputs."""
 
@@ -101,7 +113,7 @@ def _hidden(width: int) -> list[nn.Module]:
     groups = 32 if width % 64 == 0 else 1
     return [
         _EdgeReplicating(width, width, kernel_size=3, padding=1, padding_mode="replicate"),
-        nn.GroupNorm(groups, width),
+        GroupNorm(groups, width),
         nn.ReLU(inplace=True),
     ]
 

@@ -71,13 +71,25 @@ def _mix(inputs: int, outputs: int) -> nn.Conv2d:
 
 def _with_surroundings(x: Tensor) -> Tensor:
     """Each pixel with the mean and the mean deviation of its 3 x 3. At an edge, those of the pixels that exist."""
-    mean = functional.avg_pool2d(x, 3, 1, 1, count_include_pad=False)
-    deviation = functional.avg_pool2d((x - mean).abs(), 3, 1, 1, count_include_pad=False)
+    around = _mean_of_padded if x.is_cuda else _mean_around
+    mean = around(x)
+    deviation = around((x - mean).abs())
     return torch.cat([x, mean, _DEVIATION_GAIN * deviation], dim=1)
 
 
+def _mean_around(x: Tensor) -> Tensor:
+    return functional.avg_pool2d(x, 3, 1, 1, count_include_pad=False)
+
+
+def _mean_of_padded(x: Tensor) -> Tensor:
+    """The same. CUDA gets the gradient of a pool's own padding wrong when channels are last (pytorch#188344)."""
+    counts = functional.avg_pool2d(x.new_ones(1, 1, *x.shape[2:]), 3, 1, 1, divisor_override=1)
+    return functional.avg_pool2d(functional.pad(x, (1, 1, 1, 1)), 3, 1, divisor_override=1) / counts
+
+
 def _pooled(x: Tensor, factor: int) -> Tensor:
-    return x if factor == 1 else functional.avg_pool2d(x, factor, ceil_mode=True)
+    # Nothing is padded, but with count_include_pad torch.compile gets the gradient of a partial cell wrong.
+    return x if factor == 1 else functional.avg_pool2d(x, factor, ceil_mode=True, count_include_pad=False)
 
 
 def _upsampled(x: Tensor, factor: int, like: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from canopy_bench.backbones.base import Backbone, InputShape
 from canopy_bench.core.errors import InputError, did_you_mean
+from canopy_heads.layers import GroupNorm
 
 _WIDTH = 32
 _WIDEST = 256
@@ -100,6 +101,6 @@ def _double_convolution(inputs: int, outputs: int) -> nn.Sequential:
         *(
             layer
             for width in (inputs, outputs)
-            for layer in (nn.Conv2d(width, outputs, 3, padding=1), nn.GroupNorm(4, outputs), nn.ReLU(True))
+            for layer in (nn.Conv2d(width, outputs, 3, padding=1), GroupNorm(4, outputs), nn.ReLU(True))
         )
     )

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from canopy_bench.backbones.base import Backbone, InputShape
 from canopy_bench.backbones.cpu_inference import convolve_norm_relu
+from canopy_heads.layers import GroupNorm
 
 
 class DoubleConvolution(nn.Module):
@@ -17,9 +18,9 @@ class DoubleConvolution(nn.Module):
     def __init__(self, inputs: int, outputs: int, taps: tuple[int, int], groups: int) -> None:
         super().__init__()
         self.first = nn.Conv3d(inputs, outputs, (taps[0], 3, 3), padding=(taps[0] // 2, 1, 1))
-        self.first_norm = nn.GroupNorm(groups, outputs)
+        self.first_norm = GroupNorm(groups, outputs)
         self.second = nn.Conv3d(outputs, outputs, (taps[1], 3, 3), padding=(0, 1, 1))
-        self.second_norm = nn.GroupNorm(groups, outputs)
+        self.second_norm = GroupNorm(groups, outputs)
 
     def forward(self, x: Tensor, shortcuts: bool = False) -> Tensor:
         for convolution, norm in self._layers():
