@@ -1,10 +1,13 @@
 import os
 import signal
+from functools import partial
 
+import pytest
 import torch
 
 from canopy_bench.backbones import InputShape
-from canopy_bench.methods.neural.cost.isolation import in_own_process, in_this_process
+from canopy_bench.core.errors import InputError
+from canopy_bench.methods.neural.cost.isolation import MeasuringProcess, in_this_process
 from canopy_bench.methods.neural.cost.profiler import Profiler
 from canopy_bench.methods.neural.cost.workloads import Workload
 from canopy_bench.methods.neural.model import Blueprint
@@ -39,7 +42,22 @@ def test_when_an_allocation_fails_or_the_process_is_killed_then_it_is_out_of_mem
             torch.empty(2**50)
 
     assert in_this_process(allocate) is None
-    assert os.name != "posix" or in_own_process(Killed()) is None
+    assert os.name != "posix" or MeasuringProcess().measure(Killed()) is None
+
+
+class ProcessId:
+    def __reduce__(self):
+        return os.getpid, ()
+
+
+def test_when_many_things_are_measured_then_one_process_serves_until_something_fails():
+    process, which = MeasuringProcess(), partial(dict, pid=ProcessId())
+    first, second = process.measure(which), process.measure(which)
+    with pytest.raises(InputError, match="could not be measured: ValueError"):
+        process.measure(partial(int, "x"))
+    assert first == second != {"pid": os.getpid()}
+    assert process.measure(which) not in (first, None)
+    process.close()
 
 
 def test_when_training_runs_out_of_memory_then_only_its_cells_say_so(monkeypatch):

@@ -1,8 +1,10 @@
 """`bench run`: check the request, fit each method on each fold, and store its results."""
 
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, redirect_stdout
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +13,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.core.storage import locked
 from canopy_bench.methods.base import Fitted, Method, MethodFailed, Split, training_digest
+from canopy_bench.methods.neural.loader import Loader
 from canopy_bench.methods.neural.method import HeadGroup, HeadOnBackbone
 from canopy_bench.methods.neural.plugins import ALL, chosen_backbone, chosen_heads
 from canopy_bench.methods.neural.runtime import Runtime
@@ -35,10 +38,9 @@ class RunOutcome(NamedTuple):
 def run(request: RunRequest, command: str | None = None) -> RunOutcome:
     runtime = Runtime.choose(request.device, request.precision, request.compile, request.workers)
     # Whatever a plugin or a library prints must not end up among the results.
-    with redirect_stdout(sys.stderr), runtime.active():
-        plan = Run(request, runtime)
+    with redirect_stdout(sys.stderr), runtime.active(), closing(Run(request, runtime)) as plan:
         out = request.folder(plan.task)
-        runtime.share(lambda: plan.check_output(out))
+        plan.check_output(out)
         log.info(
             f"Task {plan.task.name}: {len(plan.task.labels):,} labels in {plan.task.blocks_in_words}. "
             f"Running on {runtime.device} in {runtime.precision}."
@@ -46,10 +48,16 @@ def run(request: RunRequest, command: str | None = None) -> RunOutcome:
         results = plan.execute(
             ResultWriter(plan.splits, plan.task, Output(out, request.overwrite, command), request.resamples)
         )
+        runtime.share(lambda: _report(results, out))
+        # Every process ends with the same status, or torchrun would keep the others waiting for the first.
+        messages = runtime.share(lambda: list(map(str, plan.failures)))
+    return RunOutcome(results, plan.failures if runtime.leads else list(map(InputError, messages)))
+
+
+def _report(results: list[Result], out: Path) -> None:
     if results:
         write_leaderboard(results, out / REPORT_FOLDER, Publishing())
         log.info(f"Results are in {out}, with figures in {out / REPORT_FOLDER / 'README.md'}.\n")
-    return RunOutcome(results, plan.failures)
 
 
 class Run:
@@ -68,8 +76,11 @@ class Run:
             given.refuse_leak(task)
         self.splits = [Split.of(task, fold) for fold in task.folds]
         backbone = backbone.for_pixels(task.patches.scenes[0].grid.nominal_pixel_m)
-        shared = (backbone, replace(task.training, **request.training), request.seed, runtime, Cache(), given)
-        group = HeadGroup([FoldTrainer(split.task, split.fold, *shared) for split in self.splits], request.train)
+        cache, settings = Cache(), replace(task.training, **request.training)
+        self._loader = Loader(task.patches, cache, runtime)
+        shared = (backbone, settings, request.seed, runtime, cache, given, self._loader)
+        trainers = [FoldTrainer(split.task, split.fold, *shared) for split in self.splits]
+        self._group = group = HeadGroup(trainers, request.train)
         self.failures += group.check(heads, self._shifts(), skip_unfit=ALL in asked)
         data = training_digest(task)
         self.methods: list[Method] = [HeadOnBackbone(variant, group, data) for variant in group.variants]
@@ -83,6 +94,11 @@ class Run:
                 method.identity = method.identity.replaced(model=model)
                 self.methods.append(method)
 
+    def close(self) -> None:
+        """Ends the processes that it started."""
+        self._loader.close()
+        self._group.profiler.process.close()
+
     def method(self, name: str) -> Method:
         for method in self.methods:
             if name in (method.identity.model.head, method.identity.model.method):
@@ -94,37 +110,51 @@ class Run:
         return self._parts[method][split.fold.number]
 
     def check_output(self, out: Path) -> None:
-        for method in list(self.methods):
+        kept = self.runtime.share(lambda: self._with_room_in(out))
+        self.methods = [self.methods[place] for place in kept]
+
+    def _with_room_in(self, out: Path) -> list[int]:
+        kept = []
+        for place, method in enumerate(self.methods):
             identity = method.identity
             if identity.model.automatic and method not in self._parts and holds_outside_result(out, identity.name):
                 log.warning(f"{out} holds predictions of yours named {identity.name}, so ours is left out.")
-                self.methods.remove(method)
                 continue
             for variant in (identity, Description(identity).recalibrated([]).identity):
                 refuse_to_replace(out, variant, self.task.fingerprint, overwrite=self.request.overwrite)
-        with locked(out):
-            pass  # Fails now, and not after training, if the folder cannot be written.
+            kept.append(place)
+        with locked(out):  # Fails now, and not after training, if the folder cannot be written.
+            return kept
 
     def execute(self, writer: ResultWriter) -> list[Result]:
-        """A method that fails joins `failures`, and the others go on."""
+        """A method that fails joins `failures`, and the others go on. All processes wait for what the first does."""
         results: list[Result] = []
+
+        def store(method: Method, folds: list[Fitted] | None) -> None:
+            with self._noting_failure():
+                results.extend(writer.add(method, folds or self._fit(method)))
+
         for place, method in enumerate(self.methods):
-            if not results and all(later.identity.model.automatic for later in self.methods[place:]):
+            only_automatic = all(later.identity.model.automatic for later in self.methods[place:])
+            if only_automatic and not self.runtime.share(lambda: bool(results)):
                 break  # What was not asked for is only there to stand beside what was.
-            if self.runtime.leads or method.collective:
-                results += self._results_of(method, writer)
+            with self._noting_failure():
+                self.runtime.share(partial(store, method, self._fit(method) if method.collective else None))
         return results
 
-    def _results_of(self, method: Method, writer: ResultWriter) -> list[Result]:
+    def _fit(self, method: Method) -> list[Fitted]:
+        folds = [method.fit(split) for split in self.splits]
+        if method in self._parts:
+            self._parts[method] = folds
+        return folds
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
         try:
-            folds = [method.fit(split) for split in self.splits]
-            if method in self._parts:
-                self._parts[method] = folds
-            return writer.add(method, folds) if self.runtime.leads else []
+            yield
         except MethodFailed as error:
             if error not in self.failures:
                 self.failures.append(error)
-            return []
 
     def _joins(self, name: str, kind: type[Method]) -> bool:
         if not self.request.forest and "forest" in (name, *kind.builds_on):

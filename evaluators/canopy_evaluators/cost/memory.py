@@ -1,5 +1,6 @@
 """Peak memory of the tensors that a piece of work makes. What was there before it does not count."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ def peak_memory(device: torch.device) -> Iterator[Peak]:
     """The peak is filled in when the block ends."""
     peak = Peak()
     if device.type == "cuda":
+        gc.collect()  # Earlier tensors that were freed meanwhile would hide as much of the peak.
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)

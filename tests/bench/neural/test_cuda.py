@@ -1,9 +1,11 @@
 import json
+from pathlib import Path
 
 import pytest
 import torch
 
 from canopy_bench.backbones import InputShape
+from canopy_bench.methods.neural.cost.profiler import Profiler
 from canopy_bench.methods.neural.model import Blueprint, Model
 from canopy_bench.methods.neural.plugins import available_heads, find_backbone, find_head
 from canopy_bench.methods.neural.runtime import Runtime
@@ -16,13 +18,52 @@ from tests.sites import values
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
+SHAPE = InputShape(3, 3, 34, 34)
+TOO_LARGE = """import torch
+from canopy_heads.point import PointHead
 
+class TooLarge(PointHead):
+    def loss(self, parameters, labels):
+        return torch.empty(2**45, device=labels.device)
+"""
+
+
+def blueprint_of(backbone):
+    return Blueprint(find_backbone(backbone), SHAPE, Target(STANDARD_LEVELS, 10, 5)).for_backbone()
+
+
+def model_of(backbone, head):
+    torch.manual_seed(0)
+    blueprint = blueprint_of(backbone)
+    encoder = blueprint.encoder()
+    return Model([encoder], blueprint.head(find_head(head), encoder.backbone.width))
+
+
+@pytest.mark.parametrize("backbone", ["local", "small"])
+@pytest.mark.parametrize(("precision", "tolerances"), [("float32", (1e-4, 0.01)), ("auto", (0.05, 0.3))])
+def test_when_on_a_gpu_then_features_and_gradients_are_those_of_a_cpu(backbone, precision, tolerances):
+    """The first tolerance for float32 is one that TF32 misses."""
+    encoder, images = model_of(backbone, "point").encoders[0].eval(), torch.randn(2, *SHAPE)
+    weights = torch.randn(2, encoder.backbone.width, *SHAPE[2:])
+
+    def results(runtime):
+        with runtime.computing():
+            with runtime.autocast():
+                features = encoder.to(runtime.device)(images.to(runtime.device)).float()
+            gradients = torch.autograd.grad(features, list(encoder.parameters()), weights.to(runtime.device))
+        return features.detach().cpu(), torch.cat([gradient.flatten() for gradient in gradients]).cpu()
+
+    wanted, found = results(Runtime(torch.device("cpu"))), results(Runtime.choose("cuda", precision))
+    for on_cpu, on_gpu, tolerance in zip(wanted, found, tolerances, strict=True):
+        assert (on_gpu - on_cpu).norm() < tolerance * on_cpu.norm()
+
+
+@pytest.mark.parametrize("backbone", ["local", "small"])
 @pytest.mark.parametrize("name", available_heads())
-def test_when_a_step_runs_then_the_host_never_waits_for_the_gpu(name):
+def test_when_a_step_runs_then_the_host_never_waits_for_the_gpu(name, backbone):
     runtime = Runtime.choose("cuda")
-    blueprint = Blueprint(find_backbone("small"), InputShape(3, 3, 32, 32), Target(STANDARD_LEVELS, 10, 5))
-    trainee = Trainee(name, "", Model([blueprint.encoder()], blueprint.head(find_head(name), 16)), 1, 0, runtime)
-    images, labels = torch.randn(2, 3, 3, 32, 32, device="cuda"), random_tracks(2, 32, 40)[2]
+    trainee = Trainee(name, "", model_of(backbone, name), 1, 0, runtime)
+    images, labels = torch.randn(2, *SHAPE, device="cuda"), random_tracks(2, 32, 40)[2]
     trainee.learn(images, SparseLabels(*map(runtime.upload, labels)), 1e-3)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -40,15 +81,24 @@ def test_when_memory_is_measured_then_earlier_tensors_do_not_count():
     assert peak.nvml_mib is None or peak.nvml_mib > 320
 
 
+def test_when_a_head_is_measured_then_the_workspace_of_cublas_does_not_count():
+    profiler = Profiler(blueprint_of("local"), Runtime.choose("cuda"), 0, isolate=True)
+    alone = profiler.cost(find_head("point"), "head", 0).head
+    profiler.process.close()
+    assert 0 < alone.inference_vram_mib <= alone.training_vram_mib < 4  # A workspace is 8 MiB or more.
+
+
 @pytest.mark.parametrize("options", [(), ("--compile",), ("--train", "full")])
 def test_when_run_on_a_gpu_then_it_learns_and_vram_is_recorded(bench, site, options):
-    ran = bench("run", "--task", site, "--device", "cuda", "--shift", "--epochs", 25, "--json", *options)
+    ran = bench("run", "--task", site, "--device", "cuda", "--shift", "--epochs", 25, "--no-forest", "--json", *options)
     record = next(iter(ran.records.values()))
+    assert record["hardware"]["tf32"] is False
     assert values(record)["r2"] > 0.7
     assert record["cost"]["training_vram_mib"] > 4 * record["cost"]["params"] / 2**20
     assert record["hardware"]["gpu"] == torch.cuda.get_device_name()
 
 
 def test_when_a_model_does_not_fit_the_gpu_then_its_cells_say_so(bench):
-    ran = bench("profile", "--backbone", "unet3d", "--shape", "16x366x1024x1024", "--train", "full", "--json")
+    Path("large.py").write_text(TOO_LARGE)
+    ran = bench("profile", "--head", "./large.py:TooLarge", "--train", "full", "--seconds", 0, "--json")
     assert "training" in json.loads(ran.out)[0]["cost"]["out_of_memory"]

@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -24,19 +25,46 @@ from tests.sites import landscape
 ROOT = Path(__file__).parents[3]
 
 
-def torchrun(*arguments):
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--local-addr", "127.0.0.1"]
-    launch += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
+def agent(*arguments):
+    launch = [sys.executable, "-m", "torch.distributed.run", "--local-addr", "127.0.0.1", *map(str, arguments)]
     environment = {
         **os.environ,
-        "PYTHONPATH": str(ROOT),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
         "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
     }
-    ran = subprocess.run(
-        list(map(str, [*launch, *arguments])), capture_output=True, text=True, env=environment, timeout=300
-    )
-    assert ran.returncode == 0, ran.stderr
-    return ran.stdout
+    return subprocess.Popen(launch, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment)
+
+
+def output_of(started):
+    try:
+        return started.communicate(timeout=600)
+    finally:
+        started.terminate()
+
+
+def torchrun(*arguments):
+    started = agent("--nproc-per-node", 2, "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", *arguments)
+    out, err = output_of(started)
+    assert started.returncode == 0, err
+    return out
+
+
+@pytest.mark.parametrize(("first", "status"), [("succeeds", 0), ("fails", 2)])
+def test_when_the_first_of_two_machines_is_slow_then_the_other_waits_and_ends_as_it_does(bench, site, first, status):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        meeting = ("--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", free.getsockname()[1])
+    options = ("--task", site, "--head", "point", "--no-shift", "--epochs", 1, "--head-epochs", 1, "--device", "cpu")
+    command = (Path(__file__).with_name("slow_first.py"), first, "run", *options, "--resamples", 200)
+    agents = [agent(*meeting, "--node-rank", rank, *command) for rank in (0, 1)]
+    messages = [output_of(started)[1] for started in agents]
+    ended = [path.read_text() for path in Path().glob("ended-*")]
+    assert ended == [f"{status} after the first's work"] * 2, messages
+    assert [started.returncode == 0 for started in agents] == [status == 0] * 2
+    if status:
+        assert all("error: The forest has no room." in text and "[rank" not in text for text in messages), messages
+    else:
+        assert {"point", "forest"} <= set(Path("done").read_text().split())
+        assert not any("Traceback" in text for text in messages), messages
 
 
 def test_when_two_processes_step_then_gradients_are_those_of_one_whatever_their_labels():

@@ -3,19 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
 from canopy_bench.core.cache import Cache
 from canopy_bench.core.digests import digest
-from canopy_bench.core.errors import InputError
 from canopy_bench.methods.neural.examples import Examples
+from canopy_bench.methods.neural.loader import Loader
 from canopy_bench.methods.neural.model import Encoder, stored_copy
 from canopy_bench.methods.neural.runtime import Runtime
-from canopy_bench.tasks.patches import Patches
 
 
 @dataclass
@@ -40,29 +37,13 @@ class FrozenBackbone:
         return keys
 
 
-@dataclass
-class _Reader(Dataset[dict[str, Tensor] | str]):
-    """The part that runs in loader processes, where an error would come back wrapped in a traceback."""
-
-    patches: Patches
-    groups: list[list[int]]
-    keys: dict[int, str]
-    cache: Cache | None
-
-    def __getitem__(self, number: int) -> dict[str, Tensor] | str:
-        if self.cache and number in self.keys and (stored := self.cache.get(self.keys[number])):
-            return safetensors.torch.load(stored)
-        try:
-            return {"images": torch.from_numpy(np.stack([self.patches.read(p) for p in self.groups[number]]))}
-        except InputError as error:
-            return str(error)
-
-
 class Feed:
-    def __init__(self, examples: Examples, runtime: Runtime, frozen: FrozenBackbone | None = None) -> None:
+    def __init__(
+        self, examples: Examples, runtime: Runtime, frozen: FrozenBackbone | None = None, loader: Loader | None = None
+    ) -> None:
         self.examples, self.runtime, self.frozen = examples, runtime, frozen
-        keys = frozen.reserve(examples, runtime) if frozen else {}
-        self._reader = _Reader(examples.patches, examples.groups, keys, frozen.cache if frozen else None)
+        self._keys = frozen.reserve(examples, runtime) if frozen else {}
+        self._loader = loader or Loader(examples.patches, frozen.cache if frozen else None, runtime)
 
     @property
     def own_groups(self) -> list[int]:
@@ -71,21 +52,20 @@ class Feed:
 
     def inputs(self, groups: Sequence[int]) -> Iterator[Tensor]:
         """One batch a group, on the device."""
-        loader = DataLoader(
-            self._reader,
-            batch_size=None,
-            sampler=groups,
-            num_workers=self.runtime.workers,
-            pin_memory=self.runtime.device.type == "cuda",
-            generator=torch.Generator(),
-        )
-        for number, read in zip(groups, loader, strict=True):
-            if isinstance(read, str):
-                raise InputError(read)
+        wanted = [(self.examples.groups[number], self._keys.get(number)) for number in groups]
+        for number, read in zip(groups, self._loader.batches(wanted, self._batch_bytes), strict=True):
             if "features" in read:
                 yield self.runtime.upload(read["features"]).movedim(-1, 1)
             else:
                 yield self._encoded(number, self.runtime.upload(read["images"]))
+
+    @property
+    def _batch_bytes(self) -> int:
+        """At most, of images or of features."""
+        patches = self.examples.patches
+        layout = patches.scenes[0].layout
+        depth = max(len(layout.bands) * layout.dates, self.frozen.encoder.backbone.width if self.frozen else 0)
+        return 4 * depth * patches.side**2 * self.examples.batch_size
 
     def _encoded(self, number: int, images: Tensor) -> Tensor:
         if self.frozen is None:
@@ -93,6 +73,6 @@ class Feed:
         with torch.no_grad(), self.runtime.autocast():
             features = self.frozen.encoder.eval()(images)
         pixels = features.to(getattr(torch, self.runtime.precision)).movedim(1, -1).contiguous()
-        if key := self._reader.keys.get(number):
+        if key := self._keys.get(number):
             self.frozen.cache.put(key, safetensors.torch.save({"features": stored_copy(pixels)}))
         return pixels.movedim(-1, 1)

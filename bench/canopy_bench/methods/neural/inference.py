@@ -92,7 +92,8 @@ class Network:
 
     @torch.no_grad()
     def _predict_tiles(self, images: np.ndarray) -> np.ndarray:
-        with self.runtime.autocast():
-            pixels = self.model.eval()(self.runtime.upload(torch.from_numpy(images))).movedim(1, -1)
-        quantiles = self.model.head.quantiles(pixels.flatten(0, 2), self.levels)
-        return np.asarray(quantiles.unflatten(0, pixels.shape[:3]).movedim(-1, 1).cpu().numpy())
+        with self.runtime.computing():
+            with self.runtime.autocast():
+                pixels = self.model.eval()(self.runtime.upload(torch.from_numpy(images))).movedim(1, -1)
+            quantiles = self.model.head.quantiles(pixels.flatten(0, 2), self.levels)
+            return np.asarray(quantiles.unflatten(0, pixels.shape[:3]).movedim(-1, 1).cpu().numpy())

@@ -143,6 +143,8 @@ class HeadOnBackbone(Method):
         group, model, trainer = self.group, folds[0].model, self.group.trainers[0]
         with blaming(self.variant.head):
             cost = group.profiler.cost(self.variant.head, group.train, trainer.radius(self.variant))
+        if group.train == "full":
+            group.profiler.process.close()  # The next head is yet to train, and its CUDA context takes memory.
         about = self.identity.model.replaced(
             members=len(model.head.members()),
             backbones=len(model.encoders),

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar, cast
@@ -11,11 +11,13 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor, distributed
 
-from canopy_bench.core.errors import InputError
+from canopy_bench.core.errors import InputError, as_input_errors
+from canopy_bench.core.progress import log
 
 Value = TypeVar("Value")
 _CUDA_WORKERS = 4
-_NO_MEMORY = ("can't allocate memory", "not enough memory", "bad_alloc")
+# Only torch's own allocator on a GPU raises an error of its own type. The host, CUDA, cuBLAS, cuDNN and NCCL say:
+_NO_MEMORY = re.compile("can't allocate memory|not enough memory|bad_alloc|out of memory|_ALLOC(ATION)?_FAILED")
 # The other processes wait while the first scores and writes results, or assembles a map.
 _WAIT = timedelta(hours=6)
 
@@ -48,25 +50,30 @@ class Runtime:
 
     @contextmanager
     def active(self) -> Iterator["Runtime"]:
-        if self.device.type == "cuda":
-            torch.cuda.set_device(self.device)
+        """Around a whole command. No process leaves before the others: torchrun would kill those that stay."""
         was_deterministic = torch.are_deterministic_algorithms_enabled()
         # Without it, a CPU adds the gradients of labels that share a pixel in any order.
         torch.use_deterministic_algorithms(self.device.type == "cpu", warn_only=True)
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-        if self.size > 1:
-            distributed.init_process_group("nccl" if self.device.type == "cuda" else "gloo", timeout=_WAIT)
         try:
-            yield self
-        except (RuntimeError, InputError) as error:
-            if isinstance(error, torch.OutOfMemoryError) or any(words in str(error) for words in _NO_MEMORY):
-                raise MemoryError from error
-            raise
+            with self.computing():
+                if self.device.type == "cuda":
+                    torch.cuda.set_device(self.device)
+                if self.size > 1:
+                    distributed.init_process_group("nccl" if self.device.type == "cuda" else "gloo", timeout=_WAIT)
+                yield self
         finally:
             torch.use_deterministic_algorithms(was_deterministic, warn_only=True)
         # Not after an error, when it could wait for processes that are themselves waiting for this one.
         if self.size > 1:
+            self._meet()
             distributed.destroy_process_group()
+
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        """Around any work on the device: float32 is float32, and a lack of memory is a MemoryError."""
+        with _as_memory_errors(), _without_tf32() if self.device.type == "cuda" else nullcontext():
+            yield
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16")
@@ -82,27 +89,60 @@ class Runtime:
         return tensor
 
     def share(self, work: Callable[[], Value]) -> Value:
-        """Run `work` in the leading process, and give all its result or its InputError."""
+        """Run `work` in the leading process, and give all its result or its InputError. They wait for it."""
         if self.size == 1:
             return work()
         outcome: list[Any] = [None]
         if self.leads:
             try:
-                outcome = [work()]
-            except (InputError, OSError) as error:
+                with as_input_errors(), _as_memory_errors():
+                    outcome = [work()]
+            except InputError as error:
                 outcome = [InputError(str(error))]
         distributed.broadcast_object_list(outcome)
         if isinstance(outcome[0], InputError):
+            self._meet()  # or the first could end before its message has left
             raise outcome[0]
         return cast(Value, outcome[0])
 
-    def collect(self, own: Value) -> list[Value]:
+    def collect(self, value: Value) -> list[Value]:
         """Every process's value, in the leading process; the others get only their own."""
         if self.size == 1:
-            return [own]
-        values = [own] * self.size
-        distributed.gather_object(own, values if self.leads else None)
-        return values if self.leads else [own]
+            return [value]
+        values = [value] * self.size
+        distributed.gather_object(value, values if self.leads else None)
+        return values if self.leads else [value]
+
+    def _meet(self) -> None:
+        distributed.barrier(device_ids=[self.device.index] if self.device.type == "cuda" else None)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or bool(_NO_MEMORY.search(str(error)))
+
+
+@contextmanager
+def _as_memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, InputError) as error:
+        if is_out_of_memory(error):
+            raise MemoryError from error
+        raise
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """By default cuDNN rounds the inputs of a float32 convolution to 10 bits."""
+    cudnn: Any = torch.backends.cudnn
+    matmul = torch.backends.cuda.matmul
+    # Of torch's two sets of switches, the newer can always be read, and the older sets both.
+    convolutions, products = cudnn.conv.fp32_precision == "tf32", matmul.fp32_precision == "tf32"
+    cudnn.allow_tf32 = matmul.allow_tf32 = False
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32, matmul.allow_tf32 = convolutions, products
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -127,4 +167,23 @@ def _device(name: str) -> torch.device:
             f"There is no GPU number {index}: torch finds {torch.cuda.device_count()}. "
             "Choose a lower one, or start fewer processes."
         )
-    return torch.device("cuda", index)
+    gpu = torch.device("cuda", index)
+    if not (fault := _fault_of(gpu)):
+        return gpu
+    if "no kernel image" not in fault:
+        raise InputError(f"GPU {index} cannot be used ({fault}). Free it, choose another, or use --device cpu.")
+    cause = f"torch {torch.__version__} has no kernels for {torch.cuda.get_device_name(gpu)}"
+    # Processes of one run cannot be on different kinds of device.
+    if name != "auto" or int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise InputError(f"{cause}. Install a build of torch for it, or use --device cpu.")
+    log.warning(f"{cause}, so the CPU is used. Install a build of torch for it.")
+    return torch.device("cpu")
+
+
+def _fault_of(gpu: torch.device) -> str | None:
+    """Only running a kernel tells: `is_available` is true of any GPU that the driver knows."""
+    try:
+        torch.ones(1, device=gpu).item()
+    except RuntimeError as error:
+        return str(error).partition("\n")[0]
+    return None

@@ -18,6 +18,7 @@ from canopy_bench.core.progress import log
 from canopy_bench.methods.neural.examples import Examples
 from canopy_bench.methods.neural.feed import Feed, FrozenBackbone
 from canopy_bench.methods.neural.inference import BatchPredictor, border_predictor, predict_labels, quantile_predictor
+from canopy_bench.methods.neural.loader import Loader
 from canopy_bench.methods.neural.loop import fit, groups_an_epoch
 from canopy_bench.methods.neural.model import Blueprint, Encoder, Model, state_of
 from canopy_bench.methods.neural.optimism import optimism, with_unseen_errors
@@ -88,6 +89,8 @@ class FoldTrainer:
     runtime: Runtime
     cache: Cache = field(default_factory=Cache)
     given: GivenBackbone | None = None
+    loader: Loader | None = None
+    """The run's, which all folds share."""
 
     def examples(self, role: Role) -> Examples:
         return Examples.of(self.task, self.fold, role, self.settings.batch_size)
@@ -161,11 +164,11 @@ class FoldTrainer:
         """Each sound head's columns. `border` comes from the shared backbone, so all have the same border labels."""
         predictors = {head.name: head.predictor(self.runtime) for head in heads if not head.error}
         border = {_BORDER: border_predictor(Model([], self.shared.point), self.task.scheme.border_step)}
-        features = Feed(self.examples(role), self.runtime, self.frozen)
+        features = self._feed(self.examples(role), self.frozen)
         if frozen:
             predicted = predict_labels(features, predictors | border)
         else:
-            predicted = predict_labels(Feed(features.examples, self.runtime), predictors)
+            predicted = predict_labels(self._feed(features.examples, None), predictors)
             predicted |= predict_labels(features, border)
         return {name: {**predicted[name], **predicted[_BORDER]} for name in predictors if name in predicted}
 
@@ -185,7 +188,10 @@ class FoldTrainer:
         )
 
     def _feeds(self, frozen: FrozenBackbone | None) -> tuple[Feed, Feed]:
-        return Feed(self._splits[0], self.runtime, frozen), Feed(self._splits[1], self.runtime, frozen)
+        return self._feed(self._splits[0], frozen), self._feed(self._splits[1], frozen)
+
+    def _feed(self, examples: Examples, frozen: FrozenBackbone | None) -> Feed:
+        return Feed(examples, self.runtime, frozen, self.loader)
 
     def _pretrain(self, number: int) -> TrainedBackbone:
         seed = derived_seed(self.seed, "backbone", number)

@@ -30,7 +30,8 @@ def load_network(result: Result, fold: int, loading: Loading) -> Network:
         load_exactly(encoder, part_of(backbone_tensors, f"fold{fold}.encoder{index}"), backbone_file)
     head = blueprint.head(_component(record, "head", loading.plugins), encoders[0].backbone.width)
     load_exactly(head, part_of(head_tensors, f"fold{fold}"), head_file)
-    return Network(Model(encoders, head).to(loading.runtime.device), trained.patch, loading.runtime)
+    with loading.runtime.computing():
+        return Network(Model(encoders, head).to(loading.runtime.device), trained.patch, loading.runtime)
 
 
 def _component(record: Record, kind: str, plugins: Mapping[str, GivenPlugin]) -> Component:

@@ -16,7 +16,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.methods.base import MethodFailed
 from canopy_bench.methods.neural.model import Model, state_of, stored_copy
 from canopy_bench.methods.neural.plugins import BrokenPlugin
-from canopy_bench.methods.neural.runtime import Runtime
+from canopy_bench.methods.neural.runtime import Runtime, is_out_of_memory
 from canopy_bench.methods.neural.step import Stepper
 from canopy_heads import SparseLabels
 
@@ -85,12 +85,12 @@ class Trainee:
         except Diverged as error:
             self.error = error
         except Exception as error:
-            if not self.is_plugin or isinstance(error, torch.OutOfMemoryError):
+            if not self.is_plugin or is_out_of_memory(error):
                 raise
             self.error = BrokenPlugin(self.name, error)
             if self.runtime.size > 1:
-                # The other processes may not have failed, and would wait for this one.
-                raise self.error from error
+                # The other processes may not have failed, and would wait for this one. So the whole run ends.
+                raise InputError(str(self.error)) from error
 
     def end_epoch(self, validation_loss: float, epochs: int, patience: int) -> None:
         if not math.isfinite(validation_loss):

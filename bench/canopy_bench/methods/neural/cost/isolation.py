@@ -1,12 +1,16 @@
 """Running a measurement so that running out of memory is an answer, and leaves nothing behind."""
 
+import gc
 import multiprocessing
 import pickle
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
+
+import torch
 
 from canopy_bench.core.errors import InputError
 
@@ -21,30 +25,61 @@ def in_this_process(measure: Measurement) -> dict[str, Any] | None:
         return None
 
 
-def in_own_process(measure: Measurement) -> dict[str, Any] | None:
-    """Also None when the system killed it, which is how Linux reports a lack of host memory."""
-    # A fork server has imported torch and used nothing of it, so each process starts both fresh and fast.
-    context: Any = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
-    context.set_forkserver_preload(["canopy_bench.methods.neural.cost.profiler", "torch._dynamo"])
-    reader, writer = context.Pipe(duplex=False)
-    process = context.Process(target=_send, args=(pickle.dumps(measure), writer))
-    process.start()
-    writer.close()
-    try:
-        answer: dict[str, Any] | str | None = reader.recv()
-    except EOFError:
-        process.join()
-        killed = process.exitcode == -getattr(signal, "SIGKILL", 9)
-        answer = None if killed else f"its process ended with status {process.exitcode}"
-    process.join()
-    if isinstance(answer, str):
-        raise InputError(f"The cost could not be measured: {answer}")
-    return answer
+class MeasuringProcess:
+    """Takes one measurement after another. It starts when needed, anew after a failure, and ends with this object."""
+
+    def __init__(self) -> None:
+        self._process: Any = None
+
+    def measure(self, measure: Measurement) -> dict[str, Any] | None:
+        """None when it ran out of memory, or the system killed it, which is how Linux reports that of the host."""
+        if self._process is None:
+            self._start()
+        process = self._process
+        try:
+            self._pipe.send_bytes(pickle.dumps(measure))
+            answer: dict[str, Any] | str | None = self._pipe.recv()
+        except (EOFError, ConnectionError):
+            process.join()
+            killed = process.exitcode == -getattr(signal, "SIGKILL", 9)
+            answer = None if killed else f"its process ended with status {process.exitcode}"
+        if not isinstance(answer, dict):
+            self.close()  # An error can leave CUDA unusable.
+        if isinstance(answer, str):
+            raise InputError(f"The cost could not be measured: {answer}")
+        return answer
+
+    def close(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._pipe.close()
+            self._process.join()
+            self._process = None
+
+    def _start(self) -> None:
+        # A fork server has imported torch and used nothing of it, so a process starts both fresh and fast.
+        context: Any = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
+        context.set_forkserver_preload(["canopy_bench.methods.neural.cost.profiler", "torch._dynamo"])
+        self._pipe, far_end = context.Pipe()
+        process = context.Process(target=_serve, args=(far_end,), daemon=True)
+        process.start()
+        far_end.close()
+        self._process = process
 
 
-def _send(measure: bytes, pipe: Connection) -> None:
+def _serve(pipe: Connection) -> None:
     sys.stdout = sys.stderr  # a plugin may print
+    with suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        while True:
+            answer = _answer(pipe.recv_bytes())
+            if torch.cuda.is_initialized() and isinstance(answer, dict):
+                gc.collect()
+                torch.cuda.empty_cache()  # The run needs that memory back.
+            pipe.send(answer)
+
+
+def _answer(measure: bytes) -> dict[str, Any] | str | None:
     try:
-        pipe.send(in_this_process(pickle.loads(measure)))
+        return in_this_process(pickle.loads(measure))
     except Exception as error:
-        pipe.send(f"{type(error).__name__}: {error}")
+        return f"{type(error).__name__}: {error}"

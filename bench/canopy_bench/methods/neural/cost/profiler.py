@@ -8,7 +8,7 @@ import torch
 
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
-from canopy_bench.methods.neural.cost.isolation import Measurement, in_own_process, in_this_process
+from canopy_bench.methods.neural.cost.isolation import Measurement, MeasuringProcess, in_this_process
 from canopy_bench.methods.neural.cost.workloads import Workload
 from canopy_bench.methods.neural.model import Blueprint
 from canopy_bench.methods.neural.plugins import Component
@@ -28,7 +28,8 @@ class Profiler:
     seconds: float
     """Of timed calls, for each workload."""
     isolate: bool
-    """Give each workload a process of its own. NVML's figure needs that, being per process."""
+    """Measure in another process. NVML's figure needs that, being per process."""
+    process: MeasuringProcess = field(default_factory=MeasuringProcess)
     _measured: dict[str, dict[str, Any] | None] = field(default_factory=dict)
 
     def cost(self, head: Component, train: str, radius: int) -> Cost:
@@ -48,6 +49,8 @@ class Profiler:
             "threads": torch.get_num_threads(),
             "compiled": self.runtime.compile,
         }
+        if device.type == "cuda":
+            hardware |= {"tf32": False, "cudnn_benchmark": True}
         versions = {**package_versions("torch", "timm", "fvcore"), "cuda": torch.version.cuda}
         return versions, Hardware.model_validate(describe_host() | hardware)
 
@@ -73,16 +76,25 @@ class Profiler:
         return self._measured[key]
 
     def _run(self, measure: Measurement) -> dict[str, Any] | None:
-        if self.isolate:
-            torch.cuda.empty_cache()
+        if not self.isolate:
+            return _here(measure)
+        torch.cuda.empty_cache()
+        try:
+            return self.process.measure(measure)
+        except InputError as error:
+            if self.runtime.device.type != "cuda":
+                raise
             try:
-                return in_own_process(measure)
-            except InputError:
-                if not torch.cuda.is_initialized():
-                    raise
-                # A GPU in exclusive mode admits no second process beside this one.
-        measured = in_this_process(measure)
-        return measured and {**measured, "nvml_mib": None}
+                measured = _here(measure)  # A GPU in exclusive mode admits no second process beside this one.
+            except Exception:
+                raise error from None
+            self.isolate = False
+            return measured
+
+
+def _here(measure: Measurement) -> dict[str, Any] | None:
+    measured = in_this_process(measure)
+    return measured and {**measured, "nvml_mib": None}
 
 
 def _on_device(workload: Workload, method: str) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from canopy_bench.methods.neural.model import Blueprint, Model
 from canopy_bench.methods.neural.plugins import Component
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.step import Stepper
-from canopy_evaluators.cost.latency import measure_latency
+from canopy_evaluators.cost.latency import fastest_convolutions, measure_latency
 from canopy_evaluators.cost.memory import peak_memory
 from canopy_evaluators.cost.operations import count_operations
 
@@ -55,12 +55,15 @@ class Workload:
 
     def time_and_memory(self) -> dict[str, Any]:
         device = self.runtime.device
-        with peak_memory(device) as peak:
-            call = self._call()
-            # The warm-up. A step's peak comes the second time, once the optimiser has its moments.
-            for _ in range(2 if self.train or device.type == "cuda" else 1):
-                call()
-        latency = measure_latency(call, device, self.seconds)
+        if self.runtime.compile:
+            torch.compiler.reset()  # After a few models in one process, it would stop compiling without a word.
+        with fastest_convolutions():
+            if device.type == "cuda":
+                # cuDNN's trials and cuBLAS's lasting workspaces take memory that is not the model's.
+                self._warm_call()
+            with peak_memory(device) as peak:
+                call = self._warm_call()
+            latency = measure_latency(call, device, self.seconds)
         return {
             "ms": latency.mean_ms,
             "ms_sd": latency.sd_ms,
@@ -68,6 +71,13 @@ class Workload:
             "repeats": latency.repeats,
             **vars(peak),
         }
+
+    def _warm_call(self) -> Callable[[], object]:
+        call = self._call()
+        # A step's peak comes the second time, once the optimiser has its moments.
+        for _ in range(2 if self.train or self.runtime.device.type == "cuda" else 1):
+            call()
+        return call
 
     def _build(self) -> tuple[Model, Tensor]:
         blueprint, shape = self.blueprint, self.blueprint.shape

@@ -1,0 +1,100 @@
+"""Reading batches ahead of their use, in processes that last for a whole run."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from canopy_bench.core.cache import Cache
+from canopy_bench.core.errors import InputError
+from canopy_bench.methods.neural.runtime import Runtime
+from canopy_bench.tasks.patches import Patches
+
+_SHARED_MEMORY = Path("/dev/shm")
+_AHEAD = 2
+"""Batches that each process holds ready."""
+
+Batch = dict[str, Tensor]
+"""`features` from the cache, or else `images`."""
+
+
+class _Request(NamedTuple):
+    patches: list[int]
+    key: str | None
+    by_pipe: bool
+
+
+@dataclass
+class _Reader(Dataset[Batch | bytes | str]):
+    """Runs in loader processes. They hand over tensors in shared memory, and bytes through a pipe."""
+
+    patches: Patches
+    cache: Cache | None
+
+    def __getitem__(self, request: _Request) -> Batch | bytes | str:
+        if self.cache and request.key and (stored := self.cache.get(request.key)):
+            return stored if request.by_pipe else safetensors.torch.load(stored)
+        try:
+            images = np.stack([self.patches.read(patch) for patch in request.patches])
+        except InputError as error:
+            return str(error)  # Raised, it would come back wrapped in a traceback.
+        batch = {"images": torch.from_numpy(np.ascontiguousarray(images) if request.by_pipe else images)}
+        return safetensors.torch.save(batch) if request.by_pipe else batch
+
+
+class Loader:
+    """It makes one pass at a time. Its processes start with the first, and last until it is closed."""
+
+    def __init__(self, patches: Patches, cache: Cache | None, runtime: Runtime) -> None:
+        self._reader = _Reader(patches, cache)
+        # A scene in memory has nothing to decode, and each process might be sent a copy of it.
+        self.workers = runtime.workers if patches.files else 0
+        self._pinned = runtime.device.type == "cuda"
+        self._requests: list[_Request] = []
+        self._passes = 0
+
+    def batches(self, groups: Sequence[tuple[list[int], str | None]], batch_bytes: int) -> Iterator[Batch]:
+        """For each group's patches, and the cache's key of their features."""
+        by_pipe = self.workers > 0 and not _fits_shared_memory((_AHEAD * self.workers + 1) * batch_bytes)
+        self._requests[:] = [_Request(patches, key, by_pipe) for patches, key in groups]
+        self._passes += 1
+        this_pass, loaded = self._passes, iter(self._loader)
+        for _ in groups:
+            assert self._passes == this_pass, "Another pass began before this one had ended."
+            read = next(loaded)
+            if isinstance(read, str):
+                raise InputError(read)
+            batch = safetensors.torch.load(read) if isinstance(read, bytes) else read
+            # Training holds many batches at once, which must not fill the shared memory.
+            yield {name: tensor.clone() if tensor.is_shared() else tensor for name, tensor in batch.items()}
+
+    def close(self) -> None:
+        vars(self).pop("_loader", None)  # A DataLoader stops its processes when it is dropped.
+
+    @cached_property
+    def _loader(self) -> DataLoader[Batch | bytes | str]:
+        return DataLoader(
+            self._reader,
+            batch_size=None,
+            sampler=self._requests,
+            num_workers=self.workers,
+            prefetch_factor=_AHEAD if self.workers else None,
+            persistent_workers=self.workers > 0,
+            pin_memory=self._pinned,
+            generator=torch.Generator(),
+        )
+
+
+def _fits_shared_memory(size: int) -> bool:
+    """Docker gives 64 MiB by default. Half is left for others, such as NCCL."""
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    return not _SHARED_MEMORY.is_dir() or 2 * processes * size <= shutil.disk_usage(_SHARED_MEMORY).free
