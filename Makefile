@@ -7,8 +7,10 @@ SITES := finland british-columbia neon nicaragua
 LANG_SITES := british-columbia nicaragua
 RUN := OMP_NUM_THREADS=1 $(BIN)/bench run --overwrite
 GATED := quantile quantile+shift quantile+conformal quantile+shift+conformal
+GPU := results/gpu
+TABLE_5 := $(BIN)/bench profile --device cuda --backbone unet3d --head quantile --head point --seconds 1 --overwrite
 
-.PHONY: demo test lint benchmarks leaderboard baseline
+.PHONY: demo test lint benchmarks leaderboard baseline gpu-check
 
 demo: $(INSTALLED)
 	$(BIN)/bench run --head quantile
@@ -40,6 +42,15 @@ run-seed-%:
 # From the runs of `make leaderboard`.
 baseline: $(INSTALLED)
 	$(BIN)/bench baseline $(SEEDS:%=results/seed%) --out .ci/baseline $(GATED:%=--only %) --overwrite
+
+gpu-check: $(INSTALLED)
+	@$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('gpu-check needs a CUDA GPU, and torch finds none.')"
+	$(BIN)/pytest tests/bench/neural/test_cuda.py
+	$(BIN)/bench run --device cuda --head quantile --overwrite --out $(GPU)/demo
+	$(TABLE_5) --precision float32 --out $(GPU)/float32
+	$(TABLE_5) --precision auto --out $(GPU)/auto
+	$(BIN)/bench leaderboard $(GPU)/demo $(GPU)/float32 $(GPU)/auto --paper --out $(GPU)/leaderboard
+	@echo "Table 5 stands beside the paper's in $(GPU)/leaderboard/profiles/README.md."
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -4,20 +4,28 @@ from argparse import Namespace
 
 from canopy_bench.core.errors import FAILED_CHECK, InputError
 from canopy_bench.report.leaderboard import Publishing, stale_files, write_leaderboard
-from canopy_bench.results import find_results
+from canopy_bench.results import Result, find_results
+from canopy_bench.results.folder import RECORD_FILE
+from canopy_bench.results.profiles import PROFILE_FILE, Profile, load_profile
 
 
 def execute(arguments: Namespace) -> int:
-    results = [result for folder in arguments.results for result in find_results(folder)]
+    results: list[Result] = []
+    profiles: list[Profile] = []
+    for folder in arguments.results:
+        if has_profile := (folder / PROFILE_FILE).exists():
+            profiles.append(load_profile(folder))
+        if not has_profile or any(folder.glob(RECORD_FILE)) or any(folder.glob(f"*/{RECORD_FILE}")):
+            results += find_results(folder)
     if arguments.check:
-        if stale := stale_files(arguments.out, results):
+        if stale := stale_files(arguments.out, results, profiles):
             print(f"{arguments.out} is stale. Write it again with `bench leaderboard`:", *stale, sep="\n  ")
             return FAILED_CHECK
         print(f"{arguments.out} is up to date.")
         return 0
-    if not results:
+    if not results and not profiles:
         raise InputError("Give one or more folders of results, such as results/demo.")
     publishing = Publishing(arguments.paper, arguments.metrics_only, dict(arguments.credit))
-    write_leaderboard(results, arguments.out, publishing)
+    write_leaderboard(results, arguments.out, publishing, profiles)
     print(f"Wrote {arguments.out / 'README.md'}.")
     return 0

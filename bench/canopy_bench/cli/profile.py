@@ -11,6 +11,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.methods.neural.plugins import chosen_backbone, chosen_heads
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.report.cost_tables import cost_tables
+from canopy_bench.results.profiles import check_room, write_profile
 from canopy_bench.results.provenance import command_line
 from canopy_bench.results.record import Measured
 from canopy_bench.tasks.settings import MAX_PATCH, MIN_PATCH, require_between
@@ -24,6 +25,8 @@ def execute(arguments: Namespace) -> int:
     require_between("--seconds", arguments.seconds, 0, 3600)
     shape = _shape(arguments.shape or ("16x12x256x256" if arguments.backbone == "unet3d" else "16x12x64x64"))
     runtime = Runtime.choose(arguments.device, arguments.precision, arguments.compile)
+    if arguments.out:
+        check_room(arguments.out, overwrite=arguments.overwrite)
     with redirect_stdout(sys.stderr):  # a plugin may print
         heads, failures = chosen_heads(arguments.heads or ["quantile"], dict(arguments.head_option))
         backbone = chosen_backbone(arguments.backbone, dict(arguments.backbone_option), arguments.pretrained)
@@ -34,6 +37,8 @@ def execute(arguments: Namespace) -> int:
         print_json([{**record.to_json(), "task": None, "labels": None, "metrics": {}} for record in records])
     else:
         print("\n\n".join(sheet.terminal() for sheet in cost_tables(records)))
+    if arguments.out and records:
+        write_profile(records, arguments.out, overwrite=arguments.overwrite)
     return report_failures(failures + [one for one in found if isinstance(one, InputError)])
 
 

@@ -26,7 +26,7 @@ def by_hardware(records: Iterable[Measured]) -> dict[str, list[Measured]]:
         hardware = record.hardware
         if not hardware.precision:
             hardware = next((other for other in networks if other.cpu == hardware.cpu), hardware)
-        groups.setdefault(_described(hardware), {}).setdefault(record.name, record)
+        groups.setdefault(described(hardware), {}).setdefault(record.name, record)
     return {hardware: list(named.values()) for hardware, named in groups.items()}
 
 
@@ -43,7 +43,7 @@ def cost_tables(records: Iterable[Measured], *, brief: bool = False) -> Iterator
             yield Sheet(f"{key}-head", f"Cost of the head alone on {hardware}", *_table(heads, on_gpu, brief))
 
 
-def _described(hardware: Hardware) -> str:
+def described(hardware: Hardware) -> str:
     processor = f"{hardware.cpu}, {hardware.threads} threads" if hardware.threads else hardware.cpu
     if not hardware.precision:
         return processor
@@ -66,6 +66,8 @@ def _note(measured: Sequence[Measured], on_gpu: bool, brief: bool) -> str:
             f"The trees of {' and '.join(trees)} run on the CPU and have no MACs or training step; a node counts as "
             "one parameter."
         )
+    if any(getattr(record.hardware, "tf32", None) is False for record in measured) and not brief:
+        sentences.append("TF32 is off, and cuDNN chose its algorithms by trial.")
     if not on_gpu and not brief:
         sentences.append("VRAM was not measured.")
     if any(record.cost.macs_partial for record in measured):
@@ -75,11 +77,11 @@ def _note(measured: Sequence[Measured], on_gpu: bool, brief: bool) -> str:
 
 def _table(costs: dict[str, Cost], on_gpu: bool, brief: bool) -> tuple[list[str], list[list[Cell]]]:
     """Headers and rows."""
-    named = [{"Result": name, **_cells(cost, on_gpu, brief)} for name, cost in costs.items()]
+    named = [{"Result": name, **cost_cells(cost, on_gpu, brief)} for name, cost in costs.items()]
     return list(named[0]), [list(cells.values()) for cells in named]
 
 
-def _cells(cost: Cost, on_gpu: bool, brief: bool) -> dict[str, Cell]:
+def cost_cells(cost: Cost, on_gpu: bool, brief: bool) -> dict[str, Cell]:
     def unless_out_of_memory(stage: str, value: Value) -> Value:
         return OUT_OF_MEMORY if stage in cost.out_of_memory else value
 

@@ -6,19 +6,24 @@ from dataclasses import dataclass, field
 
 from canopy_bench.core.text import markdown_text, printable
 from canopy_bench.report.bin_tables import bin_tables
+from canopy_bench.report.cost_tables import cost_tables
 from canopy_bench.report.entries import KINDS, Section
 from canopy_bench.report.overview import extent, heading, introduction, remarks, supporting_tables
-from canopy_bench.report.paper import CITATION, quoted_tables
+from canopy_bench.report.paper import CITATION, beside_the_paper, quoted_tables
 from canopy_bench.report.score_tables import ranking
 from canopy_bench.report.sheet import Sheet
 from canopy_bench.report.standings import Standings, standings_of
 from canopy_bench.report.verdict import verdict
 from canopy_bench.results.folder import folder_name
+from canopy_bench.results.profiles import Profile
+from canopy_bench.results.record import Measured
 
 README = "README.md"
 QUOTED = "quoted"
+PROFILES = "profiles"
 STANDINGS_FIGURE = "standings.png"
 _PAPER = "The paper (quoted)"
+_COST = "Cost without a task"
 _NOT_REPRODUCED = (
     f"Quoted from {CITATION}. Its imagery and weights are not published, so its figures were not reproduced here."
 )
@@ -62,6 +67,12 @@ class _Page:
             self.add(f"{level} {markdown_text(sheet.title)}")
             self.add_table(folder, sheet)
 
+    def add_commands(self, records: Iterable[Measured]) -> None:
+        if commands := {record.command for record in records if record.command}:
+            lines = "\n".join(sorted(map(printable, commands)))
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", lines))])
+            self.add("## Reproduce", f"{fence}sh\n{lines}\n{fence}")
+
     def link(self, path: str) -> str:
         return path.removeprefix(self.folder) if path.startswith(self.folder) else f"../{path}"
 
@@ -70,25 +81,42 @@ class _Page:
         return {**self.exports, self.folder + README: "\n\n".join([*self.blocks, footer]) + "\n"}
 
 
-def text_files(parts: Sequence[Part], paper: bool) -> dict[str, str]:
-    """Contents by path. One task makes one page; several get a page each, behind a first one."""
-    if len(parts) == 1:
-        page = _task_page(parts[0], _Page())
-        if paper:
-            page.add(f"## {_PAPER}", _NOT_REPRODUCED)
-            page.add_titled(f"{QUOTED}/", quoted_tables(), "###")
-        return page.files()
-    files = _first_page(parts, paper).files()
-    for part in parts:
-        files |= _task_page(part, _Page(f"{part.folder}/")).files()
-    if paper:
+def text_files(parts: Sequence[Part], paper: bool, profiles: Sequence[Profile] = ()) -> dict[str, str]:
+    """Contents by path. One task, or profiles alone, make one page; several get a page each, behind a first one."""
+    files: dict[str, str] = {}
+    if not parts:
+        first = _profiles_page(profiles, paper, _Page())
+    elif len(parts) == 1:
+        first = _task_page(parts[0], _Page())
+    else:
+        first = _first_page(parts)
+        for part in parts:
+            files |= _task_page(part, _Page(f"{part.folder}/")).files()
+    if parts and profiles:
+        first.add(f"## {_COST}", f"[Memory, latency and operations]({PROFILES}/{README}), from `bench profile`.")
+        files |= _profiles_page(profiles, paper, _Page(f"{PROFILES}/")).files()
+    if paper and len(parts) > 1:
+        first.add(f"## {_PAPER}", f"[Tables 1 to 5]({QUOTED}/{README}). {_NOT_REPRODUCED}")
         page = _Page(f"{QUOTED}/", [f"# {_PAPER}", _NOT_REPRODUCED])
         page.add_titled(page.folder, quoted_tables())
         files |= page.files()
-    return files
+    elif paper:
+        first.add(f"## {_PAPER}", _NOT_REPRODUCED)
+        first.add_titled(f"{QUOTED}/", quoted_tables(), "###")
+    return first.files() | files
 
 
-def _first_page(parts: Sequence[Part], paper: bool) -> _Page:
+def _profiles_page(profiles: Sequence[Profile], paper: bool, page: _Page) -> _Page:
+    page.add(f"# {_COST}", "Measured on fresh weights and one random input.")
+    for number, profile in enumerate(profiles, 1):
+        page.add_titled(f"{PROFILES}/{number}/", cost_tables(profile))
+    if paper and (sheet := beside_the_paper([record for profile in profiles for record in profile])):
+        page.add_titled(f"{PROFILES}/", [sheet])
+    page.add_commands(record for profile in profiles for record in profile)
+    return page
+
+
+def _first_page(parts: Sequence[Part]) -> _Page:
     page = _Page(blocks=["# Canopy height uncertainty leaderboard"])
     standings = standings_of({part.folder: part.section for part in parts})
     if standings:
@@ -99,8 +127,6 @@ def _first_page(parts: Sequence[Part], paper: bool) -> _Page:
         if of_kind := [part for part in parts if part.section.task.data == kind]:
             page.add(f"## {title.capitalize()}")
             page.add_list(_summary(part, standings) for part in of_kind)
-    if paper:
-        page.add(f"## {_PAPER}", f"[Tables 1 to 5]({QUOTED}/{README}). {_NOT_REPRODUCED}")
     return page
 
 
@@ -142,9 +168,5 @@ def _task_page(part: Part, page: _Page) -> _Page:
         page.add(
             f"![{file.removesuffix('.png').replace('-', ' ')}]({page.link(folder + file)})", markdown_text(caption)
         )
-    commands = {seed.record.command for entry in section.entries for seed in entry.seeds if seed.record.command}
-    if commands:
-        lines = "\n".join(sorted(map(printable, commands)))
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", lines))])
-        page.add("## Reproduce", f"{fence}sh\n{lines}\n{fence}")
+    page.add_commands(seed.record for entry in section.entries for seed in entry.seeds)
     return page

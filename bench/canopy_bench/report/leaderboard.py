@@ -15,11 +15,12 @@ from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError, did_you_mean
 from canopy_bench.core.storage import locked, write_whole
 from canopy_bench.core.text import printable
-from canopy_bench.report.document import QUOTED, STANDINGS_FIGURE, Part, text_files
+from canopy_bench.report.document import PROFILES, QUOTED, STANDINGS_FIGURE, Part, text_files
 from canopy_bench.report.entries import Section, by_task, section_of
 from canopy_bench.report.standings import standings_of
 from canopy_bench.results import Result, load_result
 from canopy_bench.results.folder import RECORD_FILE, SUMS_FILE, folder_name, record_bytes
+from canopy_bench.results.profiles import PROFILE_FILE, Profile, load_profile, profile_bytes
 from canopy_bench.results.record import FORMAT, Bin, newer_format
 from canopy_bench.scoring.held_out import on_shared_labels
 
@@ -36,7 +37,9 @@ class Publishing:
     credits: Mapping[str, str] = field(default_factory=dict)
 
 
-def write_leaderboard(results: Sequence[Result], out: Path, publishing: Publishing) -> None:
+def write_leaderboard(
+    results: Sequence[Result], out: Path, publishing: Publishing, profiles: Sequence[Profile] = ()
+) -> None:
     from canopy_bench.report.figures import draw_figures, draw_standings
     from canopy_bench.report.figures.style import colours_of
 
@@ -56,12 +59,14 @@ def write_leaderboard(results: Sequence[Result], out: Path, publishing: Publishi
         listed.append({"folder": folder, "records": list(records), "figures": captions, "digest": _digest(section)})
     if standings := standings_of(sections):
         files[STANDINGS_FIGURE] = draw_standings(standings, colours)
-    files |= {path: text.encode() for path, text in text_files(parts, publishing.paper).items()}
-    _replace_files(out, files, {"format": FORMAT, "paper": publishing.paper, "parts": listed})
+    files |= {path: text.encode() for path, text in text_files(parts, publishing.paper, profiles).items()}
+    stored = {f"records/{PROFILES}/{number}": profile for number, profile in enumerate(profiles, 1)}
+    files |= {f"{path}/{PROFILE_FILE}": profile_bytes(profile) for path, profile in stored.items()}
+    _replace_files(out, files, {"format": FORMAT, "paper": publishing.paper, "parts": listed, "profiles": list(stored)})
 
 
-def stale_files(out: Path, results: Sequence[Result] = ()) -> list[str]:
-    """What differs from what the stored records give and, if `results` are given, from those."""
+def stale_files(out: Path, results: Sequence[Result] = (), profiles: Sequence[Profile] = ()) -> list[str]:
+    """What differs from what the stored records give, and from any `results` or `profiles` that are given."""
     manifest = _read_manifest(out)
     if "parts" not in manifest:
         raise InputError(f"{out} holds no finished leaderboard. Write one with `bench leaderboard DIR --out {out}`.")
@@ -75,7 +80,10 @@ def stale_files(out: Path, results: Sequence[Result] = ()) -> list[str]:
         given = {_digest(section) for section in _sections(results, Publishing()).values()}
         if given != {_digest(part.section) for part in parts}:
             stale.append("records: they are not those of the given results")
-    for path, text in text_files(parts, manifest["paper"]).items():
+    stored = [load_profile(out / path) for path in manifest.get("profiles", ())]
+    if profiles and set(map(profile_bytes, profiles)) != set(map(profile_bytes, stored)):
+        stale.append(f"records/{PROFILES}: they are not the given profiles")
+    for path, text in text_files(parts, manifest["paper"], stored).items():
         if not (out / path).is_file() or (out / path).read_text("utf-8", "replace") != text:
             stale.append(path)
     return stale + [path for path in manifest["files"] if not (out / path).is_file() and path not in stale]
@@ -93,7 +101,7 @@ def _sections(results: Sequence[Result], publishing: Publishing) -> dict[str, Se
         hidden = not task_names.isdisjoint(publishing.metrics_only)
         section = section_of(_published(result, credit, hidden) for result in on_shared_labels(of_task))
         folder = re.sub(r"[^a-z0-9]+", "-", section.task.name.lower()).strip("-")[:40] or "task"
-        if folder in (*sections, "records", QUOTED):
+        if folder in (*sections, "records", QUOTED, PROFILES):
             folder += f"-{section.task.fingerprint[:8]}"
         sections[folder_name(folder)] = section
     return sections

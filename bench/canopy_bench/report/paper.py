@@ -1,13 +1,16 @@
 """The paper's published figures. Its imagery and weights are not public, so these are quoted, not reproduced."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from canopy_bench.report.cost_tables import cost_cells, described
 from canopy_bench.report.sheet import Cell, Sheet, Value, plain
+from canopy_bench.results.record import Cost, Measured
 
 CITATION = (
     'Schrödter, Pauls and Gieseke, "Canopy Tree Height Estimation Using Quantile Regression", AISTATS 2026, '
     "arXiv 2604.06988"
 )
+_PATCH = (16, 12, 256, 256)
 _COVERAGES = (0.5, 0.6, 0.7, 0.8, 0.9)
 _ACCURACY = {
     "Lang et al.": (38.32, 4.25, 0.55, 0.47),
@@ -32,28 +35,55 @@ def _time(mean: float, sd: float) -> Value:
     return Value(f"{mean:.2f} ±{sd:.2f}", {"": mean, " sd": sd})
 
 
-def _cost(name: str, vram: tuple[int, int], times: list[Value], macs: float, parameters: float) -> list[Cell]:
-    return [name, *(plain(memory, 0) for memory in vram), *times, plain(macs, 3), plain(parameters, 4)]
+def _cost(vram: tuple[int, int], times: list[Value], macs: float, parameters: float) -> list[Cell]:
+    return [*(plain(memory, 0) for memory in vram), *times, plain(macs, 3), plain(parameters, 4)]
+
+
+_COST = {
+    ("quantile", "head"): _cost((1668, 1672), [_time(2.79, 0.72), _time(3.82, 0.18)], 430.531, 85.0659),
+    ("quantile", "full"): _cost((1668, 3810), [_time(2.79, 0.72), _time(7.54, 0.25)], 430.531, 85.0659),
+    ("point", "head"): _cost((1476, 1478), [_time(2.55, 0.97), _time(3.00, 0.17)], 425.623, 85.0653),
+    ("point", "full"): _cost((1476, 3900), [_time(2.55, 0.97), _time(6.77, 0.26)], 425.623, 85.0653),
+}
+_VRAM = ["VRAM, inference (MiB)", "VRAM, training (MiB)"]
+_COST_HEADERS = [*_VRAM, "Inference (ms)", "Training (ms)", "FLOPS (G)", "Parameters (M)"]
+_COST_NOTE = (
+    "The paper's FLOPS are multiply-accumulates, with a transposed convolution charged per output pixel. "
+    "Its parameter count for the point model matches one that includes the unused uncertainty branch."
+)
 
 
 def quoted_tables() -> list[Sheet]:
     intervals = [f"{kind} {coverage:g}" for kind in ("MPIW", "PICP") for coverage in _COVERAGES]
-    cost = [
-        _cost("Quantile, head only", (1668, 1672), [_time(2.79, 0.72), _time(3.82, 0.18)], 430.531, 85.0659),
-        _cost("Quantile, full", (1668, 3810), [_time(2.79, 0.72), _time(7.54, 0.25)], 430.531, 85.0659),
-        _cost("Point, head only", (1476, 1478), [_time(2.55, 0.97), _time(3.00, 0.17)], 425.623, 85.0653),
-        _cost("Point, full", (1476, 3900), [_time(2.55, 0.97), _time(6.77, 0.26)], 425.623, 85.0653),
-    ]
-    cost_headers = ["Model", "VRAM, inference (MiB)", "VRAM, training (MiB)", "Inference (ms)", "Training (ms)"]
-    cost_note = (
-        "The paper's FLOPS are multiply-accumulates, with a transposed convolution charged per output pixel. "
-        "Its parameter count for the point model matches one that includes the unused uncertainty branch."
-    )
+    cost = [[_model(*model), *cells] for model, cells in _COST.items()]
     return [
         Sheet("tables-1-3", "Tables 1 and 3", ["Model", "MSE (m²)", "MAE (m)", "R²", "EC 0.5"], _rows(_ACCURACY)),
         Sheet("tables-2-4", "Tables 2 and 4", ["Model", *intervals], _rows(_INTERVALS), "MPIW is in m."),
-        Sheet("table-5", "Table 5", [*cost_headers, "FLOPS (G)", "Parameters (M)"], cost, cost_note),
+        Sheet("table-5", "Table 5", ["Model", *_COST_HEADERS], cost, _COST_NOTE),
     ]
+
+
+def beside_the_paper(records: Sequence[Measured]) -> Sheet | None:
+    """Its Table 5, with the rows of those that measured its models on its patch."""
+    alike = [record for record in records if (record.model.backbone, record.cost.input_shape) == ("unet3d", _PATCH)]
+    rows: list[list[Cell]] = []
+    for model, quoted in _COST.items():
+        if measured := [record for record in alike if (record.model.head, record.model.train) == model]:
+            rows += [[_model(*model), described(record.hardware), *_as_in_table_5(record.cost)] for record in measured]
+            rows.append([_model(*model), "The paper (quoted)", *quoted])
+    note = f"Quoted rows are from {CITATION}, and were measured by other code on other hardware. {_COST_NOTE}"
+    headers = ["Model", "Source", *_COST_HEADERS]
+    return Sheet("beside-the-paper", "Beside the paper's Table 5", headers, rows, note) if rows else None
+
+
+def _as_in_table_5(cost: Cost) -> list[Cell]:
+    cells = cost_cells(cost, on_gpu=True, brief=True)
+    shown = [*_VRAM, "Inference (ms)", "Training step (ms)", "MACs (G)"]
+    return [*(cells[header] for header in shown), plain(cost.params and cost.params / 1e6, 4)]
+
+
+def _model(head: str, train: str) -> str:
+    return f"{head.capitalize()}, {'head only' if train == 'head' else 'full'}"
 
 
 def _rows(table: Mapping[str, tuple[float, ...]]) -> list[list[Cell]]:

@@ -25,7 +25,7 @@ def _run(parser: ArgumentParser) -> None:
     add("--batch-size", type=int, metavar="N", help="patches a step, for each process")
     add("--learning-rate", type=float, metavar="RATE")
     add("--shift-radius", type=int, metavar="PIXELS")
-    add("--workers", type=int, metavar="N", help="loader processes; default: 4 on CUDA, 0 on a CPU")
+    add("--workers", type=int, metavar="N", help="processes that read files; default: 4 on CUDA, 0 on a CPU")
     device_options(parser)
 
 
@@ -37,6 +37,8 @@ def _profile(parser: ArgumentParser) -> None:
     add("--shift", action=BooleanOptionalAction, default=True, help="take the step with the shift loss")
     add("--seconds", type=float, default=2.0, help="of timed calls for each figure, at least three; default: 2")
     add("--json", action="store_true", help="print the records as JSON")
+    add("--out", type=Path, metavar="DIR", help="store the records, for `bench leaderboard`")
+    add("--overwrite", action="store_true", help="replace the profile in --out")
     device_options(parser)
 
 

@@ -1,0 +1,42 @@
+"""The stored records of one `bench profile`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.storage import locked, write_whole
+from canopy_bench.core.text import printable
+from canopy_bench.results.record import FORMAT, Measured, newer_format
+
+PROFILE_FILE = "profile.json"
+
+Profile = Sequence[Measured]
+"""Of one backbone, input and machine."""
+
+
+def check_room(folder: Path, *, overwrite: bool) -> None:
+    """Fails before the measurements, and not after them."""
+    with locked(folder):
+        if (folder / PROFILE_FILE).exists() and not overwrite:
+            raise InputError(f"{folder} holds a profile. Choose another --out, or pass --overwrite to replace it.")
+
+
+def write_profile(profile: Profile, folder: Path, *, overwrite: bool) -> None:
+    check_room(folder, overwrite=overwrite)
+    write_whole(folder / PROFILE_FILE, profile_bytes(profile))
+
+
+def profile_bytes(profile: Profile) -> bytes:
+    return json.dumps([record.to_json() for record in profile], indent=1, allow_nan=False).encode() + b"\n"
+
+
+def load_profile(folder: Path) -> Profile:
+    path = folder / PROFILE_FILE
+    try:
+        stored = json.loads(path.read_bytes())
+        if (newest := max(record["format"] for record in stored)) <= FORMAT:
+            return [Measured.model_validate(record) for record in stored]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is missing, damaged or not a profile ({printable(error)[:200]}).") from error
+    raise newer_format(path, newest)
