@@ -7,15 +7,19 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import rasterio
+import shapely
+from rasterio.features import shapes
 from scipy.interpolate import RegularGridInterpolator
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, uniform_filter
+from shapely.geometry import shape
 
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.rasters.geometry import LON_LAT, positions
 from canopy_bench.tasks import load_scenes, load_task, simulator
 from tests.bench.io.raster_fixtures import north_up, write_raster
-from tests.stands import on_grid, square_means, squares, write_polygons
+from tests.stands import on_grid, write_polygons
 
+_AT_10_M = {1: (10, 10), 4: (20, 20), 20: (45, 45)}
 _BUILT_IN = files("canopy_bench.tasks.built_in")
 
 
@@ -24,25 +28,29 @@ class DenseSite(NamedTuple):
     grids: list[Grid]
     truth: list[np.ndarray]
     """For each scene, NaN where it is unknown."""
-    sides: dict[int, int]
-    """From about so many hectares to pixels."""
+    above: list[np.ndarray]
+    """The share of each pixel that is above the threshold."""
+    shapes: dict[int, tuple[int, int]]
+    """From about so many hectares to rows and columns."""
     threshold: float
 
     def write_stands(self, path):
-        """Every square of each size that has a truth throughout, with that truth among its attributes."""
-        parts = [
-            pd.DataFrame(
-                {
-                    "hectares": hectares,
-                    "truth": square_means(truth, side),
-                    "true_share": square_means(truth > self.threshold, side),
-                    "shape": on_grid(squares(*truth.shape, side), grid.transform),
-                }
-            )
-            for grid, truth in zip(self.grids, self.truth, strict=True)
-            for hectares, side in self.sides.items()
-        ]
-        stands = pd.concat(parts).dropna().sample(frac=1, random_state=0).groupby("hectares").head(3000)
+        """Up to 3,000 rectangles of each size, anywhere, cut down to where the truth is known."""
+        random, stands = np.random.default_rng(0), []
+        for grid, truth, above in zip(self.grids, self.truth, self.above, strict=True):
+            known = np.isfinite(truth)
+            outline = shapely.union_all([shape(part) for part, _ in shapes(known.astype(np.uint8), known)])
+            for hectares, (rows, cols) in self.shapes.items():
+                nearly_whole = uniform_filter(
+                    known.astype(np.float32), (rows, cols), origin=(-(rows // 2), -(cols // 2))
+                )
+                corners = np.argwhere(nearly_whole[: 1 - rows, : 1 - cols] > 0.85)
+                for row, col in corners[random.choice(len(corners), min(len(corners), 3000 // len(self.grids)), False)]:
+                    part = np.s_[row : row + rows, col : col + cols]
+                    parts = shapely.get_parts(shapely.box(col, row, col + cols, row + rows).intersection(outline))
+                    polygon = on_grid(shapely.multipolygons(parts[shapely.area(parts) > 0]), grid.transform)
+                    stands.append((hectares, np.nanmean(truth[part]), np.nanmean(above[part]), polygon))
+        stands = pd.DataFrame(stands, columns=["hectares", "truth", "true_share", "shape"])
         return write_polygons(path, stands.pop("shape").to_numpy(), self.grids[0].crs, attributes=dict(stands.items()))
 
 
@@ -60,10 +68,11 @@ def coverage(rows):
 
 
 def british_columbia(data, folder, seed=0):
+    """Its lidar lies in three strips, nine pixels wide."""
     for path in (data / "british-columbia").glob("*.tif"):
         (folder / path.name).write_bytes(path.read_bytes())
     (folder / "dense.toml").write_text((_BUILT_IN / "british-columbia.toml").read_text())
-    return _sampled(folder, share=0.17, seed=seed, sides={1: 3, 4: 7, 20: 15}, threshold=25.0)
+    return _sampled(folder, share=0.17, seed=seed, stands={1: (3, 4), 4: (6, 8), 20: (9, 26)}, threshold=25.0)
 
 
 def finland(data, folder, seed=0):
@@ -75,7 +84,7 @@ def finland(data, folder, seed=0):
                 transform = north_up(10, 400_000 + 100_000 * number, 7_000_000)
                 write_raster(folder / path.name, raster.read(), "EPSG:3067", transform)
     (folder / "dense.toml").write_text((_BUILT_IN / "finland.toml").read_text().replace("pixel_m = 10\n", ""))
-    return _sampled(folder, share=0.03, seed=seed, sides={1: 10, 4: 20, 20: 42}, threshold=100.0)
+    return _sampled(folder, share=0.03, seed=seed, stands=_AT_10_M, threshold=100.0)
 
 
 def demo():
@@ -89,7 +98,7 @@ def demo():
     exact = RegularGridInterpolator((heights, slopes), means)((landscape.height, landscape.slope))
     # Where in its pixel a shot is reported, and its geolocation error.
     expected = gaussian_filter(exact, np.sqrt(simulator._GEOLOCATION_SD_PIXELS**2 + 1 / 6), mode="nearest")
-    return DenseSite("demo", [scene.grid], [expected], {1: 10, 4: 20, 20: 45}, 15.0), landscape.height
+    return DenseSite("demo", [scene.grid], [expected], [expected > 15], _AT_10_M, 15.0), landscape.height
 
 
 def _mean_reading(height, slope, noise):
@@ -99,12 +108,16 @@ def _mean_reading(height, slope, noise):
     ).mean()
 
 
-def _sampled(folder, share, seed, sides, threshold):
+def _sampled(folder, share, seed, stands, threshold):
     dense = load_task(str(folder / "dense.toml"))
     grids, random = [scene.grid for scene in dense.patches.scenes], np.random.default_rng(seed)
-    truth, samples = [np.full((grid.height, grid.width), np.nan) for grid in grids], []
+    truth, above = ([np.full((grid.height, grid.width), np.nan) for grid in grids] for _ in range(2))
+    samples = []
     for scene, labels in dense.labels.groupby("scene"):
-        truth[scene][labels["row"], labels["col"]] = labels["label"]
+        pixels = labels.assign(above=labels["label"] > threshold)[["row", "col", "label", "above"]]
+        pixels = pixels.groupby(["row", "col"], as_index=False).mean()
+        above[scene][pixels["row"], pixels["col"]] = pixels["above"]
+        truth[scene][pixels["row"], pixels["col"]] = pixels["label"]
         drawn = labels[random.random(len(labels)) < share]
         lon, lat = positions(grids[scene], drawn["row"].to_numpy() + 0.5, drawn["col"].to_numpy() + 0.5, LON_LAT)
         samples.append(pd.DataFrame({"lon": lon, "lat": lat, "value": drawn["label"]}))
@@ -113,4 +126,4 @@ def _sampled(folder, share, seed, sides, threshold):
     (folder / "sparse.toml").write_text(
         re.sub(r"\[labels\]\npath = .*", '[labels]\npath = "sample.csv"\nheight = "value"', text)
     )
-    return DenseSite(str(folder / "sparse.toml"), grids, truth, sides, threshold)
+    return DenseSite(str(folder / "sparse.toml"), grids, truth, above, stands, threshold)

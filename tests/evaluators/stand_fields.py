@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from canopy_evaluators.stands import ErrorModel, Piece, PixelFrame, Residuals, StandSums
+from canopy_evaluators.stands import ErrorModel, HeldOut, Piece, PixelFrame, Residuals, StandSums
 
 FRAME = PixelFrame(5 - 5j, -10j, 10, 100.0)
 
@@ -45,12 +45,17 @@ class Site:
     def errors(self):
         return ErrorModel.fit(self.residuals, 10.0, noisy_labels=bool((self.residuals.track >= 0).any()))
 
-    def squares(self, errors, pixels, threshold):
+    def squares(self, errors, pixels, threshold, with_labels=False):
         """Estimates of the squares that tile the site, and their true pixels (squares, pixels)."""
         across = len(self.mean) // pixels
         corners = pixels * np.indices((across, across)).reshape(2, -1).T
         sums = StandSums(np.ones(len(corners), int), errors, threshold)
-        add = sums.window(self.mean, self.width, FRAME)
+        label = np.full(self.mean.shape, np.nan)
+        if with_labels:
+            label[(-self.residuals.north // 10).astype(int), (self.residuals.east // 10).astype(int)] = (
+                self.residuals.label
+            )
+        add = sums.window(self.mean, self.width, FRAME, HeldOut(self.mean, self.width, label))
         for stand, (row, col) in enumerate(corners):
             add(Piece(stand, row, col, np.ones((pixels, pixels))))
         truth = np.array([self.truth[row : row + pixels, col : col + pixels].ravel() for row, col in corners])
@@ -68,7 +73,7 @@ def coverage(seeds, sides, shots, threshold=20.0):
         site = Site.simulate(seed, shots=shots)
         errors = site.errors()
         for side in sides:
-            mean, above, truth = site.squares(errors, side, threshold)
+            mean, above, truth = site.squares(errors, side, threshold, with_labels=not shots)
             in_doubt = (above.value > 0.05) & (above.value < 0.95)
             of_means[side].extend(holds(mean, truth.mean(axis=1)))
             of_shares[side].extend(holds(above, (truth > threshold).mean(axis=1))[in_doubt])

@@ -31,6 +31,13 @@ def test_when_a_stand_is_the_whole_site_then_its_interval_allows_for_the_noise_o
     assert np.mean(held) >= 0.9
 
 
+def test_when_a_stand_holds_labels_then_they_bring_it_nearer_the_truth_and_narrow_its_interval(lidar):
+    site, errors = lidar
+    (without, _, truth), (helped, _, _) = (site.squares(errors, 20, None, with_labels) for with_labels in (False, True))
+    assert np.std(helped.value - truth.mean(axis=1)) < 0.75 * np.std(without.value - truth.mean(axis=1))
+    assert np.mean(helped.high - helped.low) < 0.75 * np.mean(without.high - without.low)
+
+
 def test_when_tracks_share_errors_then_those_stay_out_of_the_covariance():
     sites = [Site.simulate(seed, shots=True) for seed in range(4)]
 
@@ -63,7 +70,7 @@ def test_when_pairs_are_summed_by_autocorrelation_then_the_sum_is_that_over_ever
     rows, cols = np.indices(field.shape).reshape(2, -1)
     place = 30j * rows + 20 * cols
     expected = [field.ravel() @ np.exp(-((np.abs(place[:, None] - place) / r) ** 2)) @ field.ravel() for r in ranges]
-    assert within(field[None], PixelFrame(0, -30j, 20, 600), ranges)[0] == pytest.approx(expected)
+    assert within(field, PixelFrame(0, -30j, 20, 600), ranges) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("side", "cut"), [(12, 6), (60, 20), (240, 30)])

@@ -82,9 +82,10 @@ def read_areas(path: Path, layer: str | None = None, crs: str | None = None) -> 
         info = pyogrio.read_info(path, layer=layer)
         # Only this reader turns curves into lines, and only the next keeps integers that have gaps.
         _, ids, stored, _ = pyogrio.raw.read(path, layer=layer, columns=[], force_2d=True, return_fids=True)
-        attributes = (
-            pyogrio.read_arrow(path, layer=layer, read_geometry=False)[1] if len(info["fields"]) else pa.table({})
-        )
+        attributes = pa.table({})
+        if len(info["fields"]):
+            encoding = None if info["encoding"] == "UTF-8" else info["encoding"]
+            _, attributes = pyogrio.read_arrow(path, layer=layer, read_geometry=False, encoding=encoding)
     if len(ids) < info["features"]:
         raise InputError(f"{path} gives {len(ids):,} of its {info['features']:,} features. Export it again.")
     shapes = shapely.from_wkb(stored, on_invalid="ignore")

@@ -3,6 +3,6 @@
 from canopy_evaluators.stands.errors import ErrorModel
 from canopy_evaluators.stands.pair_sums import PixelFrame
 from canopy_evaluators.stands.residuals import Residuals, TooFewLabels
-from canopy_evaluators.stands.sums import Interval, Piece, StandSums
+from canopy_evaluators.stands.sums import HeldOut, Interval, Piece, StandSums
 
-__all__ = ["ErrorModel", "Interval", "Piece", "PixelFrame", "Residuals", "StandSums", "TooFewLabels"]
+__all__ = ["ErrorModel", "HeldOut", "Interval", "Piece", "PixelFrame", "Residuals", "StandSums", "TooFewLabels"]

@@ -1,5 +1,6 @@
 """Sums of a_i a_j exp(-(distance / range)^2) over all pairs of a stand's pixels, without visiting the pairs."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -34,15 +35,38 @@ class Blobs(NamedTuple):
     """The mean squared distance from `place`."""
 
 
-def within(fields: np.ndarray, frame: PixelFrame, ranges: np.ndarray) -> np.ndarray:
-    """(fields, rows, columns) to (fields, ranges). Exact, from each field's autocorrelation."""
-    shape = [fft.next_fast_len(2 * side - 1, real=True) for side in fields.shape[1:]]
-    by_offset = fft.irfft2(np.abs(fft.rfft2(fields, shape)) ** 2, shape)
+class PairSums:
+    """Of one field over each stand, gathered piece by piece."""
+
+    def __init__(self, pieces: np.ndarray, ranges: np.ndarray) -> None:
+        self._pieces, self._ranges = pieces, ranges
+        self._within = np.zeros((len(pieces), len(ranges)))
+        self._blobs: dict[int, list[Blobs]] = defaultdict(list)
+
+    def add(self, stand: int, field: np.ndarray, frame: PixelFrame) -> None:
+        if not field.any():
+            return
+        self._within[stand] += within(field, frame, self._ranges)
+        if self._pieces[stand] > 1:
+            self._blobs[stand].append(blobs_of(field, frame, self._pieces[stand]))
+
+    def totals(self) -> np.ndarray:
+        """(stands, ranges)."""
+        totals = self._within.copy()
+        for stand, blobs in self._blobs.items():
+            totals[stand] += between(blobs, self._ranges)
+        return totals
+
+
+def within(field: np.ndarray, frame: PixelFrame, ranges: np.ndarray) -> np.ndarray:
+    """(rows, columns) to (ranges,). Exact, from the field's autocorrelation."""
+    shape = [fft.next_fast_len(2 * side - 1, real=True) for side in field.shape]
+    by_offset = fft.irfft2(np.abs(fft.rfft2(field, shape)) ** 2, shape)
     down, across = (
         kernels(np.minimum(np.arange(side), side - np.arange(side)) * abs(step), ranges)
         for side, step in zip(shape, (frame.down, frame.across), strict=True)
     )
-    return np.asarray((by_offset @ across * down).sum(axis=1))
+    return np.asarray((by_offset @ across * down).sum(axis=0))
 
 
 def blobs_of(field: np.ndarray, frame: PixelFrame, pieces: int) -> Blobs:

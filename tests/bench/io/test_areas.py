@@ -92,3 +92,9 @@ def test_when_a_file_is_cut_short_then_it_is_refused(tmp_path, name):
 def test_when_a_file_holds_only_points_then_it_is_refused(tmp_path):
     with pytest.raises(InputError, match="holds no polygon"):
         read_areas(write_polygons(tmp_path / "a.gpkg", shapely.centroid(SHAPES)))
+
+
+def test_when_a_shapefile_names_no_encoding_then_its_text_is_latin_1(tmp_path):
+    path = write_polygons(tmp_path / "a.shp", SHAPES, attributes={"name": ["Ähtäri", "b"]}, encoding="ISO-8859-1")
+    path.with_suffix(".cpg").unlink()
+    assert read_areas(path).name(0) == "Polygon 1 (Ähtäri)"

@@ -12,6 +12,7 @@ import canopy_bench
 from canopy_bench.results.record import Cost
 from canopy_bench.workflows.mapping.stored import StoredModel
 from tests.bench.io.raster_fixtures import NORTH, WEST, north_up, write_raster
+from tests.evaluators.stand_fields import smooth
 from tests.sites import landscape, write_site
 from tests.stands import on_grid, square_means, squares, write_polygons
 
@@ -79,6 +80,25 @@ def test_when_labels_are_noisy_then_stands_hold_the_true_height_and_follow_the_m
     np.testing.assert_allclose(rows["unfamiliar_share"], square_means(unfamiliar, 10), atol=1e-5)
     for total, of_mean in (("total", "mean"), ("total_low", "low"), ("total_high", "high")):
         np.testing.assert_allclose(rows[total], rows[of_mean] * 1.00064, rtol=1e-4)
+
+
+def test_when_exact_labels_lie_in_a_stand_then_they_count_but_not_on_other_imagery(tmp_path):
+    unseen = 3 * smooth(np.random.default_rng(5), 160, 4)
+    truth = HEIGHT + 10 + unseen
+    task = write_site(
+        tmp_path / "site",
+        tracks=False,
+        labels=lambda frame: frame.assign(height=truth[frame["pixel_row"], frame["pixel_col"]]).sample(
+            1200, random_state=0
+        ),
+    )
+    areas = write_polygons(tmp_path / "a.gpkg", on_grid(squares(160, 160, 10)))
+    forest = train(task, tmp_path / "run", folds=2)
+    rows, truth = forest.estimate(task, areas), square_means(truth, 10)
+    assert 0.9 <= ((rows["low"] <= truth) & (truth <= rows["high"])).mean() <= 0.99
+    assert np.std(rows["mean"] - truth) < 0.5 * np.std(square_means(unseen, 10))
+    later = forest.estimate(imagery(tmp_path, (BANDS[:, ::-1], 0, "")), areas)
+    assert (later["high"] - later["low"]).mean() > 2 * (rows["high"] - rows["low"]).mean()
 
 
 def test_when_the_command_writes_then_csv_geopackage_and_the_call_agree(estimate, forest, task, stands, tmp_path):

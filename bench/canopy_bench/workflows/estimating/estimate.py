@@ -18,9 +18,9 @@ from canopy_bench.io.areas import Areas, read_areas
 from canopy_bench.io.imagery.scene import Scene
 from canopy_bench.io.rasters.geometry import centre_lon_lat
 from canopy_bench.methods.neural.runtime import Runtime
-from canopy_bench.scoring.mean_rule import integral
 from canopy_bench.tasks import load_scenes
 from canopy_bench.workflows.estimating import evidence, output
+from canopy_bench.workflows.estimating.held_out import HeldOutMaps
 from canopy_bench.workflows.estimating.placing import Placing
 from canopy_bench.workflows.mapping.stored import StoredModel
 from canopy_bench.workflows.predict import check_imagery
@@ -74,8 +74,9 @@ def estimate(stored: StoredModel, request: EstimateRequest, runtime: Runtime) ->
         caveat = f"Too few labels for an interval or a correction of the bias: {error}."
         log.warning(f"{caveat} Run with --folds, which tests every label, or with more labels.")
     sums = StandSums(placing.pieces, errors, request.threshold)
+    maps = HeldOutMaps(stored, rows, residuals, errors) if errors and not noisy and "lon" in rows else None
     with runtime.active():
-        shares = _sum_windows(stored, placing, sums)
+        shares = _sum_windows(stored, maps, placing, sums)
     notes = _notes(areas, placing, shares, rows if errors else rows[:0])
     _warn(areas, notes)
     columns = _columns(stored, areas, sums, shares)
@@ -116,17 +117,14 @@ def _refuse_if_none_is_placed(areas: Areas, placing: Placing) -> None:
     )
 
 
-def _sum_windows(stored: StoredModel, placing: Placing, sums: StandSums) -> _Shares:
+def _sum_windows(stored: StoredModel, maps: HeldOutMaps | None, placing: Placing, sums: StandSums) -> _Shares:
     shares = _Shares(np.zeros(len(placing.pieces)), np.zeros(len(placing.pieces)))
     for visit in bar("Estimating", placing.visits):
-        predicted = stored.predict(placing.scenes[visit.scene], visit.window)
-        mean = integral(stored.levels, predicted.quantiles) if predicted.mean is None else predicted.mean
-        mean = np.where(placing.taken(visit), np.nan, mean)
-        mapped = np.isfinite(mean)
-        unfamiliar = (
-            np.full(mean.shape, np.nan) if predicted.unfamiliar is None else mapped & (predicted.unfamiliar > 0)
-        )
-        add = sums.window(mean, evidence.width_of(stored.levels, predicted.quantiles), placing.frame(visit))
+        scene, window = placing.scenes[visit.scene], visit.window
+        found, held_out = maps.predict(scene, window) if maps else (evidence.predicted(stored, scene, window), None)
+        mapped = np.isfinite(found.mean) & ~placing.taken(visit)
+        unfamiliar = np.where(mapped, found.unfamiliar, 0)
+        add = sums.window(np.where(mapped, found.mean, np.nan), found.width, placing.frame(visit), held_out)
         for piece, pixels in zip(visit.pieces(), visit.stand_pixels, strict=True):
             add(piece)
             shares.mapped[piece.stand] += np.vdot(piece.cover, piece.of(mapped)) / pixels

@@ -1,13 +1,16 @@
 """What a stored result's test labels say of its map."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.ground import Plane, geocentric
+from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
-from canopy_bench.scoring.mean_rule import means_of_rows
+from canopy_bench.scoring.mean_rule import integral, means_of_rows
 from canopy_bench.workflows.mapping.stored import StoredModel
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.stands import Residuals
@@ -15,7 +18,22 @@ from canopy_evaluators.stands import Residuals
 _SHOTS_A_TRACK, _LEAST_SHOT_NUMBER = 10**11, 10**15
 
 
-def width_of(levels: tuple[float, ...], quantiles: np.ndarray) -> np.ndarray:
+class MapWindow(NamedTuple):
+    """NaN where nothing is mapped, or known."""
+
+    mean: np.ndarray
+    width: np.ndarray
+    unfamiliar: np.ndarray
+
+
+def predicted(stored: StoredModel, scene: Scene, window: Window) -> MapWindow:
+    found = stored.predict(scene, window)
+    mean = integral(stored.levels, found.quantiles) if found.mean is None else found.mean
+    unfamiliar = np.full(mean.shape, np.nan) if found.unfamiliar is None else found.unfamiliar
+    return MapWindow(mean, _width(stored.levels, found.quantiles), unfamiliar)
+
+
+def _width(levels: tuple[float, ...], quantiles: np.ndarray) -> np.ndarray:
     """Between the levels nearest to 0.1 and 0.9. A lone median has none."""
     low, high = (np.argmin(np.abs(np.subtract(levels, level))) for level in (0.1, 0.9))
     return np.asarray(np.abs(quantiles[high] - quantiles[low]))
@@ -48,7 +66,7 @@ def residuals_of(stored: StoredModel, rows: pd.DataFrame) -> Residuals:
     return Residuals(
         label=rows["label"].to_numpy(),
         mean=means_of_rows(record, rows),
-        width=width_of(record.levels, rows[[column_of(level) for level in record.levels]].to_numpy().T),
+        width=_width(record.levels, rows[[column_of(level) for level in record.levels]].to_numpy().T),
         east=east,
         north=north,
         block=pd.factorize(rows["block"])[0],

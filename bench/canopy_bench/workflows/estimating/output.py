@@ -76,7 +76,7 @@ def _write_csv(table: pa.Table, path: Path) -> None:
     for field in table.schema:
         if pa.types.is_string(field.type):
             frame[field.name] = frame[field.name].map(spreadsheet_text, na_action="ignore")
-    frame.rename(columns=spreadsheet_text).to_csv(path, index=False)
+    frame.rename(columns=spreadsheet_text).to_csv(path, index=False, lineterminator="\n")
 
 
 def _write_geopackage(table: pa.Table, areas: Areas, path: Path) -> None:
