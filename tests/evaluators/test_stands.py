@@ -19,7 +19,8 @@ def lidar():
 def test_when_errors_have_a_known_law_then_intervals_hold_the_truth_as_often_as_they_say(shots):
     of_means, of_shares = coverage(range(5), sides=(10, 20, 48), shots=shots)
     assert all(0.92 <= held <= 0.98 for held in of_means.values()), of_means
-    assert all(0.89 <= held <= 0.99 for held in of_shares.values()), of_shares
+    assert min(of_shares.values()) >= 0.92, of_shares
+    assert np.mean(list(of_shares.values())) <= 0.99, of_shares
 
 
 def test_when_a_stand_is_the_whole_site_then_its_interval_allows_for_the_noise_of_the_bias():

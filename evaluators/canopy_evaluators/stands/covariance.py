@@ -37,13 +37,16 @@ class Covariance:
         return np.asarray(self.resampled_sills.mean(axis=0))
 
     @classmethod
-    def fit(cls, values: np.ndarray, residuals: Residuals, regions: Regions, pixel_m: float, noisy: bool) -> Self:
-        """`values` have mean 0 and variance 1. Pairs on one track get kernels of their own, on top of the others'."""
+    def fit(
+        cls, values: np.ndarray, sd: np.ndarray, residuals: Residuals, regions: Regions, pixel_m: float, noisy: bool
+    ) -> Self:
+        """Of `values` about 0, in units of their `sd`. Pairs on one track get further kernels."""
+        values, sd = np.array([values, sd]) / np.sqrt(np.mean(sd**2))
         cells = pixel_m * 2.0 ** np.arange(round(np.log2(regions.side_m / pixel_m)) + 1)
         # A kernel of one pixel can hardly be told from the nugget, and would take in the labels' noise.
         ranges = pixel_m * 2.0 ** np.arange(1 if noisy else 0, len(cells) + 3)
-        pairs = _pair_sums(values, residuals, regions, cells, along_tracks=False)
-        lags = pairs.distances / np.maximum(pairs.counts.sum(axis=0), 1)
+        pairs = _pair_sums(values, sd, residuals, regions, cells, along_tracks=False)
+        lags = pairs.distances / np.maximum(pairs.counts.sum(axis=0), 0.5)
         near_m = max(_NEAR_M, _NEAR_PIXELS * pixel_m)
         if (near := pairs.counts[:, lags <= near_m].sum()) < MIN_NEAR_PAIRS:
             raise TooFewLabels(
@@ -52,16 +55,16 @@ class Covariance:
             )
         design, products, counts = kernels(lags, ranges), pairs.products, pairs.counts
         if (residuals.track >= 0).any():
-            along = _pair_sums(values, residuals, regions, cells, along_tracks=True)
+            along = _pair_sums(values, sd, residuals, regions, cells, along_tracks=True)
             design = np.block([[design, np.zeros_like(design)], [design, design]])
             products = np.hstack([products - along.products, along.products])
             counts = np.hstack([counts - along.counts, along.counts])
-        seen = counts.sum(axis=0) > 0
+        seen = counts.sum(axis=0) > 0.5
         design, products, counts = design[seen], products[:, seen], counts[:, seen]
         # The last column is the nugget, and the last row the variance, which all components share.
         design = np.vstack([np.pad(design, ((0, 0), (0, 1))), np.ones(design.shape[1] + 1)])
         products = np.column_stack([products, regions.sums(values**2)])
-        counts = np.column_stack([counts, regions.sums(np.ones(len(values)))])
+        counts = np.column_stack([counts, regions.sums(sd**2)])
         observed = (regions.weights @ products) / (regions.weights @ counts)
         noise = np.maximum(observed.std(axis=0), counts.sum(axis=0) ** -0.5)
         return cls(ranges, _shares(design / noise[:, None], observed / noise)[:, : len(ranges)])
@@ -82,13 +85,13 @@ def _shares(design: np.ndarray, observed: np.ndarray) -> np.ndarray:
 class _PairSums(NamedTuple):
     products: np.ndarray
     counts: np.ndarray
-    """(regions, classes of lag)."""
+    """(regions, classes of lag). A pair counts as the product of its SDs."""
     distances: np.ndarray
     """(classes of lag,), summed over the pairs."""
 
 
 def _pair_sums(
-    values: np.ndarray, residuals: Residuals, regions: Regions, cells: np.ndarray, along_tracks: bool
+    values: np.ndarray, sd: np.ndarray, residuals: Residuals, regions: Regions, cells: np.ndarray, along_tracks: bool
 ) -> _PairSums:
     """Over every pair of labels, in linear time: longer lags are taken between the sums of larger cells."""
     shape = (regions.weights.shape[1], 2 * len(cells) + 2)
@@ -96,14 +99,14 @@ def _pair_sums(
     region = regions.of_label
     if along_tracks:
         tracked = residuals.track >= 0
-        values, residuals, region = values[tracked], residuals.where(tracked), region[tracked]
+        values, sd, residuals, region = values[tracked], sd[tracked], residuals.where(tracked), region[tracked]
     for doubling, side in enumerate(cells):
         squares = residuals.squares(side)
         if along_tracks:
             squares = squares + residuals.track * (np.ptp(squares.real) + 2 * _REACH)
         squares, member, cell = np.unique(squares, return_index=True, return_inverse=True)
-        total, size = np.bincount(cell, values), np.bincount(cell)
-        middle = (np.bincount(cell, residuals.east) + 1j * np.bincount(cell, residuals.north)) / size
+        total, size = np.bincount(cell, values), np.bincount(cell, sd)
+        middle = (np.bincount(cell, sd * residuals.east) + 1j * np.bincount(cell, sd * residuals.north)) / size
         tree = KDTree(np.column_stack([squares.real, squares.imag]), balanced_tree=False)
         one, other = tree.query_pairs(_REACH, output_type="ndarray").T
         apart = np.abs(squares[one] - squares[other])
@@ -111,7 +114,7 @@ def _pair_sums(
             new = apart > _REACH / 2
             one, other, apart = one[new], other[new], apart[new]
         else:
-            within = size * (size - 1) / 2
+            within = (size**2 - np.bincount(cell, sd**2)) / 2
             np.add.at(products[:, 0], region[member], (total**2 - np.bincount(cell, values**2)) / 2)
             np.add.at(counts[:, 0], region[member], within)
             distances[0] = within.sum() * side / 2

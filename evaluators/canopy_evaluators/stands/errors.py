@@ -47,6 +47,7 @@ class ErrorModel:
     noisy_labels: bool
     residuals: Residuals
     regions: Regions
+    pixel_m: float
 
     @classmethod
     def fit(cls, residuals: Residuals, pixel_m: float, noisy_labels: bool) -> Self:
@@ -61,10 +62,20 @@ class ErrorModel:
         scale = np.maximum(np.sqrt(_average(errors**2, shares)), 1e-9)
         values = errors / (scale @ shares)
         values -= _average(values, shares) @ shares
-        covariance = Covariance.fit(values, residuals, regions, pixel_m, noisy_labels)
+        covariance = Covariance.fit(values, np.ones(len(values)), residuals, regions, pixel_m, noisy_labels)
         loading = _loading(values, shares, residuals, regions, max(_NEIGHBOURHOOD_M, _NEIGHBOURHOOD_PIXELS * pixel_m))
         return cls(
-            knots, bias, bias_covariance, scale, loading, least_width, covariance, noisy_labels, residuals, regions
+            knots,
+            bias,
+            bias_covariance,
+            scale,
+            loading,
+            least_width,
+            covariance,
+            noisy_labels,
+            residuals,
+            regions,
+            pixel_m,
         )
 
     def at(self, mean: np.ndarray, width: np.ndarray) -> PixelErrors:

@@ -1,5 +1,6 @@
 """The share of a stand above a threshold: of pixels whose score plus a standard normal field is positive."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -7,18 +8,24 @@ import numpy as np
 from scipy.optimize import minimize, nnls
 from scipy.special import log_ndtr, ndtr, ndtri
 
-from canopy_evaluators.stands.covariance import kernels
+from canopy_evaluators.stands.covariance import Covariance, kernels
 from canopy_evaluators.stands.errors import ErrorModel, PixelErrors, knot_shares
+from canopy_evaluators.stands.residuals import TooFewLabels
 
 SCORES = np.linspace(-6, 6, 97)
 """A stand keeps its area at each of these scores."""
 _PRIOR_SD = 0.5
+_LEAST_DOUBT = 25
+"""The variance of 100 labels that are as likely above as below."""
+_CORRELATIONS = np.sin(np.linspace(0, np.arcsin(0.999), 25))
 
 
 @dataclass(frozen=True)
 class Exceedance:
     errors: ErrorModel
     threshold: float
+    sills: np.ndarray
+    """Of the correlation of being above, at the ranges of the errors' covariance."""
     shift_sd: float = 0.0
     """How far all scores may be off together."""
     standardised: np.ndarray | None = None
@@ -30,9 +37,9 @@ class Exceedance:
     def fit(cls, errors: ErrorModel, threshold: float) -> Self:
         """Exact labels say how often a pixel is above. Noisy ones cannot, and the map's errors are taken as normal."""
         label, pixels = errors.residuals.label, errors.at(errors.residuals.mean, errors.residuals.width)
-        model = cls(errors, threshold)
+        model = cls(errors, threshold, _implied_sills(errors))
         if errors.noisy_labels:
-            near, shares = density(model.scores(pixels)) + 1e-12, knot_shares(errors.knots, errors.residuals.mean)
+            near, shares = _density(model.scores(pixels)) + 1e-12, knot_shares(errors.knots, errors.residuals.mean)
             effect = shares @ (near / model._map_sd(pixels)) / near.sum()
             return replace(model, shift_sd=float(np.sqrt(effect @ errors.bias_covariance @ effect)))
         standardised = (label - pixels.mean) / pixels.scale
@@ -42,8 +49,14 @@ class Exceedance:
         intercept, slope = _probit(model.scores(pixels), above)
         model = replace(model, intercept=intercept, slope=slope)
         scores = model.scores(pixels)
-        surplus = errors.regions.resampled(above - ndtr(scores))
-        return replace(model, shift_sd=float(np.sqrt(surplus.var() + _PRIOR_SD**2) / (density(scores).sum() + 1)))
+        surprise, sd = above - ndtr(scores), doubt(scores)
+        # Real errors are not normal: whole patches cross a threshold together. So this is measured where it can be.
+        if sd @ sd >= _LEAST_DOUBT:
+            with suppress(TooFewLabels):
+                measured = Covariance.fit(surprise, sd, errors.residuals, errors.regions, errors.pixel_m, noisy=False)
+                model = replace(model, sills=measured.sills)
+        surplus = errors.regions.resampled(surprise)
+        return replace(model, shift_sd=float(np.sqrt(surplus.var() + _PRIOR_SD**2) / (_density(scores).sum() + 1)))
 
     def scores(self, pixels: PixelErrors) -> np.ndarray:
         """Normal scores of the chance of being above."""
@@ -54,17 +67,19 @@ class Exceedance:
             scores = -_normal_scores(needed, self.standardised, len(self.errors.residuals.label))
         return np.asarray(np.clip(self.intercept + self.slope * scores, SCORES[0], SCORES[-1]))
 
-    def correlation(self, pair_sums: np.ndarray, squares: np.ndarray, total: np.ndarray) -> np.ndarray:
-        """The one correlation between all of a stand's pixels that would make its share vary as much.
+    def correlation(self, areas: np.ndarray, pair_sums: np.ndarray, squares: np.ndarray) -> np.ndarray:
+        """The one correlation between all of a stand's pixels that would make its area above vary as much.
 
-        Normal variables with correlation r have signs with correlation 2 arcsin(r) / pi (Sheppard).
+        `pair_sums` and `squares` are of each pixel's area times its `doubt`.
         """
-        ranges, sills = self.errors.covariance.ranges, self.errors.covariance.sills
-        whole = sills.sum() if self.errors.noisy_labels else max(sills.sum(), 1)
-        design = kernels(np.geomspace(ranges[0], 2 * ranges[-1], 4 * len(ranges)), ranges)
-        of_signs, _ = nnls(design, np.arcsin(design @ sills / max(whole, 1e-12)) * 2 / np.pi, maxiter=10_000)
-        mean = (pair_sums @ of_signs + squares * max(1 - of_signs.sum(), 0)) / total**2
-        return np.asarray(np.minimum(np.sin(np.minimum(mean, 1) * np.pi / 2), 0.999))
+        variance = pair_sums @ self.sills + squares * max(1 - self.sills.sum(), 0)
+        common = np.linspace(-7, 7, 281)
+        weights, variances = _density(common) / _density(common).sum(), []
+        for correlation in _CORRELATIONS:
+            chances = ndtr((SCORES[:, None] + np.sqrt(correlation) * common) / np.sqrt(1 - correlation))
+            variances.append((areas @ np.cov(chances, aweights=weights, ddof=0) * areas).sum(axis=1))
+        curves = np.transpose(variances)
+        return np.array([np.interp(value, curve, _CORRELATIONS) for value, curve in zip(variance, curves, strict=True)])
 
     def share(self, areas: np.ndarray, correlation: np.ndarray, deviate: np.ndarray) -> np.ndarray:
         """Of stands with `areas` (stands, scores), if what their pixels share is `deviate` SDs off (Vasicek)."""
@@ -76,7 +91,20 @@ class Exceedance:
         return np.asarray(pixels.shared * np.sqrt(self.errors.covariance.sills.sum() + 1e-12))
 
 
-def density(scores: np.ndarray) -> np.ndarray:
+def doubt(scores: np.ndarray) -> np.ndarray:
+    """The SD of being above."""
+    return np.asarray(np.sqrt(ndtr(scores) * ndtr(-scores)))
+
+
+def _implied_sills(errors: ErrorModel) -> np.ndarray:
+    """Normal variables with correlation r have signs with correlation 2 arcsin(r) / pi (Sheppard)."""
+    ranges, sills = errors.covariance.ranges, errors.covariance.sills
+    whole = max(sills.sum(), 1e-12 if errors.noisy_labels else 1)
+    design = kernels(np.geomspace(ranges[0], 2 * ranges[-1], 4 * len(ranges)), ranges)
+    return np.asarray(nnls(design, np.arcsin(design @ sills / whole) * 2 / np.pi, maxiter=10_000)[0])
+
+
+def _density(scores: np.ndarray) -> np.ndarray:
     return np.asarray(np.exp(-(scores**2) / 2) / np.sqrt(2 * np.pi))
 
 

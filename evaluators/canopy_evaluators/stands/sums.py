@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr, stdtrit
 
 from canopy_evaluators.stands.errors import ErrorModel, PixelErrors, knot_shares
-from canopy_evaluators.stands.exceedance import SCORES, Exceedance, density
+from canopy_evaluators.stands.exceedance import SCORES, Exceedance, doubt
 from canopy_evaluators.stands.pair_sums import PairSums, PixelFrame
 
 _TAIL = 0.975
@@ -162,29 +162,27 @@ class _Means:
 class _Shares:
     def __init__(self, pieces: np.ndarray, model: Exceedance) -> None:
         self._model = model
-        self._pixels, self._above, self._doubt, self._doubt_squared = np.zeros((4, len(pieces)))
+        self._pixels, self._above, self._squares = np.zeros((3, len(pieces)))
         self._at_scores = np.zeros((len(pieces), len(SCORES)))
         self._pairs = PairSums(pieces, model.errors.covariance.ranges)
 
     def window(self, mean: np.ndarray, width: np.ndarray, frame: PixelFrame) -> Adding:
         scores = self._model.scores(self._model.errors.at(mean, width))
-        # A pixel's doubt is how much its chance of being above moves with its error.
-        chance, doubt, place = ndtr(scores), density(scores), np.interp(scores, SCORES, range(len(SCORES)))
+        chance, sd, place = ndtr(scores), doubt(scores), np.interp(scores, SCORES, range(len(SCORES)))
 
         def add(piece: Piece, area: np.ndarray) -> None:
-            field = piece.of(doubt) * area
+            field = piece.of(sd) * area
             self._pixels[piece.stand] += area.sum() / frame.area
             self._above[piece.stand] += np.vdot(area, piece.of(chance))
-            self._doubt[piece.stand] += field.sum()
-            self._doubt_squared[piece.stand] += np.vdot(field, field)
+            self._squares[piece.stand] += np.vdot(field, field)
             self._at_scores[piece.stand] += _histogram(piece.of(place).ravel(), area.ravel())
             self._pairs.add(piece.stand, field, frame.moved(piece.row, piece.col))
 
         return add
 
     def shares(self, area: np.ndarray, deviate: np.ndarray) -> Interval:
-        value, doubt = self._above / area, np.where(np.isnan(area), np.nan, self._doubt)
-        correlation = self._model.correlation(self._pairs.totals(), self._doubt_squared, doubt)
+        value = self._above / area
+        correlation = self._model.correlation(self._at_scores, self._pairs.totals(), self._squares)
         low, high = (self._model.share(self._at_scores, correlation, sign * deviate) for sign in (-1, 1))
         # Pixels are above or not: an end within half of one from none or all is none or all.
         half = 0.5 / np.maximum(self._pixels, 1)
