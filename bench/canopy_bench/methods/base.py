@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from canopy_bench.core.cache import Cache
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Scene, Window
@@ -80,6 +81,7 @@ class RunContext(Protocol):
 
     task: Task
     seed: int
+    cache: Cache
 
     def method(self, name: str) -> "Method":
         """The head or method of this name, which the asking method lists under `builds_on`."""

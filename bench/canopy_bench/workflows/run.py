@@ -76,9 +76,9 @@ class Run:
             given.refuse_leak(task)
         self.splits = [Split.of(task, fold) for fold in task.folds]
         backbone = backbone.for_pixels(task.patches.scenes[0].grid.nominal_pixel_m)
-        cache, settings = Cache(), replace(task.training, **request.training)
-        self._loader = Loader(task.patches, cache, runtime)
-        shared = (backbone, settings, request.seed, runtime, cache, given, self._loader)
+        self.cache, settings = Cache(), replace(task.training, **request.training)
+        self._loader = Loader(task.patches, self.cache, runtime)
+        shared = (backbone, settings, request.seed, runtime, self.cache, given, self._loader)
         trainers = [FoldTrainer(split.task, split.fold, *shared) for split in self.splits]
         self._group = group = HeadGroup(trainers, request.train)
         self.failures += group.check(heads, self._shifts(), skip_unfit=ALL in asked)

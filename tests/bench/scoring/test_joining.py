@@ -86,7 +86,7 @@ def test_when_a_runs_predictions_come_back_bare_then_they_give_that_runs_row(ben
     assert record["task"] == original["task"]
     assert values(record) == pytest.approx(values(original))
     assert values(record)["skill"] is not None
-    assert record["bins"].keys() == original["bins"].keys()
+    assert record["bins"].keys() == original["bins"].keys() - {"familiarity"}  # which only a run works out
     assert Path("results/site/bare").is_dir()
 
 

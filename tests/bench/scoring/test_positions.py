@@ -86,7 +86,7 @@ def test_when_a_result_is_stored_then_its_sums_and_its_table_give_the_same_inter
 
 
 def test_when_a_baseline_is_cut_then_it_keeps_its_regions_and_no_position(placed):
-    arrays = baseline_of(placed).sums.to_arrays()
+    arrays = baseline_of([placed]).sums.to_arrays()
     assert np.abs(arrays["layout"]).max() == 1
     assert BlockSums.from_arrays(arrays).by_region(placed.sums)[:, 0].sum() == len(patchy_table())
 

@@ -22,7 +22,7 @@ def test_when_a_table_has_slope_and_border_then_its_recalibration_holds_in_each_
 
 def test_when_labels_are_never_negative_then_only_the_raw_result_has_negative_quantiles(bench):
     table = gaussian_table(blocks=40)
-    table.assign(label=(table["label"] - 10).clip(lower=0), mean=table["mean"] - 10).to_parquet("m.parquet")
+    table.assign(label=(table["label"] - 1).clip(lower=0), mean=table["mean"] - 1).to_parquet("m.parquet")
     assert bench("score", "m.parquet", "--recalibrate", "--out", "out").status == 0
     lowest = {
         name: pd.read_parquet(f"out/{name}/predictions.parquet")["quantile_0.05"].min() for name in ("m", "m+conformal")

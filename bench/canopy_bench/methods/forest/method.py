@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from canopy_bench.core.cache import Cache
 from canopy_bench.core.digests import derived_seed, digest, file_digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
@@ -78,7 +77,7 @@ class Forest(Method):
     _cost: Cost | None = None
 
     def __init__(self, run: RunContext) -> None:
-        self.features, self.seed = LabelFeatures(run.task), run.seed
+        self.features, self.seed, self.cache = LabelFeatures(run.task), run.seed, run.cache
         recipe = {
             "trees": trees.TREES,
             "leaf_labels": trees.LEAF_LABELS,
@@ -97,18 +96,18 @@ class Forest(Method):
 
     def fit(self, split: Split) -> FittedForest:
         log.info(f"Forest: fold {split.fold.number + 1} of {len(split.task.folds)}.")
-        seed, cache = derived_seed(self.seed, "forest"), Cache()
+        seed = derived_seed(self.seed, "forest")
         rows = np.sort(np.random.RandomState(seed).permutation(split.fold.rows(Role.TRAIN))[:MOST_LABELS])
         features, labels = (
             np.concatenate(list(self.features.batches(rows))),
             split.task.labels["label"].to_numpy()[rows],
         )
         key = digest(features, labels, seed, version("scikit-learn"), file_digest(Path(trees.__file__)))
-        if stored := cache.get(key):
+        if stored := self.cache.get(key):
             arrays = safetensors.numpy.load(stored)
         else:
             arrays = trees.grow(features, labels, seed)
-            cache.put(key, safetensors.numpy.save(arrays))
+            self.cache.put(key, safetensors.numpy.save(arrays))
         forest = trees.QuantileForest(arrays)
         return FittedForest(forest, split.task.scheme.levels, self.features.sides, self.features, {})
 
