@@ -25,15 +25,15 @@ def demo(tmp_path_factory):
     return out / "quantile"
 
 
-def counted(result, site, folder):
-    rows = canopy_bench.estimate(result, site.task, site.write_stands(folder / "stands.gpkg"), threshold=site.threshold)
+def counted(result, site, path):
+    rows = canopy_bench.estimate(result, site.task, site.write_stands(path), threshold=site.threshold)
     return dense_sites.coverage(rows)
 
 
-def judge(report, held, least_for_areas=0.9):
+def judge(report, held):
     report(**{f"{name}_{hectares}_ha": value for (name, hectares), value in held.unstack().items()})
     assert held["mean"].between(0.9, 0.98).all()
-    assert held["area"].min() >= least_for_areas
+    assert held["area"].min() >= 0.9
 
 
 @pytest.mark.parametrize("head", ["quantile", "forest"])
@@ -41,13 +41,14 @@ def judge(report, held, least_for_areas=0.9):
 def test_sparse_lidar(benchmark, report, real_data, tmp_path, make, head):
     site = make(real_data, tmp_path)
     result = canopy_bench.run(site.task, head, folds=3, forest=False, out=tmp_path / "run")[head]
-    judge(report, benchmark.pedantic(counted, (result, site, tmp_path), rounds=1))
+    judge(report, benchmark.pedantic(counted, (result, site, tmp_path / "stands.gpkg"), rounds=1))
 
 
 def test_noisy_shots(benchmark, report, demo, tmp_path):
-    site, _ = dense_sites.demo()
-    # Noisy labels cannot show how whole stands cross a threshold together.
-    judge(report, benchmark.pedantic(counted, (demo, site, tmp_path), rounds=1), least_for_areas=0.87)
+    site, height = dense_sites.demo()
+    of_height = counted(demo, site._replace(truth=[height]), tmp_path / "height.gpkg")["mean"]
+    report(**{f"height_{hectares}_ha": held for hectares, held in of_height.items()})
+    judge(report, benchmark.pedantic(counted, (demo, site, tmp_path / "stands.gpkg"), rounds=1))
 
 
 @pytest.mark.parametrize("shots", [False, True])

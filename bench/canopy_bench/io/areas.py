@@ -1,6 +1,8 @@
 """A user's polygons, from a GeoPackage, GeoJSON or shapefile. One that cannot be used keeps its row."""
 
+import json
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -86,8 +88,8 @@ def read_areas(path: Path, layer: str | None = None, crs: str | None = None) -> 
         if len(info["fields"]):
             encoding = None if info["encoding"] == "UTF-8" else info["encoding"]
             _, attributes = pyogrio.read_arrow(path, layer=layer, read_geometry=False, encoding=encoding)
-    if len(ids) < info["features"]:
-        raise InputError(f"{path} gives {len(ids):,} of its {info['features']:,} features. Export it again.")
+    if len(ids) < (listed := max(info["features"], _listed(path) if info["driver"] == "GeoJSON" else 0)):
+        raise InputError(f"Only {len(ids):,} of the {listed:,} features of {path} can be read. Export it again.")
     shapes = shapely.from_wkb(stored, on_invalid="ignore")
     if not (shapely.get_dimensions(shapes) == 2).any():
         raise InputError(f"{path} holds no polygon. For plots that are points, buffer them first.")
@@ -97,6 +99,13 @@ def read_areas(path: Path, layer: str | None = None, crs: str | None = None) -> 
     problems = {int(number): _problem(shapes[number]) for number in np.flatnonzero(~usable)}
     polygons = shapely.segmentize(np.where(usable, shapes, None), _LONGEST_EDGE_M / _unit_m(parsed_crs(system)))
     return Areas(path, _with_ids(attributes, ids, info["fid_column"] or "id"), stored, system, polygons, problems)
+
+
+def _listed(geojson: Path) -> int:
+    """GDAL passes over a feature whose `type` is misspelt, without a word."""
+    with suppress(ValueError, KeyError):
+        return len(json.loads(geojson.read_bytes())["features"])
+    return 0
 
 
 def _layer(path: Path, wanted: str | None) -> str:

@@ -89,6 +89,13 @@ def test_when_a_file_is_cut_short_then_it_is_refused(tmp_path, name):
         read_areas(path)
 
 
+def test_when_gdal_would_skip_a_feature_then_the_file_is_refused(tmp_path):
+    path = write_polygons(tmp_path / "a.geojson", SHAPES, to="EPSG:4326")
+    path.write_text(path.read_text().replace('"Feature"', '"feature"', 1))
+    with pytest.raises(InputError, match="1 of the 2 features"):
+        read_areas(path)
+
+
 def test_when_a_file_holds_only_points_then_it_is_refused(tmp_path):
     with pytest.raises(InputError, match="holds no polygon"):
         read_areas(write_polygons(tmp_path / "a.gpkg", shapely.centroid(SHAPES)))
