@@ -1,6 +1,7 @@
 """Users' text in a terminal, Markdown, LaTeX and spreadsheets, where it must stay text."""
 
 import re
+from collections.abc import Sequence
 
 _LATEX_NAMES = {
     "\\": "textbackslash",
@@ -38,3 +39,8 @@ def spreadsheet_text(text: object) -> str:
     """A leading apostrophe keeps a spreadsheet from reading a formula."""
     plain = printable(text)
     return f"'{plain}" if plain.lstrip().startswith(("=", "+", "-", "@")) else plain
+
+
+def first_few(names: Sequence[object], most: int) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + rest

@@ -9,6 +9,7 @@ import numpy as np
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import bar
+from canopy_bench.core.text import first_few
 from canopy_bench.io.imagery.fills import check_mask
 from canopy_bench.io.imagery.layouts import check_outlines, shared_layout
 from canopy_bench.io.imagery.samples import Sample
@@ -201,7 +202,7 @@ def _input_notes(spec: SceneSpec, opened: _Opened) -> Iterator[tuple[str, str]]:
         if len({tuple((band.scale, band.offset) for band in each) for each in bands.values()}) > 1:
             yield "several scales", f"{series} has scales or offsets that differ by date. Each date's own are applied."
         if overridden := [name for name, each in bands.items() if any(band.has_other_tags for band in each)]:
-            yield "replaced tags", f"{_listed(overridden)}: the task's scale and offset replace the file's tags."
+            yield "replaced tags", f"{first_few(overridden, 4)}: the task's scale and offset replace the file's tags."
 
 
 def _alignment_notes(scene: RasterScene) -> Iterator[tuple[str, str]]:
@@ -210,8 +211,4 @@ def _alignment_notes(scene: RasterScene) -> Iterator[tuple[str, str]]:
         if raster and (alignment := raster.alignment()):
             files[alignment].append(raster.source.path.name)
     for alignment, names in files.items():
-        yield "rasters on other grids", f"{_listed(names)}: {alignment} of the first raster."
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+        yield "rasters on other grids", f"{first_few(names, 4)}: {alignment} of the first raster."

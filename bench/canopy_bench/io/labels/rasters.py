@@ -11,6 +11,7 @@ from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.text import first_few
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels.options import LabelOptions, option
 from canopy_bench.io.labels.raster_file import LabelRaster, inspect_raster, windows
@@ -42,7 +43,7 @@ def raster_sources(
         else:
             yield _pixel_source(file, options, findings)
     for year, tiles in fine.items():
-        name = str(tiles[0].path) + (f" and {len(tiles) - 1} more" if len(tiles) > 1 else "")
+        name = first_few([tile.path for tile in tiles], 1)
         for grid, table in Reduction(tiles, options, target, findings).onto(grids, MOST_LABELS):
             yield Source(arrow_table(table, name), crs=grid.crs, is_raster=True, is_reduced=True, year=year)
 

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.text import first_few
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels.duplicates import IS_GEDI, without_duplicates
 from canopy_bench.io.labels.extraction import YEAR, extract
@@ -93,7 +94,7 @@ def as_labels(frame: pd.DataFrame, findings: Findings) -> Labels:
 
 
 def _nothing_left(paths: Sequence[Path], dropped: Counter[str]) -> InputError:
-    files = f"{paths[0]} and {len(paths) - 1} more" if len(paths) > 1 else str(paths[0])
+    files = first_few(paths, 1)
     if not dropped:
         return InputError(f"There are no labels in {files} for this area. Check the area that was exported.")
     counts = ", ".join(f"{reason} {count:,}" for reason, count in dropped.most_common())

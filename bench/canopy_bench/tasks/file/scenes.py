@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.text import first_few
 from canopy_bench.io.imagery.spec import RasterSpec, SceneSpec, Series
 from canopy_bench.tasks.file import schema
 from canopy_bench.tasks.file.parsing import blaming
@@ -193,5 +194,5 @@ def _check_pairs(scenes: list[SceneSpec], matches: Matches, patterns: list[str])
 
 
 def _chips(names: list[str]) -> str:
-    shown = ", ".join(f"'{name}'" for name in names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+    shown = first_few([f"'{name}'" for name in names], 5)
     return f"the chip {shown}" if len(names) == 1 else f"the chips {shown}"

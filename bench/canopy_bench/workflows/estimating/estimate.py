@@ -14,6 +14,7 @@ import shapely
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import bar, log
+from canopy_bench.core.text import first_few
 from canopy_bench.io.areas import Areas, read_areas
 from canopy_bench.io.imagery.scene import Scene
 from canopy_bench.io.rasters.geometry import centre_lon_lat
@@ -164,7 +165,6 @@ def _warn(areas: Areas, notes: dict[int, str]) -> None:
     for number in sorted(notes):
         noted[notes[number]].append(number)
     for note, numbers in list(noted.items())[:_NAMED]:
-        more = f" and {len(numbers) - _NAMED:,} more" if len(numbers) > _NAMED else ""
-        log.warning(f"{', '.join(map(areas.name, numbers[:_NAMED]))}{more}: {note}")
+        log.warning(f"{first_few([areas.name(number) for number in numbers], _NAMED)}: {note}")
     if len(noted) > _NAMED:
         log.warning(f"{len(notes):,} polygons have a problem. The column 'note' gives each.")
