@@ -5,6 +5,8 @@ import sys
 import time
 from typing import NamedTuple
 
+import pytest
+
 # A process inherits its parent's peak memory, so a small one starts the measured one.
 LAUNCHER = """import os, subprocess, sys
 _, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
@@ -33,3 +35,11 @@ def fastest(call, rounds):
         call()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def cold_demo(tmp_path_factory, *options):
+    """The folder of a demo run from an empty cache, and what the run cost."""
+    out = tmp_path_factory.mktemp("demo")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CANOPY_BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        return out, whole_process("-m", "canopy_bench", "run", *options, "--out", out)

@@ -18,7 +18,7 @@ from canopy_bench.methods.neural.stored import load_network
 from canopy_bench.results import load_result
 from canopy_bench.tasks import Role, load_task
 from tests.bench.gate.trials import trial_failures
-from tests.benchmarks.measuring import whole_process
+from tests.benchmarks.measuring import cold_demo, whole_process
 from tests.sites import seam_ratio
 
 BENCH = ("-m", "canopy_bench")
@@ -26,10 +26,7 @@ BENCH = ("-m", "canopy_bench")
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    out = tmp_path_factory.mktemp("demo")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CANOPY_BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
-        return out, whole_process(*BENCH, "run", "--out", out)
+    return cold_demo(tmp_path_factory)
 
 
 def test_precision(benchmark, report, demo):

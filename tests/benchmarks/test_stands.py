@@ -9,7 +9,7 @@ import shapely
 
 import canopy_bench
 from tests.benchmarks import dense_sites
-from tests.benchmarks.measuring import whole_process
+from tests.benchmarks.measuring import cold_demo, whole_process
 from tests.evaluators.stand_fields import coverage
 from tests.stands import on_grid, write_polygons
 
@@ -18,10 +18,7 @@ BENCH = ("-m", "canopy_bench")
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    out = tmp_path_factory.mktemp("demo")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CANOPY_BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
-        whole_process(*BENCH, "run", "--no-shift", "--out", out)
+    out, _ = cold_demo(tmp_path_factory, "--no-shift")
     return out / "quantile"
 
 
