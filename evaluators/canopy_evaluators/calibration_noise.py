@@ -19,15 +19,12 @@ class CalibrationNoise(NamedTuple):
     """The covariance with the test labels' luck: under folds, a label calibrates one fold and tests another."""
 
     @classmethod
-    def of(cls, tested: Sequence[np.ndarray], calibrating: Sequence[np.ndarray], trust: Sequence[float]) -> Self:
-        """From each fold's row numbers, and the share of its correction that it applies."""
-        size = 1 + max(int(rows.max(initial=0)) for rows in (*tested, *calibrating))
-        in_test, in_calibration = np.zeros(size), np.zeros(size)
-        for test, calibration, share in zip(tested, calibrating, trust, strict=True):
-            in_test[test] += 1
-            in_calibration[calibration] += share * len(test) / max(len(calibration), 1)
-        unit = in_test @ in_test
-        return cls(float(in_calibration @ in_calibration / unit), float(in_calibration @ in_test / unit))
+    def of(cls, tested: np.ndarray, calibrating: np.ndarray, sizes: np.ndarray, trust: Sequence[float]) -> Self:
+        """From (folds, blocks) of true or false, the blocks' sizes, and the share of each correction applied."""
+        in_test = tested.sum(axis=0)
+        in_calibration = (np.array(trust) * (tested @ sizes) / np.maximum(calibrating @ sizes, 1)) @ calibrating
+        unit = sizes @ in_test**2
+        return cls(float(sizes @ in_calibration**2 / unit), float(sizes @ (in_calibration * in_test) / unit))
 
     def shifts(self, values: Mapping[str, np.ndarray], second: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """How far the calibration's luck moves each smooth metric, given a second set of draws of them.

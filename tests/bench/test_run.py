@@ -71,7 +71,7 @@ def test_when_test_and_calibration_data_change_then_training_does_not(bench, qui
     """The weights hold the band statistics, so those are covered too."""
     first = write_site(tmp_path / "first")
     task = load_task(str(first))
-    held_out = task.labels[task.folds[0].roles >= Role.CALIBRATION]
+    held_out = task.sample(task.folds[0], Role.CALIBRATION, Role.TEST)
     hidden = np.zeros((10, 10), bool)
     hidden[held_out["row"] // 16, held_out["col"] // 16] = True
     hidden = hidden.repeat(16, axis=0).repeat(16, axis=1)

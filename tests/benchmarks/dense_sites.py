@@ -113,7 +113,7 @@ def _sampled(folder, share, seed, stands, threshold):
     grids, random = [scene.grid for scene in dense.patches.scenes], np.random.default_rng(seed)
     truth, above = ([np.full((grid.height, grid.width), np.nan) for grid in grids] for _ in range(2))
     samples = []
-    for scene, labels in dense.labels.groupby("scene"):
+    for scene, labels in dense.labels.frame().groupby("scene"):
         pixels = labels.assign(above=labels["label"] > threshold)[["row", "col", "label", "above"]]
         pixels = pixels.groupby(["row", "col"], as_index=False).mean()
         above[scene][pixels["row"], pixels["col"]] = pixels["above"]

@@ -19,7 +19,7 @@ RECIPES = {
 def plain_features(task):
     windows, with_sd = RECIPES[task.name]
     parts = []
-    for number, labels in task.labels.groupby("scene"):
+    for number, labels in task.labels.frame().groupby("scene"):
         scene = task.patches.scenes[number]
         image = scene.read(Window(0, 0, scene.grid.height, scene.grid.width))
         columns = []
@@ -40,10 +40,17 @@ def plain_features(task):
 
 
 def plain_forest_wis(task):
-    features, labels, levels = plain_features(task), task.labels["label"].to_numpy(), np.array(task.scheme.levels)
+    features, labels, levels = (
+        plain_features(task),
+        task.labels.frame()["label"].to_numpy(),
+        np.array(task.scheme.levels),
+    )
     errors = []
     for fold in task.folds:
-        train, test = np.random.default_rng(0).permutation(fold.rows(Role.TRAIN))[:20_000], fold.rows(Role.TEST)
+        train, test = (
+            np.random.default_rng(0).permutation(task.sample(fold, Role.TRAIN).index)[:20_000],
+            task.sample(fold, Role.TEST).index,
+        )
         forest = ExtraTreesQuantileRegressor(100, min_samples_leaf=5, max_samples_leaf=None, n_jobs=-1, random_state=0)
         forest.fit(features[train], labels[train])
         errors.append(labels[test, None] - forest.predict(features[test], list(levels), weighted_leaves=True))

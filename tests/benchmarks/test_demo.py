@@ -9,6 +9,7 @@ import rasterio
 import torch
 from scipy.ndimage import uniform_filter
 
+from canopy_bench.core.row_file import RowFile
 from canopy_bench.methods.base import Loading
 from canopy_bench.methods.neural.examples import Examples
 from canopy_bench.methods.neural.feed import Feed
@@ -33,13 +34,13 @@ def test_precision(benchmark, report, demo):
     """Where the CPU has no bfloat16 it is emulated, which rounds the same way."""
     task = load_task("demo")
     model = load_network(load_result(demo[0] / "quantile"), 0, Loading(Runtime(torch.device("cpu")))).model
-    examples, label = Examples.of(task, task.folds[0], Role.TEST, 4), task.heights(task.folds[0], Role.TEST)
+    examples, tested = Examples(task, task.folds[0], Role.TEST, 4), task.sample(task.folds[0], Role.TEST)
+    label, rows = tested["label"].to_numpy(), RowFile(len(task.labels))
 
     def measured(precision):
         runtime = replace(Runtime(torch.device("cpu")), precision=precision)
-        quantiles = np.array(
-            list(predict_labels(Feed(examples, runtime), {"": quantile_predictor(model, runtime)})[""].values())
-        )
+        predict_labels(Feed(examples, runtime), {"": quantile_predictor(model, runtime)}, rows)
+        quantiles = np.array(list(rows.read("", tested.index.to_numpy()).values()))
         below = (label <= quantiles).mean(axis=1)
         return np.abs(label - quantiles[5]).mean(), np.concatenate([below, below[:5:-1] - below[:5]])
 

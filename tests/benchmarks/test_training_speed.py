@@ -101,10 +101,11 @@ def test_paper_heads_on_a_frozen_unet3d(benchmark, report, authors, tmp_path, pr
 
 
 def dense_batch(examples):
-    images = torch.stack([torch.from_numpy(examples.patches.read(patch)) for patch in examples.labels])
+    patches = sorted(patch for number in range(examples.groups) for patch in examples.group(number))
+    images = torch.stack([torch.from_numpy(examples.patches.read(patch)) for patch in patches])
     heights = torch.zeros(len(images), *images.shape[-2:])
     tracks = heights.long()
-    for index, labels in enumerate(examples.labels.values()):
+    for index, labels in enumerate(map(examples.labels, patches)):
         heights[index, labels.row, labels.col] = torch.from_numpy(labels.height)
         tracks[index, labels.row, labels.col] = torch.from_numpy(labels.track + 1)
     return images, heights, tracks

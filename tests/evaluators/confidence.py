@@ -149,7 +149,7 @@ def recalibrated_intervals(trials, calibration_blocks, test_blocks=100, per_bloc
     truth = {**TRUTH, "mpiw_0.8": 2 * norm.ppf(0.9), "mpiw_0.9": 2 * norm.ppf(0.95)}
     block = np.arange(test_blocks + calibration_blocks).repeat(per_block)
     tested = block < test_blocks
-    noise = CalibrationNoise.of([np.flatnonzero(tested)], [np.flatnonzero(~tested)], [1])
+    noise = CalibrationNoise.of(tested[None], ~tested[None], np.ones(len(tested)), [1])
     for _ in range(trials):
         label = np.sqrt(SHARED) * random.normal(size=block.max() + 1)[block]
         label += np.sqrt(1 - SHARED) * random.normal(size=len(block))

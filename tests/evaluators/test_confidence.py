@@ -36,9 +36,9 @@ def test_when_calibration_and_test_are_of_one_size_then_intervals_hold_only_with
 
 
 def test_when_folds_calibrate_each_other_then_their_luck_overlaps_wholly():
-    halves = [np.arange(50), np.arange(50, 100)]
-    assert CalibrationNoise.of(halves, halves[::-1], [1, 1]) == (1, 1)
-    assert CalibrationNoise.of(halves[:1], [np.arange(50, 60)], [0.5]) == (0.25 * 5, 0)
+    halves = np.eye(2, dtype=bool)
+    assert CalibrationNoise.of(halves, halves[::-1], np.array([50, 50]), [1, 1]) == (1, 1)
+    assert CalibrationNoise.of(halves[:1], halves[1:], np.array([50, 10]), [0.5]) == (0.25 * 5, 0)
 
 
 def test_when_equal_models_err_in_patches_then_a_paired_test_is_fooled_only_without_any_positions():

@@ -64,7 +64,7 @@ def test_when_labels_have_no_year_and_their_scenes_have_two_then_it_asks(case, b
     pd.read_csv("labels.csv").drop(columns="year").to_csv("labels.csv", index=False)
     assert bench(*DRY_RUN).refused("3,000 labels have no year", "2019, 2023", "`year` under [labels]")
     edit(r"\[labels\]", "[labels]\nyear = 2023")
-    assert set(load_task("task.toml").labels["scene"]) == {1}
+    assert set(load_task("task.toml").labels.frame()["scene"]) == {1}
 
 
 def test_when_no_scene_is_of_a_labels_year_then_it_is_dropped_and_counted(case, bench):
@@ -84,8 +84,8 @@ def test_when_its_years_scene_is_cloudy_then_a_label_does_not_meet_another_year(
         raster.nodata = 0
         raster.write(np.zeros((3, 128, 256), "uint16"), window=((0, 128), (0, 256)))
     task = load_task("task.toml")
-    assert (task.labels["scene"] == 0).sum() == 1500
-    assert task.dropped["nodata"] == 1500 - (task.labels["scene"] == 1).sum() > 600
+    assert (task.labels.frame()["scene"] == 0).sum() == 1500
+    assert task.dropped["nodata"] == 1500 - (task.labels.frame()["scene"] == 1).sum() > 600
 
 
 def test_when_two_scenes_of_one_year_differ_then_it_asks_until_they_are_a_mosaic(case, bench):
@@ -93,7 +93,7 @@ def test_when_two_scenes_of_one_year_differ_then_it_asks_until_they_are_a_mosaic
     edit(r'name = "(\d+)"', r'name = "\1"\nyear = 2019')
     assert bench(*DRY_RUN).refused("1,500 labels", "`series`", "mosaic = true")
     edit(r"\A", "mosaic = true\n")
-    assert load_task("task.toml").labels["scene"].tolist() == [0] * 1500
+    assert load_task("task.toml").labels.frame()["scene"].tolist() == [0] * 1500
 
 
 @pytest.mark.parametrize("change", ["one clearing", "bands exchanged", "second input"])
@@ -115,7 +115,7 @@ def test_when_chips_overlap_with_the_same_pixels_then_each_place_counts_once(ben
         write_chip(name, height[:, columns], bands[..., columns], columns.start)
     task = load_task(chips_task())
     assert (len(task.labels), task.dropped) == (48 * 48, {"duplicate": 48 * (10 + 30)})
-    assert task.labels.groupby("block").size().tolist() == [64] * 36
+    assert task.labels.frame().groupby("block").size().tolist() == [64] * 36
 
 
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -130,8 +130,8 @@ def test_when_a_chip_has_two_years_then_they_share_their_blocks(bench, located):
     table = '[[imagery]]\nname = "YEAR"\nyear = YEAR\nrasters = ["imageYEAR/{chip}.tif"]\n' + size
     imagery = table.replace("YEAR", "2019") + table.replace("YEAR", "2023")
     both = load_task(chips_task("", imagery, '"lidar{year}/{chip}.tif"'))
-    places = both.labels.groupby([both.labels["scene"] % 2, "row", "col"])
-    assert (len(both.labels), places["block"].nunique().max(), both.labels["block"].nunique()) == (2304, 1, 18)
+    places = both.labels.frame().groupby([both.labels.frame()["scene"] % 2, "row", "col"])
+    assert (len(both.labels), places["block"].nunique().max(), both.labels.frame()["block"].nunique()) == (2304, 1, 18)
     assert places["east_m"].nunique().max() == 1
 
 
@@ -183,8 +183,8 @@ def test_when_labels_lie_outside_the_mask_then_they_are_dropped_and_counted(benc
     write_raster(tmp_path / "forest.tif", (np.mgrid[:96, :96][0] >= 32).astype("uint8"))
     edit(r"\[labels\]", 'mask = "forest.tif"\n[labels]')
     task = load_task("task.toml")
-    assert (task.dropped, task.labels["row"].min()) == ({"outside_mask": 16 * 24}, 32)
-    assert task.labels["patch"].nunique() == len(task.patches.corners) == 24
+    assert (task.dropped, task.labels.frame()["row"].min()) == ({"outside_mask": 16 * 24}, 32)
+    assert task.labels.frame()["patch"].nunique() == len(task.patches.corners) == 24
 
 
 def replace_imagery(folder, side):

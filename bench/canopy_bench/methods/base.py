@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
+import pandas as pd
 
 from canopy_bench.core.cache import Cache
 from canopy_bench.core.digests import digest
@@ -14,8 +15,9 @@ from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.results import Result
 from canopy_bench.results.record import Identity
 from canopy_bench.scoring.outputs import Description
-from canopy_bench.scoring.task_table import Columns
 from canopy_bench.tasks import Fold, Role, Task
+from canopy_bench.tasks.fold_facts import FoldFacts
+from canopy_bench.tasks.label_values import Columns
 
 if TYPE_CHECKING:
     from canopy_bench.methods.neural.runtime import Runtime
@@ -34,12 +36,14 @@ class Split:
 
     @classmethod
     def of(cls, task: Task, fold: Fold) -> Self:
-        known = task.labels["label"].where(fold.roles <= Role.VALIDATION)
-        labels = task.labels.drop(columns="clean_label", errors="ignore").assign(label=known)
-        return cls(replace(task, labels=labels), fold)
+        return cls(replace(task, labels=task.labels.hiding(fold)), fold)
 
-    def labels(self, role: Role) -> np.ndarray:
-        return self.task.heights(self.fold, role)
+    @property
+    def facts(self) -> FoldFacts:
+        return self.task.facts(self.fold)
+
+    def sample(self, role: Role, most: int, seed: int = 0) -> pd.DataFrame:
+        return self.task.sample(self.fold, role, most=most, seed=seed)
 
 
 class Predictor(Protocol):
@@ -57,8 +61,11 @@ class Predictor(Protocol):
 
 
 class Fitted(Predictor, Protocol):
-    def predict_labels(self, split: Split, role: Role) -> Columns:
-        """Columns of a prediction table, for the labels of any role but training, in the task's order."""
+    def predict_labels(self, labels: pd.DataFrame) -> Columns:
+        """Columns of a prediction table, for some of the task's labels of any role but training.
+
+        They come in the task's order, indexed by their numbers, and a part at a time.
+        """
 
 
 class GivenPlugin(NamedTuple):
@@ -126,4 +133,4 @@ def training_digest(task: Task) -> str | None:
     """Of the imagery and the labels that a method learns from. The simulator's follow from the fingerprint."""
     if task.simulation:
         return None
-    return digest(task.patches.digests, [task.digest_of(fold.rows(Role.TRAIN)) for fold in task.folds])
+    return digest(task.patches.digests, [task.facts(fold).trained_on for fold in task.folds])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.base import Fitted, Loading, Method, Predictor, RunContext, Split
@@ -13,14 +14,16 @@ from canopy_bench.methods.registry import register
 from canopy_bench.results import Result
 from canopy_bench.results.record import Cost
 from canopy_bench.scoring.outputs import Description
-from canopy_bench.scoring.task_table import Columns, quantile_columns
+from canopy_bench.scoring.task_table import quantile_columns
 from canopy_bench.tasks import Role
+from canopy_bench.tasks.label_values import Columns
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.statistics import mean_pinball
 
 _WEIGHTS = np.linspace(0, 1, 21)
 # Equal weights are hard to beat, and count for as much as this many validation blocks.
 _PRIOR_BLOCKS = 20
+_MOST_LABELS = 100_000
 _SUMMED = ("params", "inference_ms", "inference_ms_median", "inference_host_mib")
 
 
@@ -48,9 +51,9 @@ class FittedBlend(BlendPredictor):
     head: Fitted
     forest: Fitted
 
-    def predict_labels(self, split: Split, role: Role) -> Columns:
-        mixed = _mixed(_quantiles(self.head, split, role), _quantiles(self.forest, split, role), self.weight)
-        return {**self.head.predict_labels(split, role), **quantile_columns(self.levels, mixed)}
+    def predict_labels(self, labels: pd.DataFrame) -> Columns:
+        mixed = _mixed(_quantiles(self.head, labels), _quantiles(self.forest, labels), self.weight)
+        return {**self.head.predict_labels(labels), **quantile_columns(self.levels, mixed)}
 
 
 @register("blend")
@@ -71,10 +74,10 @@ class Blend(Method):
 
     def fit(self, split: Split) -> FittedBlend:
         head, forest = self.run.fitted(self.head, split), self.run.fitted(self.forest, split)
-        parts = _quantiles(head, split, Role.VALIDATION), _quantiles(forest, split, Role.VALIDATION)
-        labels = split.labels(Role.VALIDATION)
+        validation = split.sample(Role.VALIDATION, _MOST_LABELS)
+        parts, labels = (_quantiles(head, validation), _quantiles(forest, validation)), validation["label"].to_numpy()
         losses = [mean_pinball(labels, _mixed(*parts, weight), head.levels).mean() for weight in _WEIGHTS]
-        blocks = split.task.labels["block"].iloc[split.fold.rows(Role.VALIDATION)].nunique()
+        blocks = validation["block"].nunique()
         weight = (blocks * _WEIGHTS[np.argmin(losses)] + _PRIOR_BLOCKS * 0.5) / (blocks + _PRIOR_BLOCKS)
         return FittedBlend(head, forest, float(weight))
 
@@ -97,8 +100,8 @@ class Blend(Method):
         return BlendPredictor(load_network(result, fold, loading), Forest.load(result, fold, loading), weight)
 
 
-def _quantiles(part: Fitted, split: Split, role: Role) -> np.ndarray:
-    columns = part.predict_labels(split, role)
+def _quantiles(part: Fitted, labels: pd.DataFrame) -> np.ndarray:
+    columns = part.predict_labels(labels)
     return np.array([columns[column_of(level)] for level in part.levels], np.float64)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.base import Loading, Method, RunContext, Split
@@ -13,8 +14,9 @@ from canopy_bench.results import Result
 from canopy_bench.results.arrays import load_fold, save_folds
 from canopy_bench.results.folder import MODEL_FILE, file_of
 from canopy_bench.results.record import Identity, ModelInfo
-from canopy_bench.scoring.task_table import Columns, quantile_columns
-from canopy_bench.tasks import Role, Task
+from canopy_bench.scoring.task_table import quantile_columns
+from canopy_bench.tasks import Task
+from canopy_bench.tasks.label_values import Columns
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,8 @@ class SameEverywhere:
     quantiles: np.ndarray
     margin = 0
 
-    def predict_labels(self, split: Split, role: Role) -> Columns:
-        return quantile_columns(self.levels, self.quantiles[:, None].repeat(len(split.fold.rows(role)), axis=1))
+    def predict_labels(self, labels: pd.DataFrame) -> Columns:
+        return quantile_columns(self.levels, self.quantiles[:, None].repeat(len(labels), axis=1))
 
     def predict_window(self, scene: Scene, window: Window) -> np.ndarray:
         return np.tile(self.quantiles[:, None, None], (1, window.height, window.width))
@@ -36,7 +38,7 @@ class Climatology(Method):
 
     def __init__(self, run: RunContext) -> None:
         task = run.task
-        data = None if task.simulation else [task.digest_of(fold.rows(Role.TRAIN)) for fold in task.folds]
+        data = None if task.simulation else [task.facts(fold).trained_on for fold in task.folds]
         model = ModelInfo(base="climatology", method="climatology", reference=True)
         self.identity = Identity(name="climatology", model=model, settings={"data": data})
 
@@ -45,7 +47,7 @@ class Climatology(Method):
         return True
 
     def fit(self, split: Split) -> SameEverywhere:
-        return SameEverywhere(split.task.scheme.levels, split.task.climatology(split.fold))
+        return SameEverywhere(split.task.scheme.levels, split.facts.climatology)
 
     def save(self, folds: Sequence[SameEverywhere], folder: Path) -> None:
         save_folds(folder / MODEL_FILE, [{"quantiles": fold.quantiles} for fold in folds])

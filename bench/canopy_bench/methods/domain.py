@@ -1,12 +1,12 @@
 """The inputs and labels that a fitted method has met, whatever kind of method it is."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.methods.base import Method
 from canopy_bench.methods.familiarity import Familiarity
 from canopy_bench.results import Result
 from canopy_bench.results.arrays import load_fold
@@ -30,12 +30,14 @@ class Domain:
     """Format 1 has none."""
 
     @classmethod
-    def of(cls, task: Task, fold: Fold, method: Method, familiarity: Familiarity) -> Self:
-        patches = np.unique(task.labels["patch"].to_numpy()[fold.rows(Role.TRAIN)])
-        trained_on = [*sample_of(task, fold.roles <= Role.VALIDATION), *method.seen_before]
-        calibrated_on = sample_of(task, fold.roles == Role.CALIBRATION)
-        mean, sd = task.patches.band_statistics(patches)
-        return cls(mean, sd, np.array(trained_on, np.uint64), np.array(calibrated_on, np.uint64), familiarity)
+    def of(cls, task: Task, fold: Fold, familiarity: Familiarity) -> Self:
+        facts = task.facts(fold)
+        trained_on = np.array(sample_of(task, fold, Role.TRAIN, Role.VALIDATION), np.uint64)
+        calibrated_on = np.array(sample_of(task, fold, Role.CALIBRATION), np.uint64)
+        return cls(facts.band_mean, facts.band_sd, trained_on, calibrated_on, familiarity)
+
+    def having_seen(self, keys: Sequence[int]) -> Self:
+        return replace(self, trained_on=np.concatenate([self.trained_on, np.array(keys, np.uint64)]))
 
     @classmethod
     def load(cls, result: Result, fold: int) -> Self:

@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from scipy.spatial.distance import cdist
 
 from canopy_bench.io.imagery.scene import Scene, Window
-from canopy_bench.tasks import Fold, Role, Task
+from canopy_bench.tasks import Role, Task
 
 _SAMPLE = 2000
 _HELD_OUT = 1000
+_PIXEL = ("patch", "row", "col")
 _COMPONENTS = 8
 _CELL_M = 3.0
 """Finer imagery is judged in cells: among single pixels of 0.1 m, almost any colour occurs."""
@@ -102,23 +104,26 @@ class Familiarity:
 
 def fit_folds(task: Task) -> list[Familiarity]:
     """The samples do not depend on a run's seed, so that all results of a task share the mark."""
-    cell, order = _cell_side(task), np.random.RandomState(0).permutation(len(task.labels))
-    samples = []
+    cell, samples = _cell_side(task), []
     for fold in task.folds:
-        roles = fold.roles[order]
-        held_out = np.isin(roles, (Role.VALIDATION, Role.CALIBRATION))
-        samples.append(np.concatenate([order[roles == Role.TRAIN][:_SAMPLE], order[held_out][:_HELD_OUT]]))
-    read = np.unique(np.concatenate(samples))
-    values, block = np.concatenate(list(_at_labels(task, read, cell)), axis=2), task.labels["block"].to_numpy()
+        trained = task.sample(fold, Role.TRAIN, most=_SAMPLE, columns=_PIXEL)
+        held_out = task.sample(fold, Role.VALIDATION, Role.CALIBRATION, most=_HELD_OUT, columns=_PIXEL)
+        shuffled = trained.sample(frac=1, random_state=0)
+        samples.append(pd.concat([shuffled.assign(trained=True), held_out.assign(trained=False)]))
+    read = pd.concat(samples).sort_index()
+    read = read[~read.index.duplicated()]
+    values = np.concatenate(list(_at_labels(task, read, cell)), axis=2)
     return [
-        Familiarity.fit(cell, values[..., np.searchsorted(read, rows)], block[rows], fold.roles[rows] == Role.TRAIN)
-        for fold, rows in zip(task.folds, samples, strict=True)
+        Familiarity.fit(
+            cell, values[..., read.index.get_indexer(rows.index)], rows["block"].to_numpy(), rows["trained"].to_numpy()
+        )
+        for rows in samples
     ]
 
 
-def unfamiliar_tests(task: Task, fold: Fold, familiarity: Familiarity) -> np.ndarray:
-    """True or False for each of the fold's test labels."""
-    by_patch = _at_labels(task, fold.rows(Role.TEST), int(familiarity.cell[0]))
+def unfamiliar_labels(task: Task, labels: pd.DataFrame, familiarity: Familiarity) -> np.ndarray:
+    """True or False for each of some labels, which are in the task's order."""
+    by_patch = _at_labels(task, labels, int(familiarity.cell[0]))
     return np.concatenate([familiarity.unfamiliar(values) for values in by_patch])
 
 
@@ -128,11 +133,11 @@ def _cell_side(task: Task) -> int:
     return max(cell for cell in range(1, side + 1) if cell == 1 or (side % cell == 0 and cell * pixel_m <= _CELL_M))
 
 
-def _at_labels(task: Task, rows: np.ndarray, cell: int) -> Iterator[np.ndarray]:
-    """(features, dates, labels) for each patch. `rows` rise."""
-    patch = task.labels["patch"].to_numpy()[rows]
-    down, across = task.labels[["row", "col"]].to_numpy()[rows].T % task.patches.side // cell
-    for part in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(patch)) + 1):
+def _at_labels(task: Task, labels: pd.DataFrame, cell: int) -> Iterator[np.ndarray]:
+    """(features, dates, labels) for each patch."""
+    patch = labels["patch"].to_numpy()
+    down, across = labels[["row", "col"]].to_numpy().T % task.patches.side // cell
+    for part in np.split(np.arange(len(labels)), np.flatnonzero(np.diff(patch)) + 1):
         yield _cells(task.patches.read(int(patch[part[0]])), cell)[..., down[part], across[part]]
 
 

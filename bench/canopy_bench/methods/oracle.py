@@ -3,25 +3,27 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.base import Method, RunContext, Split
 from canopy_bench.methods.registry import register
 from canopy_bench.results.record import Identity, ModelInfo
-from canopy_bench.scoring.task_table import Columns, quantile_columns
-from canopy_bench.tasks import Role, Task
+from canopy_bench.scoring.task_table import quantile_columns
+from canopy_bench.tasks import Task
+from canopy_bench.tasks.label_values import Columns
+from canopy_bench.tasks.task import Simulation
 
 
 @dataclass(frozen=True)
 class Truth:
     levels: tuple[float, ...]
+    simulation: Simulation
     margin = 0
 
-    def predict_labels(self, split: Split, role: Role) -> Columns:
-        assert split.task.simulation
-        labels = split.task.labels.iloc[split.fold.rows(role)]
-        return quantile_columns(self.levels, split.task.simulation.true_quantiles(labels))
+    def predict_labels(self, labels: pd.DataFrame) -> Columns:
+        return quantile_columns(self.levels, self.simulation.true_quantiles(labels))
 
     def predict_window(self, scene: Scene, window: Window) -> np.ndarray:
         raise InputError("The oracle reads the simulator and not the imagery, so it cannot map.")
@@ -42,4 +44,5 @@ class Oracle(Method):
         return task.simulation is not None
 
     def fit(self, split: Split) -> Truth:
-        return Truth(split.task.scheme.levels)
+        assert split.task.simulation
+        return Truth(split.task.scheme.levels, split.task.simulation)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -23,17 +24,18 @@ _PICTURE_PIXELS = 700
 _LARGEST_PICTURED = 4096
 _READ = 512
 _POINTS = 30_000
+_MEDIAN_OF = 1_000_000
 
 
 def describe_task(task: Task) -> dict[str, Any]:
-    labels = task.labels
+    index = task.labels.index
     splits = [
         {
             "fold": fold.number + 1,
             "split": role.name.lower(),
-            "labels": len(chosen := labels.iloc[fold.rows(role)]),
-            "blocks": int(chosen["block"].nunique()),
-            "patches": int(chosen["patch"].nunique()),
+            "labels": task.count(fold, role),
+            "blocks": int((fold.roles == role).sum()),
+            "patches": len(task.facts(fold).patches(role)),
         }
         for fold in task.folds
         for role in Role
@@ -43,12 +45,19 @@ def describe_task(task: Task) -> dict[str, Any]:
         "scenes": len(task.patches.scenes),
         "bands": list(task.layout.bands),
         "dates": task.layout.dates,
-        "labels": {"kept": len(labels), "dropped": dict(task.dropped)},
-        "label_range": [float(value) for value in labels["label"].quantile([0, 0.5, 1])],
+        "labels": {"kept": len(task.labels), "dropped": dict(task.dropped)},
+        "label_range": _label_range(task),
         "tracks": task.tracks,
-        "blocks": int(labels["block"].nunique()),
+        "blocks": len(index.blocks),
         "splits": splits,
     }
+
+
+def _label_range(task: Task) -> list[float]:
+    """The least, the median and the greatest."""
+    ends = np.array([shard["label"].agg(["min", "max"]) for shard in task.labels.shards(["label"])])
+    sample = task.sample(task.folds[0], *Role, most=_MEDIAN_OF, columns=["label"])
+    return [float(ends.min()), float(sample["label"].median()), float(ends.max())]
 
 
 def as_text(about: dict[str, Any]) -> str:
@@ -79,8 +88,13 @@ def as_text(about: dict[str, Any]) -> str:
 
 def split_picture(task: Task) -> bytes:
     """The first fold, on the scenes with the most labels."""
-    labels = task.labels.assign(role=task.folds[0].roles)
-    numbers = sorted(labels["scene"].value_counts().index[:_SCENES])
+    sizes = np.bincount(task.patches.corners[:, 0], np.diff(task.labels.index.first_label))
+    numbers = sorted(np.argsort(-sizes, kind="stable")[: min(_SCENES, np.count_nonzero(sizes))].tolist())
+    steps, parts = np.ceil(sizes / _POINTS).astype(int), []
+    for shard in task.labels.shards(["scene", "row", "col"]):
+        parts.append(shard[shard["scene"].isin(numbers) & (shard.index % steps[shard["scene"]] == 0)])
+    labels = pd.concat(parts)
+    labels["role"] = task.folds[0].roles_of(labels["block"].to_numpy())
     with styled():
         figure, axes = panels(len(numbers), 3, 3.3)
         if len(numbers) == 1:
@@ -90,7 +104,6 @@ def split_picture(task: Task) -> bytes:
             window = _pictured(scene, int(shown["row"].median()), int(shown["col"].median()))
             box = (window.col, window.col + window.width, window.row + window.height, window.row)
             axis.imshow(_thumbnail(scene, window), extent=box, alpha=0.75)
-            shown = shown.iloc[:: -(-len(shown) // _POINTS)]
             size = float(np.clip(3e4 / len(shown), 1.5, 16))
             palette: dict[str, Any] = {"cmap": ListedColormap(_COLOURS), "vmin": 0, "vmax": len(Role) - 1}
             axis.scatter(

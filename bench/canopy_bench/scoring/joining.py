@@ -1,6 +1,9 @@
 """Somebody's predictions, joined to a task's labels by `label_id` and checked against its split."""
 
+from functools import partial
+
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,6 +18,7 @@ from canopy_bench.scoring.prediction_table import TableOptions
 from canopy_bench.scoring.repeats import repeated_id
 from canopy_bench.scoring.table_values import PredictionReader
 from canopy_bench.tasks import Role, Task
+from canopy_bench.tasks.label_values import Columns, Predict
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.statistics import SPREAD_COLUMNS
 
@@ -40,11 +44,12 @@ class JoinedTable:
         if not batches:
             raise InputError(f"{table.name} has no rows.")
         rows = pa.Table.from_batches(batches).combine_chunks().to_batches()[0]
-        self._roles = np.stack([fold.roles for fold in task.folds])
+        labels = task.labels.frame(["label_id", "label"])
+        self._ids, heights = labels["label_id"].to_numpy(), labels["label"].to_numpy(np.float64)
+        self._roles = np.stack([fold.roles_of(labels["block"].to_numpy()) for fold in task.folds])
         self._label = self._find_labels(rows["label_id"])
         self._fold = self._find_folds(rows)
         self._row = self._index_rows()
-        heights = task.labels["label"].to_numpy(np.float64)
         if label:
             self._check_labels(measured(rows[label]), heights)
         if "role" in others:
@@ -59,17 +64,20 @@ class JoinedTable:
         if "border" in others:
             self._columns["border"] = coded(rows["border"], "border", truth)
 
-    def predictions(self, role: Role) -> list[dict[str, np.ndarray]]:
-        """For each fold, the columns at all of its labels of that role."""
+    def predictors(self, role: Role) -> list[Predict]:
+        """One a fold, for its labels of that role."""
         self._refuse_gaps(role)
-        at = [self._row[fold.number, fold.rows(role)] for fold in self._task.folds]
-        return [{name: values[rows] for name, values in self._columns.items()} for rows in at]
+        return [partial(self._at, fold.number) for fold in self._task.folds]
+
+    def _at(self, fold: int, labels: pd.DataFrame) -> Columns:
+        rows = self._row[fold, labels.index]
+        return {name: values[rows] for name, values in self._columns.items()}
 
     def _id(self, label: int) -> int:
-        return int(self._task.labels["label_id"].iloc[label])
+        return int(self._ids[label])
 
     def _find_labels(self, ids: pa.Array) -> np.ndarray:
-        known = pa.array(self._task.labels["label_id"].to_numpy()).cast(pa.string())
+        known = pa.array(self._ids).cast(pa.string())
         texts = pc.replace_substring_regex(id_texts(ids), r"[.,]0*$", "")
         found = pc.index_in(texts, known)
         if found.null_count:

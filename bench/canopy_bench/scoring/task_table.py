@@ -1,51 +1,40 @@
 """Predictions for a task's test labels, as a prediction table."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from canopy_bench.io.tables import arrow_table
+from canopy_bench.io.tables.table import StoredBatch, Table
 from canopy_bench.scoring.prediction_table import METADATA_KEY, PredictionTable, TableOptions
-from canopy_bench.tasks import Fold, Role, Task
+from canopy_bench.tasks import Role, Task
+from canopy_bench.tasks.label_values import Columns, Predict
 from canopy_evaluators.calibration_noise import CalibrationNoise
 from canopy_evaluators.levels import column_of, level_of
 from canopy_evaluators.recalibration import CalibrationSet, Recalibration, fit
+from canopy_evaluators.recalibration.fitting import MAX_LABELS
 
-Columns = Mapping[str, np.ndarray]
-"""Columns of a prediction table, by name."""
+_OF_THE_TASK = ("label_id", "label", "fold", "block", "lon", "lat", "east_m", "north_m", "slope", "clean_label")
 
 
 class Recalibrated(NamedTuple):
     by_fold: list[Recalibration]
-    tests: list[Columns]
+    tests: list[Predict]
 
 
 def quantile_columns(levels: Sequence[float], quantiles: np.ndarray) -> dict[str, np.ndarray]:
     return dict(zip(map(column_of, levels), quantiles, strict=True))
 
 
-def tested_labels(task: Task) -> pd.DataFrame:
-    """Fold after fold."""
-    return pd.concat(task.labels.iloc[fold.rows(Role.TEST)].assign(fold=fold.number) for fold in task.folds)
-
-
 def task_table(
-    task: Task, predicted: Sequence[Columns], options: TableOptions, recalibrations: Sequence[Recalibration] = ()
+    task: Task, predictors: Sequence[Predict], options: TableOptions, recalibrations: Sequence[Recalibration] = ()
 ) -> PredictionTable:
-    """`predicted` has each fold's columns. A level that one fold lacks is left out of all."""
-    places = ("block", "lon", "lat", "east_m", "north_m")
-    known = ("label_id", "label", "fold", *places, "slope", "clean_label", *task.scheme.columns)
-    labels = tested_labels(task)
-    frame = labels[[name for name in known if name in labels]]
-    if task.tracks:
-        frame = frame.assign(track=labels["track"])
-    shared = [name for name in predicted[0] if all(name in fold for fold in predicted)]
-    frame = frame.assign(**{name: np.concatenate([fold[name] for fold in predicted]) for name in shared})
-    climatology = [task.climatology(fold).tolist() for fold in task.folds]
+    """With one of `predictors` a fold. A level that one fold lacks is left out of all."""
+    climatology = [task.facts(fold).climatology.tolist() for fold in task.folds]
     about: dict[str, Any] = {
         "task": task.describe(),
         "dropped": task.dropped,
@@ -53,27 +42,52 @@ def task_table(
     }
     if recalibrations:
         about["calibration_noise"] = _calibration_noise(task, recalibrations)._asdict()
-    table = pa.Table.from_pandas(frame, preserve_index=False)
-    table = table.replace_schema_metadata({METADATA_KEY: json.dumps(about)})
-    return PredictionTable(arrow_table(table, f"the task {task.name}"), options)
+    return PredictionTable(_TestRows(task, predictors, about), options)
 
 
-def recalibrated(task: Task, calibration: Sequence[Columns], tests: Sequence[Columns]) -> Recalibrated:
-    """Fit on each fold's calibration split, and correct that fold's test split."""
-    by_fold: list[Recalibration] = []
-    corrected: list[Columns] = []
-    for fold, known, test in zip(task.folds, calibration, tests, strict=True):
-        fitted = fit(_predicted_split(task, fold, Role.CALIBRATION, known), task.scheme)
-        new = _predicted_split(task, fold, Role.TEST, test)
-        quantiles = fitted.apply(new.quantiles, slope=new.slope, border=new.border)
-        border = {"border": test["border"]} if "border" in test else {}
-        by_fold.append(fitted)
-        corrected.append(quantile_columns(fitted.levels, quantiles) | border)
-    return Recalibrated(by_fold, corrected)
+class _TestRows(Table):
+    """Fold after fold, made as they are read."""
+
+    def __init__(self, task: Task, predictors: Sequence[Predict], about: dict[str, Any]) -> None:
+        self._task, self._folds = task, list(zip(task.folds, predictors, strict=True))
+        given = [predict(next(task.parts(fold, Role.TEST)).head(1)) for fold, predict in self._folds]
+        self._predicted = [name for name in given[0] if all(name in columns for columns in given)]
+        known = [*_OF_THE_TASK, *task.scheme.columns, *(["track"] if task.tracks else [])]
+        self._names = list(dict.fromkeys([*(n for n in known if n in task.labels or n == "fold"), *self._predicted]))
+        super().__init__(f"the task {task.name}", self._names, {METADATA_KEY.encode(): json.dumps(about).encode()})
+
+    def _stored_batches(self, positions: list[int]) -> Iterator[StoredBatch]:
+        names, row = [self._names[position] for position in positions], 1
+        needs_predictions = not set(names).isdisjoint(self._predicted)
+        for fold, predict in self._folds:
+            for part in self._task.parts(fold, Role.TEST, columns=None if needs_predictions else names):
+                rows = part.assign(fold=fold.number, **(predict(part) if needs_predictions else {}))[names]
+                table = pa.Table.from_pandas(rows, preserve_index=False, nthreads=1)
+                yield StoredBatch([column.combine_chunks() for column in table.columns], range(row, row + len(rows)))
+                row += len(rows)
 
 
-def _predicted_split(task: Task, fold: Fold, role: Role, columns: Columns) -> CalibrationSet:
-    labels = task.labels.iloc[fold.rows(role)]
+def calibration_sets(task: Task, predictors: Sequence[Predict]) -> list[CalibrationSet]:
+    """Each fold's calibration labels, or a sample of them, with its predictions there."""
+    samples = (task.sample(fold, Role.CALIBRATION, most=MAX_LABELS) for fold in task.folds)
+    return [_predicted(labels, predict(labels)) for labels, predict in zip(samples, predictors, strict=True)]
+
+
+def recalibrated(task: Task, calibration: Sequence[CalibrationSet], tests: Sequence[Predict]) -> Recalibrated:
+    """Fit on each fold's calibration split, and correct that fold's predictions."""
+    by_fold = [fit(known, task.scheme) for known in calibration]
+    return Recalibrated(by_fold, [partial(corrected, *pair) for pair in zip(by_fold, tests, strict=True)])
+
+
+def corrected(recalibration: Recalibration, predict: Predict, labels: pd.DataFrame) -> Columns:
+    columns = predict(labels)
+    raw = _predicted(labels, columns)
+    quantiles = recalibration.apply(raw.quantiles, slope=raw.slope, border=raw.border)
+    border = {"border": columns["border"]} if "border" in columns else {}
+    return quantile_columns(recalibration.levels, quantiles) | border
+
+
+def _predicted(labels: pd.DataFrame, columns: Columns) -> CalibrationSet:
     levels = tuple(sorted(level for name in columns if (level := level_of(name)) is not None))
     return CalibrationSet(
         label=labels["label"].to_numpy(),
@@ -86,5 +100,6 @@ def _predicted_split(task: Task, fold: Fold, role: Role, columns: Columns) -> Ca
 
 
 def _calibration_noise(task: Task, by_fold: Sequence[Recalibration]) -> CalibrationNoise:
-    tested, calibrating = ([fold.rows(role) for fold in task.folds] for role in (Role.TEST, Role.CALIBRATION))
-    return CalibrationNoise.of(tested, calibrating, [fitted.trust for fitted in by_fold])
+    roles = np.array([fold.roles for fold in task.folds])
+    trust, sizes = [fitted.trust for fitted in by_fold], task.labels.index.block_sizes
+    return CalibrationNoise.of(roles == Role.TEST, roles == Role.CALIBRATION, sizes, trust)

@@ -10,6 +10,7 @@ from canopy_bench.core.errors import InputError, did_you_mean
 from canopy_bench.io.imagery.scene import Scene
 from canopy_bench.tasks import demo, simulator
 from canopy_bench.tasks.built_in.catalogue import DEMO, REAL_TASKS
+from canopy_bench.tasks.label_shards import LabelShards
 from canopy_bench.tasks.patches import survey
 from canopy_bench.tasks.settings import TrainingSettings
 from canopy_bench.tasks.split import split_blocks
@@ -43,7 +44,7 @@ def demo_task(folds: int | None = None, side: int = demo.SIDE) -> Task:
     scene = demo.DemoScene.simulate(side)
     placed = scene.labels()
     patches, found = survey([scene], placed, demo.PATCH, files=None)
-    labels = in_task_order(found.added_to(placed))
+    labels = LabelShards.in_memory(in_task_order(found.added_to(placed)))
     return Task(
         name=DEMO,
         scheme=demo.SCHEME,
@@ -51,7 +52,7 @@ def demo_task(folds: int | None = None, side: int = demo.SIDE) -> Task:
         training=TrainingSettings(),
         patches=patches,
         labels=labels,
-        folds=split_blocks(labels["block"].to_numpy(), demo.SPLIT, folds),
+        folds=split_blocks(labels.index.blocks, demo.SPLIT, folds),
         block_m=demo.BLOCK * simulator.PIXEL_M,
         simulation=scene.simulation(),
     )

@@ -15,6 +15,7 @@ from canopy_bench.tasks import overlaps
 from canopy_bench.tasks.blocks import Site
 from canopy_bench.tasks.file.reading import TaskFile
 from canopy_bench.tasks.input_files import InputFiles, named_paths, with_mosaic_parts
+from canopy_bench.tasks.label_shards import LabelShards
 from canopy_bench.tasks.patch_side import patch_side
 from canopy_bench.tasks.patches import Findings, Patches, survey
 from canopy_bench.tasks.placement import YEAR, Placement, place_labels
@@ -49,8 +50,8 @@ def prepare(file: TaskFile, path: Path, folds: int | None) -> Task:
         split=split,
         training=file.training,
         patches=patches,
-        labels=labels,
-        folds=split_blocks(blocks.numbers, split, folds),
+        labels=LabelShards.in_memory(labels),
+        folds=split_blocks(np.unique(blocks.numbers), split, folds),
         block_m=blocks.metres,
         dropped=dict(+placement.dropped),
         credit=file.credit,

@@ -4,17 +4,19 @@ Weights and maps carry a small sample of hashes of those labels' positions. A le
 one label in a thousand then shows, however the task was cropped or split since.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from canopy_bench.core.digests import derived_seed, scramble
+from canopy_bench.tasks.split import Fold, Role
 from canopy_bench.tasks.task import Task
 
 MAP_TAG = "CANOPY_BENCH_SEEN_LABELS"
 _SAMPLE = 2000
 _STEPS_A_DEGREE = 1e5
+_POSITION = ("lon", "lat", "scene", "row", "col")
 
 
 def position_keys(labels: pd.DataFrame, task: Task | None = None) -> np.ndarray:
@@ -23,8 +25,9 @@ def position_keys(labels: pd.DataFrame, task: Task | None = None) -> np.ndarray:
     by_position = _hashed(np.round(np.nan_to_num(degrees) * _STEPS_A_DEGREE).astype(np.int64))
     if task is None:
         return by_position
-    scenes = np.array([derived_seed(scene.name) for scene in task.patches.scenes])
-    by_pixel = _hashed(np.stack([scenes[labels["scene"]], labels["row"], labels["col"]]))
+    numbers, of_label = np.unique(labels["scene"], return_inverse=True)
+    scenes = np.array([derived_seed(task.patches.scenes[number].name) for number in numbers.tolist()], np.int64)
+    by_pixel = _hashed(np.stack([scenes[of_label], labels["row"], labels["col"]]))
     return np.where(np.isnan(degrees).any(axis=0), by_pixel, by_position)
 
 
@@ -35,8 +38,17 @@ def _hashed(parts: np.ndarray) -> np.ndarray:
     return keys
 
 
-def sample_of(task: Task, chosen: np.ndarray) -> list[int]:
-    return [int(key) for key in np.unique(position_keys(task.labels[chosen], task))[:_SAMPLE]]
+def sample_of(task: Task, fold: Fold, *roles: Role) -> list[int]:
+    keys = np.empty(0, np.uint64)
+    for part in task.parts(fold, *roles, columns=_POSITION):
+        keys = np.union1d(keys, position_keys(part, task))[:_SAMPLE]
+    return [int(key) for key in keys]
+
+
+def splits_hold_any(task: Task, seen: Sequence[int], *roles: Role) -> bool:
+    """Among the labels that have one of these roles in any fold."""
+    parts = (part for fold in task.folds for part in task.parts(fold, *roles, columns=_POSITION))
+    return bool(seen) and any(holds_any(part, seen, task) for part in parts)
 
 
 def holds_any(labels: pd.DataFrame, seen: Iterable[int], task: Task | None = None) -> bool:

@@ -20,16 +20,20 @@ class Role(IntEnum):
 @dataclass(frozen=True)
 class Fold:
     number: int
+    blocks: np.ndarray
+    """Their numbers, rising."""
     roles: np.ndarray
-    """One `Role` a label."""
+    """One `Role` a block."""
 
-    def rows(self, role: Role) -> np.ndarray:
-        return np.flatnonzero(self.roles == role)
+    def roles_of(self, block: np.ndarray) -> np.ndarray:
+        return np.asarray(self.roles[self.blocks.searchsorted(block)])
 
 
-def split_blocks(block: np.ndarray, settings: SplitSettings, folds: int | None) -> list[Fold]:
-    """One fold by the settings' shares, or `folds` of them, whose test sets hold every block once."""
-    blocks, of_label = np.unique(block, return_inverse=True)
+def split_blocks(blocks: np.ndarray, settings: SplitSettings, folds: int | None) -> list[Fold]:
+    """One fold by the settings' shares, or `folds` of them, whose test sets hold every block once.
+
+    `blocks` are their numbers, rising.
+    """
     order = np.argsort(scramble(blocks + derived_seed("split", settings.seed)))
     if folds is None:
         tests = [order[: max(round(settings.test * len(blocks)), 1)]]
@@ -55,5 +59,5 @@ def split_blocks(block: np.ndarray, settings: SplitSettings, folds: int | None) 
         roles[test] = Role.TEST
         roles[rest[:validation]] = Role.VALIDATION
         roles[rest[validation : validation + calibration]] = Role.CALIBRATION
-        result.append(Fold(number, roles[of_label]))
+        result.append(Fold(number, blocks, roles))
     return result

@@ -1,19 +1,24 @@
 """A task, ready to train on and to score."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from canopy_bench.core.bundles import as_bytes, from_bytes
 from canopy_bench.core.digests import digest
 from canopy_bench.io.imagery.scene import Layout
+from canopy_bench.tasks.fold_facts import FoldFacts, labels_digest
+from canopy_bench.tasks.label_shards import LabelShards
 from canopy_bench.tasks.patches import Patches
 from canopy_bench.tasks.settings import SplitSettings, TrainingSettings
 from canopy_bench.tasks.split import Fold, Role
 from canopy_evaluators.scheme import Scheme
+
+PART_LABELS = 65_536
 
 
 @dataclass(frozen=True)
@@ -31,8 +36,8 @@ class Task:
     """With `block` and `patch` as they were given or chosen."""
     training: TrainingSettings
     patches: Patches
-    labels: pd.DataFrame
-    """Sorted by patch. `label_id`, `label`, `scene`, `row`, `col`, `patch`, `block`, `track` (-1 for none),
+    labels: LabelShards
+    """`label_id`, `label`, `scene`, `row`, `col`, `patch`, `block`, `track` (-1 for none),
     `east_m` and `north_m` (a plane with true distances, on which unrelated grounds lie very far apart),
     and where known `lon`, `lat`, `slope` and the scheme's columns."""
     folds: list[Fold]
@@ -42,6 +47,7 @@ class Task:
     simulation: Simulation | None = None
     reduction: str | None = None
     """How label rasters finer than the imagery were reduced to its pixels."""
+    _facts: dict[int, FoldFacts] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def layout(self) -> Layout:
@@ -49,32 +55,58 @@ class Task:
 
     @property
     def tracks(self) -> int:
-        return int(self.labels["track"].max()) + 1
+        return self.labels.index.tracks
 
     @property
     def blocks_in_words(self) -> str:
-        return f"{self.labels['block'].nunique():,} blocks of {self.block_m:,g} m ({self.split.block:,} pixels)"
+        return f"{len(self.labels.index.blocks):,} blocks of {self.block_m:,g} m ({self.split.block:,} pixels)"
 
     @cached_property
     def fingerprint(self) -> str:
-        tested = np.concatenate([fold.rows(Role.TEST) for fold in self.folds])
-        labels = self.simulation.identity if self.simulation else self.digest_of(tested)
+        labels = self.simulation.identity if self.simulation else self._test_labels_digest()
         return digest(labels, self._split_settings(), len(self.folds), self.scheme.to_json())
-
-    def digest_of(self, rows: np.ndarray) -> str:
-        chosen = self.labels.iloc[rows]
-        return digest(chosen[["scene", "row", "col", "block"]].to_numpy(np.int64), chosen["label"].to_numpy())
 
     def refuse_if_changed(self) -> None:
         """Raises InputError if a file of the task has changed since it was loaded. Reads none of them."""
         if self.patches.files:
             self.patches.files.refuse_if_changed()
 
-    def heights(self, fold: Fold, role: Role) -> np.ndarray:
-        return np.asarray(self.labels["label"].to_numpy()[fold.rows(role)])
+    def count(self, fold: Fold, *roles: Role) -> int:
+        return int(self.labels.index.block_sizes[np.isin(fold.roles, roles)].sum())
 
-    def climatology(self, fold: Fold) -> np.ndarray:
-        return np.quantile(self.heights(fold, Role.TRAIN), self.scheme.levels)
+    def parts(self, fold: Fold, *roles: Role, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
+        """The labels of these roles, in order. Parts have one size, so that no sum depends on the shards."""
+        waiting: list[pd.DataFrame] = []
+        for shard in self.labels.shards(columns):
+            waiting.append(shard[np.isin(fold.roles_of(shard["block"].to_numpy()), roles)])
+            while sum(map(len, waiting)) >= PART_LABELS:
+                joined = pd.concat(waiting)
+                yield joined.iloc[:PART_LABELS]
+                waiting = [joined.iloc[PART_LABELS:]]
+        if sum(map(len, waiting)):
+            yield pd.concat(waiting)
+
+    def sample(
+        self, fold: Fold, *roles: Role, most: int | None = None, seed: int = 0, columns: Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """The labels of these roles or, if they are more than `most`, that many at random. In order."""
+        count, parts = self.count(fold, *roles), self.parts(fold, *roles, columns=columns)
+        if most is None or count <= most:
+            return pd.concat(parts)
+        sizes = np.diff([*range(0, count, PART_LABELS), count])
+        random = np.random.default_rng(seed)
+        # Evenly over the parts, from a random start: every label has the same chance.
+        taken = np.diff((np.cumsum([0, *sizes]) * most + random.integers(count)) // count)
+        return pd.concat(
+            part.iloc[np.sort(random.choice(len(part), size, replace=False))]
+            for part, size in zip(parts, taken, strict=True)
+        )
+
+    def facts(self, fold: Fold) -> FoldFacts:
+        if fold.number not in self._facts:
+            stored = self._cached("facts", [fold], lambda: as_bytes(FoldFacts.of(self, fold)))
+            self._facts[fold.number] = from_bytes(FoldFacts, stored)
+        return self._facts[fold.number]
 
     def describe(self) -> dict[str, Any]:
         """The `task` of a record."""
@@ -89,6 +121,17 @@ class Task:
             "reduction": self.reduction,
             "scheme": self.scheme.to_json(),
         }
+
+    def _test_labels_digest(self) -> str:
+        whole = replace(self, labels=replace(self.labels, hidden=None))
+        return self._cached("tests", self.folds, lambda: labels_digest(whole, self.folds, Role.TEST).encode()).decode()
+
+    def _cached(self, what: str, folds: Sequence[Fold], make: Callable[[], bytes]) -> bytes:
+        key = digest(self.labels.index.key, what, self.scheme.levels, *(fold.roles for fold in folds))
+        if (stored := self.labels.shelved.shelf.get(key)) is None:
+            stored = make()
+            self.labels.shelved.shelf.put(key, stored)
+        return stored
 
     def _split_settings(self) -> dict[str, Any]:
         """The same split is the same, whether its blocks were given in pixels or in metres."""

@@ -45,9 +45,7 @@ def run(request: RunRequest, command: str | None = None) -> RunOutcome:
             f"Task {plan.task.name}: {len(plan.task.labels):,} labels in {plan.task.blocks_in_words}. "
             f"Running on {runtime.device} in {runtime.precision}."
         )
-        results = plan.execute(
-            ResultWriter(plan.splits, plan.task, Output(out, request.overwrite, command), request.resamples)
-        )
+        results = plan.execute(ResultWriter(plan.task, Output(out, request.overwrite, command), request.resamples))
         runtime.share(lambda: _report(results, out))
         # Every process ends with the same status, or torchrun would keep the others waiting for the first.
         messages = runtime.share(lambda: list(map(str, plan.failures)))

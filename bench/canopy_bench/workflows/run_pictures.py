@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from canopy_bench.io.imagery.quicklook import quicklook
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.base import Predictor
-from canopy_bench.scoring.task_table import Columns, tested_labels
 from canopy_bench.tasks import Role, Task
+from canopy_bench.tasks.label_values import Predict
 from canopy_bench.workflows.mapping.quantiles import fold_quantiles, mapped_pixels
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.recalibration import Recalibration
@@ -18,8 +19,10 @@ _PICTURED_SUSPECTS = 6
 _SUSPECT_SIDE = 33
 
 
-def sample_patch(task: Task, predictor: Predictor, recalibration: Recalibration | None) -> dict[str, np.ndarray]:
-    scene, window = _most_varied_patch(task)
+def sample_patch(
+    task: Task, patch: tuple[Scene, Window], predictor: Predictor, recalibration: Recalibration | None
+) -> dict[str, np.ndarray]:
+    scene, window = patch
     mapped = mapped_pixels(scene, window)
     quantiles = fold_quantiles(predictor, recalibration, scene, window, mapped, task.scheme.border_step)
     at = dict(zip((recalibration or predictor).levels, quantiles.astype(np.float32), strict=True))
@@ -27,26 +30,31 @@ def sample_patch(task: Task, predictor: Predictor, recalibration: Recalibration 
     return {"patch_image": quicklook(scene.read(window), task.layout), "patch_median": at[0.5], **width}
 
 
-def suspect_images(task: Task, tests: Sequence[Columns]) -> dict[str, np.ndarray]:
+def suspect_images(task: Task, patch: tuple[Scene, Window], tests: Sequence[Predict]) -> dict[str, np.ndarray]:
     """Of the suspect labels furthest above their 0.9 quantile, in the order in which a record lists them."""
-    if not all(column_of(0.9) in columns for columns in tests):
+    found = []
+    for fold, predict in zip(task.folds, tests, strict=True):
+        for labels in task.parts(fold, Role.TEST) if task.scheme.suspect else ():
+            if (upper := predict(labels).get(column_of(0.9))) is None:
+                return {}
+            suspect = Predictions(labels["label"].to_numpy(), (0.9,), upper[None]).suspect(task.scheme.suspect)
+            found.append(labels.assign(excess=labels["label"] - upper)[suspect].nlargest(_PICTURED_SUSPECTS, "excess"))
+    if not any(map(len, found)):
         return {}
-    labels, upper = tested_labels(task), np.concatenate([columns[column_of(0.9)] for columns in tests])
-    suspect = Predictions(labels["label"].to_numpy(), (0.9,), upper[None]).suspect(task.scheme.suspect)
-    if suspect is None or not suspect.any():
-        return {}
-    worst = labels.assign(excess=labels["label"] - upper)[suspect].nlargest(_PICTURED_SUSPECTS, "excess")
-    scene, patch = _most_varied_patch(task)
-    images, reach, reference = [], _SUSPECT_SIDE // 2, scene.read(patch)
+    worst, (scene, window) = pd.concat(found).nlargest(_PICTURED_SUSPECTS, "excess"), patch
+    images, reach, reference = [], _SUSPECT_SIDE // 2, scene.read(window)
     for label in worst.itertuples():
         window = Window(label.row - reach, label.col - reach, _SUSPECT_SIDE, _SUSPECT_SIDE)
         images.append(quicklook(task.patches.scenes[label.scene].read(window), task.layout, reference))
     return {"suspect_images": np.stack(images)}
 
 
-def _most_varied_patch(task: Task) -> tuple[Scene, Window]:
+def most_varied_patch(task: Task) -> tuple[Scene, Window]:
     """Of the first fold's test patches, so that its maps have something to show."""
-    labels = task.labels.iloc[task.folds[0].rows(Role.TEST)].groupby("patch")["label"]
-    scene, row, col = task.patches.corners[(labels.quantile(0.75) - labels.quantile(0.25)).idxmax()].tolist()
+    spreads = []
+    for part in task.parts(task.folds[0], Role.TEST, columns=["patch", "label"]):
+        labels = part.groupby("patch")["label"]
+        spreads.append((labels.quantile(0.75) - labels.quantile(0.25)).nlargest(1))
+    scene, row, col = task.patches.corners[pd.concat(spreads).idxmax()].tolist()
     grid, side = task.patches.scenes[scene].grid, task.patches.side
     return task.patches.scenes[scene], Window(row, col, min(side, grid.height - row), min(side, grid.width - col))

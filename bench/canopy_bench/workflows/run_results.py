@@ -1,17 +1,20 @@
 """From a fitted method to its result folders: raw, and recalibrated."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from canopy_bench.core.progress import log
+from canopy_bench.core.row_file import RowFile
 from canopy_bench.core.storage import link_if_equal
-from canopy_bench.methods.base import Fitted, Method, Split
+from canopy_bench.io.imagery.scene import Scene, Window
+from canopy_bench.methods.base import Fitted, Method
 from canopy_bench.methods.domain import Domain
-from canopy_bench.methods.familiarity import Familiarity, fit_folds, unfamiliar_tests
+from canopy_bench.methods.familiarity import Familiarity, fit_folds, unfamiliar_labels
 from canopy_bench.results import Result
 from canopy_bench.results.arrays import save_folds
 from canopy_bench.results.folder import DOMAIN_FILE, WEIGHT_FILES
@@ -19,32 +22,31 @@ from canopy_bench.results.record import ModelInput
 from canopy_bench.scoring.mean_rule import fit_mean_rules
 from canopy_bench.scoring.outputs import Description, Output
 from canopy_bench.scoring.prediction_table import FAMILIAR, FAMILIARITY, UNFAMILIAR, TableOptions
-from canopy_bench.scoring.task_table import Columns, recalibrated, task_table
-from canopy_bench.tasks import Role, Task
-from canopy_bench.workflows.run_pictures import sample_patch, suspect_images
+from canopy_bench.scoring.task_table import calibration_sets, recalibrated, task_table
+from canopy_bench.tasks import Task
+from canopy_bench.tasks.label_values import Columns, Predict, remembered
+from canopy_bench.workflows.run_pictures import most_varied_patch, sample_patch, suspect_images
 
 
 @dataclass
 class ResultWriter:
-    splits: Sequence[Split]
     task: Task
     output: Output
     resamples: int
-    _border: dict[int, Columns] = field(default_factory=dict)
-    """By fold, from the first method that gives one, so that every result has the same border labels."""
     _latest: Path | None = None
 
     def add(self, method: Method, folds: Sequence[Fitted]) -> list[Result]:
-        tests, calibration = self._predicted(folds, Role.TEST), self._predicted(folds, Role.CALIBRATION)
+        tests = [partial(_unlabelled, fitted) for fitted in folds]
+        calibration = calibration_sets(self.task, tests)
         log.info(f"{method.identity.name}: measuring its cost and scoring.")
         about = method.describe(folds)
         model = about.identity.model.replaced(input=self._input)
         identity = about.identity.replaced(model=model)
-        about = replace(about, identity=identity, mean_rules=fit_mean_rules(self.task, calibration))
+        about = replace(about, identity=identity, mean_rules=fit_mean_rules(calibration))
         if model.reference:
             return [self._store(method, folds, about, tests)]
         corrected = recalibrated(self.task, calibration, tests)
-        mean_rules = fit_mean_rules(self.task, calibration, corrected.by_fold)
+        mean_rules = fit_mean_rules(calibration, corrected.by_fold)
         variant = replace(about.recalibrated(corrected.by_fold), mean_rules=mean_rules)
         return [self._store(method, folds, about, tests), self._store(method, folds, variant, corrected.tests)]
 
@@ -53,13 +55,27 @@ class ResultWriter:
         return fit_folds(self.task)
 
     @cached_property
-    def _marks(self) -> list[Columns]:
-        """For each fold's test labels."""
-        names = np.array([FAMILIAR, UNFAMILIAR], object)
-        return [
-            {FAMILIARITY: names.take(unfamiliar_tests(self.task, fold, familiarity))}
-            for fold, familiarity in zip(self.task.folds, self._familiarity, strict=True)
-        ]
+    def _domains(self) -> list[Domain]:
+        return [Domain.of(self.task, fold, self._familiarity[fold.number]) for fold in self.task.folds]
+
+    @cached_property
+    def _pictured(self) -> tuple[Scene, Window]:
+        return most_varied_patch(self.task)
+
+    @cached_property
+    def _marks(self) -> RowFile:
+        """Of the test labels, each of which one fold tests."""
+        return RowFile(len(self.task.labels))
+
+    def _marked(self, fold: int, predict: Predict, labels: pd.DataFrame) -> Columns:
+        """`border` is that of the first method to give one, so that every result has the same border labels."""
+        columns, familiarity = dict(predict(labels)), self._familiarity[fold]
+        if "border" in columns or "border" in self._marks:
+            columns |= remembered(self._marks, "border", labels, lambda new: {"border": predict(new)["border"]})
+        marks = remembered(
+            self._marks, FAMILIARITY, labels, lambda new: {"odd": unfamiliar_labels(self.task, new, familiarity)}
+        )
+        return columns | {FAMILIARITY: np.array([FAMILIAR, UNFAMILIAR], object).take(marks["odd"])}
 
     @property
     def _input(self) -> ModelInput:
@@ -68,28 +84,26 @@ class ResultWriter:
             **asdict(self.task.layout), patch=patches.side, pixel_m=patches.scenes[0].grid.nominal_pixel_m
         )
 
-    def _predicted(self, folds: Sequence[Fitted], role: Role) -> list[Columns]:
-        return [fitted.predict_labels(split, role) for fitted, split in zip(folds, self.splits, strict=True)]
-
-    def _store(self, method: Method, folds: Sequence[Fitted], about: Description, tests: Sequence[Columns]) -> Result:
-        self.task.refuse_if_changed()
-        for number, columns in enumerate(tests):
-            if "border" in columns:
-                self._border.setdefault(number, {"border": columns["border"]})
-        tests = [{**test, **self._border.get(number, {}), **self._marks[number]} for number, test in enumerate(tests)]
+    def _store(self, method: Method, folds: Sequence[Fitted], about: Description, tests: Sequence[Predict]) -> Result:
         if not about.identity.model.reference:
-            patch = sample_patch(self.task, folds[0], next(iter(about.recalibrations), None))
-            about = replace(about, figures=patch | suspect_images(self.task, tests))
-        table = task_table(self.task, tests, TableOptions(resamples=self.resamples), about.recalibrations)
+            patch = sample_patch(self.task, self._pictured, folds[0], next(iter(about.recalibrations), None))
+            about = replace(about, figures=patch | suspect_images(self.task, self._pictured, tests))
+        marked = [partial(self._marked, fold, predict) for fold, predict in enumerate(tests)]
+        table = task_table(self.task, marked, TableOptions(resamples=self.resamples), about.recalibrations)
         result = self.output.add(about, table, save_model=partial(self._save, method, folds))
         self._latest = result.folder
         return result
 
     def _save(self, method: Method, folds: Sequence[Fitted], folder: Path) -> None:
+        self.task.refuse_if_changed()
         method.save(folds, folder)
-        domains = [Domain.of(self.task, fold, method, self._familiarity[fold.number]) for fold in self.task.folds]
-        save_folds(folder / DOMAIN_FILE, [domain.arrays() for domain in domains])
+        save_folds(folder / DOMAIN_FILE, [domain.having_seen(method.seen_before).arrays() for domain in self._domains])
         # Results on one backbone then share its file: `unet3d` takes 325 MiB.
         if self._latest:
             for name in WEIGHT_FILES:
                 link_if_equal(folder / name, self._latest / name)
+
+
+def _unlabelled(fitted: Fitted, labels: pd.DataFrame) -> Columns:
+    """A method never sees the labels that it is asked for."""
+    return fitted.predict_labels(labels.drop(columns=["label", "clean_label"], errors="ignore"))

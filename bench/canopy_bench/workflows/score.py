@@ -60,14 +60,14 @@ def _on_task(
     name: str, table: Table, task: "Task", options: TableOptions, output: Output, recalibrate: bool
 ) -> list[Result]:
     from canopy_bench.scoring.joining import JoinedTable
-    from canopy_bench.scoring.task_table import recalibrated, task_table
+    from canopy_bench.scoring.task_table import calibration_sets, recalibrated, task_table
     from canopy_bench.tasks import Role
 
     _refuse_what_a_task_settles(options)
     label = label_column(table, options.label) if options.label or "label" in table.columns else None
     joined = JoinedTable(widened(table, label, task.scheme.columns), label, task, options)
-    tests = joined.predictions(Role.TEST)
-    calibrations = joined.predictions(Role.CALIBRATION) if recalibrate else []
+    tests = joined.predictors(Role.TEST)
+    calibrations = calibration_sets(task, joined.predictors(Role.CALIBRATION)) if recalibrate else []
     plain = TableOptions(resamples=options.resamples)
     results = [output.add_outside(name, task_table(task, tests, plain))]
     if recalibrate:

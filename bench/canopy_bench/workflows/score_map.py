@@ -25,9 +25,9 @@ from canopy_bench.results import Result
 from canopy_bench.scoring.columns import prediction_columns
 from canopy_bench.scoring.outputs import Output
 from canopy_bench.scoring.prediction_table import METADATA_KEY, PredictionTable, TableOptions
-from canopy_bench.scoring.task_table import quantile_columns, recalibrated, task_table
+from canopy_bench.scoring.task_table import calibration_sets, quantile_columns, recalibrated, task_table
 from canopy_bench.tasks import Role, Task
-from canopy_bench.tasks.seen_labels import MAP_TAG, holds_any
+from canopy_bench.tasks.seen_labels import MAP_TAG, holds_any, splits_hold_any
 from canopy_evaluators.scheme import Scheme
 
 _SEEN = "This map's model learnt from some of these labels, so these figures flatter it. Score it with --task."
@@ -84,13 +84,14 @@ def _score_on_task(
 ) -> list[Result]:
     labels = _positions(task)
     used = (Role.TEST, Role.CALIBRATION) if recalibrate else (Role.TEST,)
-    tested = np.any([fold.roles == Role.TEST for fold in task.folds], axis=0)
-    if holds_any(task.labels[tested], _seen_labels(published), task):
+    roles = np.array([fold.roles_of(labels["block"].to_numpy()) for fold in task.folds])
+    tested = (roles == Role.TEST).any(axis=0)
+    if splits_hold_any(task, _seen_labels(published), Role.TEST):
         raise InputError(
             f"The model behind {published.paths[0]} learnt from some of these test labels. Score it under the split "
             "that it was trained with; of a run with --folds, the run's own results are the honest ones."
         )
-    wanted = np.any([np.isin(fold.roles, used) for fold in task.folds], axis=0)
+    wanted = np.isin(roles, used).any(axis=0)
     sample = _sample(published, labels[wanted], task.scheme)
     columns = prediction_columns(frame_table(pd.DataFrame(sample.columns)), task.scheme.levels, options.family)
     quantiles = np.full((len(columns.levels), len(labels)), np.nan)
@@ -98,13 +99,13 @@ def _score_on_task(
     missing = int(np.isnan(quantiles[0, tested]).sum())
     gaps = sample.gaps if np.array_equal(wanted, tested) else {"not_on_map": missing}
 
-    def at(role: Role) -> list[dict[str, np.ndarray]]:
-        return [quantile_columns(columns.levels, quantiles[:, fold.rows(role)]) for fold in task.folds]
+    def at(chosen: pd.DataFrame) -> dict[str, np.ndarray]:
+        return quantile_columns(columns.levels, quantiles[:, chosen.index])
 
-    options, tests = replace(options, family=None), at(Role.TEST)
+    options, tests = replace(options, family=None), [at] * len(task.folds)
     results = [output.add_outside(name, task_table(task, tests, options), gap_reasons=gaps)]
     if recalibrate:
-        corrected = recalibrated(task, at(Role.CALIBRATION), tests)
+        corrected = recalibrated(task, calibration_sets(task, tests), tests)
         table = task_table(task, corrected.tests, options, corrected.by_fold)
         results.append(output.add_outside(name, table, None, gaps, corrected.by_fold))
     return results
@@ -136,10 +137,11 @@ def _seen_labels(published: PublishedMap) -> list[int]:
 
 def _positions(task: Task) -> pd.DataFrame:
     """Longitude and latitude of every label; for the demo, those of its pixel's centre."""
-    if "lon" in task.labels and task.labels["lon"].notna().any():
-        return task.labels
+    labels = task.labels.frame(["lon", "lat", "row", "col", "label"])
+    if "lon" in labels and labels["lon"].notna().any():
+        return labels
     grid = task.patches.scenes[0].grid
     if grid.crs is None:
         raise InputError(f"The labels of {task.name} have no position, so no map can be scored on them.")
-    lon, lat = positions(grid, task.labels["row"].to_numpy() + 0.5, task.labels["col"].to_numpy() + 0.5, LON_LAT)
-    return task.labels.assign(lon=lon, lat=lat)
+    lon, lat = positions(grid, labels["row"].to_numpy() + 0.5, labels["col"].to_numpy() + 0.5, LON_LAT)
+    return labels.assign(lon=lon, lat=lat)

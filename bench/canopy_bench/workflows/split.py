@@ -7,16 +7,19 @@ import pandas as pd
 
 from canopy_bench.tasks import Role, load_task
 
+_COLUMNS = ["label_id", "label", "block", "scene", "row", "col", "lon", "lat"]
+
 
 def split(task: str | Path = "demo", *, folds: int | None = None, features: bool = False) -> pd.DataFrame:
     """A row for each label and fold, with its `role` there. `features` adds the forest's, as `feature_...`."""
     loaded = load_task(str(task), folds)
     # A label that has no place on Earth, as in the demo, has empty coordinates.
-    labels = loaded.labels.reindex(columns=["label_id", "label", "block", "scene", "row", "col", "lon", "lat"])
-    labels = labels.reset_index(drop=True)
+    labels = loaded.labels.frame(_COLUMNS).reindex(columns=_COLUMNS)
     labels["scene"] = np.array([scene.name for scene in loaded.patches.scenes])[labels["scene"]]
     roles = np.array([role.name.lower() for role in Role])
-    by_fold = [labels.assign(fold=fold.number, role=roles[fold.roles]) for fold in loaded.folds]
+    by_fold = [
+        labels.assign(fold=fold.number, role=roles[fold.roles_of(labels["block"].to_numpy())]) for fold in loaded.folds
+    ]
     if features:
         from canopy_bench.methods.forest.features import label_features
 

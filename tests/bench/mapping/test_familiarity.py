@@ -61,7 +61,7 @@ def test_when_pixels_are_fine_then_a_smooth_surface_of_a_crowns_colour_is_marked
 def test_when_test_labels_lie_on_a_lake_then_a_run_reports_them_apart_also_when_rescored(bench, tmp_path, quick):
     path = write_site(tmp_path, side=96)
     task, bands = load_task(str(path)), landscape(96)[1]
-    lake = task.labels.iloc[task.folds[0].rows(Role.TEST)[:100]]
+    lake = task.sample(task.folds[0], Role.TEST).head(100)
     bands[:, lake["row"], lake["col"]] = 0.02
     write_raster(tmp_path / "image.tif", bands, nodata=np.nan)
     result = canopy_bench.run(path, "forest", out="out")["forest+conformal"]

@@ -52,7 +52,7 @@ def test_when_a_fold_is_mapped_then_its_test_pixels_hold_the_rows_of_the_table(f
     path, result = folded
     task, rows, record = load_task(str(path), 3), result.predictions(), load_result(result.folder).record
     for fold in task.folds:
-        tested, of_fold = task.labels.iloc[fold.rows(Role.TEST)], rows[rows["fold"] == fold.number]
+        tested, of_fold = task.sample(fold, Role.TEST), rows[rows["fold"] == fold.number]
         bands = read(path, fold.number + 1)[:, tested["row"], tested["col"]]
         np.testing.assert_allclose(bands[:11].T, of_fold[QUANTILES], atol=1e-3)
         np.testing.assert_allclose(bands[12], means_of_rows(record, of_fold), atol=1e-3)

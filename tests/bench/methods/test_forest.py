@@ -83,7 +83,7 @@ def test_when_a_blend_is_asked_for_then_it_is_the_weighted_mean_of_its_parts_and
 def test_when_a_method_is_stored_then_its_map_gives_the_predictions_of_its_run(bench, site, blended, name, tolerance):
     assert bench("predict", blended[name].folder, "--task", site, "--raw", "--out", "map.tif").status == 0
     task = load_task(str(site))
-    tested = task.labels.iloc[task.folds[0].rows(Role.TEST)]
+    tested = task.sample(task.folds[0], Role.TEST)
     with rasterio.open("map.tif") as raster:
         mapped = raster.read()[:11, tested["row"], tested["col"]]
     assert np.abs(mapped.T - blended[name].predictions()[QUANTILES].to_numpy()).mean() < tolerance
@@ -99,7 +99,7 @@ def test_when_a_stored_tree_is_damaged_then_it_is_refused_and_never_walked(bench
 
 def test_when_held_out_labels_change_then_the_forest_does_not(bench, quick, tmp_path):
     task = load_task(str(write_site(tmp_path / "first", extra="[bins]\npixel_row = [5]\npixel_col = [5]")))
-    held_out = pd.MultiIndex.from_frame(task.labels.loc[task.folds[0].roles > Role.TRAIN, ["row", "col"]])
+    held_out = pd.MultiIndex.from_frame(task.sample(task.folds[0], *list(Role)[1:])[["row", "col"]])
 
     def spoil(frame):
         hidden = pd.MultiIndex.from_frame(frame[["pixel_row", "pixel_col"]]).isin(held_out)

@@ -11,6 +11,7 @@ import pytest
 import rasterio
 import torch
 
+from canopy_bench.core.row_file import RowFile
 from canopy_bench.methods.base import Loading
 from canopy_bench.methods.neural.examples import Examples
 from canopy_bench.methods.neural.feed import Feed
@@ -73,17 +74,18 @@ def test_when_two_processes_step_then_gradients_are_those_of_one_whatever_their_
 
 def test_when_two_processes_run_then_each_label_is_scored_once_and_as_one_process_would(bench, site):
     task = load_task(str(site))
-    groups = [len(Examples.of(task, task.folds[0], role, 8).groups) for role in Role]
+    groups = [Examples(task, task.folds[0], role, 8).groups for role in Role]
     assert groups == [5, 1, 3, 5]  # uneven, so the second process has a batch without labels, and no validation
     options = ("--task", site, "--batch-size", 8, "--shift", "--device", "cpu", "--precision", "float32", "--json")
     record = json.loads(torchrun("-m", "canopy_bench", "run", *options))[0]
     assert record["settings"]["processes"] == 2
     table = pd.read_parquet("results/site/quantile+shift/predictions.parquet")
-    assert table["label_id"].tolist() == task.folds[0].rows(Role.TEST).tolist()
+    assert table["label_id"].tolist() == task.sample(task.folds[0], Role.TEST).index.tolist()
     alone = Runtime(torch.device("cpu"))
     model = load_network(load_result(Path("results/site/quantile+shift")), 0, Loading(alone)).model
-    feed = Feed(Examples.of(task, task.folds[0], Role.TEST, 8), alone)
-    predicted = predict_labels(feed, {"": quantile_predictor(model, alone)})[""]
+    feed = Feed(Examples(task, task.folds[0], Role.TEST, 8), alone)
+    predict_labels(feed, {"": quantile_predictor(model, alone)}, rows := RowFile(len(task.labels)))
+    predicted = rows.read("", table["label_id"].to_numpy())
     np.testing.assert_allclose(table[list(predicted)].to_numpy().T, list(predicted.values()), atol=1e-4)
     assert record["metrics"]["mae"]["value"] == pytest.approx(np.abs(table["label"] - predicted["quantile_0.5"]).mean())
 

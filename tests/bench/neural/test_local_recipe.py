@@ -70,7 +70,7 @@ def test_when_validation_errors_are_larger_by_a_factor_then_it_is_found_whatever
     labels, checked = (p * (1 + k * 0.1 * random.normal(size=len(p))) for p, k in ((trained, 1), (validated, factor)))
     found = optimism((trained, labels), (validated, checked), np.arange(2000) % 40)
     assert found == pytest.approx(factor, rel=0.05)
-    moved = with_unseen_errors(trained, labels, found)
+    moved = with_unseen_errors(trained, labels, found, (labels.min(), labels.max()))
     assert np.std(moved / trained) == pytest.approx(0.1 * factor, rel=0.1)
     assert (moved.min(), moved.max()) == (labels.min(), labels.max())
 

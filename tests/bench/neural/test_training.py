@@ -58,7 +58,9 @@ def test_when_models_are_fitted_then_steps_see_training_labels_and_early_stoppin
     monkeypatch.setattr(loop, "sparse_labels", watched_labels)
     trainer = trainer_of(site)
     fitted(trainer, "gaussian", train)
-    assert (stepped, validated) == tuple(set(trainer.fold.rows(role)) for role in (Role.TRAIN, Role.VALIDATION))
+    assert (stepped, validated) == tuple(
+        set(trainer.task.sample(trainer.fold, role).index) for role in (Role.TRAIN, Role.VALIDATION)
+    )
 
 
 def test_when_a_patch_is_flipped_or_rotated_then_its_labels_move_with_it():
@@ -126,10 +128,13 @@ def test_when_only_the_backbone_is_evicted_and_comes_out_otherwise_then_its_old_
     site, private_cache, monkeypatch, tmp_path
 ):
     def median():
-        return fitted(trainer_of(site), "quantile").predicted[Role.TEST]["quantile_0.5"]
+        trainer = trainer_of(site)
+        return fitted(trainer, "quantile").predict_labels(trainer.task.sample(trainer.fold, Role.TEST))["quantile_0.5"]
 
-    assert trainer_of(site).shared
-    (backbone,) = private_cache.iterdir()
+    assert (trainer := trainer_of(site)).blueprint
+    prepared = set(private_cache.iterdir())
+    assert trainer.shared
+    (backbone,) = set(private_cache.iterdir()) - prepared
     first = median()
     backbone.unlink()
     # Like another number of threads, this changes the weights and no key.
@@ -171,7 +176,8 @@ def test_when_trained_in_bfloat16_then_predictions_are_float32_and_as_good(site)
     errors = []
     for precision in ("float32", "bfloat16"):
         trainer = trainer_of(site, replace(CPU, precision=precision), epochs=12)
-        median = fitted(trainer, "quantile").predicted[Role.TEST]["quantile_0.5"]
-        errors.append(np.abs(median - trainer.task.heights(trainer.fold, Role.TEST)).mean())
+        tested = trainer.task.sample(trainer.fold, Role.TEST)
+        median = fitted(trainer, "quantile").predict_labels(tested)["quantile_0.5"]
+        errors.append(np.abs(median - tested["label"]).mean())
         assert (median.dtype, len(np.unique(median)) > 0.95 * len(median)) == (np.float32, True)
     assert errors[1] < 1.1 * errors[0]

@@ -137,7 +137,7 @@ def test_when_a_block_is_given_in_metres_then_it_is_the_same_task_as_in_pixels(t
 
 
 def test_when_labels_are_given_metres_then_their_distances_are_the_geodesics(site):
-    labels = load_task(str(site)).labels.sample(60, random_state=0)
+    labels = load_task(str(site)).labels.frame().sample(60, random_state=0)
     one, other = (labels[["lon", "lat"]].to_numpy()[rows].T for rows in np.triu_indices(len(labels), 1))
     assert pdist(labels[["east_m", "north_m"]]) == pytest.approx(WGS84.inv(*one, *other)[2], rel=1e-4)
 
@@ -146,8 +146,12 @@ def test_when_samples_have_no_position_then_they_are_far_apart_and_a_copy_counts
     path = write_npz_site(tmp_path, samples=8, side=16)
     (tmp_path / "samples/T1/T1_7.npz").write_bytes((tmp_path / "samples/T1/T1_2.npz").read_bytes())
     task = load_task(str(path))
-    assert (task.dropped, len(task.patches.corners), task.labels["block"].nunique()) == ({"duplicate": 20}, 7, 7)
-    distances = pdist(task.labels[["east_m", "north_m"]])
-    same_sample = pdist(task.labels[["scene"]]) == 0
-    assert distances[same_sample] == pytest.approx(10 * pdist(task.labels[["row", "col"]])[same_sample])
+    assert (task.dropped, len(task.patches.corners), task.labels.frame()["block"].nunique()) == (
+        {"duplicate": 20},
+        7,
+        7,
+    )
+    distances = pdist(task.labels.frame()[["east_m", "north_m"]])
+    same_sample = pdist(task.labels.frame()[["scene"]]) == 0
+    assert distances[same_sample] == pytest.approx(10 * pdist(task.labels.frame()[["row", "col"]])[same_sample])
     assert distances[~same_sample].min() > 4e7

@@ -181,7 +181,7 @@ def test_when_british_columbia_names_only_imagery_and_labels_then_it_has_blocks_
 
 def test_when_two_neon_plots_are_the_same_ground_then_only_one_is_in_any_split(shared_data):
     task = load_task("neon", 3)
-    plots = task.labels.groupby(task.labels["scene"].map(lambda scene: task.patches.scenes[scene].name))
+    plots = task.labels.frame().groupby(task.labels.frame()["scene"].map(lambda scene: task.patches.scenes[scene].name))
     assert (len(plots), task.dropped, set(plots.size())) == (84, {"duplicate": 400}, {400})
     assert len({"OSBS_16", "OSBS_35"} & set(plots.groups)) == 1
     assert plots["block"].nunique().max() == 1
@@ -190,5 +190,5 @@ def test_when_two_neon_plots_are_the_same_ground_then_only_one_is_in_any_split(s
 def test_when_finland_is_loaded_then_it_has_twelve_dates_and_keeps_its_true_zeros(shared_data):
     task = load_task("finland", 3)
     assert (len(task.labels), len(task.layout.bands), task.layout.dates) == (196_608, 15, 12)
-    assert (task.labels["label"] == 0).mean() == pytest.approx(0.28, abs=0.005)
-    assert (task.block_m, task.labels["block"].nunique(), task.scheme.unit) == (320, 192, "Mg/ha")
+    assert (task.labels.frame()["label"] == 0).mean() == pytest.approx(0.28, abs=0.005)
+    assert (task.block_m, task.labels.frame()["block"].nunique(), task.scheme.unit) == (320, 192, "Mg/ha")

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy.ndimage import maximum_filter, minimum_filter
 
 from canopy_bench.tasks import Role, load_task
+from canopy_bench.tasks.label_shards import LabelShards
 from canopy_bench.tasks.loading import demo_task
 from canopy_bench.tasks.settings import SplitSettings
 from canopy_bench.tasks.split import split_blocks
@@ -21,11 +22,9 @@ def demo():
 
 
 @given(st.integers(8, 200), st.sampled_from([None, 2, 3, 5]), st.integers(0, 1000))
-def test_when_blocks_are_split_then_each_has_one_role_and_folds_test_each_once(blocks, folds, seed):
-    block = np.random.default_rng(seed).permutation(np.arange(blocks).repeat(3) * 7)
-    split = split_blocks(block, SplitSettings(seed=seed), folds)
+def test_when_blocks_are_split_then_every_role_occurs_and_folds_test_each_once(blocks, folds, seed):
+    split = split_blocks(np.arange(blocks) * 7, SplitSettings(seed=seed), folds)
     for fold in split:
-        assert pd.Series(fold.roles).groupby(block).nunique().max() == 1
         assert set(fold.roles) == set(Role)
     if folds:
         assert (sum(fold.roles == Role.TEST for fold in split) == 1).all()
@@ -37,9 +36,11 @@ def test_when_there_are_100_blocks_then_the_default_shares_are_60_10_15_15():
 
 def test_when_labels_are_placed_then_pixels_and_blocks_are_those_they_were_made_at(tmp_path):
     task = load_task(str(write_site(tmp_path, extra="[bins]\npixel_row = [50]\npixel_col = [50]")))
-    labels = task.labels
+    labels = task.labels.frame()
     assert (labels[["row", "col"]].to_numpy() == labels[["pixel_row", "pixel_col"]].to_numpy()).all()
-    squares = pd.Series(task.folds[0].roles).groupby([labels["pixel_row"] // 16, labels["pixel_col"] // 16])
+    squares = pd.Series(task.folds[0].roles_of(labels["block"])).groupby(
+        [labels["pixel_row"] // 16, labels["pixel_col"] // 16]
+    )
     assert (len(squares), squares.nunique().max()) == (100, 1)
 
 
@@ -61,7 +62,7 @@ def test_when_scenes_overlap_then_a_label_counts_once_and_a_place_has_one_block(
     write_raster(tmp_path / "moved.tif", bands[:, 5:, 5:], transform=north_up(west=WEST + 50, north=NORTH - 50))
     text = path.read_text().replace("[imagery]", "[[imagery]]")
     path.write_text(text.replace("[labels]", '[[imagery]]\nrasters = ["moved.tif"]\n[labels]'))
-    labels = load_task(str(path)).labels
+    labels = load_task(str(path)).labels.frame()
     assert set(labels["scene"]) == {0, 1}
     assert not labels.duplicated(["pixel_row", "pixel_col"]).any()
     assert labels.groupby([labels["pixel_row"] // 16, labels["pixel_col"] // 16])["block"].nunique().max() == 1
@@ -71,9 +72,9 @@ def test_when_rows_are_shuffled_then_the_fingerprint_stays_and_any_test_label_or
     task = load_task(str(site))
     shuffled = write_site(tmp_path, labels=lambda frame: frame.sample(frac=1, random_state=0))
     assert load_task(str(shuffled)).fingerprint == task.fingerprint
-    changed = task.labels.copy()
-    changed.loc[task.folds[0].rows(Role.TEST)[-1], "label"] += 0.01
-    others = [replace(task, labels=changed), load_task(str(site), 2)]
+    changed = task.labels.frame()
+    changed.loc[task.sample(task.folds[0], Role.TEST).index[-1], "label"] += 0.01
+    others = [replace(task, labels=LabelShards.in_memory(changed)), load_task(str(site), 2)]
     for text in (TASK + "[target]\nbins = [10]", TASK.replace("[split]", "[split]\nseed = 1")):
         shuffled.write_text(text)
         others.append(load_task(str(shuffled)))
@@ -81,7 +82,7 @@ def test_when_rows_are_shuffled_then_the_fingerprint_stays_and_any_test_label_or
 
 
 def test_when_the_demo_is_simulated_then_it_resembles_the_papers_labels(demo):
-    label, land = demo.labels["label"], demo.patches.scenes[0].landscape
+    label, land = demo.labels.frame()["label"], demo.patches.scenes[0].landscape
     shares = np.histogram(label, [0, 5, 10, 15, 20, 25, 30, 200])[0] / len(label)
     assert shares == pytest.approx([0.576, 0.143, 0.079, 0.064, 0.061, 0.045, 0.033], abs=0.03)
     assert (label.median(), label.mean(), label.std()) == pytest.approx((3.7, 8.6, 9.2), rel=0.1)
@@ -90,8 +91,8 @@ def test_when_the_demo_is_simulated_then_it_resembles_the_papers_labels(demo):
 
 
 def test_when_the_oracle_predicts_the_demos_test_labels_then_it_is_calibrated(demo):
-    test = demo.labels.iloc[demo.folds[0].rows(Role.TEST)]
-    assert min(len(test), len(demo.folds[0].rows(Role.CALIBRATION))) >= 25_000
+    test = demo.sample(demo.folds[0], Role.TEST)
+    assert min(len(test), demo.count(demo.folds[0], Role.CALIBRATION)) >= 25_000
     assert test["block"].nunique() >= 200
     quantiles, label = demo.simulation.true_quantiles(test), test["label"].to_numpy()
     assert (label <= quantiles).mean(axis=1) == pytest.approx(demo.scheme.levels, abs=0.015)
@@ -100,5 +101,5 @@ def test_when_the_oracle_predicts_the_demos_test_labels_then_it_is_calibrated(de
 
 def test_when_the_simulator_changes_then_its_version_must_too(demo):
     """The fingerprint stands for these values, so baselines would silently compare different labels."""
-    found = (demo.fingerprint[:12], len(demo.labels), demo.labels["label"].mean())
+    found = (demo.fingerprint[:12], len(demo.labels), demo.labels.frame()["label"].mean())
     assert found == ("f2e632a34cc5", 259_629, pytest.approx(9.0437, rel=1e-4))

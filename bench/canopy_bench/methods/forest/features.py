@@ -51,7 +51,7 @@ def pixel_features(scene: Scene, rows: np.ndarray, cols: np.ndarray, sides: tupl
 
 @dataclass
 class LabelFeatures:
-    """The features of a task's labels, patch by patch. Those that fit a budget are worked out once for all folds."""
+    """The features of a task's labels, patch by patch. If all fit a budget, they are worked out once."""
 
     task: Task
     _held: dict[int, np.ndarray] = field(default_factory=dict)
@@ -59,19 +59,23 @@ class LabelFeatures:
 
     def __post_init__(self) -> None:
         self.sides = square_sides(self.task.patches.scenes[0].grid.nominal_pixel_m)
-        self._patch, self._row, self._col = self.task.labels[["patch", "row", "col"]].to_numpy().T
 
-    def batches(self, numbers: np.ndarray) -> Iterator[np.ndarray]:
-        """For these rows of the task's labels, in rising order."""
-        by_patch = np.split(numbers, np.flatnonzero(np.diff(self._patch[numbers])) + 1)
-        for wanted in bar("Forest features", by_patch):
-            patch = int(self._patch[wanted[0]])
-            start, stop = np.searchsorted(self._patch, [patch, patch + 1])
-            size = (stop - start) * 4 * len(self.names)
-            if patch not in self._held and size <= self._room:
-                self._held[patch] = self._computed(patch, np.arange(start, stop))
-                self._room -= size
-            yield self._held[patch][wanted - start] if patch in self._held else self._computed(patch, wanted)
+    def batches(self, labels: pd.DataFrame) -> Iterator[np.ndarray]:
+        """For some of the task's labels, in its order."""
+        numbers, first_label = labels.index.to_numpy(), self.task.labels.index.first_label
+        patches, rows, cols = labels[["patch", "row", "col"]].to_numpy().T
+        size = 4 * len(self.names)
+        holds = len(self.task.labels) * size <= self._room
+        for part in bar("Forest features", np.split(np.arange(len(labels)), np.flatnonzero(np.diff(patches)) + 1)):
+            patch = int(patches[part[0]])
+            scene = self.task.patches.scenes[int(self.task.patches.corners[patch, 0])]
+            if not holds:
+                yield pixel_features(scene, rows[part], cols[part], self.sides)
+                continue
+            if patch not in self._held:
+                pixels = self.task.labels.of_patch(patch)
+                self._held[patch] = pixel_features(scene, pixels["row"], pixels["col"], self.sides)
+            yield self._held[patch][numbers[part] - first_label[patch]]
 
     @property
     def names(self) -> list[str]:
@@ -84,13 +88,9 @@ class LabelFeatures:
             for date in range(layout.dates)
         ]
 
-    def _computed(self, patch: int, numbers: np.ndarray) -> np.ndarray:
-        scene = self.task.patches.scenes[self.task.patches.corners[patch, 0]]
-        return pixel_features(scene, self._row[numbers], self._col[numbers], self.sides)
-
 
 def label_features(task: Task) -> pd.DataFrame:
     """A row for each label, in the task's order."""
     features = LabelFeatures(task, _room=0)
-    values = np.concatenate(list(features.batches(np.arange(len(task.labels)))))
+    values = np.concatenate(list(features.batches(task.labels.frame(["patch", "row", "col"]))))
     return pd.DataFrame(values, columns=features.names, copy=False)

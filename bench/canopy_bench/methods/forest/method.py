@@ -8,11 +8,13 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import safetensors.numpy
 
 from canopy_bench.core.digests import derived_seed, digest, file_digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
+from canopy_bench.core.row_file import RowFile
 from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.base import Loading, Method, RunContext, Split, training_digest
@@ -25,8 +27,9 @@ from canopy_bench.results.folder import MODEL_FILE, file_of
 from canopy_bench.results.provenance import package_versions
 from canopy_bench.results.record import Cost, Identity, ModelInfo
 from canopy_bench.scoring.outputs import Description
-from canopy_bench.scoring.task_table import Columns, quantile_columns
+from canopy_bench.scoring.task_table import quantile_columns
 from canopy_bench.tasks import Role, Task
+from canopy_bench.tasks.label_values import Columns, remembered
 
 MOST_LABELS = 20_000
 _TILE_VALUES = 2**20
@@ -59,15 +62,14 @@ class ForestPredictor:
 @dataclass(frozen=True)
 class FittedForest(ForestPredictor):
     features: LabelFeatures
-    predicted: dict[Role, Columns]
+    predicted: RowFile
 
-    def predict_labels(self, split: Split, role: Role) -> Columns:
-        if role not in self.predicted:
-            parts = [
-                self.forest.quantiles(batch, self.levels) for batch in self.features.batches(split.fold.rows(role))
-            ]
-            self.predicted[role] = quantile_columns(self.levels, np.concatenate(parts, axis=1))
-        return self.predicted[role]
+    def predict_labels(self, labels: pd.DataFrame) -> Columns:
+        return remembered(self.predicted, "forest", labels, self._predict)
+
+    def _predict(self, labels: pd.DataFrame) -> Columns:
+        parts = [self.forest.quantiles(batch, self.levels) for batch in self.features.batches(labels)]
+        return quantile_columns(self.levels, np.concatenate(parts, axis=1))
 
 
 @register("forest")
@@ -97,11 +99,8 @@ class Forest(Method):
     def fit(self, split: Split) -> FittedForest:
         log.info(f"Forest: fold {split.fold.number + 1} of {len(split.task.folds)}.")
         seed = derived_seed(self.seed, "forest")
-        rows = np.sort(np.random.RandomState(seed).permutation(split.fold.rows(Role.TRAIN))[:MOST_LABELS])
-        features, labels = (
-            np.concatenate(list(self.features.batches(rows))),
-            split.task.labels["label"].to_numpy()[rows],
-        )
+        sample = split.sample(Role.TRAIN, MOST_LABELS, seed)
+        features, labels = np.concatenate(list(self.features.batches(sample))), sample["label"].to_numpy()
         key = digest(features, labels, seed, version("scikit-learn"), file_digest(Path(trees.__file__)))
         if stored := self.cache.get(key):
             arrays = safetensors.numpy.load(stored)
@@ -109,7 +108,8 @@ class Forest(Method):
             arrays = trees.grow(features, labels, seed)
             self.cache.put(key, safetensors.numpy.save(arrays))
         forest = trees.QuantileForest(arrays)
-        return FittedForest(forest, split.task.scheme.levels, self.features.sides, self.features, {})
+        predicted = RowFile(len(split.task.labels))
+        return FittedForest(forest, split.task.scheme.levels, self.features.sides, self.features, predicted)
 
     def describe(self, folds: Sequence[FittedForest]) -> Description:
         self._cost = self._cost or _patch_cost(folds[0], self.features.task)
@@ -135,7 +135,7 @@ def _patch_cost(fitted: FittedForest, task: Task) -> Cost:
 
     from canopy_evaluators.cost.latency import measure_latency
 
-    number, row, col = task.patches.corners[task.labels["patch"].mode()[0]].tolist()
+    number, row, col = task.patches.corners[np.diff(task.labels.index.first_label).argmax()].tolist()
     window = Window(row, col, task.patches.side, task.patches.side)
     scene = HeldScene.around(task.patches.scenes[number], window, fitted.margin)
     tracemalloc.start()

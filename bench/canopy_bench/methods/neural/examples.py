@@ -1,14 +1,16 @@
 """The patches and labels of one split. Training is handed these, and so never sees another split's labels."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from canopy_bench.core.digests import digest, scramble
+from canopy_bench.core.digests import scramble
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.patches import Patches
@@ -17,7 +19,7 @@ from canopy_heads import SparseLabels
 
 class PatchLabels(NamedTuple):
     number: np.ndarray
-    """Each label's row in the task."""
+    """Each label's number in the task."""
     row: np.ndarray
     col: np.ndarray
     height: np.ndarray
@@ -47,33 +49,43 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True)
 class Examples:
-    patches: Patches
-    labels: dict[int, PatchLabels]
-    groups: list[list[int]]
-    """Patches that always pass through a frozen backbone together. Rounding can depend on a batch's
-    make-up, so fixed groups give the same features whether cached, streamed or sharded."""
+    task: Task
+    fold: Fold
+    role: Role
     batch_size: int
+    relabel: Callable[[PatchLabels], np.ndarray] | None = None
+    """Gives the heights to learn, where they are not the task's."""
 
-    @classmethod
-    def of(cls, task: Task, fold: Fold, role: Role, batch_size: int) -> Self:
-        numbers = fold.rows(role)
-        patch, row, col, track = task.labels[["patch", "row", "col", "track"]].to_numpy()[numbers].T
-        height = task.heights(fold, role).astype(np.float32)
-        # A label with no track is a track of its part, too short to be shifted.
-        track = np.where(track < 0, -1 - np.arange(len(track)), track)
-        patches, starts = np.unique(patch, return_index=True)
-        side, labels = task.patches.side, {}
-        for number, part in zip(patches.tolist(), map(slice, starts, [*starts[1:], None]), strict=True):
-            tracks = np.unique(track[part], return_inverse=True)[1]
-            labels[number] = PatchLabels(numbers[part], row[part] % side, col[part] % side, height[part], tracks)
-        order = patches[np.argsort(scramble(np.arange(len(patches))))].tolist()
-        groups = [order[start : start + batch_size] for start in range(0, len(order), batch_size)]
-        return cls(task.patches, labels, groups, batch_size)
+    @property
+    def patches(self) -> Patches:
+        return self.task.patches
 
-    def digest(self) -> str:
-        columns = zip(*(labels[1:] for labels in self.labels.values()), strict=True)
-        counts = [len(labels.row) for labels in self.labels.values()]
-        return digest(self.patches.digests[list(self.labels)], counts, *map(np.concatenate, columns))
+    @property
+    def groups(self) -> int:
+        return math.ceil(len(self._order) / self.batch_size)
+
+    def group(self, number: int) -> list[int]:
+        """Patches that always pass through a frozen backbone together. Rounding can depend on a batch's
+        make-up, so fixed groups give the same features whether cached, streamed or sharded."""
+        return self._order[number * self.batch_size : (number + 1) * self.batch_size].tolist()
+
+    def labels(self, patch: int) -> PatchLabels:
+        stored, side = self.task.labels.of_patch(patch), self.patches.side
+        chosen = np.flatnonzero(self.fold.roles_of(stored["block"]) == self.role)
+        row, col, track = (stored[name][chosen].astype(np.int64) for name in ("row", "col", "track"))
+        # A label with no track is a track of its own, too short to be shifted.
+        tracks = np.unique(np.where(track < 0, -1 - chosen, track), return_inverse=True)[1]
+        numbers = self.task.labels.index.first_label[patch] + chosen
+        labels = PatchLabels(numbers, row % side, col % side, stored["label"][chosen], tracks)
+        return labels._replace(height=self.relabel(labels).astype(np.float32)) if self.relabel else labels
+
+    def labels_of_group(self, number: int) -> list[PatchLabels]:
+        return [self.labels(patch) for patch in self.group(number)]
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        patches = self.task.facts(self.fold).patches(self.role)
+        return np.asarray(patches[np.argsort(scramble(np.arange(len(patches))))])
 
 
 def collate(examples: Sequence[Example], runtime: Runtime) -> tuple[Tensor, SparseLabels]:

@@ -27,13 +27,14 @@ class FrozenBackbone:
     def reserve(self, examples: Examples, runtime: Runtime) -> dict[int, str]:
         """Cache keys for this process's groups that fit. The same ones fit on every pass, so none is evicted."""
         keys = {}
-        for number in range(runtime.rank, len(examples.groups), runtime.size):
-            group = examples.groups[number]
+        for number in range(runtime.rank, examples.groups, runtime.size):
+            group = examples.group(number)
             size = len(group) * self.encoder.backbone.width * examples.patches.side**2
             size *= getattr(torch, runtime.precision).itemsize * runtime.size
-            if size <= self.budget:
-                self.budget -= size
-                keys[number] = digest("features", self.key, examples.patches.digests[group])
+            if size > self.budget:
+                break
+            self.budget -= size
+            keys[number] = digest("features", self.key, examples.patches.digests[group])
         return keys
 
 
@@ -48,11 +49,11 @@ class Feed:
     @property
     def own_groups(self) -> list[int]:
         """This process's shard."""
-        return list(range(self.runtime.rank, len(self.examples.groups), self.runtime.size))
+        return list(range(self.runtime.rank, self.examples.groups, self.runtime.size))
 
     def inputs(self, groups: Sequence[int]) -> Iterator[Tensor]:
         """One batch a group, on the device."""
-        wanted = [(self.examples.groups[number], self._keys.get(number)) for number in groups]
+        wanted = [(self.examples.group(number), self._keys.get(number)) for number in groups]
         for number, read in zip(groups, self._loader.batches(wanted, self._batch_bytes), strict=True):
             if "features" in read:
                 yield self.runtime.upload(read["features"]).movedim(-1, 1)
@@ -62,8 +63,7 @@ class Feed:
     @property
     def _batch_bytes(self) -> int:
         """At most, of images or of features."""
-        patches = self.examples.patches
-        layout = patches.scenes[0].layout
+        patches, layout = self.examples.patches, self.examples.task.layout
         depth = max(len(layout.bands) * layout.dates, self.frozen.encoder.backbone.width if self.frozen else 0)
         return 4 * depth * patches.side**2 * self.examples.batch_size
 

@@ -1,7 +1,9 @@
 """Predictions at a split's labels, in shards, and over whole images."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import torch
@@ -9,18 +11,20 @@ from torch import Tensor
 from torch.nn import functional
 
 from canopy_bench.core.progress import bar
+from canopy_bench.core.row_file import RowFile
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.neural.examples import sparse_labels
 from canopy_bench.methods.neural.feed import Feed
 from canopy_bench.methods.neural.model import Model
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.tiling import Tiling
-from canopy_bench.scoring.task_table import Columns
+from canopy_bench.tasks.label_values import Columns
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.statistics import SPREAD_COLUMNS
 from canopy_heads import SparseLabels, gather
 
 BatchPredictor = Callable[[Tensor, SparseLabels], dict[str, Tensor]]
+_LABELS_AT_ONCE, _GROUPS_AT_ONCE = 2**16, 64
 
 
 def quantile_predictor(model: Model, runtime: Runtime) -> BatchPredictor:
@@ -43,32 +47,50 @@ def border_predictor(point: Model, step: float) -> BatchPredictor:
     return predict
 
 
-@torch.no_grad()
-def predict_labels(feed: Feed, predictors: Mapping[str, BatchPredictor]) -> dict[str, Columns]:
-    """Each predictor's columns for the split's labels, in the task's order.
+def predict_labels(
+    feed: Feed, predictors: Mapping[str, BatchPredictor], rows: RowFile, *, gathered: bool = True
+) -> set[str]:
+    """Write each predictor's columns for the split's labels to its table in `rows`, a few batches at a time.
 
-    Only the leading process gets them. A predictor that gave nothing for some batch is left out.
+    If `gathered`, the leading process gets them all; otherwise each keeps its shard's. Returns, where they went,
+    the predictors that gave nothing for some batch, or values that are not finite.
     """
-    examples, runtime = feed.examples, feed.runtime
-    shard_parts: list[tuple[np.ndarray, dict[str, Columns]]] = []
-    batches = zip(feed.own_groups, feed.inputs(feed.own_groups), strict=True)
-    for number, inputs in bar("Predicting", batches, len(feed.own_groups)):
-        patches = [examples.labels[patch] for patch in examples.groups[number]]
-        labels = sparse_labels(patches, runtime)
+    examples, runtime, failed = feed.examples, feed.runtime, set[str]()
+    labels_a_group = examples.task.count(examples.fold, examples.role) / examples.groups
+    step = min(math.ceil(_LABELS_AT_ONCE / labels_a_group), _GROUPS_AT_ONCE)
+    batches = _predicted_batches(feed, predictors)
+    # Every process makes as many rounds, though its shard may be shorter.
+    for _ in bar("Predicting", range(math.ceil(examples.groups / runtime.size / step))):
+        shard = list(islice(batches, step))
+        parts = [part for each in (runtime.collect(shard) if gathered else [shard]) for part in each]
+        if not parts or (gathered and not runtime.leads):
+            continue
+        numbers = np.concatenate([numbers for numbers, _ in parts])
+        order = np.argsort(numbers)
+        for name in predictors:
+            given = [predicted[name] for _, predicted in parts]
+            if not all(given):
+                failed.add(name)
+                continue
+            columns = {column: np.concatenate([part[column] for part in given])[order] for column in given[0]}
+            if not all(np.isfinite(values).all() for values in columns.values()):
+                failed.add(name)
+            rows.write(name, numbers[order], columns)
+    return failed
+
+
+@torch.no_grad()
+def _predicted_batches(
+    feed: Feed, predictors: Mapping[str, BatchPredictor]
+) -> Iterator[tuple[np.ndarray, dict[str, Columns]]]:
+    for number, inputs in zip(feed.own_groups, feed.inputs(feed.own_groups), strict=True):
+        patches = feed.examples.labels_of_group(number)
+        labels = sparse_labels(patches, feed.runtime)
         predicted: dict[str, Columns] = {
             name: {column: values.cpu().numpy() for column, values in predict(inputs, labels).items()}
             for name, predict in predictors.items()
         }
-        shard_parts.append((np.concatenate([patch.number for patch in patches]), predicted))
-    parts = [part for shard in runtime.collect(shard_parts) for part in shard]
-    if not runtime.leads:
-        return {}
-    order = np.argsort(np.concatenate([numbers for numbers, _ in parts]))
-    return {
-        name: {column: np.concatenate([part[name][column] for _, part in parts])[order] for column in columns}
-        for name, columns in parts[0][1].items()
-        if all(part[name] for _, part in parts)
-    }
+        yield np.concatenate([patch.number for patch in patches]), predicted
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ _CROPPED_WINDOW_GROUPS = 64
 
 
 def groups_an_epoch(feed: Feed) -> int:
-    return math.ceil(len(feed.examples.groups) / feed.runtime.size)
+    return math.ceil(feed.examples.groups / feed.runtime.size)
 
 
 def fit(
@@ -95,18 +95,21 @@ def _windows(feed: Feed, schedule: Schedule, epoch: int, skip: int) -> Iterator[
     # A process with a shorter shard must still take every step: it repeats a group, without its labels.
     plan = [(shard[index], True) for index in np.random.RandomState(seed).permutation(len(shard))]
     plan = (plan + [(0, False)] * (groups_an_epoch(feed) - len(shard)))[skip:]
-    layout = examples.patches.scenes[0].layout
+    layout = examples.task.layout
     depth = feed.frozen.encoder.backbone.width if feed.frozen else len(layout.bands) * layout.dates
-    group_bytes = 4 * depth * examples.patches.side**2 * len(examples.groups[0])
+    group_bytes = 4 * depth * examples.patches.side**2 * len(examples.group(0))
     size = min(max(_WINDOW_BYTES // group_bytes, 2), _CROPPED_WINDOW_GROUPS if schedule.crop else _WINDOW_GROUPS)
     loaded = zip(plan, feed.inputs([number for number, _ in plan]), strict=True)
     while groups := list(islice(loaded, size)):
         window = [
-            Example(inputs, examples.labels[patch] if labelled else examples.labels[patch].none())
+            Example(inputs, labels if labelled else labels.none())
             for (number, labelled), batch in groups
-            for patch, inputs in zip(examples.groups[number], batch, strict=True)
+            for labels, inputs in zip(examples.labels_of_group(number), batch, strict=True)
         ]
         yield window, len(groups)
+        # Or two windows would be held while the next is read.
+        window.clear()
+        groups.clear()
 
 
 def _learn(trainee: Trainee, window: list[Example], batches: int, schedule: Schedule, feed: Feed) -> None:
@@ -130,7 +133,7 @@ def _validate(trainees: Sequence[Trainee], feed: Feed, schedule: Schedule) -> No
     runtime, examples = feed.runtime, feed.examples
     totals = torch.zeros(len(trainees), dtype=torch.float64, device=runtime.device)
     for number, inputs in zip(feed.own_groups, feed.inputs(feed.own_groups), strict=True):
-        labels = sparse_labels([examples.labels[patch] for patch in examples.groups[number]], runtime)
+        labels = sparse_labels(examples.labels_of_group(number), runtime)
         for index, trainee in enumerate(trainees):
             if trainee.active:
                 with trainee.guarded():
@@ -138,7 +141,7 @@ def _validate(trainees: Sequence[Trainee], feed: Feed, schedule: Schedule) -> No
                         parameters = trainee.average(inputs)
                     loss = sparse_loss(trainee.average.head.loss, parameters, labels, trainee.radius)
                     totals[index] += loss * len(labels.height)
-    count = sum(len(labels.row) for labels in examples.labels.values())
+    count = examples.task.count(examples.fold, examples.role)
     for trainee, total in zip(trainees, runtime.add_up(totals).tolist(), strict=True):
         if trainee.active:
             with trainee.guarded():

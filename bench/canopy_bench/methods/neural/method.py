@@ -6,18 +6,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import cast
 
-import numpy as np
+import pandas as pd
 import torch
 from torch import nn
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
+from canopy_bench.core.row_file import RowFile
 from canopy_bench.methods.base import Loading, Method, Split
 from canopy_bench.methods.neural.cost.profiler import Profiler
 from canopy_bench.methods.neural.inference import Network
 from canopy_bench.methods.neural.model import Encoder, Model
 from canopy_bench.methods.neural.plugins import DEFAULT_BACKBONE, BrokenPlugin, Component, UnfitHead, blaming
-from canopy_bench.methods.neural.stages import FoldTrainer, Variant
+from canopy_bench.methods.neural.stages import BORDER, FoldTrainer, Variant
 from canopy_bench.methods.neural.stored import load_network
 from canopy_bench.methods.neural.trainee import Diverged
 from canopy_bench.methods.neural.weights import save_weights
@@ -26,8 +27,8 @@ from canopy_bench.results.folder import BACKBONE_FILE, HEAD_FILE
 from canopy_bench.results.provenance import without_folders
 from canopy_bench.results.record import FORMAT, Identity, ModelInfo
 from canopy_bench.scoring.outputs import Description
-from canopy_bench.scoring.task_table import Columns
 from canopy_bench.tasks import Role
+from canopy_bench.tasks.label_values import Columns
 from canopy_bench.tasks.seen_labels import sample_of
 from canopy_heads.conformance import check_shapes
 
@@ -49,14 +50,16 @@ def network_identity(variant: Variant, train: str, backbone: Component) -> Ident
 @dataclass(frozen=True)
 class FittedNetwork(Network):
     best_epochs: list[int]
-    predicted: dict[Role, Columns]
+    name: str
+    predicted: RowFile
     """Made while fitting, in passes that all frozen heads share."""
     error: Exception | None
 
-    def predict_labels(self, split: Split, role: Role) -> Columns:
+    def predict_labels(self, labels: pd.DataFrame) -> Columns:
         if self.error:
             raise self.error
-        return self.predicted[role]
+        numbers = labels.index.to_numpy()
+        return self.predicted.read(self.name, numbers) | self.predicted.read(BORDER, numbers)
 
 
 @dataclass
@@ -102,18 +105,17 @@ class HeadGroup:
     def _fit(self, trainer: FoldTrainer, variants: Sequence[Variant]) -> None:
         frozen = self.train == "head"
         heads = trainer.train_frozen(variants) if frozen else [trainer.train_full(variants[0])]
-        predicted = {role: trainer.predict(heads, role, frozen) for role in Role if role != Role.TRAIN}
+        predicted, failed = trainer.predict(heads, frozen)
         for head in heads:
-            columns: dict[Role, Columns] = {role: by_head.get(head.name, {}) for role, by_head in predicted.items()}
-            finite = all(np.isfinite(values).all() for of_role in columns.values() for values in of_role.values())
             encoders = cast(list[Encoder], list(head.model.encoders)) or [trainer.shared.encoder]
             self._fitted[trainer.fold.number, head.name] = FittedNetwork(
                 Model(encoders, head.model.head),
                 trainer.task.patches.side,
                 trainer.runtime,
                 best_epochs=[member.progress.best_epoch for member in head.members],
-                predicted=columns,
-                error=head.error or (None if finite else Diverged(head.name)),
+                name=head.name,
+                predicted=predicted,
+                error=head.error or (Diverged(head.name) if head.name in failed else None),
             )
 
 
@@ -161,7 +163,7 @@ class HeadOnBackbone(Method):
         for number, (fold, trainer) in enumerate(zip(folds, trainers, strict=True)):
             modules |= {f"fold{number}.encoder{index}": encoder for index, encoder in enumerate(fold.model.encoders)}
             modules[f"fold{number}.point"] = trainer.shared.point.point
-        seen = [sample_of(t.task, t.fold.roles <= Role.VALIDATION) + t.seen_before for t in trainers]
+        seen = [sample_of(t.task, t.fold, Role.TRAIN, Role.VALIDATION) + t.seen_before for t in trainers]
         save_weights(folder / BACKBONE_FILE, modules, {**about, "trained_on": seen, "train": self.group.train})
 
     @classmethod

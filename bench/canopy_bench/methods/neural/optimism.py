@@ -27,8 +27,10 @@ def optimism(
     return float(ratio ** (np.log(ratio) ** 2 / (np.log(ratio) ** 2 + variance)))
 
 
-def with_unseen_errors(predicted: np.ndarray, labels: np.ndarray, factor: float) -> np.ndarray:
-    """The labels, each `factor` times as far from its prediction, within their own range."""
-    least, most = labels.min(), labels.max()
+def with_unseen_errors(
+    predicted: np.ndarray, labels: np.ndarray, factor: float, ends: tuple[float, float]
+) -> np.ndarray:
+    """The labels, each `factor` times as far from its prediction, within the `ends` of all labels."""
+    least, most = np.minimum(ends[0], labels), np.maximum(ends[1], labels)
     predicted = np.clip(predicted, least, most)
     return np.asarray(np.clip(predicted + factor * (labels - predicted), least, most))

@@ -7,15 +7,17 @@ from functools import cached_property
 from typing import cast
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from canopy_bench.backbones import InputShape
-from canopy_bench.core.cache import Cache
+from canopy_bench.core.cache import FEATURES_SHARE, Cache
 from canopy_bench.core.digests import derived_seed, digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
-from canopy_bench.methods.neural.examples import Examples
+from canopy_bench.core.row_file import RowFile
+from canopy_bench.methods.neural.examples import Examples, PatchLabels
 from canopy_bench.methods.neural.feed import Feed, FrozenBackbone
 from canopy_bench.methods.neural.inference import BatchPredictor, border_predictor, predict_labels, quantile_predictor
 from canopy_bench.methods.neural.loader import Loader
@@ -28,7 +30,6 @@ from canopy_bench.methods.neural.schedule import Schedule, Stage, schedule_of
 from canopy_bench.methods.neural.source_code import training_code_digest
 from canopy_bench.methods.neural.trainee import Trainee
 from canopy_bench.methods.neural.weights import GivenBackbone
-from canopy_bench.scoring.task_table import Columns
 from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.settings import TrainingSettings
 from canopy_evaluators.levels import column_of
@@ -36,7 +37,8 @@ from canopy_heads import Head, SparseLabels, Target
 from canopy_heads.point import PointHead
 
 _SIGNED_SHARE = 0.1
-_BORDER = "+border"  # not a name that a head can have
+_OPTIMISM_LABELS = 100_000
+BORDER = "+border"  # not a name that a head can have
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ class FoldTrainer:
     """The run's, which all folds share."""
 
     def examples(self, role: Role) -> Examples:
-        return Examples.of(self.task, self.fold, role, self.settings.batch_size)
+        return Examples(self.task, self.fold, role, self.settings.batch_size)
 
     def radius(self, variant: Variant) -> int:
         return self.settings.shift_radius if variant.shift else 0
@@ -105,10 +107,10 @@ class FoldTrainer:
     @cached_property
     def blueprint(self) -> Blueprint:
         scheme, layout, side = self.task.scheme, self.task.layout, self.task.patches.side
-        heights = self.task.heights(self.fold, Role.TRAIN)
+        facts = self.task.facts(self.fold)
         # Lidar heights dip below 0 now and then; this many negative labels are a signed target.
-        signed = scheme.signed or bool((heights < 0).mean() > _SIGNED_SHARE)
-        target = Target(scheme.levels, float(heights.mean()), float(heights.std()) or 1.0, scheme.unit, signed)
+        signed = scheme.signed or facts.negative_share > _SIGNED_SHARE
+        target = Target(scheme.levels, facts.mean, facts.sd or 1.0, scheme.unit, signed)
         return Blueprint(self.backbone, InputShape(len(layout.bands), layout.dates, side, side), target).for_backbone()
 
     def check_backbone(self) -> int:
@@ -131,7 +133,7 @@ class FoldTrainer:
 
     @cached_property
     def frozen(self) -> FrozenBackbone:
-        return FrozenBackbone(self.shared.encoder, self.shared.key, self.cache, self.cache.limit // 2)
+        return FrozenBackbone(self.shared.encoder, self.shared.key, self.cache, int(self.cache.limit * FEATURES_SHARE))
 
     def train_frozen(self, variants: Sequence[Variant]) -> list[TrainedHead]:
         feeds = self._feeds(self.frozen)
@@ -160,17 +162,20 @@ class FoldTrainer:
             fit(self._title(trainees[-1].name), trainees[-1:], *feeds, schedule, self.cache)
         return TrainedHead(variant.name, Model([cast(Encoder, t.model.encoders[0]) for t in trainees], head), trainees)
 
-    def predict(self, heads: Sequence[TrainedHead], role: Role, frozen: bool) -> dict[str, Columns]:
-        """Each sound head's columns. `border` comes from the shared backbone, so all have the same border labels."""
-        predictors = {head.name: head.predictor(self.runtime) for head in heads if not head.error}
-        border = {_BORDER: border_predictor(Model([], self.shared.point), self.task.scheme.border_step)}
-        features = self._feed(self.examples(role), self.frozen)
-        if frozen:
-            predicted = predict_labels(features, predictors | border)
-        else:
-            predicted = predict_labels(self._feed(features.examples, None), predictors)
-            predicted |= predict_labels(features, border)
-        return {name: {**predicted[name], **predicted[_BORDER]} for name in predictors if name in predicted}
+    def predict(self, heads: Sequence[TrainedHead], frozen: bool) -> tuple[RowFile, set[str]]:
+        """A table for each head, at all labels but those of training, and the heads that failed there.
+
+        The table `BORDER` comes from the shared backbone, so all heads have the same border labels.
+        """
+        rows, failed = RowFile(len(self.task.labels)), set[str]()
+        border = {BORDER: border_predictor(Model([], self.shared.point), self.task.scheme.border_step)}
+        for role in (Role.VALIDATION, Role.CALIBRATION, Role.TEST):
+            predictors = {head.name: head.predictor(self.runtime) for head in heads if not head.error}
+            features = self._feed(self.examples(role), self.frozen)
+            if not frozen:
+                failed |= predict_labels(self._feed(features.examples, None), predictors, rows)
+            failed |= predict_labels(features, predictors | border if frozen else border, rows)
+        return rows, failed
 
     @cached_property
     def _splits(self) -> tuple[Examples, Examples]:
@@ -181,7 +186,7 @@ class FoldTrainer:
         """Of all that every model of this fold depends on."""
         runtime = self.runtime
         return digest(
-            [examples.digest() for examples in self._splits],
+            self.task.facts(self.fold).learnt_from,
             [self.backbone.describe(), asdict(self.blueprint.target), self.settings.batch_size],
             [runtime.device.type, runtime.precision, runtime.size, runtime.compile],
             [torch.__version__, training_code_digest()],
@@ -198,9 +203,9 @@ class FoldTrainer:
         torch.manual_seed(seed)
         encoder = self.blueprint.encoder()
         point = cast(PointHead, self.blueprint.head(find_head("point"), encoder.backbone.width))
-        mean, sd = self.task.patches.band_statistics(np.array(list(self._splits[0].labels)))
-        encoder.mean.copy_(torch.from_numpy(mean))
-        encoder.sd.copy_(torch.from_numpy(sd))
+        facts = self.task.facts(self.fold)
+        encoder.mean.copy_(torch.from_numpy(facts.band_mean))
+        encoder.sd.copy_(torch.from_numpy(facts.band_sd))
         model = Model([encoder], point)
         if self.given:
             self.given.load_into(encoder, point)
@@ -239,20 +244,36 @@ class FoldTrainer:
     def _without_optimism(self, feeds: tuple[Feed, Feed]) -> Examples:
         """The training examples, with errors as large as the backbone makes on the validation labels."""
         point = {"point": quantile_predictor(Model([], self.shared.point), self.runtime)}
-        predicted = [predict_labels(feed, point) for feed in feeds]
-        trained, validated = self.runtime.share(lambda: [p["point"][column_of(0.5)].astype(float) for p in predicted])
-        labels, rows = self.task.labels.copy(), self.fold.rows(Role.TRAIN)
-        known, checked = (self.task.heights(self.fold, role) for role in (Role.TRAIN, Role.VALIDATION))
-        blocks = labels["block"].to_numpy()[self.fold.rows(Role.VALIDATION)]
-        factor = optimism((trained, known), (validated, checked), blocks)
+        rows, facts = RowFile(len(self.task.labels)), self.task.facts(self.fold)
+        for feed in feeds:
+            predict_labels(feed, point, rows, gathered=False)
+
+        def medians(numbers: np.ndarray) -> np.ndarray:
+            """0 for the labels of other processes."""
+            if "point" not in rows:
+                return np.zeros(len(numbers))
+            return rows.read("point", numbers)[column_of(0.5)].astype(float)
+
+        def with_medians(labels: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+            shard = torch.from_numpy(medians(labels.index.to_numpy())).to(self.runtime.device)
+            return self.runtime.add_up(shard).cpu().numpy(), labels["label"].to_numpy()
+
+        trained, validated = (
+            self.task.sample(self.fold, role, most=_OPTIMISM_LABELS, columns=["label"])
+            for role in (Role.TRAIN, Role.VALIDATION)
+        )
+        factor = optimism(with_medians(trained), with_medians(validated), validated["block"].to_numpy())
         log.info(
             f"{self._title('Backbone')}: its errors are {factor:.2f} times as large on labels that it has not seen."
         )
-        labels.iloc[rows, labels.columns.get_loc("label")] = with_unseen_errors(trained, known, factor)
-        return Examples.of(replace(self.task, labels=labels), self.fold, Role.TRAIN, self.settings.batch_size)
+
+        def relabel(labels: PatchLabels) -> np.ndarray:
+            return with_unseen_errors(medians(labels.number), labels.height, factor, (facts.least, facts.greatest))
+
+        return replace(feeds[0].examples, relabel=relabel)
 
     def _schedule(self, stage: Stage, encoder: Encoder, train: Feed, member: int = 0) -> Schedule:
-        sizes = {"labels": len(self.fold.rows(Role.TRAIN)), "groups": groups_an_epoch(train)}
+        sizes = {"labels": self.task.count(self.fold, Role.TRAIN), "groups": groups_an_epoch(train)}
         seed = derived_seed(self.seed, stage, member)
         return schedule_of(stage, encoder.backbone, self.task, self.settings, **sizes, seed=seed)
 

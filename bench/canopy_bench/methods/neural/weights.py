@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors
 import safetensors.torch
 import torch
@@ -20,7 +19,7 @@ from canopy_bench.methods.neural.model import Encoder, state_of
 from canopy_bench.results.folder import BACKBONE_FILE
 from canopy_bench.results.record import FORMAT, newer_format
 from canopy_bench.tasks import Role, Task
-from canopy_bench.tasks.seen_labels import holds_any
+from canopy_bench.tasks.seen_labels import splits_hold_any
 from canopy_heads.point import PointHead
 
 _LAYERS = {"0": "first", "1": "first_norm", "3": "second", "4": "second_norm"}
@@ -102,8 +101,7 @@ class GivenBackbone:
         return list(self.about["trained_on"][0]) if self.about else []
 
     def refuse_leak(self, task: Task) -> None:
-        held_out = np.any([fold.roles >= Role.CALIBRATION for fold in task.folds], axis=0)
-        if holds_any(task.labels[held_out], self.seen, task):
+        if splits_hold_any(task, self.seen, Role.CALIBRATION, Role.TEST):
             raise InputError(
                 f"{self.path} was trained on this site under another split, so it has seen test or calibration "
                 "labels. Use the split that it was trained with, or leave out --backbone-weights."

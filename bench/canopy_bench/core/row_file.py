@@ -1,0 +1,62 @@
+"""Numbered rows in a temporary file, for values that are too many to hold in memory."""
+
+import weakref
+from collections.abc import Iterator, Mapping
+from tempfile import TemporaryFile
+
+import numpy as np
+
+_SPAN_BYTES = 2**22
+_GAP_BYTES = 2**16
+
+
+class RowFile:
+    """Tables of `count` rows each. A table's columns are those of its first write; a row never written is zeros."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self._end = count, 0
+        self._tables: dict[str, tuple[int, np.dtype]] = {}
+        self._file = TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def __contains__(self, table: str) -> bool:
+        return table in self._tables
+
+    def write(self, table: str, numbers: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
+        """`numbers` rise."""
+        if table not in self._tables:
+            kind = np.dtype([(name, values.dtype, values.shape[1:]) for name, values in columns.items()])
+            self._tables[table] = (self._end, kind)
+            self._end += self._count * kind.itemsize
+        base, kind = self._tables[table]
+        for part in _spans(numbers, kind.itemsize):
+            first = int(numbers[part.start])
+            rows = self._rows(table, first, int(numbers[part.stop - 1]) + 1)
+            for name, values in columns.items():
+                rows[name][numbers[part] - first] = values[part]
+            self._file.seek(base + first * kind.itemsize)
+            self._file.write(rows.tobytes())
+
+    def read(self, table: str, numbers: np.ndarray) -> dict[str, np.ndarray]:
+        """`numbers` rise."""
+        kind = self._tables[table][1]
+        rows = np.empty(len(numbers), kind)
+        for part in _spans(numbers, kind.itemsize):
+            first = int(numbers[part.start])
+            rows[part] = self._rows(table, first, int(numbers[part.stop - 1]) + 1)[numbers[part] - first]
+        return {name: rows[name].copy() for name in kind.names or ()}
+
+    def _rows(self, table: str, start: int, stop: int) -> np.ndarray:
+        base, kind = self._tables[table]
+        rows = np.zeros(stop - start, kind)
+        self._file.seek(base + start * kind.itemsize)
+        self._file.readinto(rows.view(np.uint8).data)
+        return rows
+
+
+def _spans(numbers: np.ndarray, row_bytes: int) -> Iterator[slice]:
+    """Runs of rows that lie near enough to each other to be read at once."""
+    if len(numbers):
+        offsets = numbers.astype(np.int64) * row_bytes
+        ends = 1 + np.flatnonzero((np.diff(offsets) > _GAP_BYTES) | (np.diff(offsets // _SPAN_BYTES) > 0))
+        yield from map(slice, [0, *ends.tolist()], [*ends.tolist(), len(numbers)])
