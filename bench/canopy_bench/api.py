@@ -49,6 +49,19 @@ def run(
 
 
 @as_input_errors()
+def fetch(*, out: str | Path, quiet: bool = False, **options: Any) -> Path | str:
+    """`bench fetch`, with a keyword for each option. Gives the task file; with `dry_run`, the size of the download."""
+    from canopy_bench.workflows.fetching.fetch import fetch
+    from canopy_bench.workflows.fetching.request import FetchRequest
+
+    known = inspect.signature(FetchRequest).parameters
+    if unknown := min(options.keys() - known.keys(), default=None):
+        raise InputError(f"fetch has no option '{unknown}'.{did_you_mean(unknown, known)}")
+    with showing_messages(quiet):
+        return fetch(FetchRequest(out, **options))
+
+
+@as_input_errors()
 def describe_task(task: str | Path = "demo", folds: int | None = None, out: str | Path | None = None) -> dict[str, Any]:
     """`bench run --dry-run`: what a task holds. It draws the split in `out`."""
     from canopy_bench.workflows.run_request import RunRequest, dry_run

@@ -1,0 +1,132 @@
+"""Check, search, say the size, then fetch labels before imagery. task.toml is written last."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+from rasterio.windows import Window
+
+from canopy_bench.core.digests import file_digest
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.progress import log
+from canopy_bench.core.storage import locked
+from canopy_bench.io.catalogues.earthdata import Login
+from canopy_bench.io.catalogues.remote_rasters import Centres, remote_rasters
+from canopy_bench.io.catalogues.signing import Signer
+from canopy_bench.io.catalogues.stac import Catalogue
+from canopy_bench.io.catalogues.web import Web, open_web
+from canopy_bench.workflows.fetching import labels, search
+from canopy_bench.workflows.fetching.composites import OPTICAL, RADAR, Composite
+from canopy_bench.workflows.fetching.folder import (
+    MASK_FILE,
+    TASK_FILE,
+    continued,
+    drafted,
+    has_edited_task,
+    month_files,
+    shots_file,
+)
+from canopy_bench.workflows.fetching.geotiff import Format, write_raster
+from canopy_bench.workflows.fetching.manifest import Manifest
+from canopy_bench.workflows.fetching.request import FetchRequest, first_manifest
+from canopy_bench.workflows.fetching.task_file import task_text
+
+
+def fetch(request: FetchRequest) -> Path | str:
+    """The task file; or with `dry_run`, what would be downloaded."""
+    folder, asked = Path(request.out), first_manifest(request)
+    with open_web() as web:
+        catalogue = Catalogue(web, request.catalog or asked.order.catalog)
+        manifest = continued(asked, folder)
+        needs_login = search.years_without_shots(asked.order, folder) and not request.dry_run
+        login = Login(web) if needs_login else None
+        search.pin_sources(manifest, web, catalogue)
+        if request.dry_run:
+            return search.describe_download(manifest, folder)
+        log.info(search.describe_download(manifest, folder))
+        with locked(folder) as work:
+            manifest = continued(manifest, folder)  # Another fetch may have held the lock meanwhile.
+            manifest.save(folder)
+            fetching = _Fetching(manifest, folder, work, web, catalogue)
+            fetching.shots(login)
+            fetching.imagery()
+            fetching.task(request.label_paths())
+            shutil.rmtree(work / "fetch", ignore_errors=True)
+    return folder / TASK_FILE
+
+
+class _Fetching:
+    def __init__(self, manifest: Manifest, folder: Path, work: Path, web: Web, catalogue: Catalogue) -> None:
+        self._manifest, self._folder, self._work, self._web = manifest, folder, work, web
+        self._order, self._place = manifest.order, manifest.order.place
+        self._signer = Signer(web, catalogue, (item for items in manifest.items.values() for item in items))
+
+    def shots(self, login: Login | None) -> None:
+        for year in self._order.years if self._order.has_gedi else ():
+            name = shots_file(self._order, year)
+            path, granules = self._folder / name, self._manifest.granules[name]
+            if login and not path.exists():
+                addresses = [granule.address for granule in granules]
+                with drafted(path, self._work, name, self._place.degrees, addresses) as draft:
+                    count = labels.write_shots(draft, self._order, year, granules, self._web, login)
+            else:
+                count = labels.good_shots(path, self._order, year)
+            log.info(f"{name}: {count:,} good shots.")
+
+    def imagery(self) -> None:
+        rasters = search.rasters_to_make(self._manifest, self._folder)
+        for number, (name, composite) in enumerate(rasters.items(), 1):
+            if composite is RADAR:
+                self._check_months([int(Path(name).parent.name)])
+            outcome = "written" if self._composite(name, composite) else "no clear view"
+            log.info(f"{name}: {outcome} ({number} of {len(rasters)}).")
+        self._check_months(self._order.years)
+        if self._place.outline and not (self._folder / MASK_FILE).exists():
+            with drafted(self._folder / MASK_FILE, self._work, MASK_FILE) as draft:
+                mask = Format(("mask",), "uint8", nodata=0)
+                write_raster(draft, MASK_FILE, self._place, mask, lambda window: self._place.mask(window)[None])
+
+    def task(self, label_paths: list[Path]) -> None:
+        path = self._folder / TASK_FILE
+        for year in self._order.years:
+            if missing := [Path(name).stem[-2:] for name in month_files(year) if not (self._folder / name).exists()]:
+                log.info(f"Missing dates of {year}, with no clear view: month {', '.join(missing)}.")
+        if has_edited_task(self._manifest, self._folder):
+            log.info(f"{path} has your changes, and stays as it is.")
+            return
+        with drafted(path, self._work, TASK_FILE) as draft:
+            text = task_text(self._manifest.name, self._order, self._folder, label_paths)
+            draft.write_bytes(text.encode(errors="replace"))
+            if not path.exists() or file_digest(draft) != self._manifest.task_digest:
+                path.unlink(missing_ok=True)  # Or a kill from here on would leave it looking edited.
+                self._manifest.task_digest = file_digest(draft)
+                self._manifest.save(self._folder)
+
+    def _composite(self, name: str, composite: Composite) -> bool:
+        """Whether it has any data."""
+        items = self._manifest.items[name]
+        with (
+            drafted(self._folder / name, self._work, name) as draft,
+            remote_rasters(self._web, self._signer, draft.parent) as rasters,
+        ):
+
+            def fill(window: Window) -> np.ndarray:
+                return composite.make(rasters, items, Centres(self._place.crs, *self._place.centres(window)))
+
+            present = write_raster(draft, name, self._place, composite.format, fill)
+            if not present and composite is not OPTICAL:
+                raise InputError(
+                    f"The items of {name} have no data in the {self._place}. Pass --without {composite.title.lower()}."
+                )
+            if not present:
+                draft.unlink()
+                self._manifest.no_clear_view.append(name)
+                self._manifest.save(self._folder)
+            elif absent := [band for band in composite.format.bands if band not in present]:
+                log.warning(f"{name}: the archive has no {' or '.join(absent)} there, so these bands are nodata.")
+        return bool(present)
+
+    def _check_months(self, years: list[int]) -> None:
+        for year in years:
+            if not any((self._folder / name).exists() for name in month_files(year)):
+                raise InputError(f"Sentinel-2 has no clear view of the {self._place} in {year}. Choose another --year.")

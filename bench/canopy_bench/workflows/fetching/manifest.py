@@ -1,0 +1,59 @@
+"""manifest.json: what was asked for, and every item and granule that it is made from."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.storage import write_whole
+from canopy_bench.core.text import printable
+from canopy_bench.io.catalogues.earthdata import Granule
+from canopy_bench.io.catalogues.stac import Item
+from canopy_bench.workflows.fetching.place import Place
+
+MANIFEST_FILE = "manifest.json"
+Part = Literal["sentinel-1", "dem", "labels"]
+
+
+class Order(BaseModel, frozen=True, extra="forbid"):
+    place: Place
+    years: list[int] = Field(min_length=1)
+    catalog: str
+    without: list[Part]
+    label_keys: dict[str, Any]
+    """Of `[labels]`, but for its path."""
+    label_files: dict[str, str]
+    """The name of each of the user's own, by its digest. Without any, the labels are GEDI's."""
+
+    @property
+    def has_gedi(self) -> bool:
+        return not self.label_files and "labels" not in self.without
+
+
+class Manifest(BaseModel, extra="forbid"):
+    format: Literal[1] = 1
+    name: str
+    order: Order
+    items: dict[str, list[Item]] = {}
+    """By the file that they make."""
+    granules: dict[str, list[Granule]] = {}
+    no_clear_view: list[str] = []
+    """The months that have items, and no file."""
+    task_digest: str | None = None
+    """Of task.toml as it was written, so that a user's changes to it are not lost."""
+
+    def save(self, folder: Path) -> None:
+        write_whole(folder / MANIFEST_FILE, f"{self.model_dump_json(indent=1, exclude_none=True)}\n".encode())
+
+
+def read_manifest(path: Path) -> Manifest:
+    try:
+        return Manifest.model_validate_json(path.read_text(encoding="utf-8-sig", errors="replace"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        problem = printable(f"{where}: {first['msg']}" if where else first["msg"])
+        raise InputError(
+            f"{path} is not a manifest of this version of `bench fetch` ({problem}). Restore it, or upgrade."
+        ) from None
