@@ -1,11 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import norm
 
 from canopy_bench import score
-from canopy_bench.report.entries import Entry
+from canopy_bench.core.pictures import styled
+from canopy_bench.report.entries import Entry, section_of
 from canopy_bench.report.figures.coverage import rank_density
 from canopy_bench.report.figures.errors import side_by_side
+from canopy_bench.report.figures.examples import maps
+from canopy_bench.results import load_result
 from tests.sites import gaussian_table
 
 
@@ -30,3 +35,26 @@ def test_when_places_share_no_map_then_they_are_laid_side_by_side_with_their_sha
     places, grounds = side_by_side(np.array([[0, 100, 1e8, 1e8 + 50], [5, 5, 900, 920]]))
     assert grounds == 2
     assert places.tolist() == [[0, 100, 130, 180], [0, 0, 0, 20]]
+
+
+@pytest.mark.parametrize(
+    ("target", "unit", "size"),
+    [("above-ground biomass", "Mg/ha", 250), ("W" * 60, "M" * 40, 3e9), ("height", "m", 2e-7)],
+)
+def test_when_a_map_has_any_unit_and_magnitude_then_its_colour_bars_texts_stay_apart(trained, target, unit, size):
+    result = load_result(trained[0] / "quantile")
+    task = result.record.task.replaced(scheme=replace(result.record.task.scheme, target=target, unit=unit))
+    figures = {**result.figures}
+    for key in ("patch_median", "patch_width"):
+        figures[key] = size * figures[key].astype(float) / figures[key].max()
+    records = [
+        result.record.replaced(name=name, task=task, model=result.record.model.replaced(base=name)) for name in "abcde"
+    ]
+    with styled():
+        (drawing,) = maps(section_of(replace(result, record=record, figures=figures) for record in records), {})
+        drawing.figure.draw_without_rendering()
+        upper, lower = (axis.get_tightbbox() for axis in drawing.figure.axes[-2:])
+        labels = [axis.yaxis.label.get_window_extent() for axis in drawing.figure.axes[-2:]]
+    assert not upper.overlaps(lower)
+    assert not labels[0].overlaps(labels[1])
+    assert all(drawing.figure.bbox.contains(*corner) for label in labels for corner in label.corners())

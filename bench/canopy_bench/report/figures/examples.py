@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar  # type: ignore[import-untyped]
 
 from canopy_bench.core.pictures import short
@@ -23,6 +24,8 @@ from canopy_bench.report.figures.style import (
 
 _MOST_MAPS = 5
 _MOST_SCATTERS = 6
+_COLOUR_BAR_INCHES = 1.1
+_LABEL_LETTERS = 20
 
 
 class _Sample(NamedTuple):
@@ -66,21 +69,21 @@ def maps(section: Section, _: Colours) -> Iterator[Drawing]:
     if not entries:
         return
     scheme, columns = section.scheme, len(entries) + 1
-    side = min(WIDTH_INCHES / (columns + 0.5), 2.4)
-    figure = Figure(figsize=(side * (columns + 0.5), 2 * side + 0.4), layout="constrained")
+    side = min((WIDTH_INCHES - _COLOUR_BAR_INCHES) / columns, 2.4)
+    figure = Figure(figsize=(side * columns + _COLOUR_BAR_INCHES, 2 * side + 0.4), layout="constrained")
     axes = figure.subplots(2, columns)
     image = entries[0].first.figures["patch_image"]
     _picture(axes[0, 0], image, "Imagery")
     _scale_bar(axes[0, 0], entries[0], image.shape[1])
     axes[1, 0].remove()
-    rows = (("patch_median", f"Median {short(scheme.target, 16)}", "viridis"), ("patch_width", "80% width", "magma"))
+    rows = (("patch_median", f"Median {scheme.target}", "viridis"), ("patch_width", "80% width", "magma"))
     for row, (key, title, palette) in enumerate(rows):
         scale = Normalize(*np.nanquantile([entry.first.figures[key] for entry in entries], [0, 0.99]))
         for entry, axis in zip(entries, axes[row, 1:], strict=True):
             shown = axis.imshow(entry.first.figures[key], norm=scale, cmap=palette, interpolation="nearest")
             name = f"{wrapped(entry.name, 20)}\n({_variant(entry)})"
             axis.set(title="" if row else name, xticks=[], yticks=[], frame_on=False)
-        figure.colorbar(shown, ax=axes[row, -1], label=f"{title} ({short(scheme.unit)})", extend="max", shrink=0.9)
+        _colour_bar(shown, axes[row, -1], title, scheme.unit, 0.9 * side)
     caption = (
         f"One test patch, all at one scale: imagery, and the {_variant(entries[0])} predictions' median and 80% width."
     )
@@ -103,6 +106,14 @@ def suspects(section: Section, _: Colours) -> Iterator[Drawing]:
         "imagery."
     )
     yield Drawing("suspect-labels", figure, caption)
+
+
+def _colour_bar(shown: AxesImage, axis: Axes, title: str, unit: str, inches: float) -> None:
+    """Its label is no longer than `inches`, so that it stays clear of the next row's."""
+    text = f"{wrapped(title, _LABEL_LETTERS)}\n({short(unit, _LABEL_LETTERS)})"
+    label = axis.figure.colorbar(shown, ax=axis, label=text, extend="max", shrink=0.9).ax.yaxis.label
+    length = label.get_window_extent().height / axis.figure.dpi
+    label.set_fontsize(float(label.get_fontsize()) * min(1, inches / length))
 
 
 def _picture(axis: Axes, image: np.ndarray, title: str) -> None:
