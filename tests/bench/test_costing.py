@@ -61,12 +61,8 @@ def test_when_many_things_are_measured_then_one_process_serves_until_something_f
 
 
 def test_when_training_runs_out_of_memory_then_only_its_cells_say_so(monkeypatch):
-    measure = Workload.time_and_memory
-    monkeypatch.setattr(
-        Workload,
-        "time_and_memory",
-        lambda work: torch.empty(2**50) if work.train == "full" else measure(work),
-    )
+    measure = Workload.memory
+    monkeypatch.setattr(Workload, "memory", lambda work: torch.empty(2**50) if work.train == "full" else measure(work))
     measuring = profiler()
     cost = measuring.cost(find_head("point"), "full", 1)
     assert (cost.out_of_memory, cost.training_ms, cost.inference_ms > 0) == (("training",), None, True)

@@ -6,7 +6,6 @@ import pytest
 import torch
 from torch import nn
 
-from canopy_evaluators.cost import latency
 from canopy_evaluators.cost.memory import peak_memory
 from canopy_evaluators.cost.nvml import process_bytes
 from canopy_evaluators.cost.operations import count_operations
@@ -34,12 +33,6 @@ def test_when_tensors_come_and_go_then_the_peak_is_the_most_at_once_and_not_what
     assert peak.host_mib == pytest.approx(12, abs=0.1)
     assert (peak.vram_mib, peak.nvml_mib) == (None, None)
     del before, kept
-
-
-def test_when_calls_take_known_times_then_mean_spread_and_median_follow(monkeypatch):
-    clock = iter([0, 1, 1, 3, 3, 9])
-    monkeypatch.setattr(latency, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
-    assert latency.measure_latency(lambda: None, CPU, 0) == pytest.approx((3000, 2645.75, 2000, 3), abs=0.01)
 
 
 @pytest.fixture

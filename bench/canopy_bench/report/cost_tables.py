@@ -3,13 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from canopy_bench.report.sheet import Cell, Sheet, Value, number, plain
+from canopy_bench.report.speed import about_spread, fastest_in_words
 from canopy_bench.results.record import Cost, Hardware, Measured
 
 OUT_OF_MEMORY = Value("out of memory")
-DRIFT = (
-    "A busy machine's speed drifts by more than the SD, so compare heads on one backbone by their operations or by "
-    "the head alone."
-)
 _STAGES = {"inference": "Inference", "training": "Training step"}
 _COUNTS = {"macs": "MACs", "executed_macs": "Executed MACs", "flops": "FLOPs"}
 
@@ -56,11 +53,13 @@ def _note(measured: Sequence[Measured], on_gpu: bool, brief: bool) -> str:
         f"One input of {' × '.join(map(str, shape))} (bands, dates, rows, columns)." for shape in shapes if shape
     ]
     sentences.append("Times are mean ±SD." if brief else "Times are mean ±SD (median).")
+    if fastest := fastest_in_words(measured):
+        sentences.append(fastest)
     if any(record.cost.macs for record in measured):
         sentences.append("The backbone is frozen in a training step unless the name has +full.")
         sentences.append("MACs are multiply-accumulates, which the paper calls FLOPS; one is two FLOPs.")
         if not brief:
-            sentences.append(f"Memory is the peak of all tensors, weights included. {DRIFT}")
+            sentences.append(f"Memory is the peak of all tensors, weights included. {about_spread(measured)}")
     if trees := [record.name for record in measured if record.model.method in ("forest", "blend")]:
         sentences.append(
             f"The trees of {' and '.join(trees)} run on the CPU and have no MACs or training step; a node counts as "

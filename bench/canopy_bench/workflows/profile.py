@@ -1,11 +1,12 @@
 """`bench profile`: the cost of heads on a backbone, without any data."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from canopy_bench.backbones import InputShape
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
-from canopy_bench.methods.neural.cost.profiler import Profiler
+from canopy_bench.methods.neural.cost.profiler import Profiler, Row
 from canopy_bench.methods.neural.method import network_identity
 from canopy_bench.methods.neural.model import Blueprint
 from canopy_bench.methods.neural.plugins import Component
@@ -28,12 +29,17 @@ def profile(
 ) -> Iterator[Measured | InputError]:
     """A record for each head and way of training, or the error of a plugin that fails."""
     backbone, (versions, hardware) = profiler.blueprint.backbone, profiler.environment()
+    radius = int(shift)
+    profiler = replace(profiler, rows=[Row(head, train, radius) for head in heads for train in trains])
+    for row in profiler.rows:
+        if row.head.built_in:
+            profiler.whole_model(row)  # A bad option is refused before the minutes of measuring.
+    log.info(f"Measuring {', '.join(head.name for head in heads)}: memory one by one, then time in turns.")
     for head in heads:
         for train in trains:
             identity = network_identity(Variant(head, shift=False), train, backbone)
-            log.info(f"Measuring {identity.name}.")
             try:
-                cost = profiler.cost(head, train, radius=int(shift))
+                cost = profiler.cost(head, train, radius)
             except InputError as error:
                 if head.built_in:
                     raise

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from canopy_bench.backbones import InputShape
-from canopy_bench.methods.neural.cost.profiler import Profiler
+from canopy_bench.methods.neural.cost.profiler import Profiler, Row
 from canopy_bench.methods.neural.model import Blueprint, Model
 from canopy_bench.methods.neural.plugins import available_heads, find_backbone, find_head
 from canopy_bench.methods.neural.runtime import Runtime
@@ -84,8 +84,16 @@ def test_when_memory_is_measured_then_earlier_tensors_do_not_count():
 def test_when_a_head_is_measured_then_the_workspace_of_cublas_does_not_count():
     profiler = Profiler(blueprint_of("local"), Runtime.choose("cuda"), 0, isolate=True)
     alone = profiler.cost(find_head("point"), "head", 0).head
-    profiler.process.close()
     assert 0 < alone.inference_vram_mib <= alone.training_vram_mib < 4  # A workspace is 8 MiB or more.
+
+
+def test_when_heads_are_timed_in_turns_then_each_has_the_vram_that_it_has_alone():
+    rows = [Row(find_head(name), "full", 1) for name in ("ensemble", "point")]
+    alone = Profiler(blueprint_of("local"), Runtime.choose("cuda"), 0, isolate=True)
+    together = Profiler(blueprint_of("local"), Runtime.choose("cuda"), 0, isolate=True, rows=rows)
+    ensemble, point = (together.cost(*row) for row in rows)
+    assert ensemble.training_timing_id == point.training_timing_id
+    assert point.training_vram_mib == pytest.approx(alone.cost(*rows[1]).training_vram_mib, rel=0.05)
 
 
 @pytest.mark.parametrize("options", [(), ("--compile",), ("--train", "full")])

@@ -14,7 +14,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.core.row_file import RowFile
 from canopy_bench.methods.base import Loading, Method, Split
-from canopy_bench.methods.neural.cost.profiler import Profiler
+from canopy_bench.methods.neural.cost.profiler import Profiler, Row
 from canopy_bench.methods.neural.inference import Network
 from canopy_bench.methods.neural.model import Encoder, Model
 from canopy_bench.methods.neural.plugins import DEFAULT_BACKBONE, BrokenPlugin, Component, UnfitHead, blaming
@@ -92,7 +92,9 @@ class HeadGroup:
     @cached_property
     def profiler(self) -> Profiler:
         first = self.trainers[0]
-        return Profiler(first.blueprint, first.runtime, _COST_SECONDS, isolate=first.runtime.device.type == "cuda")
+        rows = [Row(variant.head, self.train, first.radius(variant)) for variant in self.variants]
+        isolate = first.runtime.device.type == "cuda"
+        return Profiler(first.blueprint, first.runtime, _COST_SECONDS, isolate, rows)
 
     def fitted(self, variant: Variant, fold: int) -> FittedNetwork:
         if (fold, variant.name) not in self._fitted:
@@ -145,8 +147,6 @@ class HeadOnBackbone(Method):
         group, model, trainer = self.group, folds[0].model, self.group.trainers[0]
         with blaming(self.variant.head):
             cost = group.profiler.cost(self.variant.head, group.train, trainer.radius(self.variant))
-        if group.train == "full":
-            group.profiler.process.close()  # The next head is yet to train, and its CUDA context takes memory.
         about = self.identity.model.replaced(
             members=len(model.head.members()),
             backbones=len(model.encoders),

@@ -7,9 +7,10 @@ import numpy as np
 from matplotlib.lines import Line2D
 
 from canopy_bench.core.pictures import short
-from canopy_bench.report.cost_tables import DRIFT, by_hardware
+from canopy_bench.report.cost_tables import by_hardware
 from canopy_bench.report.entries import Section
 from canopy_bench.report.figures.style import GUIDE, Colours, Drawing, add_legend, line_style, panels
+from canopy_bench.report.speed import about_spread
 
 
 class _Cost(NamedTuple):
@@ -46,7 +47,7 @@ def score_against_cost(section: Section, colours: Colours) -> Iterator[Drawing]:
         axes[0].set_ylabel(f"WIS ({short(section.scheme.unit)}); lower is better")
         hollow = Line2D([], [], color=GUIDE, marker="o", ms=7, mfc="white", linestyle="", label="with the shift loss")
         add_legend(figure, styles, [hollow] if any(entry.model.shift for entry in entries.values()) else [])
-        caption = f"WIS, with its 95% interval, against the cost of one input on {hardware}. {DRIFT}"
+        caption = f"WIS, with its 95% interval, against the cost of one input on {hardware}. {about_spread(records)}"
         if any(record.model.method in ("forest", "blend") for record in records):
             caption += " Trees have no multiply-accumulates, so only time compares them with networks."
         yield Drawing(f"score-against-cost-{place + 1}" if place else "score-against-cost", figure, caption)

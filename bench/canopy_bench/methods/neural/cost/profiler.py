@@ -1,15 +1,18 @@
-"""The `cost` of a record: the paper's Table 5 for one head."""
+"""The `cost` of a record: the paper's Table 5 for heads on one backbone."""
 
+import traceback
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from canopy_bench.core.digests import digest
-from canopy_bench.core.errors import InputError
+from canopy_bench.core.progress import bar
 from canopy_bench.methods.neural.cost.isolation import Measurement, MeasuringProcess, in_this_process
-from canopy_bench.methods.neural.cost.workloads import Workload
+from canopy_bench.methods.neural.cost.workloads import Workload, time_in_turns
 from canopy_bench.methods.neural.model import Blueprint
 from canopy_bench.methods.neural.plugins import Component
 from canopy_bench.methods.neural.runtime import Runtime
@@ -18,7 +21,22 @@ from canopy_bench.results.record import Cost, Hardware
 from canopy_evaluators.hardware import describe_host
 
 _COUNTS = ("params", "macs", "flops", "executed_macs", "executed_flops", "macs_partial", "uncounted_operators")
-_TIMES = ("ms", "ms_sd", "ms_median", "repeats", "vram_mib", "nvml_mib", "host_mib")
+_MEMORY = ("vram_mib", "nvml_mib", "host_mib")
+_TIMES = ("ms", "ms_sd", "ms_median", "repeats", "rounds", "timing_id")
+
+Outcome = dict[str, Any] | Exception | None
+"""None is out of memory. An error waits until its head's cost is asked for, so that no other head fails by it."""
+
+
+class Row(NamedTuple):
+    head: Component
+    train: str
+    radius: int
+
+
+class _Stages(NamedTuple):
+    inference: Workload
+    training: Workload
 
 
 @dataclass
@@ -26,18 +44,28 @@ class Profiler:
     blueprint: Blueprint
     runtime: Runtime
     seconds: float
-    """Of timed calls, for each workload."""
+    """Of calls for each workload, on average."""
     isolate: bool
     """Measure in another process. NVML's figure needs that, being per process."""
+    rows: Sequence[Row] = ()
+    """All that will be asked for. The first question measures them, so that they are timed in turns."""
     process: MeasuringProcess = field(default_factory=MeasuringProcess)
-    _measured: dict[str, dict[str, Any] | None] = field(default_factory=dict)
+    _counts: dict[Workload, Outcome] = field(default_factory=dict)
+    _memory: dict[Workload, Outcome] = field(default_factory=dict)
+    _times: dict[Workload, Outcome] = field(default_factory=dict)
 
     def cost(self, head: Component, train: str, radius: int) -> Cost:
-        members = len(self.blueprint.head(head, self._width).members())
-        runtime = replace(self.runtime, rank=0, size=1)
-        whole = Workload(self.blueprint, head, runtime, self._width, members if train == "full" else 1)
-        alone = self._cost(replace(whole, encoders=0), "head", radius)
-        return self._cost(whole, train, radius).replaced(head=alone, input_shape=tuple(self.blueprint.shape))
+        row = Row(head, train, radius)
+        whole, alone = self.whole_model(row), self._head_alone(row)
+        if not {*whole, *alone} <= self._times.keys():
+            with closing(self.process):  # Its CUDA context takes memory that training needs.
+                self._measure([*self.rows, row])
+        return self._cost(whole).replaced(head=self._cost(alone), input_shape=tuple(self.blueprint.shape))
+
+    def whole_model(self, row: Row) -> _Stages:
+        """Raises if the head cannot be built."""
+        members = len(self.blueprint.head(row.head, self._width).members())
+        return self._stages(row, encoders=members if row.train == "full" else 1)
 
     def environment(self) -> tuple[dict[str, str | None], Hardware]:
         """The `versions` and `hardware` of a record."""
@@ -58,45 +86,94 @@ class Profiler:
     def _width(self) -> int:
         return self.blueprint.encoder().backbone.width
 
-    def _cost(self, workload: Workload, train: str, radius: int) -> Cost:
-        counts = self._measure(workload, "counts")
+    def _head_alone(self, row: Row) -> _Stages:
+        return self._stages(row._replace(train="head"), encoders=0)
+
+    def _stages(self, row: Row, encoders: int) -> _Stages:
+        inference = Workload(self.blueprint, row.head, replace(self.runtime, rank=0, size=1), self._width, encoders)
+        return _Stages(inference, replace(inference, train=row.train, radius=row.radius))
+
+    def _cost(self, stages: _Stages) -> Cost:
+        counts = _figures(self._counts[stages.inference])
         cost: dict[str, Any] = {key: counts and counts[key] for key in _COUNTS}
         short_of_memory = [] if counts else ["counts"]
-        for stage, work in (("inference", workload), ("training", replace(workload, train=train, radius=radius))):
-            times = self._measure(replace(work, seconds=self.seconds), "time_and_memory")
+        for stage, workload in stages._asdict().items():
+            memory, times = _figures(self._memory[workload]), _figures(self._times[workload])
+            cost |= {f"{stage}_{key}": memory and memory[key] for key in _MEMORY}
             cost |= {f"{stage}_{key}": times and times[key] for key in _TIMES}
             short_of_memory += [] if times else [stage]
         return Cost(**cost, out_of_memory=tuple(short_of_memory))
 
-    def _measure(self, workload: Workload, method: str) -> dict[str, Any] | None:
-        """A workload that two rows have in common, such as inference with and without shift, runs once."""
-        key = digest(method, workload.head.name, workload.encoders, workload.train, workload.radius)
-        if key not in self._measured:
-            self._measured[key] = self._run(partial(_on_device, workload, method))
-        return self._measured[key]
+    def _measure(self, rows: Sequence[Row]) -> None:
+        asked: list[Workload] = []
+        for row in rows:
+            with suppress(Exception):  # Raised again when this row is asked for.
+                asked += [*self.whole_model(row), *self._head_alone(row)]
+        workloads = sorted((work for work in dict.fromkeys(asked) if work not in self._times), key=_like_beside_like)
+        if self.isolate and self.runtime.device.type == "cuda":
+            torch.cuda.empty_cache()
+            # A GPU in exclusive mode admits no second process beside this one.
+            self.isolate = isinstance(self._attempt(partial(_touch, self.runtime.device)), dict)
+        for workload in bar("Measuring memory", workloads):
+            if workload.train is None:
+                self._counts[workload] = self._attempt(workload.counts)
+            self._memory[workload] = self._attempt(workload.memory)
+        runnable = [workload for workload in workloads if isinstance(self._memory[workload], dict)]
+        self._times |= dict.fromkeys(workloads)
+        self._time(runnable)
+        timed = [workload for workload in runnable if isinstance(self._times[workload], dict)]
+        if len(timed) < len(runnable):
+            self._time(timed)  # The search for what failed has split them up.
 
-    def _run(self, measure: Measurement) -> dict[str, Any] | None:
-        if not self.isolate:
-            return _here(measure)
-        torch.cuda.empty_cache()
+    def _time(self, workloads: Sequence[Workload]) -> None:
+        """All in turns; if they do not fit or one fails, each half by itself."""
+        if not workloads:
+            return
+        outcome = self._attempt(partial(time_in_turns, workloads, self.seconds))
+        if isinstance(outcome, dict):
+            timing_id = digest(repr(outcome))[:8]
+            for workload, latency in zip(workloads, outcome["latencies"], strict=True):
+                self._times[workload] = {
+                    "ms": latency.mean_ms,
+                    "ms_sd": latency.sd_ms,
+                    "ms_median": latency.median_ms,
+                    "repeats": latency.repeats,
+                    "rounds": latency.rounds,
+                    "timing_id": timing_id,
+                }
+        elif len(workloads) == 1:
+            self._times[workloads[0]] = outcome
+        else:
+            half = len(workloads) // 2
+            self._time(workloads[:half])
+            self._time(workloads[half:])
+
+    def _attempt(self, measure: Measurement) -> Outcome:
+        measure = partial(_on_device, replace(self.runtime, rank=0, size=1), measure)
         try:
-            return self.process.measure(measure)
-        except InputError as error:
-            if self.runtime.device.type != "cuda":
-                raise
-            try:
-                measured = _here(measure)  # A GPU in exclusive mode admits no second process beside this one.
-            except Exception:
-                raise error from None
-            self.isolate = False
-            return measured
+            if self.isolate:
+                return self.process.measure(measure)
+            measured = in_this_process(measure)
+            return measured and {**measured, "nvml_mib": None}
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # They hold the model.
+            return error
 
 
-def _here(measure: Measurement) -> dict[str, Any] | None:
-    measured = in_this_process(measure)
-    return measured and {**measured, "nvml_mib": None}
+def _figures(outcome: Outcome) -> dict[str, Any] | None:
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
 
 
-def _on_device(workload: Workload, method: str) -> dict[str, Any]:
-    with workload.runtime.active():
-        return dict(getattr(workload, method)())
+def _like_beside_like(workload: Workload) -> tuple[int, str]:
+    return workload.encoders, workload.train or ""
+
+
+def _touch(device: torch.device) -> dict[str, Any]:
+    return {"value": torch.ones(1, device=device).item()}
+
+
+def _on_device(runtime: Runtime, measure: Measurement) -> dict[str, Any]:
+    with runtime.active():
+        return measure()

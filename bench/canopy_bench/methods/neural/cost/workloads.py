@@ -1,7 +1,8 @@
-"""The pieces of work that are measured, each on a model of its own and one random input."""
+"""The pieces of work that are measured, each on fresh weights and one random input."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ import torch
 from torch import Tensor
 
 from canopy_bench.backbones import Backbone
+from canopy_bench.methods.neural.cost.parts import Parts
 from canopy_bench.methods.neural.examples import PatchLabels, sparse_labels
 from canopy_bench.methods.neural.model import Blueprint, Model
 from canopy_bench.methods.neural.plugins import Component
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.step import Stepper
-from canopy_evaluators.cost.latency import fastest_convolutions, measure_latency
+from canopy_evaluators.cost.latency import Work, fastest_convolutions, measure_in_turns
 from canopy_evaluators.cost.memory import peak_memory
 from canopy_evaluators.cost.operations import count_operations
 
@@ -24,8 +26,10 @@ _LABELS_A_TRACK = 20
 
 @dataclass(frozen=True)
 class Workload:
-    blueprint: Blueprint
-    head: Component
+    """Equal ones are measured once, such as inference with and without the shift loss."""
+
+    blueprint: Blueprint = field(hash=False)
+    head: Component = field(hash=False)
     runtime: Runtime
     width: int
     encoders: int
@@ -33,10 +37,10 @@ class Workload:
     train: str | None = None
     """None for inference, else `head` or `full`."""
     radius: int = 0
-    seconds: float = 0.0
 
     def counts(self) -> dict[str, Any]:
-        model, inputs = self._build()
+        parts = self.new_parts()
+        model, inputs = self._model(parts), self._inputs(parts)
         with self.runtime.autocast():
             executed = count_operations(model.requires_grad_(False), inputs)
         for part in model.modules():
@@ -53,56 +57,60 @@ class Workload:
             "uncounted_operators": nominal.uncounted,
         }
 
-    def time_and_memory(self) -> dict[str, Any]:
+    def memory(self) -> dict[str, Any]:
+        """On parts that nothing else uses."""
         device = self.runtime.device
-        if self.runtime.compile:
-            torch.compiler.reset()  # After a few models in one process, it would stop compiling without a word.
-        with fastest_convolutions():
+        with _as_in_use(self.runtime, models=2):
             if device.type == "cuda":
                 # cuDNN's trials and cuBLAS's lasting workspaces take memory that is not the model's.
-                self._warm_call()
+                self._reach_peak()
             with peak_memory(device) as peak:
-                call = self._warm_call()
-            latency = measure_latency(call, device, self.seconds)
-        return {
-            "ms": latency.mean_ms,
-            "ms_sd": latency.sd_ms,
-            "ms_median": latency.median_ms,
-            "repeats": latency.repeats,
-            **vars(peak),
-        }
+                self._reach_peak()
+        return vars(peak)
 
-    def _warm_call(self) -> Callable[[], object]:
-        call = self._call()
+    def new_parts(self) -> Parts:
+        return Parts(self.blueprint, self.width, self.runtime.device)
+
+    def work(self, parts: Parts) -> Work:
+        def prepare() -> None:
+            if self.encoders:
+                parts.renew_if_diverged()
+                parts.set_learning(self.train == "full")
+
+        model = self._model(parts)
+        model.head.train(self.train is not None)
+        prepare()
+        return Work(self._step(model, parts) if self.train else self._inference(model, parts), prepare)
+
+    def _reach_peak(self) -> None:
+        call = self.work(self.new_parts()).call
         # A step's peak comes the second time, once the optimiser has its moments.
         for _ in range(2 if self.train or self.runtime.device.type == "cuda" else 1):
             call()
-        return call
 
-    def _build(self) -> tuple[Model, Tensor]:
-        blueprint, shape = self.blueprint, self.blueprint.shape
-        model = Model([blueprint.encoder() for _ in range(self.encoders)], blueprint.head(self.head, self.width))
-        if self.encoders:
-            inputs = torch.randn(1, *shape)
-        else:
-            inputs = torch.randn(1, shape.height, shape.width, self.width).movedim(-1, 1)
-        return model.to(self.runtime.device).eval(), inputs.to(self.runtime.device)
+    def _model(self, parts: Parts) -> Model:
+        model = Model(parts.encoders(self.encoders), self.blueprint.head(self.head, self.width))
+        return model.to(self.runtime.device).eval()
 
-    def _call(self) -> Callable[[], object]:
-        model, inputs = self._build()
-        if self.train is None:
-            forward = torch.compile(model) if self.runtime.compile else model
+    def _inputs(self, parts: Parts) -> Tensor:
+        return parts.images if self.encoders else parts.features
 
-            def infer() -> Tensor:
-                with torch.no_grad(), self.runtime.autocast():
-                    parameters = forward(inputs)
-                return model.head.quantiles(parameters.movedim(1, -1).flatten(0, 2), model.head.levels)
+    def _inference(self, model: Model, parts: Parts) -> Callable[[], Tensor]:
+        forward, inputs = torch.compile(model) if self.runtime.compile else model, self._inputs(parts)
 
-            return infer
-        model.train()
-        if self.train == "head":
-            model.encoders.requires_grad_(False).eval()
-        stepper, labels = Stepper(model, self.radius, self.runtime), sparse_labels([self._labels()], self.runtime)
+        def infer() -> Tensor:
+            with torch.no_grad(), self.runtime.autocast():
+                parameters = forward(inputs)
+            return model.head.quantiles(parameters.movedim(1, -1).flatten(0, 2), model.head.levels)
+
+        return infer
+
+    def _step(self, model: Model, parts: Parts) -> Callable[[], Tensor]:
+        stepper, inputs = Stepper(model, self.radius, self.runtime), self._inputs(parts)
+        if self.train == "full":
+            for optimiser in stepper.optimisers:
+                optimiser.state = parts.moments
+        labels = sparse_labels([self._labels()], self.runtime)
         return lambda: stepper.step(inputs, labels, 1e-6)
 
     def _labels(self) -> PatchLabels:
@@ -111,3 +119,34 @@ class Workload:
         row, col = (random.randint(side, size=len(number), dtype=np.int64) for side in shape[2:])
         height = np.abs(random.normal(target.centre, target.scale, len(number))).astype(np.float32)
         return PatchLabels(number, row, col, height, number // _LABELS_A_TRACK)
+
+
+def time_in_turns(workloads: Sequence[Workload], seconds: float) -> dict[str, Any]:
+    """The `latencies` of workloads that have one blueprint and one runtime."""
+    parts, runtime = workloads[0].new_parts(), workloads[0].runtime
+    with _as_in_use(runtime, models=len(workloads)):
+        works = [workload.work(parts) for workload in workloads]
+        if runtime.compile or runtime.device.type == "cuda":
+            # Compiling and cuDNN's trials would make a short call seem long enough to need no warm caches.
+            for work in works:
+                work.prepare()
+                work.call()
+        return {"latencies": measure_in_turns(works, runtime.device, seconds)}
+
+
+@contextmanager
+def _as_in_use(runtime: Runtime, models: int) -> Iterator[None]:
+    """Each of so many models runs as fast as it would in a process that had no other."""
+    with fastest_convolutions():
+        if not runtime.compile:
+            yield
+            return
+        torch.compiler.reset()
+        # After a few models it would stop compiling without a word, and after two shapes compile for any shape.
+        config = torch._dynamo.config
+        with config.patch(
+            recompile_limit=models * config.recompile_limit,
+            accumulated_recompile_limit=models * config.accumulated_recompile_limit,
+            automatic_dynamic_shapes=False,
+        ):
+            yield
