@@ -144,6 +144,12 @@ def test_when_gdal_cannot_read_the_offsets_of_blocks_then_it_is_an_error_and_not
     assert last_row() == 7
 
 
+def test_when_signing_is_refused_then_that_is_said_before_any_download(fetch, services, signed_store):
+    services.fail("/token/", lambda _: Reply(403))
+    assert fetch().refused("HTTP 403", "PC_SDK_SUBSCRIPTION_KEY")
+    assert not services.requests("/files/")
+
+
 def test_when_signatures_expire_midway_then_they_are_renewed(fetch, services, signed_store, undisturbed):
     def expired(reply):
         services.signatures.clear()
@@ -153,7 +159,7 @@ def test_when_signatures_expire_midway_then_they_are_renewed(fetch, services, si
     services.fail("jan20-east_B03", expired)
     assert fetch().status == 0
     assert {Path(asked.path).suffix for asked in services.asked if asked.status == 403} == {".h5", ".tif"}
-    assert len(services.requests("/token/")) == 2
+    assert len(services.requests("/token/")) == 3
     assert same_as(undisturbed)
 
 
@@ -186,6 +192,7 @@ def test_when_everything_is_logged_and_a_fetch_fails_then_no_secret_is_in_any_fi
     for path in tmp_path.rglob("*"):
         assert "SECRET" not in path.name
         assert path.is_dir() or b"SECRET" not in path.read_bytes()
+    assert {asked.headers["User-Agent"] for asked in services.asked} == {"canopy-bench"}
     assert {asked.path.split("/")[1] for asked in services.asked if TOKEN in str(asked.headers)} == {"protected"}
     assert {asked.path.split("/")[1] for asked in services.asked if KEY in str(asked.headers)} == {"token"}
 

@@ -1,11 +1,12 @@
-"""`bench fetch`: from a place and a year to a task. Only this package needs the extra `fetch`."""
-
-from importlib.util import find_spec
+"""`bench fetch`: from a place and a year to a task. Only this needs the extra `fetch`."""
 
 from canopy_bench.core.errors import InputError
 
-if not (find_spec("pystac_client") and find_spec("planetary_computer")):
+try:
+    import planetary_computer  # noqa: F401
+    import pystac_client  # noqa: F401
+except ImportError as error:
     raise InputError(
-        'Fetching needs pystac-client and planetary-computer. In a clone, run: pip install ".[fetch]". '
+        f'Fetching needs the extra `fetch` ({error}). In a clone, run: pip install ".[fetch]". '
         "Elsewhere: pip install pystac-client planetary-computer"
-    )
+    ) from error

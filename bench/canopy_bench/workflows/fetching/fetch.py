@@ -48,6 +48,7 @@ def fetch(request: FetchRequest) -> Path | str:
             manifest = continued(manifest, folder)  # Another fetch may have held the lock meanwhile.
             manifest.save(folder)
             fetching = _Fetching(manifest, folder, work, web, catalogue)
+            fetching.sign_in()
             fetching.shots(login)
             fetching.imagery()
             fetching.task(request.label_paths())
@@ -60,6 +61,11 @@ class _Fetching:
         self._manifest, self._folder, self._work, self._web = manifest, folder, work, web
         self._order, self._place = manifest.order, manifest.order.place
         self._signer = Signer(web, catalogue, (item for items in manifest.items.values() for item in items))
+
+    def sign_in(self) -> None:
+        """A store that will not sign for us says so now, and not after hours of the others' files."""
+        for name in search.rasters_to_make(self._manifest, self._folder):
+            self._signer.signed(min(self._manifest.items[name][0].assets.values()), expired=None)
 
     def shots(self, login: Login | None) -> None:
         for year in self._order.years if self._order.has_gedi else ():

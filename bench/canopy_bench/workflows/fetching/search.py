@@ -46,7 +46,6 @@ def _found(catalogue: Catalogue, collection: str, order: Order, year: int | None
 
 
 def rasters_to_make(manifest: Manifest, folder: Path) -> dict[str, Composite]:
-    """The smallest comes first, so that a store which refuses us does so early."""
     order = manifest.order
     wanted = {} if "dem" in order.without else {DEM_FILE: TERRAIN}
     for year in order.years:
