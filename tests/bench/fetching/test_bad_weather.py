@@ -130,18 +130,18 @@ def test_when_gdal_cannot_read_the_offsets_of_blocks_then_it_is_an_error_and_not
         raster.write(np.full((1, 9000, 4), 7, np.uint8))
     address, centres = (
         f"{services.store}/files/strips.tif",
-        Centres("EPSG:32633", np.array([[5]]), np.array([[-89_995]])),
+        Centres("EPSG:32633", np.array([[5]]), np.array([[-45_005]])),
     )
 
-    def last_row():
+    def middle_row():
         with open_web() as web, remote_rasters(web, Signer(web, None, []), tmp_path) as rasters:
             rasters.download([address], centres)
             return rasters.nearest(address, centres)
 
-    services.fail("strips", FAILURES["503"], after=1, times=4)
+    services.fail("strips", FAILURES["503"], after=2, times=4)  # The header and the CRS still arrive.
     with pytest.raises(canopy_bench.InputError, match="HTTP 503"):
-        last_row()
-    assert last_row() == 7
+        middle_row()
+    assert middle_row() == 7
 
 
 def test_when_signing_is_refused_then_that_is_said_before_any_download(fetch, services, signed_store):

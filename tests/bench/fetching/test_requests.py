@@ -103,12 +103,15 @@ def test_when_biomass_is_asked_for_then_the_task_has_l4a_with_its_errors(fetch, 
 def test_when_labels_are_given_then_nasa_is_not_asked(fetch, services, bench, monkeypatch, kind):
     monkeypatch.delenv("EARTHDATA_USERNAME")
     if kind == "table":
-        path, count = own_labels("my plots.csv"), 64
+        plots = pd.read_csv(own_labels())
+        x, y = transform(4326, 32632, plots["lon"], plots["lat"])
+        pd.DataFrame({"x": x, "y": y, "rh98": plots["rh98"]}).to_csv("my plots.csv", sep=";")
+        options, count = ["my plots.csv", "--crs", "EPSG:32632"], 64
     else:
         heights = np.random.default_rng(0).gamma(6, 3, (400, 400)).astype("f4")
         grid = {"crs": "EPSG:32633", "transform": rasterio.Affine(2, 0, 274_600, 0, -2, 5_281_000)}
-        path, count = write_label_raster(Path("chm.tif"), heights, **grid), 6400
-    assert fetch("--labels", path).status == 0
+        options, count = [write_label_raster(Path("chm.tif"), heights, **grid)], 6400
+    assert fetch("--labels", *options).status == 0
     assert not services.requests("/cmr/|/login/")
     assert len(split_of(bench)) == count
 

@@ -26,8 +26,8 @@ def _fetch(parser: ArgumentParser) -> None:
     add("--year", type=int, nargs="+", action="extend", metavar="Y", help="several give a scene each")
     add("--out", type=Path, required=True, metavar="DIR", help="for task.toml and its files")
     add("--without", action="append", choices=("sentinel-1", "dem", "labels"), help="leave this out; repeats")
-    add("--layer", metavar="NAME", help="of a GeoPackage of polygons that has several")
-    add("--crs", metavar="EPSG:N", help="of polygons whose file names none")
+    add("--layer", metavar="NAME", help="of the GeoPackage of --areas; with --bbox, of --labels")
+    add("--crs", metavar="EPSG:N", help="likewise, for a file that names none")
     add("--catalog", metavar="URL", help="a STAC API with the same collections; default: the Planetary Computer")
     add("--dry-run", action="store_true", help="only search, and say the size")
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import shapely
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field, model_validator
 from pystac import Link, STACError
 from pystac_client import Client
 from pystac_client.errors import ClientTypeError
@@ -39,10 +39,10 @@ class Item(BaseModel, frozen=True, extra="forbid"):
     time: datetime
     assets: dict[str, str]
     """Addresses, without any signature."""
-    covers: float
+    covers: float = Field(ge=0, le=1)
     """The share of the place that lies in its footprint."""
     crs: str | None = None
-    baseline: float | None = None
+    baseline: float | None = Field(default=None, ge=0, lt=100)
     processed: str | None = None
     orbit: str | None = None
     comes_signed: bool = False

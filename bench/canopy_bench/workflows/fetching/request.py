@@ -55,7 +55,8 @@ def first_manifest(request: FetchRequest) -> Manifest:
     if request.manifest:
         return _of_a_colleague(request, Path(request.manifest), label_files)
     place, years, without = _place(request), _years(request.year), _without(request.without)
-    keys = dict(request.label_options) | ({"height": request.height} if request.height else {})
+    flags = ("height",) if request.areas else ("height", "layer", "crs")
+    keys = dict(request.label_options) | {flag: getattr(request, flag) for flag in flags if getattr(request, flag)}
     if "labels" in without and (paths or keys):
         raise InputError("--without labels does not go with --labels, --height or --label-option. Leave one out.")
     if paths:
@@ -83,8 +84,8 @@ def _of_a_colleague(request: FetchRequest, path: Path, label_files: dict[str, st
 def _place(request: FetchRequest) -> Place:
     if request.areas:
         return place_of_polygons(Path(request.areas), request.layer, request.crs)
-    if request.layer or request.crs:
-        raise InputError("--layer and --crs are for --areas. For labels, give such as --label-option crs=EPSG:32616.")
+    if (request.layer or request.crs) and not request.labels:
+        raise InputError("--layer and --crs are for --areas or --labels. A --bbox is always in degrees.")
     return place_of_box(() if request.bbox is None else request.bbox)
 
 
