@@ -34,3 +34,11 @@ def scramble(values: np.ndarray) -> np.ndarray:
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return np.asarray(x ^ (x >> np.uint64(31)))
+
+
+def unscramble(values: np.ndarray) -> np.ndarray:
+    """The inverse of `scramble`."""
+    x = values ^ (values >> np.uint64(31)) ^ (values >> np.uint64(62))
+    x = x * np.uint64(pow(0x94D049BB133111EB, -1, 2**64))
+    x = (x ^ (x >> np.uint64(27)) ^ (x >> np.uint64(54))) * np.uint64(pow(0xBF58476D1CE4E5B9, -1, 2**64))
+    return np.asarray((x ^ (x >> np.uint64(30)) ^ (x >> np.uint64(60))) - np.uint64(0x9E3779B97F4A7C15))

@@ -1,8 +1,8 @@
 """The inputs and labels that a fitted method has met, whatever kind of method it is."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from canopy_bench.results.arrays import load_fold
 from canopy_bench.results.folder import BACKBONE_FILE, DOMAIN_FILE, file_of
 from canopy_bench.results.migration import domain_from_format_1
 from canopy_bench.tasks import Fold, Role, Task
-from canopy_bench.tasks.seen_labels import sample_of
+from canopy_bench.tasks.seen_labels import Seen
 
 _FURTHEST_SDS = 10
+_SEEN = ("trained_on", "calibrated_on")
 
 
 @dataclass(frozen=True)
@@ -23,31 +24,30 @@ class Domain:
     mean: np.ndarray
     sd: np.ndarray
     """Of each band, over the training patches."""
-    trained_on: np.ndarray
-    calibrated_on: np.ndarray
-    """Samples of those labels' keys."""
+    trained_on: Seen
+    calibrated_on: Seen
     familiarity: Familiarity | None = None
     """Format 1 has none."""
 
     @classmethod
     def of(cls, task: Task, fold: Fold, familiarity: Familiarity) -> Self:
         facts = task.facts(fold)
-        trained_on = np.array(sample_of(task, fold, Role.TRAIN, Role.VALIDATION), np.uint64)
-        calibrated_on = np.array(sample_of(task, fold, Role.CALIBRATION), np.uint64)
+        trained_on = Seen.of(task, fold, Role.TRAIN, Role.VALIDATION)
+        calibrated_on = Seen.of(task, fold, Role.CALIBRATION)
         return cls(facts.band_mean, facts.band_sd, trained_on, calibrated_on, familiarity)
 
-    def having_seen(self, keys: Sequence[int]) -> Self:
-        return replace(self, trained_on=np.concatenate([self.trained_on, np.array(keys, np.uint64)]))
+    def having_seen(self, seen: Seen) -> Self:
+        return replace(self, trained_on=self.trained_on + seen)
 
     @classmethod
     def load(cls, result: Result, fold: int) -> Self:
         path, backbone = file_of(result, DOMAIN_FILE), file_of(result, BACKBONE_FILE)
         if backbone.exists() and not path.exists():
-            return cls(**domain_from_format_1(backbone, fold), familiarity=None)
+            return cls(**_with_seen(domain_from_format_1(backbone, fold), backbone), familiarity=None)
         arrays = load_fold(path, fold)
         try:
             familiarity = Familiarity(**{field.name: arrays.pop(field.name) for field in fields(Familiarity)})
-            return cls(**arrays, familiarity=familiarity)
+            return cls(**_with_seen(arrays, path), familiarity=familiarity)
         except (KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged, or is not this result's. Train again.") from error
 
@@ -55,7 +55,8 @@ class Domain:
         """What `load` reads."""
         named = dict(vars(self))
         familiarity = named.pop("familiarity")
-        return named | vars(familiarity)
+        texts = {use: np.frombuffer(named[use].text().encode(), np.uint8) for use in _SEEN}
+        return named | texts | vars(familiarity)
 
     def refuse_other_values(self, medians: np.ndarray, spreads: np.ndarray) -> None:
         """Bands in another order or unit, judged by each one's median and SD over a sample."""
@@ -68,3 +69,12 @@ class Domain:
                 f"Band {band + 1} of the imagery is about {medians[band]:.4g}, and in training it was "
                 f"{mean[band]:.4g} ± {sd[band]:.3g}. Check the order of the rasters, and their scale and offset."
             )
+
+
+def _with_seen(arrays: dict[str, np.ndarray], path: Path) -> dict[str, Any]:
+    """An array of bytes is a text, and any other holds keys."""
+    named: dict[str, Any] = dict(arrays)
+    for use in _SEEN:
+        is_text = arrays[use].dtype == np.uint8
+        named[use] = Seen.read(arrays[use].tobytes().decode("latin-1") if is_text else arrays[use].tolist(), path)
+    return named

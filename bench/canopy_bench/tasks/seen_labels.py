@@ -1,55 +1,89 @@
-"""Recognising labels that a model has learnt from, so that it is not tested on them later.
+"""Recognising the ground that a model has learnt from, so that it is not tested there later.
 
-Weights and maps carry a small sample of hashes of those labels' positions. A leak of more than about
-one label in a thousand then shows, however the task was cropped or split since.
+Weights and maps carry every block of it. So any label on that ground is found, of whatever sensor, grid or split.
 """
 
-from collections.abc import Iterable, Sequence
+import base64
+import json
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from canopy_bench.core.digests import derived_seed, scramble
+from canopy_bench.core.errors import InputError
+from canopy_bench.io.imagery.scene import Grid
+from canopy_bench.tasks import hashed_places
+from canopy_bench.tasks.ground_boxes import Ground, Points, pixel_centres
 from canopy_bench.tasks.split import Fold, Role
 from canopy_bench.tasks.task import Task
 
-MAP_TAG = "CANOPY_BENCH_SEEN_LABELS"
-_SAMPLE = 2000
-_STEPS_A_DEGREE = 1e5
-_POSITION = ("lon", "lat", "scene", "row", "col")
+MAP_TAG = "CANOPY_BENCH_SEEN_GROUND"
+FORMAT_1_MAP_TAG = "CANOPY_BENCH_SEEN_LABELS"
+_ROUNDING_M = 0.8
 
 
-def position_keys(labels: pd.DataFrame, task: Task | None = None) -> np.ndarray:
-    """From longitude and latitude or, for labels that have none, from their task's scene and pixel."""
-    degrees = labels.reindex(columns=["lon", "lat"]).to_numpy(float).T
-    by_position = _hashed(np.round(np.nan_to_num(degrees) * _STEPS_A_DEGREE).astype(np.int64))
-    if task is None:
-        return by_position
-    numbers, of_label = np.unique(labels["scene"], return_inverse=True)
-    scenes = np.array([derived_seed(task.patches.scenes[number].name) for number in numbers.tolist()], np.int64)
-    by_pixel = _hashed(np.stack([scenes[of_label], labels["row"], labels["col"]]))
-    return np.where(np.isnan(degrees).any(axis=0), by_pixel, by_position)
+@dataclass(frozen=True)
+class Seen:
+    grounds: tuple[Ground, ...] = ()
+    keys: tuple[int, ...] = ()
+    """All that format 1 kept."""
 
+    @classmethod
+    def of(cls, task: Task, fold: Fold, *roles: Role) -> Self:
+        return cls((Ground.of(task, fold, *roles),))
 
-def _hashed(parts: np.ndarray) -> np.ndarray:
-    keys = np.zeros(parts.shape[1], np.uint64)
-    for part in parts:
-        keys = scramble(keys ^ part.astype(np.uint64))
-    return keys
+    @classmethod
+    def read(cls, stored: str | Sequence[int | str], source: object) -> Self:
+        """What `text` gave, or the keys of format 1."""
+        try:
+            if not isinstance(stored, str):
+                return cls(keys=tuple(map(int, stored)))
+            fields = json.loads(zlib.decompress(base64.b64decode(stored)))
+            return cls(tuple(map(Ground.from_json, fields["grounds"])), tuple(fields["keys"]))
+        except (ValueError, KeyError, TypeError, AttributeError, zlib.error) as error:
+            raise InputError(f"What {source} says of its training ground is damaged. Make it again.") from error
 
+    def text(self) -> str:
+        fields = {"grounds": [ground.to_json() for ground in self.grounds], "keys": self.keys}
+        return base64.b64encode(zlib.compress(json.dumps(fields).encode())).decode()
 
-def sample_of(task: Task, fold: Fold, *roles: Role) -> list[int]:
-    keys = np.empty(0, np.uint64)
-    for part in task.parts(fold, *roles, columns=_POSITION):
-        keys = np.union1d(keys, position_keys(part, task))[:_SAMPLE]
-    return [int(key) for key in keys]
+    def __add__(self, other: "Seen") -> "Seen":
+        return Seen(self.grounds + other.grounds, tuple(sorted({*self.keys, *other.keys})))
 
+    def on(self, grid: Grid) -> "Seen":
+        """What a map on this grid needs."""
+        grounds = [ground.on(grid) for ground in self.grounds]
+        return Seen(tuple(ground for ground in grounds if ground.boxes), self.keys)
 
-def splits_hold_any(task: Task, seen: Sequence[int], *roles: Role) -> bool:
-    """Among the labels that have one of these roles in any fold."""
-    parts = (part for fold in task.folds for part in task.parts(fold, *roles, columns=_POSITION))
-    return bool(seen) and any(holds_any(part, seen, task) for part in parts)
+    def reaches(self, task: Task, *roles: Role) -> bool:
+        """Whether it holds any label that has one of these roles in any fold."""
+        for fold in task.folds:
+            if self.keys and hashed_places.lie_in(self.keys, task, fold, *roles):
+                return True
+            parts = task.parts(fold, *roles, columns=["scene", "row", "col"]) if self.grounds else ()
+            if any(self.holds(task, part).any() for part in parts):
+                return True
+        return False
 
+    def holds(self, task: Task, labels: pd.DataFrame) -> np.ndarray:
+        """For each of a task's labels, by `grounds` alone. A year that the task holds out may lie on other years'."""
+        held = np.zeros((len(self.grounds), len(labels)), bool)
+        for rows, points in pixel_centres(task, labels):
+            for number, ground in enumerate(self.grounds):
+                held[number, rows] = ground.holds(points)
+        if task.split.hold_out_years:
+            years = labels["scene"].map({n: task.patches.scenes[n].year for n in labels["scene"].unique().tolist()})
+            for number, ground in enumerate(self.grounds):
+                held[number, years.isin(list(filter(ground.lacks_year, task.split.hold_out_years)))] = False
+        return np.asarray(held.any(axis=0))
 
-def holds_any(labels: pd.DataFrame, seen: Iterable[int], task: Task | None = None) -> bool:
-    return bool(np.isin(position_keys(labels, task), np.array(list(seen), np.uint64)).any())
+    def holds_places(self, lon: np.ndarray, lat: np.ndarray, pixel_m: float) -> np.ndarray:
+        held = np.zeros(len(lon), bool)
+        if self.keys:
+            held |= hashed_places.lie_near(self.keys, lon, lat, max(pixel_m / 2, _ROUNDING_M))
+        for ground in self.grounds:
+            held |= ground.holds(Points(hashed_places.LON_LAT, lon, lat))
+        return held

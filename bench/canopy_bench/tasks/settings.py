@@ -33,6 +33,15 @@ class SplitSettings:
     validation: float = 0.10
     calibration: float = 0.15
     test: float = 0.15
+    hold_out_scenes: tuple[str, ...] = ()
+    """Names or globs."""
+    hold_out_years: tuple[int, ...] = ()
+    hold_out_areas: str | None = None
+    """A file of polygons."""
+
+    @property
+    def holds_out(self) -> bool:
+        return bool(self.hold_out_scenes or self.hold_out_years or self.hold_out_areas)
 
     def __post_init__(self) -> None:
         require_between("The split's seed", self.seed, 0, MAX_SEED)

@@ -135,7 +135,8 @@ class Task:
 
     def _split_settings(self) -> dict[str, Any]:
         """The same split is the same, whether its blocks were given in pixels or in metres."""
-        return {name: value for name, value in asdict(self.split).items() if name != "block_m"}
+        settings = asdict(self.split).items()
+        return {name: value for name, value in settings if name != "block_m" and not name.startswith("hold_out")}
 
 
 def in_task_order(labels: pd.DataFrame) -> pd.DataFrame:

@@ -27,10 +27,13 @@ from canopy_bench.scoring.outputs import Output
 from canopy_bench.scoring.prediction_table import METADATA_KEY, PredictionTable, TableOptions
 from canopy_bench.scoring.task_table import calibration_sets, quantile_columns, recalibrated, task_table
 from canopy_bench.tasks import Role, Task
-from canopy_bench.tasks.seen_labels import MAP_TAG, holds_any, splits_hold_any
+from canopy_bench.tasks.seen_labels import FORMAT_1_MAP_TAG, MAP_TAG, Seen
 from canopy_evaluators.scheme import Scheme
 
-_SEEN = "This map's model learnt from some of these labels, so these figures flatter it. Score it with --task."
+_SEEN = (
+    "This map's model learnt from the ground of some of these labels, so these figures flatter it. "
+    "`bench transfer` leaves those out."
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,8 @@ def _score_on_files(
     scheme = Scheme(**options.scheme)
     columns = [column for column in (*scheme.columns, options.block) if column and column != "track"]
     reading = replace(files.options, keep=(*files.options.keep, *columns))
-    labels = read_labels(files.paths, reading, Target.of(scheme), map_grids(published))
+    grids = map_grids(published)
+    labels = read_labels(files.paths, reading, Target.of(scheme), grids)
     for note in labels.notes:
         log.info(note)
     frame = labels.frame.sort_values(["lon", "lat", "label"], ignore_index=True)
@@ -69,7 +73,7 @@ def _score_on_files(
         frame["label_id"] = frame["shot_number"]
     rows = pa.Table.from_pandas(frame.assign(**sample.columns), preserve_index=False)
     notes = [reduction_note(labels.reduction)] if labels.reduction else []
-    if holds_any(frame, _seen_labels(published)):
+    if _seen(published).holds_places(frame["lon"].to_numpy(), frame["lat"].to_numpy(), grids[0].nominal_pixel_m).any():
         notes.append(_SEEN)
     about = {"dropped": labels.dropped, "notes": notes, "reduction": labels.reduction}
     rows = rows.replace_schema_metadata({METADATA_KEY: json.dumps(about)})
@@ -86,10 +90,11 @@ def _score_on_task(
     used = (Role.TEST, Role.CALIBRATION) if recalibrate else (Role.TEST,)
     roles = np.array([fold.roles_of(labels["block"].to_numpy()) for fold in task.folds])
     tested = (roles == Role.TEST).any(axis=0)
-    if splits_hold_any(task, _seen_labels(published), Role.TEST):
+    if _seen(published).reaches(task, Role.TEST):
         raise InputError(
-            f"The model behind {published.paths[0]} learnt from some of these test labels. Score it under the split "
-            "that it was trained with; of a run with --folds, the run's own results are the honest ones."
+            f"The model behind {published.paths[0]} learnt from the ground of some of these test labels. Score it "
+            "under the split that it was trained with, or score its result with `bench transfer`, which leaves them "
+            "out. Of a run with --folds, the run's own results are the honest ones."
         )
     wanted = np.isin(roles, used).any(axis=0)
     sample = _sample(published, labels[wanted], task.scheme)
@@ -129,10 +134,14 @@ def _sample(published: PublishedMap, labels: pd.DataFrame, scheme: Scheme) -> Ma
     return sample
 
 
-def _seen_labels(published: PublishedMap) -> list[int]:
-    """Known only for our own maps."""
-    with open_raster(published.paths[0]) as raster:
-        return [int(key) for key in raster.tags().get(MAP_TAG, "").split()]
+def _seen(published: PublishedMap) -> Seen:
+    """Known only for our own maps, each of which tells of its own ground."""
+    texts = {}
+    for path in published.paths:
+        with open_raster(path) as raster:
+            texts |= {(tag, text): path for tag, text in raster.tags().items() if tag in (MAP_TAG, FORMAT_1_MAP_TAG)}
+    parts = [Seen.read(text if tag == MAP_TAG else text.split(), path) for (tag, text), path in texts.items()]
+    return sum(parts, Seen())
 
 
 def _positions(task: Task) -> pd.DataFrame:

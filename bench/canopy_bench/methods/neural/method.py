@@ -29,7 +29,7 @@ from canopy_bench.results.record import FORMAT, Identity, ModelInfo
 from canopy_bench.scoring.outputs import Description
 from canopy_bench.tasks import Role
 from canopy_bench.tasks.label_values import Columns
-from canopy_bench.tasks.seen_labels import sample_of
+from canopy_bench.tasks.seen_labels import Seen
 from canopy_heads.conformance import check_shapes
 
 NETWORK = "network"
@@ -163,7 +163,7 @@ class HeadOnBackbone(Method):
         for number, (fold, trainer) in enumerate(zip(folds, trainers, strict=True)):
             modules |= {f"fold{number}.encoder{index}": encoder for index, encoder in enumerate(fold.model.encoders)}
             modules[f"fold{number}.point"] = trainer.shared.point.point
-        seen = [sample_of(t.task, t.fold, Role.TRAIN, Role.VALIDATION) + t.seen_before for t in trainers]
+        seen = [(Seen.of(t.task, t.fold, Role.TRAIN, Role.VALIDATION) + t.seen_before).text() for t in trainers]
         save_weights(folder / BACKBONE_FILE, modules, {**about, "trained_on": seen, "train": self.group.train})
 
     @classmethod

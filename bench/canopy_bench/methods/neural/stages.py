@@ -31,6 +31,7 @@ from canopy_bench.methods.neural.source_code import training_code_digest
 from canopy_bench.methods.neural.trainee import Trainee
 from canopy_bench.methods.neural.weights import GivenBackbone
 from canopy_bench.tasks import Fold, Role, Task
+from canopy_bench.tasks.seen_labels import Seen
 from canopy_bench.tasks.settings import TrainingSettings
 from canopy_evaluators.levels import column_of
 from canopy_heads import Head, SparseLabels, Target
@@ -101,8 +102,8 @@ class FoldTrainer:
         return self.settings.shift_radius if variant.shift else 0
 
     @property
-    def seen_before(self) -> list[int]:
-        return self.given.seen if self.given else []
+    def seen_before(self) -> Seen:
+        return self.given.seen if self.given else Seen()
 
     @cached_property
     def blueprint(self) -> Blueprint:

@@ -134,7 +134,7 @@ class Mapper:
         tags = {
             KEY_TAG: self._key,
             IMAGERY_TAG: imagery,
-            MAP_TAG: " ".join(map(str, stored.seen_labels)),
+            MAP_TAG: stored.seen.on(grid).text(),
             "RESULT": stored.title,
             "SCENE": self.scene.name,
             "TARGET": scheme.target,

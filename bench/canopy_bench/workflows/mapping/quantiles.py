@@ -24,7 +24,7 @@ def fold_quantiles(
     """(levels, rows, columns), NaN where not `mapped`. `step` is the scheme's `border_step`."""
     border = None
     if fitted and fitted.uses("border"):
-        quantiles, border = _with_border(predictor, scene, window, step)
+        quantiles, border = with_border(predictor, scene, window, step)
     else:
         quantiles = predictor.predict_window(scene, window)
     if (mapped & ~np.isfinite(quantiles).all(axis=0)).any():
@@ -59,7 +59,7 @@ class FoldMean:
         return mean if self.signed else np.where(self.at_zero >= self.folds / 2, np.minimum(mean, 0), mean)
 
 
-def _with_border(predictor: Predictor, scene: Scene, window: Window, step: float) -> tuple[np.ndarray, np.ndarray]:
+def with_border(predictor: Predictor, scene: Scene, window: Window, step: float) -> tuple[np.ndarray, np.ndarray]:
     """The quantiles, and where their median spans more than `step` in 3 x 3 pixels."""
     top, left = max(window.row - HALO, 0), max(window.col - HALO, 0)
     bottom = min(window.row + window.height + HALO, scene.grid.height)

@@ -19,6 +19,7 @@ from canopy_bench.methods.registry import registered
 from canopy_bench.results import Result, load_result
 from canopy_bench.results.folder import RECORD_FILE, WEIGHT_FILES, file_of, folder_name
 from canopy_bench.results.record import CONFORMAL, ModelInput
+from canopy_bench.tasks.seen_labels import Seen
 from canopy_bench.workflows.mapping.quantiles import HALO, FoldMean, fold_quantiles, mapped_pixels
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.mean_rule import MeanRule
@@ -56,6 +57,10 @@ class FoldModel:
         return tuple((self.recalibration or self.predictor).levels)
 
     @property
+    def seen(self) -> Seen:
+        return self.domain.trained_on + self.domain.calibrated_on if self.recalibration else self.domain.trained_on
+
+    @property
     def margin(self) -> int:
         halo = HALO if self.recalibration and self.recalibration.uses("border") else 0
         return max(self.predictor.margin + halo, self.domain.familiarity.margin if self.domain.familiarity else 0)
@@ -79,9 +84,9 @@ class StoredModel:
             raise InputError(f"{folder} has {count} fold(s), so --fold {fold} is not one of them.")
         raw, is_format_1 = raw or model.reference, not result.record.mean_rule
         if not raw and not model.conformal:
-            result = _sibling(result, folder, result.name + CONFORMAL, "pass --raw")
+            result = sibling_of(result, folder, result.name + CONFORMAL, "pass --raw")
         elif raw and model.conformal and not is_format_1:
-            result = _sibling(result, folder, result.name.removesuffix(CONFORMAL), "leave out --raw")
+            result = sibling_of(result, folder, result.name.removesuffix(CONFORMAL), "leave out --raw")
         method = HeadOnBackbone if model.method == NETWORK else registered().get(str(model.method))
         if method is None:
             raise InputError(f"{folder} is of the method '{model.method}', which this version lacks. Upgrade it.")
@@ -125,11 +130,9 @@ class StoredModel:
             return f"{title}, {count} folds combined"
         return f"{title}, fold {first} of {count}" if count > 1 else title
 
-    @property
-    def seen_labels(self) -> list[int]:
-        samples = [fold.domain.trained_on for fold in self.folds]
-        samples += [fold.domain.calibrated_on for fold in self.folds if fold.recalibration]
-        return [int(key) for key in np.unique(np.concatenate(samples))]
+    @cached_property
+    def seen(self) -> Seen:
+        return sum((fold.seen for fold in self.folds), Seen())
 
     @property
     def band_names(self) -> list[str]:
@@ -176,7 +179,7 @@ class StoredModel:
     def refuse_other_imagery(self, *scenes: Scene) -> None:
         """The values of several scenes are judged together: one chip may well be all lake."""
         for scene in scenes:
-            self._refuse_other_layout(scene)
+            self.refuse_other_layout(scene)
         side, random = self.input.patch, np.random.RandomState(0)
         samples = []
         for _ in range(_TRIED_TILES):
@@ -192,7 +195,7 @@ class StoredModel:
                 values = np.hstack(samples)
                 self.folds[0].domain.refuse_other_values(np.nanmedian(values, axis=1), np.nanstd(values, axis=1))
 
-    def _refuse_other_layout(self, scene: Scene) -> None:
+    def refuse_other_layout(self, scene: Scene) -> None:
         trained, layout = self.input, scene.layout
         if (len(layout.bands), layout.dates) != (len(trained.bands), trained.dates):
             raise InputError(
@@ -212,7 +215,7 @@ class StoredModel:
             )
 
 
-def _sibling(result: Result, folder: Path, name: str, remedy: str) -> Result:
+def sibling_of(result: Result, folder: Path, name: str, remedy: str) -> Result:
     path = folder.resolve().parent / folder_name(name)
     if (path / RECORD_FILE).is_file():
         sibling = load_result(path)
