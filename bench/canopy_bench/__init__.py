@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         run,
         score,
         split,
+        transfer,
     )
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "run",
     "score",
     "split",
+    "transfer",
 ]
 
 

@@ -14,7 +14,7 @@ from canopy_bench.gate.checks import Limits, Tolerances, run_checks
 from canopy_bench.gate.summary import as_text
 from canopy_bench.io.values import Encoding
 from canopy_bench.results import find_results
-from canopy_bench.results.folder import RECORD_FILE
+from canopy_bench.results.folder import RECORD_FILE, file_of
 from canopy_bench.scoring.outputs import Output
 from canopy_bench.scoring.prediction_table import TableOptions
 from canopy_bench.scoring.table_values import Encodings
@@ -128,6 +128,33 @@ def estimate(result: ResultView | str | Path, task: str | Path, areas: str | Pat
     if not isinstance(view := _loaded(result), ResultView):
         raise InputError(f"Give one result to estimate with, of: {', '.join(view)}.")
     return view.estimate(task, areas, **options)
+
+
+@as_input_errors()
+def transfer(
+    result: ResultView | str | Path,
+    task: str | Path,
+    *,
+    out: str | Path | None = None,
+    fold: int | None = None,
+    overwrite: bool = False,
+    head: str | None = None,
+    backbone: str | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    quiet: bool = False,
+) -> ResultSet:
+    """`bench transfer`: a stored result, or all in a run's folder, scored on the labels of another task."""
+    from canopy_bench.methods.base import GivenPlugin, Loading
+    from canopy_bench.methods.neural.runtime import Runtime
+    from canopy_bench.workflows.transferring.transfer import TransferRequest, transfer
+
+    if isinstance(result, ResultSet):
+        raise InputError(f"Give the folder of these results, or one of them: {', '.join(result)}.")
+    folder = file_of(result.results[0], "model").parent if isinstance(result, ResultView) else Path(result)
+    loading = Loading(Runtime.choose(device, precision), {"head": GivenPlugin(head), "backbone": GivenPlugin(backbone)})
+    with showing_messages(quiet):
+        return ResultSet(transfer(TransferRequest(folder, task, out, fold, overwrite), loading))
 
 
 def assert_calibrated(

@@ -9,14 +9,17 @@ from canopy_bench.workflows.mapping.stored import StoredModel
 from canopy_bench.workflows.predict import map_task
 
 
-def stored_model(arguments: Namespace) -> tuple[StoredModel, Runtime]:
-    runtime = Runtime.choose(arguments.device, arguments.precision)
+def loading_of(arguments: Namespace) -> Loading:
     plugins = {
         "head": GivenPlugin(arguments.head, dict(arguments.head_option)),
         "backbone": GivenPlugin(arguments.backbone, dict(arguments.backbone_option)),
     }
-    stored = StoredModel.load(arguments.result, Loading(runtime, plugins), raw=arguments.raw, fold=arguments.fold)
-    return stored, runtime
+    return Loading(Runtime.choose(arguments.device, arguments.precision), plugins)
+
+
+def stored_model(arguments: Namespace) -> tuple[StoredModel, Runtime]:
+    loading = loading_of(arguments)
+    return StoredModel.load(arguments.result, loading, raw=arguments.raw, fold=arguments.fold), loading.runtime
 
 
 def execute(arguments: Namespace) -> None:

@@ -13,6 +13,7 @@ from canopy_bench.report.paper import CITATION, beside_the_paper, quoted_tables
 from canopy_bench.report.score_tables import ranking
 from canopy_bench.report.sheet import Sheet
 from canopy_bench.report.standings import Standings, standings_of
+from canopy_bench.report.transfer import transfer_sentences, transfer_tables
 from canopy_bench.report.verdict import verdict
 from canopy_bench.results.folder import folder_name
 from canopy_bench.results.profiles import Profile
@@ -22,6 +23,7 @@ README = "README.md"
 QUOTED = "quoted"
 PROFILES = "profiles"
 STANDINGS_FIGURE = "standings.png"
+_TRANSFER_FIGURE = "transfer.png"
 _PAPER = "The paper (quoted)"
 _COST = "Cost without a task"
 _NOT_REPRODUCED = (
@@ -124,10 +126,23 @@ def _first_page(parts: Sequence[Part]) -> _Page:
     else:
         page.add("Each task has a page of its own, and figures of different tasks do not compare.")
     for kind, title in KINDS.items():
-        if of_kind := [part for part in parts if part.section.task.data == kind]:
+        if of_kind := [part for part in parts if part.section.task.data == kind and not part.section.task.transfer]:
             page.add(f"## {title.capitalize()}")
             page.add_list(_summary(part, standings) for part in of_kind)
+    if transfers := [part for part in parts if part.section.task.transfer]:
+        page.add("## Transfer", "Tested where or when they were not trained. These count in no table above.")
+        for part in transfers:
+            _add_transfer(page, part)
     return page
+
+
+def _add_transfer(page: _Page, part: Part) -> None:
+    section = part.section
+    link = f"[{markdown_text(section.task.name)}]({part.folder}/{README})"
+    sentences = markdown_text(" ".join(transfer_sentences(section)))
+    page.add(f"**{link}**, {KINDS[section.task.data]}, {extent(section)}. {sentences}")
+    if _TRANSFER_FIGURE in part.figures:
+        page.add(f"![Coverage at home, abroad, and with local labels]({part.folder}/{_TRANSFER_FIGURE})")
 
 
 def _add_standings(page: _Page, standings: Standings) -> None:
@@ -149,10 +164,10 @@ def _summary(part: Part, standings: Standings | None) -> str:
 def _task_page(part: Part, page: _Page) -> _Page:
     section, folder = part.section, f"{part.folder}/"
     page.add(f"# {markdown_text(heading(section))}", markdown_text(" ".join(verdict(section))))
-    page.add(markdown_text(introduction(section)))
+    page.add(markdown_text(" ".join(transfer_sentences(section))), markdown_text(introduction(section)))
     if section.task.credit:
         page.add(f"Data: {markdown_text(section.task.credit)}")
-    page.add_titled(folder, [ranking(section)])
+    page.add_titled(folder, [*transfer_tables(section), ranking(section)])
     page.add_list(map(markdown_text, remarks(section)))
     page.add(_TERMS)
     page.add_titled(folder, supporting_tables(section))

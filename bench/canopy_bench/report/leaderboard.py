@@ -90,7 +90,7 @@ def stale_files(out: Path, results: Sequence[Result] = (), profiles: Sequence[Pr
 
 
 def _sections(results: Sequence[Result], publishing: Publishing) -> dict[str, Section]:
-    names = {result.record.task.name for result in results}
+    names = {name for result in results for name in _names_of(result)}
     if unknown := {*publishing.metrics_only, *publishing.credits} - names:
         name = min(unknown)
         raise InputError(f"None of these results is of a task named '{printable(name)}'.{did_you_mean(name, names)}")
@@ -98,13 +98,19 @@ def _sections(results: Sequence[Result], publishing: Publishing) -> dict[str, Se
     for of_task in by_task(results):
         task_names = {result.record.task.name for result in of_task}
         credit = next((text for name, text in publishing.credits.items() if name in task_names), None)
-        hidden = not task_names.isdisjoint(publishing.metrics_only)
+        hidden = any(name in publishing.metrics_only for result in of_task for name in _names_of(result))
         section = section_of(_published(result, credit, hidden) for result in on_shared_labels(of_task))
         folder = re.sub(r"[^a-z0-9]+", "-", section.task.name.lower()).strip("-")[:40] or "task"
         if folder in (*sections, "records", QUOTED, PROFILES):
             folder += f"-{section.task.fingerprint[:8]}"
         sections[folder_name(folder)] = section
     return sections
+
+
+def _names_of(result: Result) -> list[str]:
+    """A transfer shows the labels of the task that it was tested on."""
+    task = result.record.task
+    return [task.name, task.transfer.abroad] if task.transfer else [task.name]
 
 
 def _published(result: Result, credit: str | None, metrics_only: bool) -> Result:

@@ -7,13 +7,14 @@ from canopy_bench.report.cost_tables import cost_tables
 from canopy_bench.report.entries import KINDS, Entry, Section, section_of
 from canopy_bench.report.score_tables import further_tables, gap_tables, paper_tables, ranking, recalibrated_tables
 from canopy_bench.report.sheet import Sheet, paragraph
+from canopy_bench.report.transfer import transfer_sentences, transfer_tables
 from canopy_bench.report.verdict import verdict
 from canopy_bench.results import Result
 from canopy_evaluators.recalibration import describe
 
 
 def heading(section: Section) -> str:
-    return f"{section.task.name} ({KINDS[section.task.data]})"
+    return f"{'Transfer: ' if section.task.transfer else ''}{section.task.name} ({KINDS[section.task.data]})"
 
 
 def extent(section: Section) -> str:
@@ -72,8 +73,9 @@ def terminal_report(results: Iterable[Result], *, all_tables: bool = False) -> s
     if all_tables:
         sheets += bin_tables(section)
     blocks = [paragraph(f"{heading(section)}: {introduction(section)}")]
-    blocks += [sheet.terminal() for sheet in [*sheets, ranking(section)]]
+    blocks += [sheet.terminal() for sheet in [*sheets, ranking(section), *transfer_tables(section)]]
     blocks += ["\n".join(map(paragraph, remarks(section, brief=not all_tables))), paragraph(" ".join(verdict(section)))]
+    blocks.append(paragraph(" ".join(transfer_sentences(section))))
     return "\n\n".join(filter(None, blocks))
 
 

@@ -148,7 +148,8 @@ def _method_name(entry: Entry) -> str:
 def _has_the_forest(section: Section) -> bool:
     """A WIS of 0 has no ratio."""
     forest = any(entry.model.method == FOREST for entry in section.complete)
-    return section.task.data == "real" and forest and all(entry.value("wis") > 0 for entry in section.complete)
+    is_on_site = section.task.data == "real" and not section.task.transfer
+    return is_on_site and forest and all(entry.value("wis") > 0 for entry in section.complete)
 
 
 def _geometric_mean(ratios: Sequence[_Ratio]) -> _Ratio:

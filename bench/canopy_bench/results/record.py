@@ -28,6 +28,19 @@ class Frozen(BaseModel):
         return self.model_dump(mode="json", by_alias=True)
 
 
+class Crossing(Frozen):
+    home: str
+    abroad: str
+    on_home_ground: int = 0
+    """Test labels of a held-out year, in blocks that were learnt from in other years."""
+
+
+class Trial(Frozen):
+    blocks: int
+    labels: int
+    metrics: Metrics
+
+
 class TaskInfo(Frozen):
     name: str
     fingerprint: str
@@ -36,6 +49,8 @@ class TaskInfo(Frozen):
     folds: int | None = None
     reduction: str | None = None
     """Such as mean or p95, if each label sums up finer lidar."""
+    transfer: Crossing | None = None
+    """If the test labels are of another place or time than those of training."""
     scheme: Scheme
 
 
@@ -164,6 +179,9 @@ class Record(Measured):
     suspects: Suspects
     recalibration: tuple[Recalibration, ...] = ()
     mean_rule: tuple[MeanRule, ...] = ()
+    at_home: Trial | None = None
+    local_labels: tuple[Trial, ...] = ()
+    """Both only in a transfer. Each of these counts the local labels that a recalibration was fitted on."""
     seeds: tuple[Seed, ...] = ()
     """Only in a baseline."""
     notes: tuple[str, ...] = ()

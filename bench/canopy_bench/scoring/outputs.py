@@ -18,10 +18,11 @@ from canopy_bench.results.folder import (
     remove_stale_variant,
     write_result,
 )
-from canopy_bench.results.record import CONFORMAL, Cost, Hardware, Identity, ModelInfo
+from canopy_bench.results.record import CONFORMAL, Cost, Hardware, Identity, ModelInfo, Trial
 from canopy_bench.scoring.held_out import fit_on_half, other_half
 from canopy_bench.scoring.prediction_table import Chunk, PredictionTable
 from canopy_bench.scoring.scorer import CALIBRATING, saved, score_chunks
+from canopy_bench.scoring.transfer_trials import LocalSample
 from canopy_evaluators.calibration_noise import CalibrationNoise
 from canopy_evaluators.mean_rule import MeanRule
 from canopy_evaluators.recalibration import Recalibration, describe
@@ -40,6 +41,7 @@ class Description:
     recalibrations: Sequence[Recalibration] = ()
     mean_rules: Sequence[MeanRule] = ()
     """One of each a fold."""
+    at_home: Trial | None = None
 
     def recalibrated(self, by_fold: Sequence[Recalibration]) -> "Description":
         """That of the `+conformal` variant."""
@@ -64,8 +66,11 @@ class Output:
         save_model: Callable[[Path], None] = lambda _: None,
     ) -> Result:
         chunks, name = table.chunks() if chunks is None else chunks, about.identity.name
+        local, model = LocalSample(table), about.identity.model
+        if table.task.get("transfer") and not (model.conformal or model.reference):
+            chunks = local.taken_from(chunks)
         if self.folder is None:
-            return self._described(score_chunks(name, table, chunks, gap_reasons), about, table)
+            return self._described(score_chunks(name, table, chunks, gap_reasons), about, table, local)
         source, folder = Path(table.table.name), self.folder / folder_name(name)
         if source.is_file() and source.resolve().parent == folder.resolve():
             raise InputError(
@@ -73,7 +78,7 @@ class Output:
             )
         with drafting(self.folder, name) as draft:
             scored = score_chunks(name, table, saved(chunks, table, draft / PREDICTIONS_FILE), gap_reasons)
-            result = self._described(scored, about, table)
+            result = self._described(scored, about, table, local)
             refuse_to_replace(self.folder, result.record, result.fingerprint, overwrite=self.overwrite)
             save_model(draft)
             write_result(result, draft)
@@ -104,7 +109,7 @@ class Output:
         table.options = replace(table.options, task_name=None)
         return self.add_outside(name, table, other_half(table, fitted), {CALIBRATING: used}, [fitted])
 
-    def _described(self, scored: Result, about: Description, table: PredictionTable) -> Result:
+    def _described(self, scored: Result, about: Description, table: PredictionTable, local: LocalSample) -> Result:
         identity = about.identity
         if identity.model.method is None:
             # Predictions from elsewhere are their own settings.
@@ -120,5 +125,7 @@ class Output:
             notes=scored.record.notes + about.notes,
             recalibration=tuple(about.recalibrations),
             mean_rule=tuple(about.mean_rules),
+            at_home=about.at_home,
+            local_labels=local.trials(),
         )
         return Result(record, scored.sums, {**scored.figures, **about.figures})

@@ -29,6 +29,7 @@ from canopy_evaluators.statistics import Predictions, label_statistics
 from canopy_evaluators.sums import BlockSums
 
 CALIBRATING = "used_for_calibration"
+SEEN = "on_training_ground"
 _BIN_DIGITS = 9
 
 
@@ -69,7 +70,7 @@ def score_chunks(
         blocks=int(blocks.sum()) if len(blocks) else scored,
         blocks_from=table.blocks.method,
         gaps=digest(gaps % 2**64) if scored < table.count else None,
-        unpredicted=table.count - scored - reasons[CALIBRATING],
+        unpredicted=table.count - scored - reasons[CALIBRATING] - reasons[SEEN],
     )
     record = Record(
         name=name,

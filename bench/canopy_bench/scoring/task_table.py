@@ -42,10 +42,10 @@ def task_table(
     }
     if recalibrations:
         about["calibration_noise"] = _calibration_noise(task, recalibrations)._asdict()
-    return PredictionTable(_TestRows(task, predictors, about), options)
+    return PredictionTable(TaskRows(task, predictors, about), options)
 
 
-class _TestRows(Table):
+class TaskRows(Table):
     """Fold after fold, made as they are read."""
 
     def __init__(self, task: Task, predictors: Sequence[Predict], about: dict[str, Any]) -> None:

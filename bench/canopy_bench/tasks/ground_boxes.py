@@ -188,8 +188,11 @@ def _inside(boxes: Boxes, points: Points) -> np.ndarray:
     inside = np.zeros(len(points.x), bool)
     for frame in _comparable(boxes, points.frame):
         x, y = points.in_frame(frame)
+        near = boxes[frame][_overlap(boxes[frame], _around(x, y))]
+        if len(near) == 0:
+            continue
         order = np.argsort(x)
-        near, x, y = boxes[frame][_overlap(boxes[frame], _around(x, y))], x[order], y[order]
+        x, y = x[order], y[order]
         spans = zip(x.searchsorted(near[:, 0]), x.searchsorted(near[:, 2]), near[:, 1], near[:, 3], strict=True)
         for start, stop, south, north in spans:
             strip = y[start:stop]

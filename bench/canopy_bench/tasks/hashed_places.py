@@ -72,8 +72,9 @@ def possible_ground(keys: Sequence[int], task: Task, block_m: float, tested: pd.
     others = {}
     if "lon" in tested:
         x, y = Points(LON_LAT, tested["lon"].to_numpy(), tested["lat"].to_numpy()).in_frame(grid.crs)
-        by_block, slack = pd.DataFrame({"x": x, "y": y}).groupby(tested["block"].to_numpy()), units_a_metre(grid) / 100
-        others[grid.crs] = np.hstack([by_block.min() - slack, by_block.max() + slack])
+        by_block = pd.DataFrame({"x": x, "y": y}).groupby(tested["block"].to_numpy())
+        half_a_pixel = grid.nominal_pixel_m * units_a_metre(grid) / 2
+        others[grid.crs] = np.hstack([by_block.min() - half_a_pixel, by_block.max() + half_a_pixel])
     return [*grounds, Ground({grid.crs: np.hstack([places - reach, places + reach])}, others)]
 
 

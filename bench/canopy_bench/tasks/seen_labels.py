@@ -70,15 +70,15 @@ class Seen:
 
     def holds(self, task: Task, labels: pd.DataFrame) -> np.ndarray:
         """For each of a task's labels, by `grounds` alone. A year that the task holds out may lie on other years'."""
-        held = np.zeros((len(self.grounds), len(labels)), bool)
-        for rows, points in pixel_centres(task, labels):
-            for number, ground in enumerate(self.grounds):
-                held[number, rows] = ground.holds(points)
+        held, years = np.zeros(len(labels), bool), np.zeros(len(labels))
         if task.split.hold_out_years:
-            years = labels["scene"].map({n: task.patches.scenes[n].year for n in labels["scene"].unique().tolist()})
-            for number, ground in enumerate(self.grounds):
-                held[number, years.isin(list(filter(ground.lacks_year, task.split.hold_out_years)))] = False
-        return np.asarray(held.any(axis=0))
+            numbers, of_label = np.unique(labels["scene"], return_inverse=True)
+            years = np.array([task.patches.scenes[number].year or 0 for number in numbers.tolist()])[of_label]
+        for rows, points in pixel_centres(task, labels):
+            for ground in self.grounds:
+                new_years = list(filter(ground.lacks_year, task.split.hold_out_years))
+                held[rows] |= ground.holds(points) & ~np.isin(years[rows], new_years)
+        return held
 
     def holds_places(self, lon: np.ndarray, lat: np.ndarray, pixel_m: float) -> np.ndarray:
         held = np.zeros(len(lon), bool)

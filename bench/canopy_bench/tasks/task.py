@@ -47,6 +47,8 @@ class Task:
     simulation: Simulation | None = None
     reduction: str | None = None
     """How label rasters finer than the imagery were reduced to its pixels."""
+    transfer: Mapping[str, Any] | None = None
+    """With a hold-out, the `transfer` of a record's task."""
     _facts: dict[int, FoldFacts] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -119,6 +121,7 @@ class Task:
             "split": self._split_settings(),
             "block_m": self.block_m,
             "reduction": self.reduction,
+            "transfer": self.transfer,
             "scheme": self.scheme.to_json(),
         }
 

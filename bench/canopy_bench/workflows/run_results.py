@@ -23,6 +23,7 @@ from canopy_bench.scoring.mean_rule import fit_mean_rules
 from canopy_bench.scoring.outputs import Description, Output
 from canopy_bench.scoring.prediction_table import FAMILIAR, FAMILIARITY, UNFAMILIAR, TableOptions
 from canopy_bench.scoring.task_table import calibration_sets, recalibrated, task_table
+from canopy_bench.scoring.transfer_trials import at_home
 from canopy_bench.tasks import Task
 from canopy_bench.tasks.label_values import Columns, Predict, remembered
 from canopy_bench.workflows.run_pictures import most_varied_patch, sample_patch, suspect_images
@@ -43,11 +44,13 @@ class ResultWriter:
         model = about.identity.model.replaced(input=self._input)
         identity = about.identity.replaced(model=model)
         about = replace(about, identity=identity, mean_rules=fit_mean_rules(calibration))
+        about = replace(about, at_home=at_home(self.task, calibration[0], recalibrated=False))
         if model.reference:
             return [self._store(method, folds, about, tests)]
         corrected = recalibrated(self.task, calibration, tests)
         mean_rules = fit_mean_rules(calibration, corrected.by_fold)
-        variant = replace(about.recalibrated(corrected.by_fold), mean_rules=mean_rules)
+        home = at_home(self.task, calibration[0], recalibrated=True)
+        variant = replace(about.recalibrated(corrected.by_fold), mean_rules=mean_rules, at_home=home)
         return [self._store(method, folds, about, tests), self._store(method, folds, variant, corrected.tests)]
 
     @cached_property

@@ -136,7 +136,7 @@ def _sample(published: PublishedMap, labels: pd.DataFrame, scheme: Scheme) -> Ma
 
 def _seen(published: PublishedMap) -> Seen:
     """Known only for our own maps, each of which tells of its own ground."""
-    texts = {}
+    texts: dict[tuple[str, str], Path] = {}
     for path in published.paths:
         with open_raster(path) as raster:
             texts |= {(tag, text): path for tag, text in raster.tags().items() if tag in (MAP_TAG, FORMAT_1_MAP_TAG)}

@@ -17,8 +17,12 @@ def _predict(parser: ArgumentParser) -> None:
 
 
 def stored_model_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--raw", action="store_true", help="do not recalibrate the quantiles")
+    loading_options(parser)
+
+
+def loading_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--raw", action="store_true", help="do not recalibrate the quantiles")
     add("--fold", type=int, metavar="N", help="use only this model of a run with --folds; default: all, combined")
     add("--head", metavar="FILE.py:CLASS", help="if the result's head is a plugin file")
     add("--backbone", metavar="FILE.py:CLASS", help="if its backbone is")

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from canopy_bench.core.pictures import as_small_png, styled
 from canopy_bench.report.entries import Section
-from canopy_bench.report.figures import cost, coverage, errors, examples, skill, widths
+from canopy_bench.report.figures import cost, coverage, errors, examples, skill, transfer, widths
 from canopy_bench.report.figures.style import Drawing
 from canopy_bench.report.standings import Standings
 
 # By how the names of their figures begin.
 _DRAWERS = {
+    "transfer": transfer.home_and_abroad,
     "coverage": coverage.overall,
     "rank-histogram": coverage.rank_histogram,
     "coverage-by": coverage.by_bin,

@@ -1,0 +1,66 @@
+"""Coverage at home and abroad, and what local labels win back."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from canopy_bench.core.pictures import short
+from canopy_bench.report.entries import Entry, Section
+from canopy_bench.report.figures.style import GUIDE, WIDTH_INCHES, Colours, Drawing, add_legend, line_style
+from canopy_bench.report.transfer import at_home, with_local_labels
+from canopy_evaluators.recalibration.trials import SPREAD
+
+_MOST_MODELS = 6
+
+
+def home_and_abroad(section: Section, colours: Colours) -> Iterator[Drawing]:
+    picp = section.at_coverage("picp")
+    models = [entry for entry in section.plain if not entry.model.reference and _variants(section, entry)]
+    if not section.task.transfer or not models:
+        return
+    models = sorted(models, key=lambda entry: entry.estimate("mae").value or 0)[:_MOST_MODELS]
+    rows = [variant for entry in models for variant in _variants(section, entry)]
+    tried = [entry for entry in models if entry.first.record.local_labels]
+    figure = Figure(figsize=(WIDTH_INCHES if tried else 6, max(0.3 * len(rows) + 1.2, 3.6)), layout="constrained")
+    axes = figure.subplots(1, 2 if tried else 1, squeeze=False)[0]
+    _moves(axes[0], rows, section, colours)
+    caption = "Each line runs from a result's coverage at home (hollow) to its coverage abroad (filled)."
+    if tried:
+        _local(axes[1], tried, picp, colours)
+        axes[1].axhline(section.coverage or 0, color=GUIDE, linewidth=0.8, zorder=1)
+        add_legend(figure, {entry.name: line_style(entry, colours) for entry in tried})
+        caption += f" On the right, bars hold {SPREAD:.0%} of the draws of local blocks."
+    yield Drawing("transfer", figure, caption)
+
+
+def _variants(section: Section, raw: Entry) -> list[Entry]:
+    """Those with the interval."""
+    return [entry for entry in (raw, section.recalibrated(raw)) if entry and entry.has(section.at_coverage("picp"))]
+
+
+def _moves(axis: Axes, rows: list[Entry], section: Section, colours: Colours) -> None:
+    picp = section.at_coverage("picp")
+    for row, entry in enumerate(rows):
+        home, abroad = np.array([at_home(entry, picp).value, entry.value(picp)], float)
+        colour = colours[entry.family]
+        axis.plot([home, abroad], [row, row], color=colour)
+        axis.plot(home, row, "o", color=colour, markerfacecolor="white", markersize=7)
+        axis.plot(abroad, row, "o", color=colour, markersize=7)
+    axis.axvline(section.coverage or 0, color=GUIDE, linewidth=0.8, zorder=1)
+    axis.set_yticks(range(len(rows)), [short(entry.name, 26) for entry in rows])
+    axis.set(ylim=(len(rows) - 0.4, -0.6), xlim=(-0.02, 1.02), title="At home (hollow) and abroad (filled)")
+    axis.set_xlabel(f"Coverage of the {section.coverage:.0%} interval")
+
+
+def _local(axis: Axes, entries: list[Entry], picp: str, colours: Colours) -> None:
+    sizes = sorted({0, *(trial.blocks for entry in entries for trial in entry.first.record.local_labels)})
+    for number, entry in enumerate(entries):
+        found = {0: (entry.estimate(picp).value, None, None), **with_local_labels(entry, picp)}
+        value, low, high = np.array(list(found.values()), float).T
+        places = np.searchsorted(sizes, list(found)) + 0.07 * (number - (len(entries) - 1) / 2)
+        axis.vlines(places, low, high, color=colours[entry.family], linewidth=1.2, alpha=0.6)
+        axis.plot(places, value, **line_style(entry, colours))
+    axis.set_xticks(range(len(sizes)), list(map(str, sizes)))
+    axis.set(ylim=(0, 1.02), xlabel="Local blocks", ylabel="Coverage abroad", title="Recalibrated on local labels")

@@ -1,0 +1,125 @@
+"""A stored model's predictions at another task's labels, each from the folds that never learnt from its ground."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.progress import bar
+from canopy_bench.core.row_file import RowFile
+from canopy_bench.io.imagery.held import HeldScene
+from canopy_bench.io.imagery.scene import Scene, Window
+from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
+from canopy_bench.scoring.prediction_table import FAMILIAR, FAMILIARITY, UNFAMILIAR
+from canopy_bench.scoring.task_table import quantile_columns
+from canopy_bench.tasks import Role, Task
+from canopy_bench.tasks.hashed_places import possible_ground
+from canopy_bench.tasks.label_values import Columns, Predict
+from canopy_bench.tasks.seen_labels import Seen
+from canopy_bench.workflows.mapping.quantiles import FoldMean, with_border
+from canopy_bench.workflows.mapping.stored import FoldModel, StoredModel
+
+RAW, RECALIBRATED = "raw", "recalibrated"
+_PIXEL = ["scene", "row", "col", "patch", "slope"]
+
+
+class Abroad:
+    """Making one finds the labels that some fold may be tested on. They are the test labels of `task`'s one fold."""
+
+    def __init__(self, stored: StoredModel, task: Task) -> None:
+        self.stored, self.task = stored, task
+        self._rows = RowFile(len(task.labels))
+        self.seen = 0
+        """Labels on ground that every fold has learnt from."""
+        grounds = [_learnt_from(stored, fold, task) for fold in stored.folds]
+        for part in task.parts(task.folds[0], Role.TEST, columns=_PIXEL):
+            may_test = np.column_stack([~seen.holds(task, part) for seen in grounds])
+            self._rows.write("folds", part.index.to_numpy(), {"may_test": may_test})
+            self.seen += int((~may_test.any(axis=1)).sum())
+
+    def predict(self) -> None:
+        fold = self.task.folds[0]
+        for part in self.task.parts(fold, Role.TEST, columns=_PIXEL):
+            may_test = self._rows.read("folds", part.index.to_numpy())["may_test"]
+            patches = np.split(np.arange(len(part)), np.flatnonzero(np.diff(part["patch"])) + 1)
+            found = [self._on_patch(part.iloc[rows], may_test[rows]) for rows in bar("Predicting", patches)]
+            columns = {name: np.concatenate([each[name] for each in found]) for name in found[0]}
+            self._rows.write("predicted", part.index.to_numpy(), columns)
+
+    def predictor(self, variant: str) -> Predict:
+        return partial(self._columns, variant)
+
+    def _levels(self, variant: str) -> tuple[float, ...]:
+        return self.stored.folds[0].predictor.levels if variant == RAW else self.stored.levels
+
+    def _columns(self, variant: str, labels: pd.DataFrame) -> Columns:
+        rows = self._rows.read("predicted", labels.index.to_numpy())
+        columns = quantile_columns(self._levels(variant), rows[variant].T)
+        if self.stored.folds[0].domain.familiarity:
+            columns[FAMILIARITY] = np.where(rows[UNFAMILIAR], UNFAMILIAR, FAMILIAR).astype(object)
+        return columns
+
+    def _on_patch(self, labels: pd.DataFrame, may_test: np.ndarray) -> Columns:
+        """Labels that the same folds may test are combined as a map of those folds would be."""
+        variants = [RAW, RECALIBRATED] if self.stored.recalibrated else [RAW]
+        found: dict[str, np.ndarray] = {UNFAMILIAR: np.zeros(len(labels), bool)}
+        for variant in variants:
+            found[variant] = np.full((len(labels), len(self._levels(variant))), np.nan)
+        wanted = np.flatnonzero(may_test.any(axis=1))
+        if len(wanted) == 0:
+            return found
+        labels, may_test = labels.iloc[wanted], may_test[wanted]
+        top, left = int(labels["row"].min()), int(labels["col"].min())
+        window = Window(top, left, int(labels["row"].max()) - top + 1, int(labels["col"].max()) - left + 1)
+        source = self.task.patches.scenes[int(labels["scene"].iloc[0])]
+        self.stored.refuse_other_layout(source)
+        scene = HeldScene.around(source, window, self.stored.margin)
+        by_fold = {
+            number: self._of_fold(self.stored.folds[number], scene, window, labels)
+            for number in np.flatnonzero(may_test.any(axis=0))
+        }
+        for folds in np.unique(may_test, axis=0):
+            rows, given = (may_test == folds).all(axis=1), [by_fold[number] for number in np.flatnonzero(folds)]
+            for variant in variants:
+                mean = FoldMean(self.task.scheme.signed)
+                for each in given:
+                    mean.add(each[variant][:, rows])
+                found[variant][wanted[rows]] = mean.quantiles().T
+            found[UNFAMILIAR][wanted[rows]] = np.mean([each[UNFAMILIAR][rows] for each in given], axis=0) > 0.5
+        return found
+
+    def _of_fold(self, fold: FoldModel, scene: Scene, window: Window, labels: pd.DataFrame) -> Columns:
+        rows, cols = labels["row"].to_numpy() - window.row, labels["col"].to_numpy() - window.col
+        fitted, familiarity, border = fold.recalibration, fold.domain.familiarity, None
+        if fitted and fitted.uses("border"):
+            step = self.stored.result.record.task.scheme.border_step
+            quantiles, borders = with_border(fold.predictor, scene, window, step)
+            border = borders[rows, cols]
+        else:
+            quantiles = fold.predictor.predict_window(scene, window)
+        found = {RAW: quantiles[:, rows, cols]}
+        if not np.isfinite(found[RAW]).all():
+            raise InputError(f"The model's output is not finite at labels of '{scene.name}'. Check its nodata.")
+        if fitted:
+            slope = labels["slope"].to_numpy() if "slope" in labels else None
+            corrected = fitted.apply(found[RAW], slope=slope, border=border)
+            found[RECALIBRATED] = corrected[np.isin(fitted.levels, self.stored.levels)]
+        marks = familiarity.in_window(scene, window)[rows, cols] if familiarity else np.zeros(len(rows), bool)
+        return found | {UNFAMILIAR: marks}
+
+
+def _learnt_from(stored: StoredModel, fold: FoldModel, task: Task) -> Seen:
+    """With the calibration blocks for raw predictions too, so that both variants are scored on the same labels."""
+    seen = fold.domain.trained_on + fold.domain.calibrated_on
+    if not seen.keys:
+        return seen
+    home, path = stored.result.record.task.to_json(), file_of(stored.result, PREDICTIONS_FILE)
+    tested = pd.DataFrame()
+    if path.is_file():
+        names = [name for name in ("block", "lon", "lat") if name in pq.read_schema(path).names]
+        tested = pd.read_parquet(path, columns=names, filters=[("fold", "==", fold.number)])
+    block_m = home.get("block_m") or home["split"]["block"] * stored.input.pixel_m
+    return replace(seen, grounds=(*seen.grounds, *possible_ground(seen.keys, task, block_m, tested)))

@@ -1,0 +1,186 @@
+"""Scoring stored results on another task's labels."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from canopy_bench.core.digests import digest
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.progress import log
+from canopy_bench.core.text import printable
+from canopy_bench.methods.base import Loading
+from canopy_bench.report.leaderboard import Publishing, write_leaderboard
+from canopy_bench.results import Result, find_results
+from canopy_bench.results.folder import (
+    PREDICTIONS_FILE,
+    RECORD_FILE,
+    REPORT_FOLDER,
+    default_out,
+    file_of,
+    refuse_to_replace,
+)
+from canopy_bench.results.record import CONFORMAL, Identity, TaskInfo, Trial
+from canopy_bench.scoring.outputs import Description, Output
+from canopy_bench.scoring.prediction_table import METADATA_KEY, PredictionTable, TableOptions
+from canopy_bench.scoring.scorer import SEEN
+from canopy_bench.scoring.task_table import TaskRows
+from canopy_bench.tasks import Fold, Role, Task, load_task
+from canopy_bench.workflows.mapping.stored import StoredModel, sibling_of
+from canopy_bench.workflows.predict import check_imagery
+from canopy_bench.workflows.transferring.predictions import RAW, RECALIBRATED, Abroad
+from canopy_evaluators.bootstrap import RESAMPLES, check_resamples
+from canopy_evaluators.scheme import Scheme
+
+_CHECKED_SCENES = 50
+
+
+@dataclass(frozen=True)
+class TransferRequest:
+    result: Path
+    """One result, or a run's folder of them."""
+    task: str | Path
+    out: str | Path | None = None
+    fold: int | None = None
+    overwrite: bool = False
+    resamples: int = RESAMPLES
+
+
+def transfer(request: TransferRequest, loading: Loading, command: str | None = None) -> list[Result]:
+    check_resamples(request.resamples)
+    sources = _sources(request.result)
+    with redirect_stdout(sys.stderr), loading.runtime.active():
+        task = _all_tested(load_task(str(request.task)))
+        for source in sources:
+            _refuse_other_target(source, task.scheme)
+        seed = max(source.record.seed or 0 for source in sources)
+        out = Path(request.out or default_out(f"{sources[0].record.task.name}-to-{task.name}", seed))
+        output = Output(out, request.overwrite, command)
+        results = [result for source in sources for result in _scored(source, task, request, loading, output)]
+    write_leaderboard(results, out / REPORT_FOLDER, Publishing())
+    log.info(f"Results are in {out}, with figures in {out / REPORT_FOLDER / 'README.md'}.\n")
+    return results
+
+
+def _sources(folder: Path) -> list[Result]:
+    """One for each model: its recalibrated result, which holds the raw model too, or else the raw one."""
+    if (folder / RECORD_FILE).is_file():
+        (given,) = find_results(folder)
+        with suppress(InputError):
+            return [given if given.record.model.conformal else sibling_of(given, folder, given.name + CONFORMAL, "")]
+        return [given]
+    trained = [result for result in find_results(folder) if result.record.model.input]
+    trained = [result for result in trained if result.record.model.method != "oracle"]
+    if not trained:
+        raise InputError(f"{folder} holds no trained result. Give the --out folder of `bench run`, or a result in it.")
+    names = {result.name for result in trained}
+    return [result for result in trained if result.name + CONFORMAL not in names]
+
+
+def _all_tested(task: Task) -> Task:
+    """Nothing learns from this task, so all of its labels can be tested. A hold-out already says which are."""
+    if task.split.holds_out:
+        return task
+    blocks = task.labels.index.blocks
+    return replace(task, folds=[Fold(0, blocks, np.full(len(blocks), Role.TEST, np.int8))])
+
+
+def _refuse_other_target(source: Result, scheme: Scheme) -> None:
+    home = source.record.task.scheme
+    if _target(home).casefold().split() != _target(scheme).casefold().split():
+        raise InputError(
+            f"{printable(source.name)} predicts {printable(_target(home))}, and the task's labels are "
+            f"{printable(_target(scheme))}. If those are one quantity, give the task the same [target], and bring "
+            "its labels to that unit with `scale` under [labels]."
+        )
+
+
+def _target(scheme: Scheme) -> str:
+    return f"{'signed ' if scheme.signed else ''}{scheme.target} in {scheme.unit}"
+
+
+def _scored(source: Result, task: Task, request: TransferRequest, loading: Loading, output: Output) -> Iterator[Result]:
+    stored = _loaded(source, loading, request.fold)
+    _refuse_other_imagery(stored, task)
+    crossing = _crossing(source.record.task, task)
+    about = {"task": crossing, "dropped": task.dropped, "climatology": _climatology(source)}
+    variants = _variants(source, request.fold)
+    assert output.folder
+    for variant in variants.values():
+        refuse_to_replace(output.folder, variant.identity, crossing["fingerprint"], overwrite=output.overwrite)
+    abroad = Abroad(stored, task)
+    if abroad.seen == task.count(task.folds[0], Role.TEST):
+        raise InputError(
+            f"Every label of {printable(task.name)} lies on ground that {printable(source.name)} learnt from, so "
+            "none can test it. Give labels of other ground, or train with --folds, which leaves each place unseen "
+            "by one model. To test a year on the same ground, give one task all years, and `hold_out_years`."
+        )
+    log.info(f"{printable(source.name)}: predicting the labels of {printable(task.name)}.")
+    abroad.predict()
+    options = TableOptions(resamples=request.resamples)
+    for name, variant in variants.items():
+        table = PredictionTable(TaskRows(task, [abroad.predictor(name)], about), options)
+        yield output.add(variant, table, None, {SEEN: abroad.seen}, lambda _: task.refuse_if_changed())
+
+
+def _loaded(source: Result, loading: Loading, fold: int | None) -> StoredModel:
+    """All folds, also of format 1, whose maps take only the first."""
+    folder, raw = file_of(source, RECORD_FILE).parent, not source.record.model.conformal
+    numbers = range(1, (source.record.task.folds or 1) + 1) if fold is None else [fold]
+    each = [StoredModel.load(folder, loading, raw=raw, fold=number) for number in numbers]
+    return replace(each[0], folds=tuple(model.folds[0] for model in each))
+
+
+def _refuse_other_imagery(stored: StoredModel, task: Task) -> None:
+    labelled = np.unique(task.patches.corners[:, 0])
+    numbers = labelled[:: -(-len(labelled) // _CHECKED_SCENES)]
+    check_imagery(stored, [task.patches.scenes[number] for number in numbers.tolist()])
+
+
+def _crossing(home: TaskInfo, task: Task) -> dict[str, Any]:
+    """A task of its own for each home, so that no transfer is ranked among models that were trained on the spot."""
+    about = task.describe()
+    credits = dict.fromkeys(filter(None, [task.credit, home.credit]))
+    return about | {
+        "name": f"{home.name} to {task.name}",
+        "fingerprint": digest("transfer", home.fingerprint, task.fingerprint),
+        "data": "simulated" if home.data == "simulated" else about["data"],
+        "credit": ". Trained on: ".join(credits) or None,
+        "transfer": {"home": home.name, "abroad": task.name},
+    }
+
+
+def _climatology(source: Result) -> dict[str, Any] | None:
+    """That of the labels at home, which is all that is known without local ones."""
+    path = file_of(source, PREDICTIONS_FILE)
+    if not path.is_file():
+        return None
+    stored = json.loads((pq.read_schema(path).metadata or {}).get(METADATA_KEY.encode(), "{}")).get("climatology")
+    return stored and {"levels": stored["levels"], "folds": [np.mean(stored["folds"], axis=0).tolist()]}
+
+
+def _variants(source: Result, fold: int | None) -> dict[str, Description]:
+    record = source.record
+    settings = {**record.settings, "fold": fold}
+    identity = Identity(name=source.name, model=record.model.replaced(input=None), seed=record.seed, settings=settings)
+    given = Description(identity, at_home=_at_home(source))
+    if not record.model.conformal:
+        return {RAW: given}
+    name, raw_at_home = source.name.removesuffix(CONFORMAL), None
+    with suppress(InputError):
+        raw_at_home = _at_home(sibling_of(source, file_of(source, RECORD_FILE).parent, name, ""))
+    raw = identity.replaced(name=name, model=identity.model.replaced(conformal=False))
+    return {RAW: Description(raw, at_home=raw_at_home), RECALIBRATED: given}
+
+
+def _at_home(source: Result) -> Trial | None:
+    record = source.record
+    if record.task.transfer:
+        return record.at_home
+    return Trial(blocks=record.labels.blocks, labels=record.labels.scored, metrics=record.metrics)

@@ -1,0 +1,128 @@
+"""The leak check, against the plain fact of which pixels lie in which blocks."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+from hypothesis import given
+from hypothesis import strategies as st
+
+from canopy_bench.core.digests import scramble, unscramble
+from canopy_bench.tasks import Role, load_task
+from canopy_bench.tasks.hashed_places import positions
+from canopy_bench.tasks.seen_labels import FORMAT_1_MAP_TAG, MAP_TAG, Seen
+from tests.bench.io.raster_fixtures import centres, north_up, write_raster
+from tests.sites import TASK, landscape, write_site
+
+LEARNT = (Role.TRAIN, Role.VALIDATION)
+
+
+def lidar_task(folder, seed=0, heights=None, image=None):
+    """A label in every pixel of the small site, at other positions than its shots'."""
+    height, bands = landscape(160)
+    write_raster(folder / "image.tif", bands if image is None else image, descriptions=("red", "green", "blue"))
+    write_raster(folder / "lidar.tif", np.float32(height if heights is None else heights), nodata=np.nan)
+    text = TASK.replace('"labels.csv"\nheight = "height"', '"lidar.tif"').replace('dem = "dem.tif"\n', "")
+    (folder / "task.toml").write_text(text.replace('"site"', '"lidar"').replace("[split]", f"[split]\nseed = {seed}"))
+    return folder / "task.toml"
+
+
+def pixels_of(task, *roles, fold=0):
+    """True (160, 160) over the blocks of 16 pixels that have these roles."""
+    labels, blocks = task.sample(task.folds[fold], *roles), np.zeros((10, 10), bool)
+    blocks[labels["row"] // 16, labels["col"] // 16] = True
+    return blocks.repeat(16, axis=0).repeat(16, axis=1)
+
+
+def format_1_keys(lon, lat):
+    lon, lat = (np.round(np.asarray(degrees) * 1e5).astype(np.int64).astype(np.uint64) for degrees in (lon, lat))
+    return np.unique(scramble(scramble(lon) ^ lat))[:2000].tolist()
+
+
+@pytest.fixture
+def shots(tmp_path):
+    def off_centre(frame):
+        return frame.assign(lon=frame["lon"] + 3e-5, lat=frame["lat"] - 3e-5)
+
+    return load_task(str(write_site(tmp_path / "shots", labels=off_centre)))
+
+
+def test_when_lidar_covers_the_site_of_shots_then_exactly_the_pixels_of_their_training_blocks_are_seen(shots, tmp_path):
+    seen = Seen.read(Seen.of(shots, shots.folds[0], *LEARNT).text(), "a file")
+    lidar = load_task(str(lidar_task(tmp_path / "lidar")))
+    labels = lidar.labels.frame()
+    assert np.array_equal(seen.holds(lidar, labels), pixels_of(shots, *LEARNT)[labels["row"], labels["col"]])
+    assert not seen.reaches(lidar, Role.TEST, Role.CALIBRATION)
+    assert seen.reaches(load_task(str(lidar_task(tmp_path / "other", seed=1))), Role.TEST)
+
+
+@pytest.mark.parametrize("stored_as", ["ground", "hashes"])
+def test_when_one_shot_in_a_test_block_was_learnt_from_then_it_is_found(shots, tmp_path, stored_as):
+    lidar = load_task(str(lidar_task(tmp_path / "lidar")))
+    learnt, stray = shots.sample(shots.folds[0], *LEARNT), shots.sample(shots.folds[0], Role.TEST).iloc[[40]]
+    if stored_as == "hashes":
+        honest = Seen(keys=tuple(format_1_keys(learnt["lon"], learnt["lat"])))
+        leak = Seen(keys=tuple(format_1_keys(stray["lon"], stray["lat"])))
+    else:
+        fold = shots.folds[0]
+        honest = Seen.of(shots, fold, *LEARNT)
+        roles = np.where(fold.blocks == stray["block"].item(), Role.TRAIN, Role.TEST)
+        leak = Seen.of(shots, type(fold)(0, fold.blocks, roles), Role.TRAIN)
+    assert not honest.reaches(shots, Role.TEST)
+    assert not honest.reaches(lidar, Role.TEST)
+    assert (honest + leak).reaches(lidar, Role.TEST)
+
+
+def test_when_scenes_of_two_projections_share_ground_then_their_own_split_is_no_leak_and_another_is(tmp_path):
+    path, other_zone = (
+        write_site(tmp_path, labels=lambda frame: frame.assign(year=2020 + frame.index % 2)),
+        "EPSG:32617",
+    )
+    west, north = centres(-15, -15, to=other_zone)
+    turned = {"crs": other_zone, "transform": north_up(10, west, north), "descriptions": ("red", "green", "blue")}
+    write_raster(tmp_path / "turned.tif", landscape(190)[1], **turned)
+    scenes = '[[imagery]]\nyear = 2020\nrasters = ["image.tif"]\n[[imagery]]\nyear = 2021\nrasters = ["turned.tif"]\n'
+    path.write_text(scenes + TASK[TASK.index("[labels]") :])
+    task = load_task(str(path))
+    labels, fold = task.labels.frame(), task.folds[0]
+    assert labels["scene"].nunique() == 2
+    seen = Seen.of(task, fold, *LEARNT)
+    held, learnt = seen.holds(task, labels), np.isin(fold.roles_of(labels["block"].to_numpy()), LEARNT)
+    assert not held[~learnt].any()
+    assert held[learnt].mean() > 0.9
+    assert not seen.on(task.patches.scenes[1].grid).reaches(task, Role.TEST)
+    assert seen.reaches(load_task(str(path), folds=2), Role.TEST)
+
+
+@given(st.lists(st.tuples(st.floats(-0.9, 0.9), st.floats(-89, 89)), min_size=1), st.sampled_from([-179, -86, 0, 140]))
+def test_when_format_1_hashed_a_position_then_it_is_found_again(places, meridian):
+    lon, lat = np.array(places).T + np.array([[meridian], [0]])
+    keys = format_1_keys(lon, lat)
+    assert scramble(unscramble(np.array(keys, np.uint64))).tolist() == keys
+    found = positions(keys, np.array([meridian + 0.5]))
+    assert format_1_keys(found.x, found.y) == keys
+    assert len(found.x) == len(keys)
+
+
+def test_when_weights_or_a_map_meet_lidar_over_their_training_shots_then_only_another_split_is_refused(
+    bench, site, trained, quick, tmp_path
+):
+    same, other = lidar_task(tmp_path / "same"), lidar_task(tmp_path / "other", seed=1)
+    weights = ("run", "--backbone-weights", trained[0] / "quantile", "--no-forest", "--task")
+    assert bench(*weights, other).refused("has seen test")
+    assert bench(*weights, same).status == 0
+    assert bench("predict", trained[0] / "quantile", "--task", site, "--out", "map.tif").status == 0
+    assert bench("score", "--map", "map.tif", "--task", other).refused("learnt from the ground")
+    assert bench("score", "--map", "map.tif", "--task", same).status == 0
+
+    home = load_task(str(site))
+    learnt = home.sample(home.folds[0], *LEARNT)
+    with rasterio.open("map.tif") as new:
+        assert MAP_TAG in new.tags()
+        write_raster(Path("old.tif"), new.read(6))
+    with rasterio.open("old.tif", "r+") as old:
+        old.update_tags(**{FORMAT_1_MAP_TAG: " ".join(map(str, format_1_keys(learnt["lon"] + 3e-5, learnt["lat"])))})
+    assert bench("score", "--map", "old.tif", "--task", other).refused("learnt from the ground")
+    assert bench("score", "--map", "old.tif", "--task", same).status == 0
+    assert "flatter" in bench("score", "--map", "old.tif", "--labels", same.with_name("lidar.tif")).out
