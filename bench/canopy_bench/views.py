@@ -108,6 +108,7 @@ class ResultView(_View):
     def predict(self, image: np.ndarray, *, slope: np.ndarray | None = None, **options: Any) -> np.ndarray:
         """(bands, dates, rows, columns), in the task's units and with NaN for nodata, to (levels, rows, columns).
 
+        Where the task's labels have an SD, these are quantiles of the true value, without that noise.
         `slope` is (rows, columns), in degrees over 140 m. The other keywords are those of `map`.
         """
         from canopy_bench.workflows.predict import predict_array

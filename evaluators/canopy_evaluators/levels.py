@@ -22,6 +22,15 @@ def column_of(level: float) -> str:
     return f"{_PREFIX}{canonical(level):g}"
 
 
+def true_column_of(level: float) -> str:
+    """Of the true value's quantile, in a table whose labels have an SD."""
+    return f"true_{column_of(level)}"
+
+
+def is_true_column(column: str) -> bool:
+    return column.startswith(f"true_{_PREFIX}")
+
+
 def level_of(column: str) -> float | None:
     """The level in a name such as `quantile_0.05`, or None for any other name."""
     if not column.startswith(_PREFIX):

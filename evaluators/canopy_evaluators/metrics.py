@@ -17,7 +17,7 @@ _MEAN_OF = {
     "crossing_rate": "crossed",
     "suspect_rate": "suspect",
 }
-_MEANS = ("ec_", "picp_", "mpiw_", "clean_picp_", *SPREAD_COLUMNS)
+_MEANS = ("ec_", "picp_", "mpiw_", "clean_picp_", "true_picp_", "true_mpiw_", *SPREAD_COLUMNS)
 
 
 def metric_names(levels: Sequence[float]) -> list[str]:
@@ -37,7 +37,9 @@ def nominal(metric: str) -> float | None:
 
 
 def is_share(metric: str) -> bool:
-    return metric.removeprefix(LEAST).startswith(("ec_", "picp_", "clean_picp_")) or metric.endswith("_rate")
+    return metric.removeprefix(LEAST).startswith(("ec_", "picp_", "clean_picp_", "true_picp_")) or metric.endswith(
+        "_rate"
+    )
 
 
 def compute(sums: Sums) -> dict[str, np.ndarray]:

@@ -13,9 +13,9 @@ MAX_LEVELS = 99
 MAX_BINS = 50
 MAX_BIN_COLUMNS = 8
 # No bin column may take a name that every prediction table uses, nor, in a task, one that the task fills in.
-_OF_TABLES = "label|label_id|block|slope|border|predicted_height|label_height|quantile_.*"
+_OF_TABLES = "label|label_id|block|slope|border|predicted_height|label_height|(true_)?quantile_.*"
 _OF_TASKS = (
-    "clean_label|height|fold|split|track|scene|patch|row|col|lon|lat|east_m|north_m|"
+    "clean_label|label_sd|true_value|height|fold|split|track|scene|patch|row|col|lon|lat|east_m|north_m|"
     "familiarity|mean|sd|prediction|aleatoric_sd|epistemic_sd"
 )
 

@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from canopy_evaluators.levels import central_intervals
+from canopy_evaluators.levels import central_intervals, true_column_of
 from canopy_evaluators.ties import Atoms, Shares
 
 SPREAD_COLUMNS = ("aleatoric_sd", "epistemic_sd")
+LABEL_SD, TRUE_VALUE = "label_sd", "true_value"
+SIMULATED_TRUTHS = ("clean_label", TRUE_VALUE)
+"""Columns that no method may see."""
 SLACK = "slack_"
 """Before a coverage's name: how much less than that statistic ties allow it to be. Absent without ties."""
 
@@ -59,6 +62,7 @@ def label_statistics(
         statistics[f"mpiw_{coverage:g}"] = np.maximum(high - low, 0)
         if (clean := rows.columns.get("clean_label")) is not None:
             statistics[f"clean_picp_{coverage:g}"] = np.where(np.isnan(clean), np.nan, (low <= clean) & (clean <= high))
+    statistics.update(_of_the_true_value(rows))
     if (suspect := rows.suspect(suspect_rule)) is not None:
         statistics["suspect"] = suspect
     statistics.update({name: rows.columns[name] for name in SPREAD_COLUMNS if name in rows.columns})
@@ -72,6 +76,20 @@ def mean_pinball(label: np.ndarray, quantiles: np.ndarray, levels: tuple[float, 
         error = label - quantile
         total += level * error - np.minimum(error, 0)
     return total / len(levels)
+
+
+def _of_the_true_value(rows: Predictions) -> dict[str, np.ndarray]:
+    """The widths of its intervals and, where it is known, their coverage."""
+    statistics, truth = {}, rows.columns.get(TRUE_VALUE)
+    for coverage, lower, upper in central_intervals(rows.levels):
+        low, high = (rows.columns.get(true_column_of(rows.levels[end])) for end in (lower, upper))
+        if low is None or high is None:
+            continue
+        statistics[f"true_mpiw_{coverage:g}"] = np.maximum(high - low, 0)
+        if truth is not None:
+            unknown = np.isnan(truth + low + high)
+            statistics[f"true_picp_{coverage:g}"] = np.where(unknown, np.nan, (low <= truth) & (truth <= high))
+    return statistics
 
 
 def _shared_among_ties(counted: Mapping[str, np.ndarray], atoms: Atoms) -> dict[str, np.ndarray]:

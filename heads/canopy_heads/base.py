@@ -84,7 +84,11 @@ class Head(nn.Module, ABC):
 
     @abstractmethod
     def loss(self, parameters: Tensor, labels: Tensor) -> Tensor:
-        """Parameters (N, P) and labels (N,) to unreduced losses (N,), or (N, members) for an ensemble."""
+        """Parameters (N, P) and labels (N,) to unreduced losses (N,), or (N, members) for an ensemble.
+
+        A loss with a further argument `label_sd` gets the labels' SDs (N,) where they have any. The head's
+        quantiles are then taken as those of the true value.
+        """
 
     @abstractmethod
     def quantiles(self, parameters: Tensor, levels: Sequence[float]) -> Tensor:

@@ -47,8 +47,8 @@ class EnsembleHead(Head):
     def forward(self, features: Tensor) -> Tensor:
         return torch.cat([member(features) for member in self.heads], dim=1)
 
-    def loss(self, parameters: Tensor, labels: Tensor) -> Tensor:
-        return torch.stack([member.loss(part, labels) for member, part in self._split(parameters)], dim=1)
+    def loss(self, parameters: Tensor, labels: Tensor, label_sd: Tensor | None = None) -> Tensor:
+        return torch.stack([member.loss(part, labels, label_sd) for member, part in self._split(parameters)], dim=1)
 
     def quantiles(self, parameters: Tensor, levels: Sequence[float]) -> Tensor:
         mean, aleatoric, epistemic = self._merged(parameters)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from canopy_heads.base import Target
@@ -17,9 +18,12 @@ class GaussianHead(TwoBranchHead):
     def __init__(self, width: int, target: Target) -> None:
         super().__init__(width, target, outputs=1)
 
-    def loss(self, parameters: Tensor, labels: Tensor) -> Tensor:
+    def loss(self, parameters: Tensor, labels: Tensor, label_sd: Tensor | None = None) -> Tensor:
         check_pixels(parameters, labels)
-        return normal_loss(parameters[:, 0], self.log_variance(parameters), labels)
+        log_variance = self.log_variance(parameters)
+        if label_sd is not None:
+            log_variance = torch.logaddexp(log_variance, 2 * label_sd.log())
+        return normal_loss(parameters[:, 0], log_variance, labels)
 
     def quantiles(self, parameters: Tensor, levels: Sequence[float]) -> Tensor:
         check_pixels(parameters)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from canopy_heads.base import HeadError, Target
@@ -26,10 +27,17 @@ class LogGaussianHead(TwoBranchHead):
         if self.floor <= 0:
             raise HeadError(f"floor must be positive, not {floor}.")
 
-    def loss(self, parameters: Tensor, labels: Tensor) -> Tensor:
+    def loss(self, parameters: Tensor, labels: Tensor, label_sd: Tensor | None = None) -> Tensor:
         check_pixels(parameters, labels)
         log_labels = labels.clamp(min=self.floor).log()
-        return normal_loss(self._log_median(parameters), self._log_variance(parameters), log_labels)
+        log_median, log_variance = self._log_median(parameters), self._log_variance(parameters)
+        if label_sd is not None:
+            # The log-Gaussian with the true value's mean, and with the noise added to its variance.
+            variance = log_variance.exp()
+            log_mean = log_median + variance / 2
+            added = nn.functional.softplus(2 * (label_sd.log() - log_mean) - variance)
+            log_median, log_variance = log_median - added / 2, torch.log(variance + added)
+        return normal_loss(log_median, log_variance, log_labels)
 
     def quantiles(self, parameters: Tensor, levels: Sequence[float]) -> Tensor:
         check_pixels(parameters)

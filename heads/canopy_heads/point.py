@@ -33,9 +33,14 @@ class PointHead(Head):
     def forward(self, features: Tensor) -> Tensor:
         return self.target.centre + self.target.scale * self.point(self.point.checked(features))
 
-    def loss(self, parameters: Tensor, labels: Tensor) -> Tensor:
+    def loss(self, parameters: Tensor, labels: Tensor, label_sd: Tensor | None = None) -> Tensor:
         check_pixels(parameters, labels)
-        return nn.functional.huber_loss(parameters[:, 0], labels, reduction="none", delta=self.delta)
+        point = parameters[:, 0]
+        if label_sd is not None:
+            # Errors count in their own SDs, with `delta` standing for the model's part of those.
+            shrink = (1 + (label_sd / self.delta) ** 2).rsqrt()
+            point, labels = point * shrink, labels * shrink
+        return nn.functional.huber_loss(point, labels, reduction="none", delta=self.delta)
 
     def quantiles(self, parameters: Tensor, levels: Sequence[float]) -> Tensor:
         check_pixels(parameters)

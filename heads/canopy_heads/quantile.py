@@ -22,6 +22,7 @@ class QuantileHead(TwoBranchHead):
     """One output a level, by pinball loss; the quantiles never cross."""
 
     level_values: Tensor
+    normal_scores: Tensor
     unit_gaps: Tensor
 
     def __init__(self, width: int, target: Target) -> None:
@@ -31,12 +32,16 @@ class QuantileHead(TwoBranchHead):
         self.below = target.levels.index(0.5)
         normal = torch.tensor([NormalDist().inv_cdf(level) for level in target.levels])
         self.register_buffer("level_values", torch.tensor(target.levels), persistent=False)
+        self.register_buffer("normal_scores", normal, persistent=False)
         # Equal outputs then give a bell of about a third of the labels' SD: a start near the answer.
         self.register_buffer("unit_gaps", normal.diff() * target.scale / 2, persistent=False)
 
-    def loss(self, parameters: Tensor, labels: Tensor) -> Tensor:
+    def loss(self, parameters: Tensor, labels: Tensor, label_sd: Tensor | None = None) -> Tensor:
         check_pixels(parameters, labels)
-        return pinball(self._ordered(parameters), labels, self.level_values)
+        quantiles = self._ordered(parameters)
+        if label_sd is not None:
+            quantiles = self._with_noise(quantiles, label_sd)
+        return pinball(quantiles, labels, self.level_values)
 
     def quantiles(self, parameters: Tensor, levels: Sequence[float]) -> Tensor:
         check_pixels(parameters)
@@ -45,6 +50,14 @@ class QuantileHead(TwoBranchHead):
             if round(level, 6) not in known:
                 raise HeadError(f"The quantile head was not trained for the level {level:g}.")
         return self._ordered(parameters)[:, [known.index(round(level, 6)) for level in levels]]
+
+    def _with_noise(self, quantiles: Tensor, label_sd: Tensor) -> Tensor:
+        """Those of the labels: noise adds to each distance from the median in quadrature, as it does to an SD."""
+        distance = quantiles - quantiles[:, self.below, None].detach()
+        noise = label_sd[:, None] * self.normal_scores
+        # The small term keeps the gradient finite where both are 0.
+        widened = (distance**2 + noise**2 + (1e-6 * self.target.scale) ** 2).sqrt()
+        return quantiles + self.normal_scores.sign() * (widened - distance.abs())
 
     def _ordered(self, parameters: Tensor) -> Tensor:
         """Positive gaps, summed outwards from the median.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from canopy_heads.base import Head, HeadError, described
-from canopy_heads.shift import SparseLabels, sparse_loss
+from canopy_heads.shift import SparseLabels, sparse_loss, takes_label_sd
 
 _BEYOND_ANY_CANOPY_M = 250
 
@@ -20,11 +20,13 @@ def shift_loss(
     *,
     no_label: float | None = None,
     radius: int = 1,
+    label_sd: Tensor | None = None,
 ) -> Tensor:
     """The head's mean loss over the labels, each track of each patch read at its best offset within `radius`.
 
     `labels` is (patches, rows, columns) or (patches, layers, rows, columns), with NaN or `no_label` between labels.
     `tracks` is a raster like it of any integers, or "layers" if each layer is one track. No labels give 0.
+    `label_sd` is a raster like it too, and makes the head's quantiles those of the true value.
     """
     outputs = _checked_outputs(head, outputs)
     if not isinstance(radius, int) or radius < 0:
@@ -48,7 +50,10 @@ def shift_loss(
     else:
         track = _track_numbers(tracks, labels, outputs)[patch, layer, row, col]
     columns = (patch, row, col, heights.to(outputs.dtype), track)
-    return sparse_loss(head.loss, outputs, SparseLabels(*(column.to(outputs.device) for column in columns)), radius)
+    sparse = SparseLabels(*(column.to(outputs.device) for column in columns))
+    if label_sd is not None:
+        label_sd = _label_sds(head, _layers("label_sd", label_sd, outputs, layer_a_track), is_label).to(outputs)
+    return sparse_loss(head.loss, outputs, sparse, radius, label_sd)
 
 
 def quantile_map(head: Head, outputs: Tensor, levels: Sequence[float] | None = None) -> Tensor:
@@ -96,6 +101,17 @@ def _track_numbers(raster: object, labels: Tensor, outputs: Tensor) -> Tensor:
     if tracks.shape != labels.shape:
         raise HeadError(f"tracks must have the labels' {labels.shape[1]} layers, not {tracks.shape[1]}.")
     return tracks.to(labels.device, torch.long)
+
+
+def _label_sds(head: Head, raster: Tensor, is_label: Tensor) -> Tensor:
+    if not takes_label_sd(head.loss):
+        raise HeadError(f"The loss of {type(head).__name__} has no argument label_sd. Add one, or leave label_sd out.")
+    if raster.shape != is_label.shape:
+        raise HeadError(f"label_sd must have the labels' {is_label.shape[1]} layers, not {raster.shape[1]}.")
+    sds = raster.to(is_label.device)[is_label]
+    if not (sds.isfinite() & (sds >= 0)).all():
+        raise HeadError("label_sd must be 0 or more at every label. Make the labels NaN that have no SD.")
+    return sds
 
 
 def _refuse_a_background(heights: Tensor, cells: int, on_tracks: bool) -> None:

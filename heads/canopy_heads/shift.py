@@ -1,5 +1,6 @@
 """Any head's loss at sparse labels, with or without the search for each track's geolocation error."""
 
+import inspect
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,7 +9,8 @@ from torch import Tensor
 
 MIN_TRACK_LABELS = 5
 
-Loss = Callable[[Tensor, Tensor], Tensor]
+Loss = Callable[..., Tensor]
+"""A head's."""
 
 
 class SparseLabels(NamedTuple):
@@ -26,8 +28,19 @@ def gather(parameters: Tensor, labels: SparseLabels) -> Tensor:
     return parameters.movedim(1, -1)[labels.patch, labels.row, labels.col]
 
 
-def sparse_loss(loss: Loss, parameters: Tensor, labels: SparseLabels, radius: int = 0) -> Tensor:
-    """The mean loss over labels, each track read at its best offset within `radius`. No labels give 0."""
+def takes_label_sd(loss: Loss) -> bool:
+    return "label_sd" in inspect.signature(loss).parameters
+
+
+def sparse_loss(
+    loss: Loss, parameters: Tensor, labels: SparseLabels, radius: int = 0, label_sd: Tensor | None = None
+) -> Tensor:
+    """The mean loss over labels, each track read at its best offset within `radius`. No labels give 0.
+
+    `label_sd` goes to a loss that takes it.
+    """
+    if label_sd is not None and takes_label_sd(loss):
+        loss = _with_label_sd(loss, label_sd)
     if len(labels.height) == 0:
         return loss(gather(parameters, labels), labels.height).sum()
     if radius == 0:
@@ -58,6 +71,14 @@ def best_offsets(loss: Loss, parameters: Tensor, labels: SparseLabels, radius: i
     sizes = torch.zeros_like(track).index_add_(0, track, torch.ones_like(track))
     best = torch.where(sizes[track, None] >= MIN_TRACK_LABELS, totals[track].argmin(dim=1), 0)
     return candidates[best]
+
+
+def _with_label_sd(loss: Loss, label_sd: Tensor) -> Loss:
+    def bound(parameters: Tensor, heights: Tensor) -> Tensor:
+        offsets = len(heights) // max(len(label_sd), 1)
+        return loss(parameters, heights, label_sd=label_sd.repeat(offsets))
+
+    return bound
 
 
 def _renumbered(numbers: Tensor) -> Tensor:

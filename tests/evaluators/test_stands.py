@@ -125,3 +125,14 @@ def test_when_the_model_predicts_one_value_and_no_width_then_stands_still_get_in
     flat = Site(0 * site.mean, 0 * site.mean, site.truth, constant)
     mean, _, truth = flat.squares(flat.errors(), 20, 20.0)
     assert 0.9 <= holds(mean, truth.mean(axis=1)).mean() < 1
+
+
+def test_when_labels_state_their_sd_then_the_rest_of_their_scatter_is_the_forests():
+    site = Site.simulate(0, labelled=0.2)
+    exact, sd = site.residuals, np.random.default_rng(1).uniform(1, 3, len(site.residuals.label))
+    noisy = replace(exact, label=exact.label + sd * np.random.default_rng(2).normal(size=len(sd)), label_sd=sd)
+    errors = ErrorModel.fit(noisy, 10.0, noisy_labels=True)
+    assert errors.at(np.array(18.0), np.array(5.6)).alone == pytest.approx((2.8 * 0.6) ** 2, rel=0.3)
+    mean, share, truth = site.squares(errors, 10, 28.0)
+    assert holds(mean, truth.mean(axis=1)).mean() == pytest.approx(0.95, abs=0.03)
+    assert share.value.mean() == pytest.approx((truth > 28).mean(), rel=0.1)

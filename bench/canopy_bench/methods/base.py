@@ -118,6 +118,10 @@ class Method(Protocol):
 
     def fit(self, split: Split) -> Fitted: ...
 
+    def learns_true_value(self, folds: Sequence[Any]) -> bool:
+        """Where labels have an SD: whether its quantiles leave their noise out. Otherwise it is taken out for it."""
+        return False
+
     def describe(self, folds: Sequence[Any]) -> Description:
         """Its identity, with its cost and whatever else fitting these folds showed."""
         return Description(self.identity)
@@ -134,4 +138,6 @@ def training_digest(task: Task) -> str | None:
     """Of the imagery and the labels that a method learns from. The simulator's follow from the fingerprint."""
     if task.simulation:
         return None
+    if task.has_label_sd:
+        return digest(task.patches.digests, [task.facts(fold).learnt_from for fold in task.folds])
     return digest(task.patches.digests, [task.facts(fold).trained_on for fold in task.folds])

@@ -11,6 +11,7 @@ from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.base import Fitted, Loading, Method, Predictor, RunContext, Split
 from canopy_bench.methods.forest import Forest
 from canopy_bench.methods.registry import register
+from canopy_bench.methods.true_values import raw_rule
 from canopy_bench.results import Result
 from canopy_bench.results.record import Cost
 from canopy_bench.scoring.outputs import Description
@@ -18,7 +19,8 @@ from canopy_bench.scoring.task_table import quantile_columns
 from canopy_bench.tasks import Role
 from canopy_bench.tasks.label_values import Columns
 from canopy_evaluators.levels import column_of
-from canopy_evaluators.statistics import mean_pinball
+from canopy_evaluators.statistics import LABEL_SD, mean_pinball
+from canopy_evaluators.true_value import TrueValueRule, with_noise
 
 _WEIGHTS = np.linspace(0, 1, 21)
 # Equal weights are hard to beat, and count for as much as this many validation blocks.
@@ -33,6 +35,8 @@ class BlendPredictor:
     forest: Predictor
     weight: float
     """The head's."""
+    forest_rule: TrueValueRule | None
+    """Where labels have an SD, it takes their noise out of the forest's quantiles, as the head's have none."""
 
     @property
     def levels(self) -> tuple[float, ...]:
@@ -43,7 +47,12 @@ class BlendPredictor:
         return max(self.head.margin, self.forest.margin)
 
     def predict_window(self, scene: Scene, window: Window) -> np.ndarray:
-        return _mixed(self.head.predict_window(scene, window), self.forest.predict_window(scene, window), self.weight)
+        return self.mixed(self.head.predict_window(scene, window), self.forest.predict_window(scene, window))
+
+    def mixed(self, head: np.ndarray, forest: np.ndarray) -> np.ndarray:
+        if self.forest_rule:
+            forest = self.forest_rule.true_value(self.levels, forest)
+        return self.weight * head + (1 - self.weight) * forest
 
 
 @dataclass(frozen=True)
@@ -52,7 +61,7 @@ class FittedBlend(BlendPredictor):
     forest: Fitted
 
     def predict_labels(self, labels: pd.DataFrame) -> Columns:
-        mixed = _mixed(_quantiles(self.head, labels), _quantiles(self.forest, labels), self.weight)
+        mixed = self.mixed(_quantiles(self.head, labels), _quantiles(self.forest, labels))
         return {**self.head.predict_labels(labels), **quantile_columns(self.levels, mixed)}
 
 
@@ -76,16 +85,27 @@ class Blend(Method):
         head, forest = self.run.fitted(self.head, split), self.run.fitted(self.forest, split)
         validation = split.sample(Role.VALIDATION, _MOST_LABELS)
         parts, labels = (_quantiles(head, validation), _quantiles(forest, validation)), validation["label"].to_numpy()
-        losses = [mean_pinball(labels, _mixed(*parts, weight), head.levels).mean() for weight in _WEIGHTS]
+        rule, losses = None, []
+        if split.task.has_label_sd:
+            rule = raw_rule(split.task, split.fold, forest.predict_labels, holds_noise=True)
+        for weight in _WEIGHTS:
+            mixed = BlendPredictor(head, forest, weight, rule).mixed(*parts)
+            if rule:
+                mixed = with_noise(head.levels, mixed, validation[LABEL_SD].to_numpy())
+            losses.append(mean_pinball(labels, mixed, head.levels).mean())
         blocks = validation["block"].nunique()
         weight = (blocks * _WEIGHTS[np.argmin(losses)] + _PRIOR_BLOCKS * 0.5) / (blocks + _PRIOR_BLOCKS)
-        return FittedBlend(head, forest, float(weight))
+        return FittedBlend(head, forest, float(weight), rule)
+
+    def learns_true_value(self, folds: Sequence[FittedBlend]) -> bool:
+        return True
 
     def describe(self, folds: Sequence[FittedBlend]) -> Description:
         head = self.head.describe([fold.head for fold in folds])
         forest = self.forest.describe([fold.forest for fold in folds])
         weights = tuple(fold.weight for fold in folds)
         model = self.identity.model.replaced(backbones=head.identity.model.backbones, head_weights=weights)
+        model = model.replaced(forest_rules=tuple(fold.forest_rule for fold in folds if fold.forest_rule))
         return replace(head, identity=self.identity.replaced(model=model), cost=_both(head.cost, forest.cost))
 
     def save(self, folds: Sequence[FittedBlend], folder: Path) -> None:
@@ -96,8 +116,11 @@ class Blend(Method):
     def load(cls, result: Result, fold: int, loading: Loading) -> BlendPredictor:
         from canopy_bench.methods.neural.stored import load_network
 
-        weight = result.record.model.head_weights[fold]
-        return BlendPredictor(load_network(result, fold, loading), Forest.load(result, fold, loading), weight)
+        model = result.record.model
+        parts = load_network(result, fold, loading), Forest.load(result, fold, loading)
+        return BlendPredictor(
+            *parts, model.head_weights[fold], model.forest_rules[fold] if model.forest_rules else None
+        )
 
 
 def _quantiles(part: Fitted, labels: pd.DataFrame) -> np.ndarray:
@@ -105,15 +128,11 @@ def _quantiles(part: Fitted, labels: pd.DataFrame) -> np.ndarray:
     return np.array([columns[column_of(level)] for level in part.levels], np.float64)
 
 
-def _mixed(head: np.ndarray, forest: np.ndarray, weight: float) -> np.ndarray:
-    return weight * head + (1 - weight) * forest
-
-
 def _both(head: Cost, forest: Cost) -> Cost:
     """One runs after the other. A forest has no multiply-accumulates and no training step, so the sum has none."""
     first, second = head.to_json(), forest.to_json()
     summed = {key: first[key] + second[key] for key in _SUMMED if first.get(key) and second.get(key)}
-    spread = float(np.hypot(head.inference_ms_sd or 0, forest.inference_ms_sd or 0))
+    spread = (head.inference_ms_sd or 0) + (forest.inference_ms_sd or 0)  # Both meet the same drift.
     return Cost(
         **summed, inference_ms_sd=spread, inference_vram_mib=head.inference_vram_mib, input_shape=head.input_shape
     )

@@ -1,5 +1,6 @@
 """The simulator's own truth, which no model can beat."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,6 +43,9 @@ class Oracle(Method):
     @classmethod
     def joins(cls, task: Task, everything: bool) -> bool:
         return task.simulation is not None
+
+    def learns_true_value(self, folds: Sequence[Truth]) -> bool:
+        return True
 
     def fit(self, split: Split) -> Truth:
         assert split.task.simulation

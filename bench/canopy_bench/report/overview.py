@@ -8,6 +8,7 @@ from canopy_bench.report.entries import KINDS, Entry, Section, section_of
 from canopy_bench.report.score_tables import further_tables, gap_tables, paper_tables, ranking, recalibrated_tables
 from canopy_bench.report.sheet import Sheet, paragraph
 from canopy_bench.report.transfer import transfer_sentences, transfer_tables
+from canopy_bench.report.true_value_table import true_value_tables
 from canopy_bench.report.verdict import verdict
 from canopy_bench.results import Result
 from canopy_evaluators.recalibration import describe
@@ -61,6 +62,7 @@ def supporting_tables(section: Section, *, brief: bool = False) -> Iterator[Shee
     yield from paper_tables(section)
     if not brief or not section.raw:
         yield from recalibrated_tables(section)
+    yield from true_value_tables(section)
     yield from cost_tables((seed.record for entry in section.raw for seed in entry.seeds), brief=brief)
     if not brief:
         yield from further_tables(section)

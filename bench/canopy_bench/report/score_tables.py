@@ -159,6 +159,6 @@ def _suspects(section: Section) -> Iterator[Sheet]:
 
 
 def _shown(estimate: Estimate, name: str, *, interval: bool) -> Value:
-    in_the_targets_unit = name.startswith(("mse", "rmse", "mae", "bias", "mpiw")) or name.endswith("_sd")
+    in_the_targets_unit = name.startswith(("mse", "rmse", "mae", "bias", "mpiw", "true_mpiw")) or name.endswith("_sd")
     digits = 2 if in_the_targets_unit else {"suspect_rate": 4}.get(name, 3)
     return estimated(estimate, partial(number, digits=digits), interval=interval)

@@ -10,6 +10,7 @@ from canopy_evaluators.bootstrap import Estimate
 from canopy_evaluators.mean_rule import MeanRule
 from canopy_evaluators.recalibration import Recalibration
 from canopy_evaluators.scheme import Scheme
+from canopy_evaluators.true_value import TrueValueRule
 
 FORMAT = 2
 CONFORMAL = "+conformal"
@@ -136,6 +137,8 @@ class ModelInfo(Frozen):
     backbones: int = 0
     head_weights: tuple[float, ...] = ()
     """Of a blend, in each fold."""
+    forest_rules: tuple[TrueValueRule, ...] = ()
+    """Of a blend whose labels have an SD, in each fold."""
     input: ModelInput | None = None
 
     @property
@@ -182,6 +185,9 @@ class Record(Measured):
     at_home: Trial | None = None
     local_labels: tuple[Trial, ...] = ()
     """Both only in a transfer. Each of these counts the local labels that a recalibration was fitted on."""
+    true_value_rule: tuple[TrueValueRule, ...] = ()
+    true_value_correction: tuple[TrueValueRule, ...] = ()
+    """Where labels have an SD: each fold's rule before, and after, any recalibration."""
     seeds: tuple[Seed, ...] = ()
     """Only in a baseline."""
     notes: tuple[str, ...] = ()

@@ -10,8 +10,9 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.io.spellings import quantile_levels, role_of
 from canopy_bench.io.tables import Table
 from canopy_evaluators.families import family_quantiles
-from canopy_evaluators.levels import canonical
+from canopy_evaluators.levels import canonical, is_true_column
 from canopy_evaluators.scheme import check_levels
+from canopy_evaluators.statistics import LABEL_SD, TRUE_VALUE
 
 VARIANCE = "predictive_variance"
 MARGIN = "half_width_"
@@ -42,6 +43,11 @@ class PredictionColumns:
         quantiles = family_quantiles(self.family, centre, spread, self.levels)
         quantiles[:, np.isnan(spread)] = np.nan
         return quantiles
+
+
+def describes_noise(name: str) -> bool:
+    """Whether a column holds the labels' SD, or the true value or one of its quantiles."""
+    return name in (LABEL_SD, TRUE_VALUE) or is_true_column(name)
 
 
 def label_column(table: Table, given: str | None) -> str:

@@ -16,6 +16,7 @@ from canopy_bench.results import Result
 from canopy_bench.results.folder import PREDICTIONS_FILE
 from canopy_bench.scoring.prediction_table import Chunk, PredictionTable, TableOptions
 from canopy_bench.scoring.scorer import score_chunks
+from canopy_evaluators.levels import is_true_column
 from canopy_evaluators.recalibration import CalibrationSet, Recalibration, fit
 from canopy_evaluators.recalibration.fitting import MAX_LABELS
 
@@ -51,7 +52,9 @@ def other_half(table: PredictionTable, fitted: Recalibration) -> Iterator[Chunk]
     for chunk in table.chunks():
         columns = chunk.rows.columns
         corrected = fitted.apply(chunk.rows.quantiles, slope=columns.get("slope"), border=columns.get("border"))
-        yield chunk.with_quantiles(fitted.levels, np.where(_calibrates(chunk), np.nan, corrected))
+        yield _without_true_quantiles(chunk).with_quantiles(
+            fitted.levels, np.where(_calibrates(chunk), np.nan, corrected)
+        )
 
 
 def on_shared_labels(results: Sequence[Result]) -> list[Result]:
@@ -68,6 +71,13 @@ def on_shared_labels(results: Sequence[Result]) -> list[Result]:
             "Give their tables the same label_id column, or the same order of rows."
         )
     return rescored
+
+
+def _without_true_quantiles(chunk: Chunk) -> Chunk:
+    """They are not recalibrated, and must not pass for it."""
+    columns = {name: values for name, values in chunk.rows.columns.items() if not is_true_column(name)}
+    carried = {name: values for name, values in chunk.carried.items() if not is_true_column(name)}
+    return replace(chunk, rows=replace(chunk.rows, columns=columns), carried=carried)
 
 
 def _calibrates(chunk: Chunk) -> np.ndarray:

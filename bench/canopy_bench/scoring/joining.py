@@ -19,7 +19,7 @@ from canopy_bench.scoring.repeats import repeated_id
 from canopy_bench.scoring.table_values import PredictionReader
 from canopy_bench.tasks import Role, Task
 from canopy_bench.tasks.label_values import Columns, Predict
-from canopy_evaluators.levels import column_of
+from canopy_evaluators.levels import column_of, is_true_column
 from canopy_evaluators.statistics import SPREAD_COLUMNS
 
 _ROUNDING = 0.01
@@ -39,8 +39,9 @@ class JoinedTable:
         columns = prediction_columns(table, task.scheme.levels, options.family, attributes)
         refuse_unused_uncertainty(table, columns, attributes, options.family)
         numbers = [name for name in (*columns.names, label, "fold", *SPREAD_COLUMNS) if name and name in table.columns]
+        of_truth = list(filter(is_true_column, table.columns))
         others = [name for name in ("label_id", "role", "border") if name in table.columns]
-        batches = list(table.batches(numbers, others))
+        batches = list(table.batches([*numbers, *of_truth], others))
         if not batches:
             raise InputError(f"{table.name} has no rows.")
         rows = pa.Table.from_batches(batches).combine_chunks().to_batches()[0]
@@ -61,6 +62,7 @@ class JoinedTable:
         self._columns = dict(zip(map(column_of, columns.levels), quantiles, strict=True))
         scale = options.encodings.sd_scale or 1
         self._columns |= {name: measured(rows[name]) * scale for name in SPREAD_COLUMNS if name in numbers}
+        self._columns |= {name: measured(rows[name]) for name in of_truth}
         if "border" in others:
             self._columns["border"] = coded(rows["border"], "border", truth)
 

@@ -11,7 +11,7 @@ from canopy_bench.core.text import printable
 from canopy_bench.io.spellings import names_a_level, role_of
 from canopy_bench.io.tables import Table
 from canopy_bench.scoring.cells import distinct_texts
-from canopy_bench.scoring.columns import MARGIN, VARIANCE, PredictionColumns
+from canopy_bench.scoring.columns import MARGIN, VARIANCE, PredictionColumns, describes_noise
 from canopy_evaluators.levels import canonical, column_of
 from canopy_evaluators.statistics import SPREAD_COLUMNS
 
@@ -67,7 +67,7 @@ def refuse_unused_uncertainty(
     table: Table, columns: PredictionColumns, attributes: Collection[str], family: str | None
 ) -> None:
     """A `family` chooses the mean and SD over any quantiles."""
-    known = {*columns.names, *attributes, *SPREAD_COLUMNS}
+    known = {*columns.names, *attributes, *SPREAD_COLUMNS, *filter(describes_noise, table.columns)}
     unused = [name for name in table.columns if name not in known and not (family and names_a_level(name))]
     suspects = list(filter(_looks_uncertain, unused))
     first = next(table.batches([], suspects), None) if suspects else None

@@ -26,6 +26,7 @@ from canopy_bench.scoring.transfer_trials import LocalSample
 from canopy_evaluators.calibration_noise import CalibrationNoise
 from canopy_evaluators.mean_rule import MeanRule
 from canopy_evaluators.recalibration import Recalibration, describe
+from canopy_evaluators.true_value import TrueValueRule
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Description:
     figures: Mapping[str, np.ndarray] = field(default_factory=dict)
     recalibrations: Sequence[Recalibration] = ()
     mean_rules: Sequence[MeanRule] = ()
+    true_value_rules: Sequence[TrueValueRule] = ()
+    true_value_corrections: Sequence[TrueValueRule] = ()
     """One of each a fold."""
     at_home: Trial | None = None
 
@@ -127,5 +130,7 @@ class Output:
             mean_rule=tuple(about.mean_rules),
             at_home=about.at_home,
             local_labels=local.trials(),
+            true_value_rule=tuple(about.true_value_rules),
+            true_value_correction=tuple(about.true_value_corrections),
         )
         return Result(record, scored.sums, {**scored.figures, **about.figures})

@@ -18,7 +18,7 @@ from canopy_bench.io.values import Settings, Target, ValueReader
 from canopy_bench.results.record import FORMAT, newer_format
 from canopy_bench.scoring.blocks import MAX_BLOCKS, NO_BLOCK, BlockSource
 from canopy_bench.scoring.cells import coded, distinct_texts, measured, truth
-from canopy_bench.scoring.columns import label_column, prediction_columns
+from canopy_bench.scoring.columns import describes_noise, label_column, prediction_columns
 from canopy_bench.scoring.meanings import refuse_unused_uncertainty
 from canopy_bench.scoring.positions import PositionSurvey, points_of
 from canopy_bench.scoring.repeats import SeenIds, each_id_once
@@ -149,6 +149,7 @@ class PredictionTable:
         present, encodings = self.table.columns, self.options.encodings
         scales = {"clean_label": encodings.labels.scale, **dict.fromkeys(SPREAD_COLUMNS, encodings.sd_scale)}
         coordinates = self.positions.columns if self.positions else ()
+        scales |= dict.fromkeys(filter(describes_noise, present), encodings.labels.scale)
         optional = ["slope", *scales, "lon", "lat", *coordinates, *(["fold"] if self.about.get("climatology") else [])]
         numbers = [name for name in optional if name in present and name not in self.categories]
         numbers += [name for name, edges in self.scheme.columns.items() if edges]

@@ -14,11 +14,12 @@ from canopy_bench.scoring.prediction_table import METADATA_KEY, PredictionTable,
 from canopy_bench.tasks import Role, Task
 from canopy_bench.tasks.label_values import Columns, Predict
 from canopy_evaluators.calibration_noise import CalibrationNoise
-from canopy_evaluators.levels import column_of, level_of
+from canopy_evaluators.levels import column_of, level_of, true_column_of
 from canopy_evaluators.recalibration import CalibrationSet, Recalibration, fit
 from canopy_evaluators.recalibration.fitting import MAX_LABELS
+from canopy_evaluators.statistics import LABEL_SD, SIMULATED_TRUTHS
 
-_OF_THE_TASK = ("label_id", "label", "fold", "block", "lon", "lat", "east_m", "north_m", "slope", "clean_label")
+_OF_THE_TASK = ("label_id", "label", "fold", "block", "lon", "lat", "east_m", "north_m", "slope", LABEL_SD)
 
 
 class Recalibrated(NamedTuple):
@@ -28,6 +29,10 @@ class Recalibrated(NamedTuple):
 
 def quantile_columns(levels: Sequence[float], quantiles: np.ndarray) -> dict[str, np.ndarray]:
     return dict(zip(map(column_of, levels), quantiles, strict=True))
+
+
+def true_columns(levels: Sequence[float], quantiles: np.ndarray) -> dict[str, np.ndarray]:
+    return dict(zip(map(true_column_of, levels), quantiles, strict=True))
 
 
 def task_table(
@@ -52,7 +57,7 @@ class TaskRows(Table):
         self._task, self._folds = task, list(zip(task.folds, predictors, strict=True))
         given = [predict(next(task.parts(fold, Role.TEST)).head(1)) for fold, predict in self._folds]
         self._predicted = [name for name in given[0] if all(name in columns for columns in given)]
-        known = [*_OF_THE_TASK, *task.scheme.columns, *(["track"] if task.tracks else [])]
+        known = [*_OF_THE_TASK, *SIMULATED_TRUTHS, *task.scheme.columns, *(["track"] if task.tracks else [])]
         self._names = list(dict.fromkeys([*(n for n in known if n in task.labels or n == "fold"), *self._predicted]))
         super().__init__(f"the task {task.name}", self._names, {METADATA_KEY.encode(): json.dumps(about).encode()})
 
@@ -70,7 +75,7 @@ class TaskRows(Table):
 def calibration_sets(task: Task, predictors: Sequence[Predict]) -> list[CalibrationSet]:
     """Each fold's calibration labels, or a sample of them, with its predictions there."""
     samples = (task.sample(fold, Role.CALIBRATION, most=MAX_LABELS) for fold in task.folds)
-    return [_predicted(labels, predict(labels)) for labels, predict in zip(samples, predictors, strict=True)]
+    return [predicted_set(labels, predict(labels)) for labels, predict in zip(samples, predictors, strict=True)]
 
 
 def recalibrated(task: Task, calibration: Sequence[CalibrationSet], tests: Sequence[Predict]) -> Recalibrated:
@@ -81,13 +86,13 @@ def recalibrated(task: Task, calibration: Sequence[CalibrationSet], tests: Seque
 
 def corrected(recalibration: Recalibration, predict: Predict, labels: pd.DataFrame) -> Columns:
     columns = predict(labels)
-    raw = _predicted(labels, columns)
+    raw = predicted_set(labels, columns)
     quantiles = recalibration.apply(raw.quantiles, slope=raw.slope, border=raw.border)
     border = {"border": columns["border"]} if "border" in columns else {}
     return quantile_columns(recalibration.levels, quantiles) | border
 
 
-def _predicted(labels: pd.DataFrame, columns: Columns) -> CalibrationSet:
+def predicted_set(labels: pd.DataFrame, columns: Columns) -> CalibrationSet:
     levels = tuple(sorted(level for name in columns if (level := level_of(name)) is not None))
     return CalibrationSet(
         label=labels["label"].to_numpy(),

@@ -15,9 +15,10 @@ from canopy_bench.core.cache import CHECKSUM_BYTES, Cache
 from canopy_bench.core.digests import digest
 from canopy_bench.core.shelves import MemoryShelf, insist, needed
 from canopy_bench.tasks.split import Fold, Role
+from canopy_evaluators.statistics import LABEL_SD, SIMULATED_TRUTHS
 
 SHARD_LABELS = 2**17
-FOR_TRAINING = {"row": "<i4", "col": "<i4", "label": "<f4", "track": "<i4", "block": "<i8"}
+FOR_TRAINING = {"row": "<i4", "col": "<i4", "label": "<f4", "track": "<i4", "block": "<i8", LABEL_SD: "<f4"}
 """Training takes patches in any order, so each patch also has a record of these columns, which is read by itself."""
 
 
@@ -104,7 +105,7 @@ class LabelShards:
     def _blanked(self, shard: pd.DataFrame) -> pd.DataFrame:
         if self.hidden and "label" in shard:
             shard["label"] = shard["label"].where(self.hidden.roles_of(shard["block"].to_numpy()) <= Role.VALIDATION)
-        return shard.drop(columns="clean_label", errors="ignore") if self.hidden else shard
+        return shard.drop(columns=list(SIMULATED_TRUTHS), errors="ignore") if self.hidden else shard
 
 
 def shard_of_patches(sizes: np.ndarray) -> np.ndarray:

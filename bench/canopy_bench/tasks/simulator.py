@@ -41,14 +41,14 @@ class Landscape:
 
 def simulate_landscape(side: int, seed: int) -> Landscape:
     random = RandomState([seed, 0])
-    hills = np.clip(_smooth(random, side, 90) + 0.75, 0.12, None) ** 1.8
-    elevation = hills * (16 * _smooth(random, side, 24) + 1.0 * _smooth(random, side, 7))
-    stand, count = _stands(random, side)
+    hills = np.clip(smooth_field(random, side, 90) + 0.75, 0.12, None) ** 1.8
+    elevation = hills * (16 * smooth_field(random, side, 24) + 1.0 * smooth_field(random, side, 7))
+    stand, count = stand_numbers(random, side, _STAND_PIXELS)
     wooded = random.random(count) > _OPEN_SHARE
     mean_height = np.where(
         wooded, np.interp(random.random(count), _STAND_SHARES, _STAND_HEIGHTS), random.exponential(0.4, count)
     )
-    height = (mean_height[stand] * np.exp(0.09 * _smooth(random, side, 5))).astype(np.float32)
+    height = (mean_height[stand] * np.exp(0.09 * smooth_field(random, side, 5))).astype(np.float32)
     return Landscape(
         height,
         slope_degrees(elevation, (PIXEL_M, PIXEL_M)).astype(np.float32),
@@ -119,7 +119,7 @@ def _reading(landscape: Landscape, y: np.ndarray, x: np.ndarray, noise: np.ndarr
     return np.asarray(np.maximum(canopy, ground) + outlier, np.float64)
 
 
-def _smooth(random: RandomState, side: int, scale: int) -> np.ndarray:
+def smooth_field(random: RandomState, side: int, scale: int) -> np.ndarray:
     """A field of about unit SD that varies over `scale` pixels."""
     knots = random.standard_normal((side // scale + 2,) * 2)
     offset = np.arange(side)[:, None] / scale - np.arange(len(knots))
@@ -128,10 +128,10 @@ def _smooth(random: RandomState, side: int, scale: int) -> np.ndarray:
     return np.asarray(weights @ knots.astype(np.float32) @ weights.T)
 
 
-def _stands(random: RandomState, side: int) -> tuple[np.ndarray, int]:
+def stand_numbers(random: RandomState, side: int, stand_pixels: int) -> tuple[np.ndarray, int]:
     """Each pixel's stand: the nearest of some random centres, with wavy borders."""
-    count = max(side**2 // _STAND_PIXELS**2, 2)
-    pixels = np.indices((side, side)) + 2.5 * np.stack([_smooth(random, side, 14) for _ in range(2)])
+    count = max(side**2 // stand_pixels**2, 2)
+    pixels = np.indices((side, side)) + 2.5 * np.stack([smooth_field(random, side, 14) for _ in range(2)])
     nearest = KDTree(random.uniform(0, side, (count, 2))).query(pixels.reshape(2, -1).T, workers=-1)[1]
     return nearest.reshape(side, side), count
 
@@ -159,7 +159,7 @@ def _imagery(
     for date, leaf_on in enumerate((0.35, 1.0, 0.6)):
         greenness = np.clip(leaf_on + by_stand(0.15), 0, 1)
         foliage = cover * (1 - 0.3 * deciduous * (1 - leaf_on))
-        cloud = np.clip(2 * (_smooth(random, side, 45) - 1.3), 0, 1)
+        cloud = np.clip(2 * (smooth_field(random, side, 45) - 1.3), 0, 1)
         for band, tint in enumerate(tints):
             floor = soil[band] + greenness * (grass[band] - soil[band])
             clear = (floor + foliage * (canopy[band] - floor)) * tint * (1 - 0.35 * np.tanh(east))

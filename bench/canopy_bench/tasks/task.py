@@ -17,6 +17,7 @@ from canopy_bench.tasks.patches import Patches
 from canopy_bench.tasks.settings import SplitSettings, TrainingSettings
 from canopy_bench.tasks.split import Fold, Role
 from canopy_evaluators.scheme import Scheme
+from canopy_evaluators.statistics import LABEL_SD
 
 PART_LABELS = 65_536
 
@@ -39,7 +40,7 @@ class Task:
     labels: LabelShards
     """`label_id`, `label`, `scene`, `row`, `col`, `patch`, `block`, `track` (-1 for none),
     `east_m` and `north_m` (a plane with true distances, on which unrelated grounds lie very far apart),
-    and where known `lon`, `lat`, `slope` and the scheme's columns."""
+    and where known `lon`, `lat`, `slope`, `label_sd` and the scheme's columns."""
     folds: list[Fold]
     block_m: float
     dropped: Mapping[str, int] = field(default_factory=dict)
@@ -58,6 +59,10 @@ class Task:
     @property
     def tracks(self) -> int:
         return self.labels.index.tracks
+
+    @property
+    def has_label_sd(self) -> bool:
+        return LABEL_SD in self.labels
 
     @property
     def blocks_in_words(self) -> str:

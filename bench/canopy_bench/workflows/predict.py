@@ -16,6 +16,7 @@ from canopy_bench.results.folder import folder_name
 from canopy_bench.tasks import load_scenes
 from canopy_bench.workflows.mapping.mapper import Mapper
 from canopy_bench.workflows.mapping.stored import StoredModel
+from canopy_evaluators.true_value import describe
 
 _PICTURED_CHIPS = 3
 _WITHOUT_SLOPE = "This result is recalibrated by slope. Without one, its intervals hold only on average over slopes."
@@ -28,6 +29,7 @@ def map_task(stored: StoredModel, task: str, out: Path, runtime: Runtime, overwr
     if any(fold.recalibration and fold.recalibration.unbounded_levels for fold in stored.folds):
         log.warning(" ".join(stored.result.record.notes))
     log.info(f"Model: {stored.title}.")
+    _warn_of_untrusted_sds(stored)
     scenes = load_scenes(task)
     check_imagery(stored, scenes)
     mappers = [
@@ -57,7 +59,16 @@ def predict_array(stored: StoredModel, image: np.ndarray, slope: np.ndarray | No
     stored.refuse_other_imagery(scene)
     if slope is None and stored.uses_slope:
         log.warning(f"{_WITHOUT_SLOPE} Give `slope`.")
+    if stored.result.record.true_value_rule:
+        log.info(f"Model: {stored.title}.")
+        _warn_of_untrusted_sds(stored)
     return stored.predict(scene, scene.held).quantiles.astype(np.float32)
+
+
+def _warn_of_untrusted_sds(stored: StoredModel) -> None:
+    record = stored.result.record
+    for note in describe(record.true_value_correction or record.true_value_rule):
+        log.warning(note)
 
 
 def _with_nan(array: np.ndarray) -> np.ndarray:

@@ -27,6 +27,8 @@ from canopy_bench.scoring.transfer_trials import at_home
 from canopy_bench.tasks import Task
 from canopy_bench.tasks.label_values import Columns, Predict, remembered
 from canopy_bench.workflows.run_pictures import most_varied_patch, sample_patch, suspect_images
+from canopy_bench.workflows.run_true_values import with_true_values
+from canopy_evaluators.statistics import LABEL_SD, SIMULATED_TRUTHS
 
 
 @dataclass
@@ -38,12 +40,16 @@ class ResultWriter:
 
     def add(self, method: Method, folds: Sequence[Fitted]) -> list[Result]:
         tests = [partial(_unlabelled, fitted) for fitted in folds]
-        calibration = calibration_sets(self.task, tests)
         log.info(f"{method.identity.name}: measuring its cost and scoring.")
         about = method.describe(folds)
         model = about.identity.model.replaced(input=self._input)
         identity = about.identity.replaced(model=model)
-        about = replace(about, identity=identity, mean_rules=fit_mean_rules(calibration))
+        about = replace(about, identity=identity)
+        if self.task.has_label_sd:
+            variants = with_true_values(self.task, about, tests, learnt=method.learns_true_value(folds))
+            return [self._store(method, folds, *variant) for variant in variants]
+        calibration = calibration_sets(self.task, tests)
+        about = replace(about, mean_rules=fit_mean_rules(calibration))
         about = replace(about, at_home=at_home(self.task, calibration[0], recalibrated=False))
         if model.reference:
             return [self._store(method, folds, about, tests)]
@@ -89,7 +95,7 @@ class ResultWriter:
 
     def _store(self, method: Method, folds: Sequence[Fitted], about: Description, tests: Sequence[Predict]) -> Result:
         if not about.identity.model.reference:
-            patch = sample_patch(self.task, self._pictured, folds[0], next(iter(about.recalibrations), None))
+            patch = sample_patch(self.task, self._pictured, folds[0], about)
             about = replace(about, figures=patch | suspect_images(self.task, self._pictured, tests))
         marked = [partial(self._marked, fold, predict) for fold, predict in enumerate(tests)]
         table = task_table(self.task, marked, TableOptions(resamples=self.resamples), about.recalibrations)
@@ -109,4 +115,4 @@ class ResultWriter:
 
 def _unlabelled(fitted: Fitted, labels: pd.DataFrame) -> Columns:
     """A method never sees the labels that it is asked for."""
-    return fitted.predict_labels(labels.drop(columns=["label", "clean_label"], errors="ignore"))
+    return fitted.predict_labels(labels.drop(columns=["label", LABEL_SD, *SIMULATED_TRUTHS], errors="ignore"))

@@ -14,7 +14,7 @@ from canopy_bench.core.progress import log
 from canopy_bench.io.labels import LabelOptions, read_labels
 from canopy_bench.io.labels.products import GEDI_BINS, GEDI_TARGETS
 from canopy_bench.io.labels.reduction import reduction_note
-from canopy_bench.io.maps.published import PublishedMap
+from canopy_bench.io.maps.published import OF_TRUE_VALUE, QUANTILES_TAG, PublishedMap
 from canopy_bench.io.maps.sampling import MapSample, map_grids, sample_map
 from canopy_bench.io.maps.units import refuse_other_units
 from canopy_bench.io.rasters.files import open_raster
@@ -25,14 +25,21 @@ from canopy_bench.results import Result
 from canopy_bench.scoring.columns import prediction_columns
 from canopy_bench.scoring.outputs import Output
 from canopy_bench.scoring.prediction_table import METADATA_KEY, PredictionTable, TableOptions
-from canopy_bench.scoring.task_table import calibration_sets, quantile_columns, recalibrated, task_table
+from canopy_bench.scoring.task_table import calibration_sets, quantile_columns, recalibrated, task_table, true_columns
 from canopy_bench.tasks import Role, Task
 from canopy_bench.tasks.seen_labels import FORMAT_1_MAP_TAG, MAP_TAG, Seen
+from canopy_evaluators.levels import is_true_column
 from canopy_evaluators.scheme import Scheme
+from canopy_evaluators.statistics import LABEL_SD
+from canopy_evaluators.true_value import with_noise
 
 _SEEN = (
     "This map's model learnt from the ground of some of these labels, so these figures flatter it. "
     "`bench transfer` leaves those out."
+)
+_WITHOUT_NOISE = (
+    "This map's intervals are for the true value, and these labels are taken as exact. "
+    "If they are noisy, name their SD with --sd (task file: sd)."
 )
 
 
@@ -105,7 +112,9 @@ def _score_on_task(
     gaps = sample.gaps if np.array_equal(wanted, tested) else {"not_on_map": missing}
 
     def at(chosen: pd.DataFrame) -> dict[str, np.ndarray]:
-        return quantile_columns(columns.levels, quantiles[:, chosen.index])
+        rows = np.searchsorted(np.flatnonzero(wanted), chosen.index)
+        of_truth = {column: values[rows] for column, values in sample.columns.items() if is_true_column(column)}
+        return quantile_columns(columns.levels, quantiles[:, chosen.index]) | of_truth
 
     options, tests = replace(options, family=None), [at] * len(task.folds)
     results = [output.add_outside(name, task_table(task, tests, options), gap_reasons=gaps)]
@@ -131,7 +140,16 @@ def _sample(published: PublishedMap, labels: pd.DataFrame, scheme: Scheme) -> Ma
     refuse_other_units(published, sample, labels["label"].to_numpy(), Target.of(scheme))
     for note in sample.notes:
         log.info(note)
-    return sample
+    with open_raster(published.paths[0]) as raster:
+        if raster.tags().get(QUANTILES_TAG) != OF_TRUE_VALUE:
+            return sample
+    if LABEL_SD not in labels:
+        log.warning(_WITHOUT_NOISE)
+        return sample
+    columns = prediction_columns(frame_table(pd.DataFrame(sample.columns)), scheme.levels, None)
+    true = columns.quantiles(sample.columns)
+    noisy = with_noise(columns.levels, true, labels[LABEL_SD].to_numpy())
+    return replace(sample, columns=quantile_columns(columns.levels, noisy) | true_columns(columns.levels, true))
 
 
 def _seen(published: PublishedMap) -> Seen:
@@ -146,7 +164,7 @@ def _seen(published: PublishedMap) -> Seen:
 
 def _positions(task: Task) -> pd.DataFrame:
     """Longitude and latitude of every label; for the demo, those of its pixel's centre."""
-    labels = task.labels.frame(["lon", "lat", "row", "col", "label"])
+    labels = task.labels.frame(["lon", "lat", "row", "col", "label", LABEL_SD])
     if "lon" in labels and labels["lon"].notna().any():
         return labels
     grid = task.patches.scenes[0].grid

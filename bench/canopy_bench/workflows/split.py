@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from canopy_bench.tasks import Role, load_task
+from canopy_evaluators.statistics import LABEL_SD
 
 _COLUMNS = ["label_id", "label", "block", "scene", "row", "col", "lon", "lat"]
 
@@ -14,7 +15,8 @@ def split(task: str | Path = "demo", *, folds: int | None = None, features: bool
     """A row for each label and fold, with its `role` there. `features` adds the forest's, as `feature_...`."""
     loaded = load_task(str(task), folds)
     # A label that has no place on Earth, as in the demo, has empty coordinates.
-    labels = loaded.labels.frame(_COLUMNS).reindex(columns=_COLUMNS)
+    columns = [*_COLUMNS, LABEL_SD] if loaded.has_label_sd else _COLUMNS
+    labels = loaded.labels.frame(columns).reindex(columns=columns)
     labels["scene"] = np.array([scene.name for scene in loaded.patches.scenes])[labels["scene"]]
     roles = np.array([role.name.lower() for role in Role])
     by_fold = [

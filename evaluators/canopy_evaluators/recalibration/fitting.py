@@ -59,7 +59,7 @@ def fit(known: CalibrationSet, scheme: Scheme) -> Recalibration:
     rows = np.flatnonzero(~np.isnan(known.quantiles).any(axis=0))
     if len(rows) == 0:
         raise EvaluationError("No calibration label has a prediction, so nothing can be recalibrated.")
-    lowest = None if scheme.signed else _lowest(known.label)
+    lowest = None if scheme.signed else lowest_label(known.label)
     sample = np.sort(np.random.default_rng(0).permutation(rows)[:MAX_LABELS])
     known = known.take(sample)
     initial = _without_evidence(known, scheme, lowest, len(rows))
@@ -147,7 +147,7 @@ def _without_evidence(known: CalibrationSet, scheme: Scheme, lowest: float | Non
     return replace(initial, held_levels=tuple(held))
 
 
-def _lowest(label: np.ndarray) -> float:
+def lowest_label(label: np.ndarray) -> float:
     """0, unless labels really go lower. A few strays under a heap of exact zeros do not count."""
     return 0.0 if (label < 0).sum() <= (label == 0).sum() else float(label.min())
 

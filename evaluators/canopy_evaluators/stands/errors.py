@@ -28,7 +28,7 @@ class PixelErrors(NamedTuple):
     shared: np.ndarray
     """The factor on the field that has the model's covariance."""
     alone: np.ndarray
-    """The variance that no other pixel shares. None of it is the map's where the labels are noisy."""
+    """The variance that no other pixel shares. Of noisy labels', only what their stated SDs leave is the map's."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class ErrorModel:
     residuals: Residuals
     regions: Regions
     pixel_m: float
+    stated_noise: np.ndarray | None = None
+    """The share of the variance that the labels' SDs account for, at each knot."""
 
     @classmethod
     def fit(cls, residuals: Residuals, pixel_m: float, noisy_labels: bool) -> Self:
@@ -64,6 +66,11 @@ class ErrorModel:
         values -= _average(values, shares) @ shares
         covariance = Covariance.fit(values, np.ones(len(values)), residuals, regions, pixel_m, noisy_labels)
         loading = _loading(values, shares, residuals, regions, max(_NEIGHBOURHOOD_M, _NEIGHBOURHOOD_PIXELS * pixel_m))
+        stated_noise = None
+        if noisy_labels and residuals.label_sd is not None:
+            stated_noise = (
+                _average((residuals.label_sd / np.hypot(residuals.width, least_width)) ** 2, shares) / scale**2
+            )
         return cls(
             knots,
             bias,
@@ -76,12 +83,16 @@ class ErrorModel:
             residuals,
             regions,
             pixel_m,
+            stated_noise,
         )
 
     def at(self, mean: np.ndarray, width: np.ndarray) -> PixelErrors:
         scale = np.interp(mean, self.knots, self.scale) * np.hypot(width, self.least_width)
         loading = np.interp(mean, self.knots, self.loading)
-        unshared = 0 if self.noisy_labels else np.maximum(1 - loading * self.covariance.sills.sum(), 0)
+        noise: np.ndarray | float = 1.0 if self.noisy_labels else 0.0
+        if self.stated_noise is not None:
+            noise = np.interp(mean, self.knots, self.stated_noise)
+        unshared = np.maximum(1 - noise - loading * self.covariance.sills.sum(), 0)
         unbiased = mean + np.interp(mean, self.knots, self.bias)
         return PixelErrors(unbiased, scale, scale * np.sqrt(loading), scale**2 * unshared)
 

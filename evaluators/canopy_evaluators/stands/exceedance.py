@@ -88,7 +88,7 @@ class Exceedance:
         return np.asarray(np.average(chances, axis=1, weights=areas + 1e-300))
 
     def _map_sd(self, pixels: PixelErrors) -> np.ndarray:
-        return np.asarray(pixels.shared * np.sqrt(self.errors.covariance.sills.sum() + 1e-12))
+        return np.asarray(np.sqrt(pixels.shared**2 * (self.errors.covariance.sills.sum() + 1e-12) + pixels.alone))
 
 
 def doubt(scores: np.ndarray) -> np.ndarray:
@@ -100,6 +100,8 @@ def _implied_sills(errors: ErrorModel) -> np.ndarray:
     """Normal variables with correlation r have signs with correlation 2 arcsin(r) / pi (Sheppard)."""
     ranges, sills = errors.covariance.ranges, errors.covariance.sills
     whole = max(sills.sum(), 1e-12 if errors.noisy_labels else 1)
+    if errors.stated_noise is not None:
+        whole = max(whole, 1 - np.interp(errors.residuals.mean, errors.knots, errors.stated_noise).mean())
     design = kernels(np.geomspace(ranges[0], 2 * ranges[-1], 4 * len(ranges)), ranges)
     return np.asarray(nnls(design, np.arcsin(design @ sills / whole) * 2 / np.pi, maxiter=10_000)[0])
 

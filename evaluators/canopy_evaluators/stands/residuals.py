@@ -1,6 +1,6 @@
 """Labels that a model was tested on, and the large squares by which they are resampled."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -31,9 +31,11 @@ class Residuals:
     block: np.ndarray
     track: np.ndarray
     """-1 for none."""
+    label_sd: np.ndarray | None = None
 
     def where(self, keep: np.ndarray) -> Self:
-        return type(self)(*(getattr(self, field.name)[keep] for field in fields(self)))
+        columns = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(self, **{name: values[keep] for name, values in columns.items() if values is not None})
 
     def thinned(self) -> Self:
         """Evenly, so that the bias is still that of all blocks."""

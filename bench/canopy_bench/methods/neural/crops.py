@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from canopy_bench.methods.neural.examples import Example, PatchLabels
+from canopy_bench.methods.neural.examples import Example
 
 _PIXELS_A_PATCH = 1024
 """What each of `batch_size` stands for."""
@@ -33,6 +33,6 @@ def _crop(example: Example, top: int, left: int, side: int) -> Example:
     labels = example.labels
     start, stop = labels.row.searchsorted([top, top + side])  # a patch's labels are in the order of its rows
     inside = start + np.flatnonzero((labels.col[start:stop] >= left) & (labels.col[start:stop] < left + side))
-    kept = PatchLabels(*(column[inside] for column in labels))
+    kept = labels.take(inside)
     inputs = example.inputs[..., top : top + side, left : left + side]
     return Example(inputs, kept._replace(row=kept.row - top, col=kept.col - left))

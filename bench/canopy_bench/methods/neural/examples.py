@@ -14,6 +14,7 @@ from canopy_bench.core.digests import scramble
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.patches import Patches
+from canopy_evaluators.statistics import LABEL_SD
 from canopy_heads import SparseLabels
 
 
@@ -25,9 +26,13 @@ class PatchLabels(NamedTuple):
     height: np.ndarray
     track: np.ndarray
     """Numbered from 0 within the patch."""
+    sd: np.ndarray | None = None
+
+    def take(self, chosen: np.ndarray | slice) -> "PatchLabels":
+        return self._replace(**{name: values[chosen] for name, values in self._asdict().items() if values is not None})
 
     def none(self) -> "PatchLabels":
-        return PatchLabels(*(column[:0] for column in self))
+        return self.take(slice(0))
 
 
 class Example(NamedTuple):
@@ -77,6 +82,8 @@ class Examples:
         tracks = np.unique(np.where(track < 0, -1 - chosen, track), return_inverse=True)[1]
         numbers = self.task.labels.index.first_label[patch] + chosen
         labels = PatchLabels(numbers, row % side, col % side, stored["label"][chosen], tracks)
+        if self.task.has_label_sd:
+            labels = labels._replace(sd=stored[LABEL_SD][chosen])
         return labels._replace(height=self.relabel(labels).astype(np.float32)) if self.relabel else labels
 
     def labels_of_group(self, number: int) -> list[PatchLabels]:
@@ -96,7 +103,15 @@ def collate(examples: Sequence[Example], runtime: Runtime) -> tuple[Tensor, Spar
 
 def sparse_labels(labels: Sequence[PatchLabels], runtime: Runtime) -> SparseLabels:
     counts = [len(part.row) for part in labels]
-    _, row, col, height, track = map(np.concatenate, zip(*labels, strict=True))
+    row, col, height, track = (_joined(labels, name) for name in ("row", "col", "height", "track"))
     patch = np.repeat(np.arange(len(labels)), counts)
     track = track + np.cumsum([0, *counts])[patch]
     return SparseLabels(*(runtime.upload(torch.from_numpy(x)) for x in (patch, row, col, height, track)))
+
+
+def label_sds(labels: Sequence[PatchLabels], runtime: Runtime) -> Tensor | None:
+    return None if labels[0].sd is None else runtime.upload(torch.from_numpy(_joined(labels, "sd")))
+
+
+def _joined(labels: Sequence[PatchLabels], column: str) -> np.ndarray:
+    return np.concatenate([getattr(part, column) for part in labels])

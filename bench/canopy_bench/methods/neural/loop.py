@@ -13,7 +13,7 @@ from canopy_bench.core.cache import Cache
 from canopy_bench.core.digests import derived_seed
 from canopy_bench.core.progress import bar, log
 from canopy_bench.methods.neural.crops import crops_a_step, draw_crops
-from canopy_bench.methods.neural.examples import Example, collate, sparse_labels
+from canopy_bench.methods.neural.examples import Example, collate, label_sds, sparse_labels
 from canopy_bench.methods.neural.feed import Feed
 from canopy_bench.methods.neural.schedule import Schedule
 from canopy_bench.methods.neural.trainee import Trainee
@@ -125,7 +125,8 @@ def _learn(trainee: Trainee, window: list[Example], batches: int, schedule: Sche
             examples = [window[index] for index in chosen]
         if trainee.model.encoders:
             examples = [example.turned(random.randint(8)) for example in examples]
-        trainee.learn(*collate(examples, trainee.runtime), schedule.rate(trainee.progress.steps, steps))
+        label_sd = label_sds([example.labels for example in examples], trainee.runtime)
+        trainee.learn(*collate(examples, trainee.runtime), schedule.rate(trainee.progress.steps, steps), label_sd)
 
 
 @torch.no_grad()
@@ -133,13 +134,14 @@ def _validate(trainees: Sequence[Trainee], feed: Feed, schedule: Schedule) -> No
     runtime, examples = feed.runtime, feed.examples
     totals = torch.zeros(len(trainees), dtype=torch.float64, device=runtime.device)
     for number, inputs in zip(feed.own_groups, feed.inputs(feed.own_groups), strict=True):
-        labels = sparse_labels(examples.labels_of_group(number), runtime)
+        patches = examples.labels_of_group(number)
+        labels, label_sd = sparse_labels(patches, runtime), label_sds(patches, runtime)
         for index, trainee in enumerate(trainees):
             if trainee.active:
                 with trainee.guarded():
                     with runtime.autocast():
                         parameters = trainee.average(inputs)
-                    loss = sparse_loss(trainee.average.head.loss, parameters, labels, trainee.radius)
+                    loss = sparse_loss(trainee.average.head.loss, parameters, labels, trainee.radius, label_sd)
                     totals[index] += loss * len(labels.height)
     count = examples.task.count(examples.fold, examples.role)
     for trainee, total in zip(trainees, runtime.add_up(totals).tolist(), strict=True):

@@ -31,6 +31,7 @@ from canopy_bench.tasks import Role
 from canopy_bench.tasks.label_values import Columns
 from canopy_bench.tasks.seen_labels import Seen
 from canopy_heads.conformance import check_shapes
+from canopy_heads.shift import takes_label_sd
 
 NETWORK = "network"
 _COST_SECONDS = 0.4
@@ -142,6 +143,9 @@ class HeadOnBackbone(Method):
 
     def fit(self, split: Split) -> FittedNetwork:
         return self.group.fitted(self.variant, split.fold.number)
+
+    def learns_true_value(self, folds: Sequence[FittedNetwork]) -> bool:
+        return all(takes_label_sd(member.loss) for member in folds[0].model.head.members())
 
     def describe(self, folds: Sequence[FittedNetwork]) -> Description:
         group, model, trainer = self.group, folds[0].model, self.group.trainers[0]

@@ -2,6 +2,9 @@
 come out too narrow. The validation labels show by how much."""
 
 import numpy as np
+import pandas as pd
+
+from canopy_evaluators.statistics import LABEL_SD
 
 _CLASSES = 10
 
@@ -18,8 +21,33 @@ def optimism(
     classes = np.array_split(order, min(_CLASSES, len(order)))
     errors = np.abs(trained[1] - trained[0])
     usual = np.interp(validated[0], [trained[0][c].mean() for c in classes], [errors[c].mean() for c in classes])
+    return _believed_ratio(np.abs(validated[1] - validated[0]), usual, block)
+
+
+def noisy_optimism(trained: pd.DataFrame, validated: pd.DataFrame) -> float:
+    """The same for labels with an SD, from the columns `median`, `label`, `label_sd` and `block`.
+
+    Each error counts against the size that its SD and its class lead one to expect. Otherwise the luck of which
+    labels are precise would pass for optimism, and the true value's interval would magnify it.
+    """
+    edges = np.quantile(trained["median"], np.arange(1, _CLASSES) / _CLASSES)
+    of_trained = np.searchsorted(edges, trained["median"])
+    sizes = np.maximum(np.bincount(of_trained, minlength=_CLASSES), 1)
+    beyond_noise = (trained["label"] - trained["median"]) ** 2 - trained[LABEL_SD] ** 2
+    variance = np.maximum(np.bincount(of_trained, beyond_noise, _CLASSES) / sizes, 1e-12)
+
+    def standardised(labels: pd.DataFrame) -> np.ndarray:
+        expected = np.sqrt(variance[np.searchsorted(edges, labels["median"])] + labels[LABEL_SD] ** 2)
+        return np.asarray(np.abs(labels["label"] - labels["median"]) / expected)
+
+    usual = np.bincount(of_trained, standardised(trained), _CLASSES) / sizes
+    of_validated = np.searchsorted(edges, validated["median"])
+    return _believed_ratio(standardised(validated), usual[of_validated], validated["block"].to_numpy())
+
+
+def _believed_ratio(errors: np.ndarray, usual: np.ndarray, block: np.ndarray) -> float:
     index = np.unique(block, return_inverse=True)[1]
-    found, expected = np.bincount(index, np.abs(validated[1] - validated[0])), np.bincount(index, usual)
+    found, expected = np.bincount(index, errors), np.bincount(index, usual)
     if len(found) < 2 or not found.sum() > expected.sum() > 0:
         return 1.0
     ratio = found.sum() / expected.sum()

@@ -23,7 +23,7 @@ from canopy_bench.methods.neural.inference import BatchPredictor, border_predict
 from canopy_bench.methods.neural.loader import Loader
 from canopy_bench.methods.neural.loop import fit, groups_an_epoch
 from canopy_bench.methods.neural.model import Blueprint, Encoder, Model, state_of
-from canopy_bench.methods.neural.optimism import optimism, with_unseen_errors
+from canopy_bench.methods.neural.optimism import noisy_optimism, optimism, with_unseen_errors
 from canopy_bench.methods.neural.plugins import BrokenPlugin, Component, find_head
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.schedule import Schedule, Stage, schedule_of
@@ -34,6 +34,7 @@ from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.seen_labels import Seen
 from canopy_bench.tasks.settings import TrainingSettings
 from canopy_evaluators.levels import column_of
+from canopy_evaluators.statistics import LABEL_SD
 from canopy_heads import Head, SparseLabels, Target
 from canopy_heads.point import PointHead
 
@@ -260,10 +261,13 @@ class FoldTrainer:
             return self.runtime.add_up(shard).cpu().numpy(), labels["label"].to_numpy()
 
         trained, validated = (
-            self.task.sample(self.fold, role, most=_OPTIMISM_LABELS, columns=["label"])
+            self.task.sample(self.fold, role, most=_OPTIMISM_LABELS, columns=["label", LABEL_SD])
             for role in (Role.TRAIN, Role.VALIDATION)
         )
-        factor = optimism(with_medians(trained), with_medians(validated), validated["block"].to_numpy())
+        if self.task.has_label_sd:
+            factor = noisy_optimism(*(labels.assign(median=with_medians(labels)[0]) for labels in (trained, validated)))
+        else:
+            factor = optimism(with_medians(trained), with_medians(validated), validated["block"].to_numpy())
         log.info(
             f"{self._title('Backbone')}: its errors are {factor:.2f} times as large on labels that it has not seen."
         )

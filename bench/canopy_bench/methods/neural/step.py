@@ -32,10 +32,12 @@ class Stepper:
         forward = DistributedDataParallel(model, static_graph=True) if runtime.size > 1 else model
         self.forward: Callable[[Tensor], Tensor] = torch.compile(forward) if runtime.compile else forward
 
-    def step(self, inputs: Tensor, labels: SparseLabels, learning_rate: float) -> Tensor:
+    def step(
+        self, inputs: Tensor, labels: SparseLabels, learning_rate: float, label_sd: Tensor | None = None
+    ) -> Tensor:
         with self.runtime.autocast():
             parameters = self.forward(inputs)
-        loss = sparse_loss(self.model.head.loss, parameters, labels, self.radius)
+        loss = sparse_loss(self.model.head.loss, parameters, labels, self.radius, label_sd)
         if self.runtime.size > 1:
             # Processes' gradients are averaged; weigh them so that every label counts alike.
             count = len(labels.height)

@@ -65,8 +65,8 @@ class Trainee:
         to move a coverage by 0.02 where intervals are a few decimetres wide."""
         return copy.deepcopy(self.stepper.model).eval().requires_grad_(False)
 
-    def learn(self, inputs: Tensor, labels: SparseLabels, learning_rate: float) -> None:
-        self.stepper.step(inputs, labels, learning_rate)
+    def learn(self, inputs: Tensor, labels: SparseLabels, learning_rate: float, label_sd: Tensor | None = None) -> None:
+        self.stepper.step(inputs, labels, learning_rate, label_sd)
         blend = get_ema_multi_avg_fn(1 - 1 / (1 + AVERAGED_SHARE * self.progress.steps))
         blend(list(self.average.parameters()), list(self.model.parameters()), None)
         for kept, current in zip(self.average.buffers(), self.model.buffers(), strict=True):

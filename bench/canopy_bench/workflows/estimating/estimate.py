@@ -43,7 +43,7 @@ class EstimateRequest:
     threshold: float | None = None
     year: int | None = None
     noisy_labels: bool | None = None
-    """None takes labels that have tracks as noisy."""
+    """None takes labels that have tracks or an SD as noisy."""
     overwrite: bool = False
 
 
@@ -65,7 +65,9 @@ def estimate(stored: StoredModel, request: EstimateRequest, runtime: Runtime) ->
     check_imagery(stored, [placing.scenes[number] for number in sorted({visit.scene for visit in placing.visits})])
     rows = evidence.tested_rows(stored)
     residuals, errors, caveat = evidence.residuals_of(stored, rows), None, ""
-    noisy = bool((residuals.track >= 0).any()) if request.noisy_labels is None else request.noisy_labels
+    noisy = request.noisy_labels
+    if noisy is None:
+        noisy = residuals.label_sd is not None or bool((residuals.track >= 0).any())
     log.info(
         f"Model: {stored.title}. Errors: from {len(rows):,} test labels, taken as {'noisy' if noisy else 'exact'}."
     )

@@ -10,10 +10,11 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.core.ground import Plane, geocentric
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
-from canopy_bench.scoring.mean_rule import integral, means_of_rows
+from canopy_bench.scoring.mean_rule import integral, mapped_quantiles, means_of_rows
 from canopy_bench.workflows.mapping.stored import StoredModel
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.stands import Residuals
+from canopy_evaluators.statistics import LABEL_SD
 
 _SHOTS_A_TRACK, _LEAST_SHOT_NUMBER = 10**11, 10**15
 
@@ -66,11 +67,12 @@ def residuals_of(stored: StoredModel, rows: pd.DataFrame) -> Residuals:
     return Residuals(
         label=rows["label"].to_numpy(),
         mean=means_of_rows(record, rows),
-        width=_width(record.levels, rows[[column_of(level) for level in record.levels]].to_numpy().T),
+        width=_width(record.levels, mapped_quantiles(record, rows)),
         east=east,
         north=north,
         block=pd.factorize(rows["block"])[0],
         track=_tracks(rows),
+        label_sd=rows[LABEL_SD].to_numpy() if LABEL_SD in rows else None,
     )
 
 

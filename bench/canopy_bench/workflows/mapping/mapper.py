@@ -18,6 +18,7 @@ from canopy_bench.core.progress import bar, log
 from canopy_bench.core.storage import flush, whole_file, write_whole
 from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.scene import Scene, Window
+from canopy_bench.io.maps.published import QUANTILES_TAG
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.source_code import training_code_digest
 from canopy_bench.tasks.seen_labels import MAP_TAG
@@ -136,6 +137,7 @@ class Mapper:
             IMAGERY_TAG: imagery,
             MAP_TAG: stored.seen.on(grid).text(),
             "RESULT": stored.title,
+            QUANTILES_TAG: stored.quantiles_of,
             "SCENE": self.scene.name,
             "TARGET": scheme.target,
         }

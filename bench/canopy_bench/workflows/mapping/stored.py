@@ -12,11 +12,13 @@ from canopy_bench.core.digests import digest, file_digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.scene import Scene, Window
+from canopy_bench.io.maps.published import OF_TRUE_VALUE
 from canopy_bench.methods.base import Loading, Predictor
 from canopy_bench.methods.domain import Domain
 from canopy_bench.methods.neural.method import NETWORK, HeadOnBackbone
 from canopy_bench.methods.registry import registered
-from canopy_bench.results import Result, load_result
+from canopy_bench.methods.true_values import TrueValuePredictor
+from canopy_bench.results import Record, Result, load_result
 from canopy_bench.results.folder import RECORD_FILE, WEIGHT_FILES, file_of, folder_name
 from canopy_bench.results.record import CONFORMAL, ModelInput
 from canopy_bench.tasks.seen_labels import Seen
@@ -24,6 +26,7 @@ from canopy_bench.workflows.mapping.quantiles import HALO, FoldMean, fold_quanti
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.mean_rule import MeanRule
 from canopy_evaluators.recalibration import Recalibration
+from canopy_evaluators.true_value import TrueValueRule
 
 WIDTH_BAND = "width_0.8"
 MEAN_BAND = "mean"
@@ -51,6 +54,8 @@ class FoldModel:
     recalibration: Recalibration | None
     mean_rule: MeanRule | None
     domain: Domain
+    correction: TrueValueRule | None = None
+    """Of the true value's quantiles, after the recalibration."""
 
     @property
     def levels(self) -> tuple[float, ...]:
@@ -92,13 +97,15 @@ class StoredModel:
             raise InputError(f"{folder} is of the method '{model.method}', which this version lacks. Upgrade it.")
         if fold is None and is_format_1:
             fold = 1  # so that it maps as it did when it was stored
+        corrections = result.record.true_value_correction
         folds = tuple(
             FoldModel(
                 number,
-                method.load(result, number, loading),
+                _of_the_true_value(method.load(result, number, loading), result.record, number),
                 None if raw else result.record.recalibration[number],
                 None if is_format_1 else result.record.mean_rule[number],
                 Domain.load(result, number),
+                corrections[number] if corrections else None,
             )
             for number in (range(count) if fold is None else [fold - 1])
         )
@@ -107,6 +114,10 @@ class StoredModel:
     @property
     def recalibrated(self) -> bool:
         return self.folds[0].recalibration is not None
+
+    @property
+    def quantiles_of(self) -> str:
+        return OF_TRUE_VALUE if self.result.record.true_value_rule else "label"
 
     @property
     def levels(self) -> tuple[float, ...]:
@@ -126,6 +137,8 @@ class StoredModel:
     def title(self) -> str:
         count, first = self.result.record.task.folds or 1, self.folds[0].number + 1
         title = f"{self.result.record.model.title}, {'recalibrated' if self.recalibrated else 'raw'}"
+        if self.quantiles_of == OF_TRUE_VALUE:
+            title += ", for the true value without the labels' noise"
         if len(self.folds) > 1:
             return f"{title}, {count} folds combined"
         return f"{title}, fold {first} of {count}" if count > 1 else title
@@ -145,6 +158,7 @@ class StoredModel:
     def digest(self) -> str:
         files = [path for name in WEIGHT_FILES if (path := file_of(self.result, name)).exists()]
         fitted = [asdict(part) for fold in self.folds for part in (fold.recalibration, fold.mean_rule) if part]
+        fitted += map(asdict, self.result.record.true_value_rule + self.result.record.true_value_correction)
         numbers = [fold.number for fold in self.folds]
         return digest(*map(file_digest, files), numbers, self.result.record.settings, fitted)
 
@@ -156,6 +170,8 @@ class StoredModel:
         for fold in self.folds:
             if mapped.any():
                 quantiles = fold_quantiles(fold.predictor, fold.recalibration, held, window, mapped, scheme.border_step)
+                if fold.correction:
+                    quantiles = fold.correction.true_value(fold.levels, quantiles)
             else:
                 quantiles = np.full((len(fold.levels), *mapped.shape), np.nan)
             folds.add(quantiles[np.isin(fold.levels, self.levels)])
@@ -213,6 +229,11 @@ class StoredModel:
                 f"The imagery has pixels of {scene.grid.nominal_pixel_m:.3g} m, and the model was trained on "
                 f"{trained.pixel_m:.3g} m. Resample its first raster."
             )
+
+
+def _of_the_true_value(predictor: Predictor, record: Record, fold: int) -> Predictor:
+    """A pixel has no label, and so no label's noise."""
+    return TrueValuePredictor(predictor, record.true_value_rule[fold]) if record.true_value_rule else predictor
 
 
 def sibling_of(result: Result, folder: Path, name: str, remedy: str) -> Result:

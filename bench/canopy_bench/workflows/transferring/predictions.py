@@ -14,13 +14,15 @@ from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
 from canopy_bench.scoring.prediction_table import FAMILIAR, FAMILIARITY, UNFAMILIAR
-from canopy_bench.scoring.task_table import quantile_columns
+from canopy_bench.scoring.task_table import quantile_columns, true_columns
 from canopy_bench.tasks import Role, Task
 from canopy_bench.tasks.hashed_places import possible_ground
 from canopy_bench.tasks.label_values import Columns, Predict
 from canopy_bench.tasks.seen_labels import Seen
 from canopy_bench.workflows.mapping.quantiles import FoldMean, with_border
 from canopy_bench.workflows.mapping.stored import FoldModel, StoredModel
+from canopy_evaluators.statistics import LABEL_SD
+from canopy_evaluators.true_value import with_noise
 
 RAW, RECALIBRATED = "raw", "recalibrated"
 _PIXEL = ["scene", "row", "col", "patch", "slope"]
@@ -57,7 +59,12 @@ class Abroad:
 
     def _columns(self, variant: str, labels: pd.DataFrame) -> Columns:
         rows = self._rows.read("predicted", labels.index.to_numpy())
-        columns = quantile_columns(self._levels(variant), rows[variant].T)
+        levels, quantiles = self._levels(variant), rows[variant].T
+        columns = quantile_columns(levels, quantiles)
+        # The model's intervals are for the true value. Labels that state no SD are taken to be that.
+        if self.stored.result.record.true_value_rule and LABEL_SD in labels:
+            columns = quantile_columns(levels, with_noise(levels, quantiles, labels[LABEL_SD].to_numpy()))
+            columns |= true_columns(levels, quantiles)
         if self.stored.folds[0].domain.familiarity:
             columns[FAMILIARITY] = np.where(rows[UNFAMILIAR], UNFAMILIAR, FAMILIAR).astype(object)
         return columns
@@ -106,6 +113,8 @@ class Abroad:
         if fitted:
             slope = labels["slope"].to_numpy() if "slope" in labels else None
             corrected = fitted.apply(found[RAW], slope=slope, border=border)
+            if fold.correction:
+                corrected = fold.correction.true_value(fitted.levels, corrected)
             found[RECALIBRATED] = corrected[np.isin(fitted.levels, self.stored.levels)]
         marks = familiarity.in_window(scene, window)[rows, cols] if familiarity else np.zeros(len(rows), bool)
         return found | {UNFAMILIAR: marks}
