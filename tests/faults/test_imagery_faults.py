@@ -11,7 +11,7 @@ from rasterio.enums import ColorInterp
 from scipy.io import netcdf_file
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.imagery.npz_patches import open_patches
+from canopy_bench.io.imagery.npz_patches import open_sample, read_metadata
 from canopy_bench.io.imagery.scene import Window
 from canopy_bench.tasks.loading import load_task
 from tests.bench.io.raster_fixtures import north_up, open_imagery, read_whole, write_raster
@@ -75,7 +75,7 @@ def test_when_minus_one_fills_image_and_labels_then_it_asks_and_keeps_the_disc(c
     task = case("minus-one") / "task.toml"
     assert bench("run", "--task", task, "--dry-run").refused("lidar.tif", "nodata = -1")
     task.write_text(task.read_text().replace("[labels]", "[labels]\nnodata = -1"))
-    labels = load_task(str(task)).labels
+    labels = load_task(str(task)).labels.frame()
     assert len(labels) == np.count_nonzero(np.hypot(*np.mgrid[-128:128, -128:128]) <= 60)
     assert labels["label"].min() > 0
 
@@ -334,7 +334,7 @@ def test_when_radar_is_missing_from_a_patch_then_it_is_fed_as_0_decibels(tmp_pat
         radar = np.full_like(arrays["sentinel1_data"], missing)
     write_sample(tmp_path, sentinel1_data=radar)
     (tmp_path / "metadata.csv").write_text("tile,sample_id,year\nT32UMU,7,2020\n")
-    (scene,), _ = open_patches(tmp_path)
+    (scene,) = map(open_sample, read_metadata(tmp_path))
     np.testing.assert_allclose(read_whole(scene)[12:], (0 + 50) / 51, rtol=1e-6)
     write_sample(tmp_path, sentinel1_data=np.random.default_rng(0).random(radar.shape))
     with pytest.raises(InputError, match=r"7\.npz changed"):

@@ -49,7 +49,7 @@ def test_when_scenes_give_their_years_then_each_label_meets_its_own(case, bench,
     case("two-years")
     give_years()
     edit(r"\[split\]", "[bins]\nyear = []\n[split]")
-    labels = load_task("task.toml").labels
+    labels = load_task("task.toml").labels.frame()
     assert len(labels) == 3000
     assert (labels["year"].astype(int) == labels["scene"].map({0: 2019, 1: 2023})).all()
     assert labels.groupby([labels["row"] // 16, labels["col"] // 16])["block"].nunique().max() == 1
@@ -139,7 +139,7 @@ def test_when_a_chips_labels_are_centred_on_pixel_edges_then_all_take_the_same_s
     height, bands = landscape(80)
     write_raster(Path("image/plot.tif"), bands, transform=north_up(0.1))
     write_raster(Path("lidar/plot.tif"), height[::10, ::10].astype("float32"), transform=north_up(1.0))
-    labels = load_task(chips_task()).labels
+    labels = load_task(chips_task()).labels.frame()
     assert set(labels["row"]) == set(labels["col"]) == set(range(5, 80, 10))
 
 
@@ -150,7 +150,7 @@ def test_when_two_years_have_other_pixel_sizes_then_each_survey_is_reduced_to_it
         lidar[year] = landscape(64, seed=year)[0].astype("float32")
         write_raster(Path(f"lidar_{year}.tif"), lidar[year], transform=north_up(5))
     imagery = "".join(f'[[imagery]]\nyear = {year}\nrasters = "{year}.tif"\n' for year in lidar)
-    labels = load_task(chips_task("", imagery, '"lidar_{year}.tif"')).labels
+    labels = load_task(chips_task("", imagery, '"lidar_{year}.tif"')).labels.frame()
     assert labels["scene"].value_counts().to_dict() == {0: 32**2, 1: 16**2}
     later = labels[labels["scene"] == 1]
     means = lidar[2023].reshape(16, 4, 16, 4).mean(axis=(1, 3))
@@ -194,25 +194,21 @@ def replace_imagery(folder, side):
     return original
 
 
-def test_when_pixels_change_behind_the_same_date_then_reading_them_is_an_error(tmp_path, monkeypatch):
+@pytest.mark.parametrize("gib", ["1", "0"])
+def test_when_pixels_change_behind_the_same_date_then_the_new_ones_are_never_read(tmp_path, monkeypatch, gib):
+    monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", gib)
     task = load_task(str(write_site(tmp_path, side=64)))
-    surveyed, status = task.patches.read(3), (tmp_path / "image.tif").stat()
+    prepared, status = task.patches.read(3), (tmp_path / "image.tif").stat()
     in_a_loader = pickle.loads(pickle.dumps(task.patches))
     monkeypatch.setattr("canopy_bench.io.rasters.file_pool._open", {})  # A new process has no file open.
     replace_imagery(tmp_path, 64)
     os.utime(tmp_path / "image.tif", ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert (task.patches.read(3) == surveyed).all()
-    with pytest.raises(InputError, match="The imagery of 'scene 1' changed"):
-        in_a_loader.read(3)
-
-
-def test_when_patches_exceed_the_budget_then_the_rest_are_read_again_and_none_can_be_spoilt(site, monkeypatch):
-    monkeypatch.setattr("canopy_bench.tasks.patches.HELD_BYTES", 10 * 3 * 16 * 16 * 4)
-    patches, bands = load_task(str(site)).patches, landscape(160)[1]
-    assert len(patches.held) == 10
-    for number, (_, row, col) in enumerate(patches.corners):
-        patches.read(number)[:] = 0
-        assert (patches.read(number)[:, 0] == bands[:, row : row + 16, col : col + 16]).all()
+    if gib == "0":
+        with pytest.raises(InputError, match="The imagery of 'scene 1' changed"):
+            in_a_loader.read(3)
+    else:
+        assert (in_a_loader.read(3) == prepared).all()
+    assert (load_task(str(tmp_path / "task.toml")).patches.read(3) != prepared).all()
 
 
 @pytest.mark.parametrize("name", ["image.tif", "dem.tif", "labels.csv"])

@@ -5,21 +5,20 @@ scene. So a plot or a chip that lies by itself is cut from its own corner, and n
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from canopy_bench.core.ground import Places, Plane, largest_with_enough, square_numbers
+from canopy_bench.core.ground import WANTED_BLOCKS, Places, Plane, largest_with_enough, square_numbers
 from canopy_bench.io.imagery.scene import Grid, Window
 from canopy_bench.io.rasters.geometry import LON_LAT, pixel_metres, pixels_at, transformer
-from canopy_bench.io.rasters.point_index import PointIndex
+from canopy_bench.io.rasters.point_index import GridFinder
 from canopy_bench.tasks.settings import SplitSettings
 
+POSITION = ("scene", "row", "col", "lon", "lat")
 _LARGEST_PIXELS, _LARGEST_M, _NEAR_LARGEST_M = 64, 640.0, 500.0
 # Smaller blocks than these share crowns, and the pixels that a model sees, with their neighbours.
 _SMALLEST_PIXELS, _SMALLEST_M = 8, 20.0
@@ -33,49 +32,63 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Blocks:
-    numbers: np.ndarray
-    """Of each label."""
+class Squares:
+    numbers: Callable[[pd.DataFrame], np.ndarray]
+    """The block of each of some labels."""
     pixels: int
     metres: float
     """The side, in the first scene that has labels."""
 
 
 class Site:
-    def __init__(self, grids: Sequence[Grid], same_chip: np.ndarray, labels: pd.DataFrame) -> None:
-        """`same_chip` gives each scene the first that shows the same chip, which matters where they have no CRS."""
-        self._grids = grids
-        self._same_chip = same_chip
-        self._scene = labels["scene"].to_numpy()
-        self._pixels = labels[["row", "col"]].to_numpy()
-        self._lon, self._lat = labels.reindex(columns=["lon", "lat"]).to_numpy(float).T
-        self._labelled = np.unique(self._scene).tolist()
-        self._located = [scene for scene in self._labelled if grids[scene].crs]
+    def __init__(
+        self, grids: Sequence[Grid], same_chip: np.ndarray, parts: Callable[[], Iterable[pd.DataFrame]]
+    ) -> None:
+        """`same_chip` gives each scene the first that shows the same chip, which matters where they have no CRS.
+
+        `parts` makes a pass over the labels' `POSITION`.
+        """
+        self._grids, self._same_chip, self._parts = grids, same_chip, parts
+        self._has_crs = np.array([grid.crs is not None for grid in grids])
+        labelled, tenths = np.zeros(len(grids), bool), [np.empty(0, complex)]
+        for labels in parts():
+            labelled[labels["scene"].to_numpy()] = True
+            lon, lat = self._degrees(labels)[:, self._has_crs[labels["scene"].to_numpy()]]
+            tenths.append(pd.unique(np.round(lon * 10) + 1j * np.round(lat * 10)))
+        degrees = np.concatenate(tenths) / 10
+        self._plane = Plane.around(degrees.real, degrees.imag) if len(degrees) else None
+        self._labelled = np.flatnonzero(labelled).tolist()
+        self._located = np.flatnonzero(labelled & self._has_crs).tolist()
         self._shapes = np.array([(grid.height, grid.width) for grid in grids])
         self._pixel_m = np.array([_pixel_m(grid) for grid in grids])
 
-    def blocks(self, settings: SplitSettings) -> Blocks:
+    def squares(self, settings: SplitSettings) -> Squares:
+        of_side = cache(self._squares)
         if settings.block is not None:
-            side = Side(settings.block, in_pixels=True)
-        elif settings.block_m is not None:
-            side = Side(settings.block_m)
-        else:
-            side = largest_with_enough(self._usual_sides(), lambda side: len(np.unique(self._numbers(side))))
-        first = self._labelled[0]
-        pixels = int(self._block_shapes(side)[first, 0])
-        return Blocks(self._numbers(side), pixels, round(float(pixels * self._pixel_m[first, 0]), 3))
+            return of_side(Side(settings.block, in_pixels=True))
+        if settings.block_m is not None:
+            return of_side(Side(settings.block_m))
+        return of_side(largest_with_enough(self._usual_sides(), lambda side: self._count(of_side(side))))
 
-    def places(self) -> Places:
-        """Of the labels. A chip with no CRS is a ground by itself."""
-        south, east = ((self._pixels + 0.5) * self._pixel_m[self._scene]).T
-        ground, north = self._same_chip[self._scene], -south
-        located = np.isin(self._scene, self._located)
-        if located.any():
-            lon, lat = self._lon[located], self._lat[located]
-            on_earth = Plane.around(lon, lat).places(lon, lat)
-            ground += on_earth.ground.max() + 1
+    def places(self, labels: pd.DataFrame) -> Places:
+        """A chip with no CRS is a ground by itself."""
+        scene = labels["scene"].to_numpy()
+        south, east = ((labels[["row", "col"]].to_numpy() + 0.5) * self._pixel_m[scene]).T
+        ground, north, located = self._same_chip[scene], -south, self._has_crs[scene]
+        if self._plane:
+            on_earth = self._plane.places(*self._degrees(labels)[:, located])
+            ground += len(self._plane.middles)
             ground[located], east[located], north[located] = on_earth.ground, on_earth.east, on_earth.north
         return Places(ground, east, north)
+
+    def _count(self, squares: Squares) -> int:
+        """Until there are enough."""
+        found: set[int] = set()
+        for labels in self._parts():
+            found.update(np.unique(squares.numbers(labels)).tolist())
+            if len(found) >= WANTED_BLOCKS:
+                break
+        return len(found)
 
     def _usual_sides(self) -> list[Side]:
         """From 640 m, or 64 pixels where those are about as much or more, halving down to the smallest."""
@@ -103,57 +116,82 @@ class Site:
             return np.full_like(self._shapes, side.length)
         return np.maximum(np.round(side.length / self._pixel_m), 1).astype(np.int64)
 
-    def _numbers(self, side: Side) -> np.ndarray:
-        block_shapes = self._block_shapes(side)
-        ground = self._first_linked(margins=-self._shapes % block_shapes)[self._scene]
-        pixels, block = self._pixels_on(ground), block_shapes[ground]
-        if len(self._labelled) > 1:
-            pixels = self._small_plots_whole(pixels, block)
-        # A first scene that is smaller than a block lies in the middle of one, with its near neighbours.
-        inset = np.maximum(block - self._shapes[ground], 0) // 2
-        down, across = ((pixels + inset) // block).T
-        return square_numbers(ground, down, across)
+    def _squares(self, side: Side) -> Squares:
+        block_shapes, first = self._block_shapes(side), self._labelled[0]
+        margins = -self._shapes % block_shapes
+        grounds = self._first_linked(margins) if margins.any() else self._plots
+        ends = self._ends_of_plots(grounds) if len(self._labelled) > 1 else None
+
+        def numbers(labels: pd.DataFrame) -> np.ndarray:
+            scene = labels["scene"].to_numpy()
+            ground = grounds[scene]
+            pixels, block = self._pixels_on(labels, ground), block_shapes[ground]
+            if ends is not None:
+                # The labels of a plot that would fit in one block all go where its middle is.
+                least, most = ends[:, self._plots[scene]]
+                pixels = np.where((most - least < block).all(axis=1, keepdims=True), (least + most) // 2, pixels)
+            # A first scene that is smaller than a block lies in the middle of one, with its near neighbours.
+            inset = np.maximum(block - self._shapes[ground], 0) // 2
+            down, across = ((pixels + inset) // block).T
+            return square_numbers(ground, down, across)
+
+        pixels = int(block_shapes[first, 0])
+        return Squares(numbers, pixels, round(float(pixels * self._pixel_m[first, 0]), 3))
 
     def _first_linked(self, margins: np.ndarray) -> np.ndarray:
         """For each scene, the first of those that are linked by holding each other's labels within these margins."""
+        if len(self._labelled) == 1:
+            return np.arange(len(self._grids))
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
         chips: dict[int, int] = {}
-        links = [(scene, chips.setdefault(self._same_chip[scene], scene)) for scene in self._labelled]
+        links = {(scene, chips.setdefault(self._same_chip[scene], scene)) for scene in self._labelled}
         if len(self._located) > 1:
-            for scene in self._located:
-                grid, (rows, cols) = self._grids[scene], margins[scene].tolist()
-                widened = grid.part(Window(-rows, -cols, grid.height + 2 * rows, grid.width + 2 * cols))
-                inside, _, _ = self._index.on(widened)
-                links += [(scene, other) for other in np.unique(self._scene[inside]).tolist()]
-        graph = coo_array((np.ones(len(links)), tuple(np.transpose(links))), shape=(len(self._grids),) * 2)
+            finder = GridFinder(
+                {scene: _widened(self._grids[scene], *margins[scene].tolist()) for scene in self._located}
+            )
+            for labels in self._parts():
+                found = finder.pixels(*self._degrees(labels))
+                pairs = pd.unique(found["grid"].to_numpy() * len(self._grids) + labels["scene"].to_numpy()[found.index])
+                links.update(divmod(pair, len(self._grids)) for pair in pairs.tolist())
+        graph = coo_array((np.ones(len(links)), tuple(np.transpose(list(links)))), shape=(len(self._grids),) * 2)
         _, group = connected_components(graph, directed=False)
         _, first_of_group = np.unique(group, return_index=True)
         return np.asarray(first_of_group[group])
 
-    def _pixels_on(self, ground: np.ndarray) -> np.ndarray:
+    def _pixels_on(self, labels: pd.DataFrame, ground: np.ndarray) -> np.ndarray:
         """Each label's row and column on the grid of its ground's first scene, which goes on beyond that scene."""
-        pixels = self._pixels.copy()
-        elsewhere = np.flatnonzero((ground != self._scene) & np.isin(self._scene, self._located))
+        pixels, scene = labels[["row", "col"]].to_numpy(copy=True), labels["scene"].to_numpy()
+        elsewhere, (lon, lat) = np.flatnonzero((ground != scene) & self._has_crs[scene]), self._degrees(labels)
         for first, members in pd.Series(elsewhere).groupby(ground[elsewhere]):
             grid, rows = self._grids[first], members.to_numpy()
-            x, y = transformer(LON_LAT, grid.crs).transform(self._lon[rows], self._lat[rows])
+            x, y = transformer(LON_LAT, grid.crs).transform(lon[rows], lat[rows])
             pixels[rows] = np.floor(np.column_stack(pixels_at(grid, x, y)))
-        return pixels
+        return np.asarray(pixels)
 
-    def _small_plots_whole(self, pixels: np.ndarray, block: np.ndarray) -> np.ndarray:
-        """The labels of a plot that would fit in one block all go where its middle is."""
-        by_plot = pd.DataFrame(pixels).groupby(self._plots[self._scene])
-        least, most = by_plot.transform("min").to_numpy(), by_plot.transform("max").to_numpy()
-        fits = (most - least < block).all(axis=1, keepdims=True)
-        return np.where(fits, (least + most) // 2, pixels)
+    def _ends_of_plots(self, grounds: np.ndarray) -> np.ndarray:
+        """(2, scenes, 2): the least and the greatest row and column of the labels of each plot, on its ground."""
+        least, most = (np.full(self._shapes.shape, end) for end in (2**61, -(2**61)))
+        for labels in self._parts():
+            scene = labels["scene"].to_numpy()
+            by_plot = pd.DataFrame(self._pixels_on(labels, grounds[scene])).groupby(self._plots[scene])
+            low, high = by_plot.min(), by_plot.max()
+            least[low.index], most[low.index] = np.minimum(least[low.index], low), np.maximum(most[low.index], high)
+        return np.array([least, most])
 
     @cached_property
     def _plots(self) -> np.ndarray:
         """Scenes that overlap are one plot."""
         return self._first_linked(margins=np.zeros_like(self._shapes))
 
-    @cached_property
-    def _index(self) -> PointIndex:
-        return PointIndex(self._lon, self._lat)
+    @staticmethod
+    def _degrees(labels: pd.DataFrame) -> np.ndarray:
+        return np.asarray(labels.reindex(columns=["lon", "lat"]).to_numpy(float).T)
+
+
+def _widened(grid: Grid, rows: int, cols: int) -> Grid:
+    return grid.part(Window(-rows, -cols, grid.height + 2 * rows, grid.width + 2 * cols))
 
 
 def _pixel_m(grid: Grid) -> tuple[float, float]:

@@ -44,7 +44,7 @@ class FoldFacts:
         for shard in task.labels.shards(["patch"]):
             holds_role[fold.roles_of(shard["block"].to_numpy()), shard["patch"].to_numpy()] = True
         heights = task.sample(fold, Role.TRAIN, most=_MOST_LABELS, columns=["label"])["label"].to_numpy()
-        band_mean, band_sd = task.patches.band_statistics(np.flatnonzero(holds_role[Role.TRAIN]))
+        band_mean, band_sd = task.patches.band_statistics(holds_role[Role.TRAIN])
         return cls(
             holds_role=holds_role,
             band_mean=band_mean,

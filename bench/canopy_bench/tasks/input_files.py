@@ -1,21 +1,49 @@
-"""The files that a task reads, and noticing that one has changed since."""
+"""The files that a task reads: which version of each it is, and noticing that one has changed since."""
 
+import os
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import fields, is_dataclass
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from canopy_bench.io.rasters.stamps import Stamp
+import numpy as np
+
+from canopy_bench.core.digests import digest
+from canopy_bench.io.rasters.stamps import changed_in_use
+
+# Files beside a raster or a shapefile that change what it means.
+_SIDECARS = (".xml", ".msk", ".prj", ".dbf", ".shx", ".cpg", ".hdr", ".tfw", ".tifw", ".j2w", ".wld", "-wal")
 
 
 class InputFiles:
-    def __init__(self, paths: Iterable[Path]) -> None:
-        self._stamps = [Stamp.of(path.absolute()) for path in dict.fromkeys(paths)]
+    """Paths are held as text, as there may be a million."""
+
+    def __init__(self, paths: Iterable[Path | str]) -> None:
+        self._folder = Path.cwd()
+        self._behind: dict[str, list[str]] = {}
+        names = list(dict.fromkeys(map(str, paths)))
+        for name in names:  # which grows as mosaics are found
+            if name[-4:].lower() == ".vrt" and name not in self._behind:
+                self._behind[name] = _mosaic_parts(name)
+                names += self._behind[name]
+        self._numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        self._states = np.array([_state(name) for name in self._numbers], np.int64).reshape(-1, 4)
+        self._sidecars = _sidecars({os.path.dirname(name) for name in self._numbers})  # noqa: PTH120
         self._next_look = 0.0
 
-    def refuse_if_changed(self) -> None:
-        for stamp in self._stamps:
-            stamp.check()
+    def version(self, paths: Iterable[Path | str]) -> str:
+        """Unlike a file's date, this changes whenever its content may have."""
+        names = self._with_parts(paths)
+        beside = [self._sidecars.get(_stem(name)) for name in names] if self._sidecars else []
+        return digest(self._states[[self._numbers[name] for name in names]], list(filter(None, beside)))
+
+    def refuse_if_changed(self, paths: Iterable[Path | str] | None = None) -> None:
+        """A backup may touch a file's status without changing it, so that date is not looked at."""
+        for name in self._numbers if paths is None else self._with_parts(paths):
+            path = os.path.join(self._folder, name)  # noqa: PTH118
+            if _state(path)[:3] != self._states[self._numbers[name], :3].tolist():
+                raise changed_in_use(Path(path))
 
     def look_now_and_then(self) -> None:
         """So that a long run stops soon after a change, at a thousandth of its time."""
@@ -24,25 +52,42 @@ class InputFiles:
             self.refuse_if_changed()
             self._next_look = started + 1000 * (time.monotonic() - started)
 
-
-def named_paths(settings: object) -> Iterator[Path]:
-    """Every path in nested dataclasses and tuples, such as a task file's scenes."""
-    if isinstance(settings, Path):
-        yield settings
-    elif isinstance(settings, tuple):
-        for part in settings:
-            yield from named_paths(part)
-    elif is_dataclass(settings):
-        for field in fields(settings):
-            yield from named_paths(getattr(settings, field.name))
+    def _with_parts(self, paths: Iterable[Path | str]) -> list[str]:
+        names = list(map(str, paths))
+        mosaics: set[str] = set()
+        for name in names if self._behind else ():
+            if name in self._behind and name not in mosaics:
+                mosaics.add(name)
+                names += self._behind[name]
+        return names
 
 
-def with_mosaic_parts(paths: Iterable[Path]) -> Iterator[Path]:
+def _state(path: str) -> list[int]:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except (OSError, ValueError):
+        return [-1] * 4
+    return [status.st_size, status.st_mtime_ns, status.st_ino % 2**63, status.st_ctime_ns]
+
+
+def _stem(path: str) -> tuple[str, str]:
+    folder, name = os.path.split(path)
+    return folder, name.partition(".")[0]
+
+
+def _sidecars(folders: Iterable[str]) -> dict[tuple[str, str], list[list[int]]]:
+    found = defaultdict(list)
+    for folder in folders:
+        with suppress(OSError):
+            names = [name for name in os.listdir(folder or ".") if name.lower().endswith(_SIDECARS)]  # noqa: PTH208
+            for path in (os.path.join(folder, name) for name in sorted(names)):  # noqa: PTH118
+                found[_stem(path)].append(_state(path))
+    return dict(found)
+
+
+def _mosaic_parts(path: str) -> list[str]:
     """A VRT stays the same when one of the files that it lists is replaced."""
     from canopy_bench.io.rasters.files import open_raster
 
-    for path in paths:
-        yield path
-        if path.suffix.lower() == ".vrt":
-            with open_raster(path, need_crs=False) as raster:
-                yield from map(Path, raster.files)
+    with open_raster(Path(path), need_crs=False) as raster:
+        return list(raster.files[1:])

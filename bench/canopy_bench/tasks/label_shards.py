@@ -42,7 +42,13 @@ class Shelved:
     restore: Callable[[], Cache] | None = None
     """Prepares the labels again if some have left the cache, and gives where they now are."""
 
-    def read(self, take: Callable[[Cache], bytes | None]) -> bytes:
+    def get(self, key: str) -> bytes:
+        return self._read(lambda shelf: shelf.get(key))
+
+    def record(self, key: str, start: int, stop: int) -> bytes:
+        return self._read(lambda shelf: shelf.record(key, start, stop))
+
+    def _read(self, take: Callable[[Cache], bytes | None]) -> bytes:
         while (stored := take(self.shelf)) is None and self.restore:
             self.shelf = self.restore()
         return needed(stored)
@@ -76,9 +82,7 @@ class LabelShards:
         """With `block`, and those of `columns` that there are."""
         names = [name for name in self.index.columns if columns is None or name in (*columns, "block")]
         for number, patch in enumerate(self.index.first_patch[:-1]):
-            key = digest(self.index.key, "shard", number)
-            stored = self.shelved.read(lambda shelf, key=key: shelf.get(key))  # type: ignore[misc]
-            shard = pq.ParquetFile(pa.BufferReader(stored)).read(names, use_threads=False).to_pandas(use_threads=False)
+            shard = from_parquet(self.shelved.get(digest(self.index.key, "shard", number)), names)
             shard.index += int(self.index.first_label[patch])
             yield self._blanked(shard)
 
@@ -95,8 +99,7 @@ class LabelShards:
             int(index.first_label[edge] - index.first_label[first]) * kind.itemsize + (edge - first) * CHECKSUM_BYTES
             for edge in (patch, patch + 1)
         )
-        key = digest(index.key, "records", shard)
-        rows = np.frombuffer(self.shelved.read(lambda shelf: shelf.record(key, start, stop)), kind)
+        rows = np.frombuffer(self.shelved.record(digest(index.key, "records", shard), start, stop), kind)
         if self.hidden:
             rows = rows.copy()
             rows["label"][self.hidden.roles_of(rows["block"]) > Role.VALIDATION] = np.nan
@@ -146,6 +149,10 @@ def as_parquet(table: pa.Table) -> bytes:
     buffer = io.BytesIO()
     pq.write_table(table, buffer, compression="lz4", use_dictionary=repetitive, write_statistics=False)
     return buffer.getvalue()
+
+
+def from_parquet(stored: bytes, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    return pq.ParquetFile(pa.BufferReader(stored)).read(columns, use_threads=False).to_pandas(use_threads=False)
 
 
 def _record_type(columns: Sequence[str]) -> np.dtype:

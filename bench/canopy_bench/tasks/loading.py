@@ -7,44 +7,45 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from canopy_bench.core.errors import InputError, did_you_mean
+from canopy_bench.core.progress import log
 from canopy_bench.io.imagery.scene import Scene
 from canopy_bench.tasks import demo, simulator
 from canopy_bench.tasks.built_in.catalogue import DEMO, REAL_TASKS
-from canopy_bench.tasks.label_shards import LabelShards
-from canopy_bench.tasks.patches import survey
+from canopy_bench.tasks.in_memory import patched
 from canopy_bench.tasks.settings import TrainingSettings
 from canopy_bench.tasks.split import split_blocks
-from canopy_bench.tasks.task import Task, in_task_order
+from canopy_bench.tasks.task import Task
 
 if TYPE_CHECKING:
     from canopy_bench.tasks.file.reading import TaskFile
 
 
-def load_task(source: str, folds: int | None = None) -> Task:
+def load_task(source: str, folds: int | None = None, cores: int | None = None) -> Task:
     if source == DEMO:
         return demo_task(folds)
-    from canopy_bench.tasks.preparation import prepare
+    from canopy_bench.tasks.preparing.prepare import prepare
 
-    return prepare(_task_file(source, need_labels=True), Path(source), folds)
+    return prepare(_task_file(source, need_labels=True), Path(source), folds, cores)
 
 
 def load_scenes(source: str) -> list[Scene]:
     """A task's imagery alone, as for mapping."""
     if source == DEMO:
         return [demo.DemoScene.simulate()]
-    from canopy_bench.tasks.preparation import raster_scenes
+    from canopy_bench.io.imagery.raster_scene import open_scenes
 
     file = _task_file(source, need_labels=False)
     if file.npz_folder:
         raise InputError(f"The npz patches of {source} have no position, so they cannot be mapped. Use rasters.")
-    return raster_scenes(file)
+    scenes, notes = open_scenes(file.scenes)
+    for note in notes:
+        log.info(note)
+    return list(scenes)
 
 
 def demo_task(folds: int | None = None, side: int = demo.SIDE) -> Task:
     scene = demo.DemoScene.simulate(side)
-    placed = scene.labels()
-    patches, found = survey([scene], placed, demo.PATCH, files=None)
-    labels = LabelShards.in_memory(in_task_order(found.added_to(placed)))
+    patches, labels = patched([scene], scene.labels(), demo.PATCH)
     return Task(
         name=DEMO,
         scheme=demo.SCHEME,

@@ -145,13 +145,3 @@ class Task:
         """The same split is the same, whether its blocks were given in pixels or in metres."""
         settings = asdict(self.split).items()
         return {name: value for name, value in settings if name != "block_m" and not name.startswith("hold_out")}
-
-
-def in_task_order(labels: pd.DataFrame) -> pd.DataFrame:
-    """In an order that does not depend on the files', with tracks numbered and each label given its id."""
-    labels = labels.sort_values(["patch", "row", "col", "label"], ignore_index=True)
-    labels["track"] = pd.factorize(labels["track"], sort=True)[0]
-    shots = labels.get("shot_number")
-    named = shots is not None and shots.notna().all()
-    labels["label_id"] = labels["shot_number"].to_numpy(np.uint64) if named else np.arange(len(labels))
-    return labels

@@ -7,6 +7,9 @@ from pyproj import Transformer
 
 from canopy_bench.io.imagery.raster_scene import open_scenes
 from canopy_bench.io.imagery.scene import Window
+from canopy_bench.io.labels.chips import chip_labels
+from canopy_bench.io.labels.reading import as_frame, as_labels
+from canopy_bench.io.labels.source import Findings, joined
 from canopy_bench.tasks.file.reading import read_task_file
 
 UTM = "EPSG:32616"
@@ -70,3 +73,8 @@ def open_imagery(folder, keys):
 
 def read_whole(scene):
     return scene.read(Window(0, 0, scene.grid.height, scene.grid.width))
+
+
+def read_chip_labels(chips, options, target=None):
+    findings = Findings()
+    return as_labels(as_frame(joined(list(chip_labels(chips, options, target, findings)))), findings)

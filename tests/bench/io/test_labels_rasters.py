@@ -3,7 +3,7 @@ import pytest
 from rasterio.transform import Affine
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.labels import LabelOptions, raster_file, rasters, read_labels
+from canopy_bench.io.labels import LabelOptions, raster_file, read_labels, reading
 from tests.bench.io.gedi_files import write_label_raster
 
 
@@ -63,7 +63,7 @@ def test_when_a_raster_has_several_bands_then_names_choose_height_filters_and_ke
 
 
 def test_when_a_raster_has_too_many_labels_then_the_limit_is_stated(tmp_path, monkeypatch):
-    monkeypatch.setattr(rasters, "MOST_LABELS", 1000)
+    monkeypatch.setattr(reading, "MOST_HELD", 1000)
     path = write_label_raster(tmp_path / "a.tif", np.arange(2000, dtype="float32").reshape(40, 50))
     with pytest.raises(InputError, match="more than 1,000 labelled pixels"):
         read(path)

@@ -6,8 +6,8 @@ from scipy.spatial import KDTree
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels import LabelOptions, read_labels
-from canopy_bench.io.labels.chips import read_chip_labels
 from canopy_bench.io.values import Target
+from tests.bench.io.raster_fixtures import read_chip_labels
 
 RH98 = LabelOptions(height="rh98")
 

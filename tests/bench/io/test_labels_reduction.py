@@ -5,8 +5,7 @@ from pyproj import Transformer
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels import LabelOptions, read_labels, reduction
-from canopy_bench.io.labels.chips import read_chip_labels
-from tests.bench.io.raster_fixtures import NORTH, UTM, WEST, north_up, write_raster
+from tests.bench.io.raster_fixtures import NORTH, UTM, WEST, north_up, read_chip_labels, write_raster
 
 LIDAR = np.random.default_rng(0).gamma(3, 5, (60, 80)).astype("float32")
 BLOCKS = LIDAR.reshape(6, 10, 8, 10).swapaxes(1, 2).reshape(48, 100).astype(float)

@@ -1,11 +1,13 @@
 import pickle
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.imagery.npz_patches import open_patches
+from canopy_bench.io.imagery.npz_patches import open_sample, read_metadata, sample_labels
 from canopy_bench.io.imagery.scene import Grid, Window
+from canopy_bench.tasks import load_task
 
 SIDE = 8
 WHOLE = Window(0, 0, SIDE, SIDE)
@@ -27,7 +29,9 @@ def write_sample(folder, tile="T32UMU", sample_id=7, **arrays):
 
 def open_with(folder, rows="T32UMU,7,2020", header="tile,sample_id,year"):
     (folder / "metadata.csv").write_text(f"{header}\n{rows}\n")
-    return open_patches(folder)
+    samples = read_metadata(folder)
+    scenes = list(map(open_sample, samples))
+    return scenes, pa.concat_tables(map(sample_labels, samples, range(len(samples)))).to_pandas()
 
 
 def test_when_a_sample_is_read_then_it_is_scaled_as_the_authors_do(tmp_path):
@@ -68,7 +72,6 @@ def test_when_tracks_cross_then_each_keeps_its_label(tmp_path):
         ({"sentinel2_data": np.zeros((6, 12, SIDE, SIDE))}, r"\(6, 12, 8, 8\)"),
         ({"gedi_data": np.ones((SIDE, SIDE))}, r"gedi_data \(8, 8\)"),
         ({"gedi_data": np.full((1, SIDE, SIDE), None)}, "no pickle is loaded"),
-        ({"gedi_data": np.zeros((1, SIDE, SIDE))}, "has no label"),
     ],
 )
 def test_when_a_sample_is_malformed_then_it_is_refused_on_opening(tmp_path, arrays, message):
@@ -99,3 +102,11 @@ def test_when_the_metadata_is_wrong_then_the_error_names_the_cause(tmp_path, met
     write_sample(tmp_path)
     with pytest.raises(InputError, match=message):
         open_with(tmp_path, **metadata)
+
+
+def test_when_no_sample_has_a_label_then_the_task_is_refused(tmp_path):
+    write_sample(tmp_path, gedi_data=np.zeros((1, SIDE, SIDE)))
+    open_with(tmp_path)
+    (tmp_path / "task.toml").write_text('[patches]\npath = "."')
+    with pytest.raises(InputError, match="has no label"):
+        load_task(str(tmp_path / "task.toml"))

@@ -1,5 +1,7 @@
 """Blocks and patches: their default sides, and that a place has one block whichever scene shows it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -35,7 +37,13 @@ def labels_on(grids, step=4):
 
 
 def blocks_of(grids, labels, **split):
-    return Site(grids, np.arange(len(grids)), labels).blocks(SplitSettings(**split))
+    parts = [labels.iloc[part] for part in np.array_split(np.arange(len(labels)), 3)]
+    squares = Site(grids, np.arange(len(grids)), lambda: parts).squares(SplitSettings(**split))
+    return replace(squares, numbers=squares.numbers(labels))
+
+
+def patch_of(grids, settings):
+    return patch_side(np.array([(each.height, each.width) for each in grids]), grids[0].nominal_pixel_m, settings)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +62,7 @@ def blocks_of(grids, labels, **split):
 def test_when_no_side_is_given_then_it_follows_the_labelled_ground(side, pixel, block_m, patch):
     grids = [grid(side, pixel)]
     labels = labels_on(grids, step=max(side // 100, 1))
-    assert (blocks_of(grids, labels).metres, patch_side(grids, SplitSettings())) == (block_m, patch)
+    assert (blocks_of(grids, labels).metres, patch_of(grids, SplitSettings())) == (block_m, patch)
 
 
 def test_when_labels_cover_a_corner_of_the_imagery_then_that_corner_sets_the_side():
@@ -117,12 +125,12 @@ def test_when_chips_are_small_then_default_blocks_and_patches_divide_them(side, 
     labels = labels_on(grids, step=5)
     blocks = blocks_of(grids, labels)
     assert labels.groupby(blocks.numbers).size().min() >= 0.6 * (block // 5) ** 2
-    assert patch_side(grids, SplitSettings()) == patch
+    assert patch_of(grids, SplitSettings()) == patch
 
 
 def test_when_chips_are_smaller_than_a_patch_then_the_patch_is_the_chip():
     grids = [grid(24, crs=None)] * 80
-    assert patch_side(grids, SplitSettings()) == 24
+    assert patch_of(grids, SplitSettings()) == 24
 
 
 def test_when_a_block_is_given_in_metres_then_it_is_the_same_task_as_in_pixels(tmp_path):

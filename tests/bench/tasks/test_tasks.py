@@ -51,7 +51,7 @@ def test_when_labels_are_off_the_raster_or_on_nodata_then_they_are_dropped_by_re
     task = load_task(str(path))
     assert task.dropped == {"outside_raster": 48 * 3, "nodata": 5 * 21}
     # The last patches reach past the raster, and the first hold nodata.
-    mean, sd = task.patches.band_statistics(np.arange(len(task.patches.corners)))
+    mean, sd = task.patches.band_statistics(np.ones(len(task.patches.corners), bool))
     assert mean == pytest.approx(bands[:, 10:].mean(axis=(1, 2), dtype=float))
     assert sd == pytest.approx(bands[:, 10:].std(axis=(1, 2), dtype=float))
 

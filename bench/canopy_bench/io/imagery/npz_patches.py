@@ -10,12 +10,13 @@ from typing import NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 from numpy.lib import format as npy
 from numpy.lib.npyio import NpzFile
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.imagery.scene import Grid, Layout, Scene, Window, crop
+from canopy_bench.io.imagery.parts import Slot, image_of
+from canopy_bench.io.imagery.scene import Grid, Layout, Window, crop
 from canopy_bench.io.rasters.stamps import Stamp
 from canopy_bench.io.tables import open_table
 from canopy_bench.io.values.fills import IMAGERY_FILLS, is_fill
@@ -34,7 +35,8 @@ LAYOUT = Layout(
 )
 
 
-class _Sample(NamedTuple):
+class NpzSample(NamedTuple):
+    folder: Path
     tile: str
     sample_id: str
     year: int
@@ -42,6 +44,52 @@ class _Sample(NamedTuple):
     @property
     def place(self) -> str:
         return f"{self.tile}_{self.sample_id}"
+
+    @property
+    def name(self) -> str:
+        return f"{self.place}_{self.year}"
+
+    @property
+    def path(self) -> Path:
+        return self.folder / "samples" / self.tile / f"{self.place}.npz"
+
+    def scene(self, side: int) -> "PatchScene":
+        return PatchScene(self.name, self.path, Grid(side, side), self.year, Stamp.of(self.path))
+
+
+@dataclass(frozen=True)
+class _NpzPart:
+    """Scaled as the authors scale it, so that their checkpoints meet the input they were trained on."""
+
+    scene: "PatchScene"
+    recipe: str
+    dtype = np.dtype(np.float32)
+
+    @property
+    def slot(self) -> Slot:
+        first, count = (0, _OPTICAL_BANDS) if self.recipe == _OPTICAL else (_OPTICAL_BANDS, _RADAR_BANDS)
+        return Slot(slice(first, first + count), slice(0, _MONTHS), np.ones(count), np.zeros(count))
+
+    @property
+    def path(self) -> Path:
+        return self.scene.path
+
+    @property
+    def layers(self) -> int:
+        return _OPTICAL_BANDS * _MONTHS if self.recipe == _OPTICAL else _RADAR_BANDS
+
+    @property
+    def block(self) -> tuple[float, float]:
+        return self.scene.grid.height, self.scene.grid.width
+
+    def stored(self, window: Window) -> np.ndarray:
+        optical, radar = _imagery(self.scene)
+        self.scene.stamp.check()
+        if self.recipe == _RADAR:
+            return ((crop(radar, window) - _RADAR_FLOOR_DB) / _RADAR_SPAN_DB)[:, None]
+        values, ceilings = crop(optical.swapaxes(0, 1), window), _OPTICAL_CEILINGS[:, None, None, None]
+        np.clip(values, 0, ceilings, out=values)
+        return np.asarray(np.divide(values, ceilings, out=values))
 
 
 @dataclass(eq=False)
@@ -53,15 +101,12 @@ class PatchScene:
     stamp: Stamp
     layout: Layout = LAYOUT
 
+    @property
+    def parts(self) -> tuple[_NpzPart, ...]:
+        return _NpzPart(self, _OPTICAL), _NpzPart(self, _RADAR)
+
     def read(self, window: Window) -> np.ndarray:
-        """Scaled as the authors scale it, so that their checkpoints meet the input they were trained on."""
-        optical, radar = (crop(array, window) for array in _imagery(self))
-        self.stamp.check()
-        ceilings = _OPTICAL_CEILINGS[:, None, None, None]
-        image = np.empty((len(LAYOUT.bands), _MONTHS, window.height, window.width), np.float32)
-        image[:_OPTICAL_BANDS] = np.clip(optical.swapaxes(0, 1), 0, ceilings) / ceilings
-        image[_OPTICAL_BANDS:] = ((radar - _RADAR_FLOOR_DB) / _RADAR_SPAN_DB)[:, None]
-        return image
+        return image_of(LAYOUT, window, ((part.slot, part.stored(window)) for part in self.parts))
 
     def slope(self, window: Window) -> np.ndarray | None:
         return None
@@ -70,43 +115,45 @@ class PatchScene:
         return None
 
 
-def open_patches(folder: Path) -> tuple[list[Scene], pd.DataFrame]:
-    """One scene a row of metadata.csv, and their labels: scene, row, col, label, track, tile, year."""
-    scenes: list[Scene] = []
-    labels = []
-    for index, sample in enumerate(_read_metadata(folder / "metadata.csv")):
-        path = folder / "samples" / sample.tile / f"{sample.place}.npz"
-        stamp = Stamp.of(path)
-        with _opened(path) as archive:
-            side = _checked_side(path, archive)
-            heights = archive[_LABELS]
-        name = f"{sample.place}_{sample.year}"
-        scenes.append(PatchScene(name, path, Grid(side, side), sample.year, stamp))
-        layers, rows, cols = np.nonzero(np.isfinite(heights) & (heights != 0))
-        tracks = np.array([f"{name}/{layer}" for layer in range(len(heights))], dtype=object)
-        columns = {"scene": index, "row": rows, "col": cols, "label": heights[layers, rows, cols].astype(float)}
-        about = {"track": tracks[layers], "tile": sample.tile, "year": sample.year}
-        if len(rows):
-            labels.append(pd.DataFrame(columns | about))
-    if not labels:
-        raise InputError(f"{folder} has no label: metadata.csv lists no sample whose {_LABELS} is not all 0.")
-    return scenes, pd.concat(labels, ignore_index=True)
+def open_sample(sample: NpzSample) -> PatchScene:
+    with _opened(sample.path) as archive:
+        return sample.scene(_checked_side(sample.path, archive))
 
 
-def _read_metadata(path: Path) -> list[_Sample]:
+def sample_labels(sample: NpzSample, scene: int) -> pa.Table:
+    with _opened(sample.path) as archive:
+        heights = archive[_LABELS]
+    layers, rows, cols = np.nonzero(np.isfinite(heights) & (heights != 0))
+    return pa.table(
+        {
+            "scene": np.full(len(rows), scene),
+            "row": rows,
+            "col": cols,
+            "label": heights[layers, rows, cols].astype(float),
+            "track": pa.array([f"{sample.name}/{layer}" for layer in range(len(heights))], pa.string()).take(layers),
+            "tile": pa.repeat(sample.tile, len(rows)),
+            "year": np.full(len(rows), sample.year),
+        }
+    )
+
+
+def read_metadata(folder: Path) -> list[NpzSample]:
+    path = folder / "metadata.csv"
     table = open_table(path)
-    tile, sample_id, year = (table.find(name, f"'{name}' in the header") for name in _Sample._fields)
-    samples: dict[str, _Sample] = {}
+    tile, sample_id, year = (table.find(name, f"'{name}' in the header") for name in ("tile", "sample_id", "year"))
+    samples: dict[str, NpzSample] = {}
     for batch in table.batches([year], [tile, sample_id]):
         for row in batch.to_pylist():
             if row[tile] in (None, "") or row[sample_id] in (None, "") or not (row[year] or 0.5).is_integer():
                 raise InputError(f"{path} has a row without a tile, a sample_id or a whole year: {row}. Fill it in.")
             # pandas writes whole numbers as 7.0 once their column has had a blank.
-            sample = _Sample(str(row[tile]), str(row[sample_id]).removesuffix(".0"), int(row[year]))
+            sample = NpzSample(folder, str(row[tile]), str(row[sample_id]).removesuffix(".0"), int(row[year]))
             # A file's name holds no year, so a second row for it would count each of its labels twice.
             if sample.place in samples:
                 raise InputError(f"{path} lists {sample.place} twice. Remove one of the rows.")
             samples[sample.place] = sample
+    if not samples:
+        raise InputError(f"{path} lists no sample, so there is no label. Add a row for each.")
     return list(samples.values())
 
 

@@ -2,8 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -12,8 +14,9 @@ from canopy_bench.core.progress import bar
 from canopy_bench.core.text import first_few
 from canopy_bench.io.imagery.fills import check_mask
 from canopy_bench.io.imagery.layouts import check_outlines, shared_layout
-from canopy_bench.io.imagery.samples import Sample
-from canopy_bench.io.imagery.scene import Grid, Layout, Scene, Window
+from canopy_bench.io.imagery.parts import Slot, image_of
+from canopy_bench.io.imagery.samples import Sample, Sampler, samples_of
+from canopy_bench.io.imagery.scene import Grid, Layout, Window
 from canopy_bench.io.imagery.spec import RasterSpec, SceneSpec, Series
 from canopy_bench.io.imagery.vetting import vet
 from canopy_bench.io.rasters.aligned import AlignedRaster
@@ -28,11 +31,44 @@ _MANY_SCENES = 200
 _Opened = dict[RasterSpec, Raster]
 
 
+Verdict = Sequence[Sequence[float]]
+"""What vetting settled for a raster: its fills, flags and blanks."""
+
+
 @dataclass(frozen=True)
-class _Placed:
+class RasterPart:
     raster: AlignedRaster
     bands: slice
     dates: slice
+
+    @cached_property
+    def slot(self) -> Slot:
+        scales, offsets = np.array([(band.scale, band.offset) for band in self.raster.source.bands], np.float64).T
+        return Slot(self.bands, self.dates, scales, offsets)
+
+    @property
+    def path(self) -> Path:
+        return self.raster.source.path
+
+    @property
+    def recipe(self) -> str:
+        return repr((self.raster.source.recipe, self.raster.source.grid, self.raster.grid, self.bands, self.dates))
+
+    @property
+    def layers(self) -> int:
+        return len(self.raster.source.bands)
+
+    @property
+    def dtype(self) -> np.dtype:
+        stored = np.dtype(self.raster.source.dtype)
+        return stored if stored.itemsize <= 2 and self.raster.resampling is None else np.dtype(np.float32)
+
+    @property
+    def block(self) -> tuple[float, float]:
+        return self.raster.block
+
+    def stored(self, window: Window) -> np.ndarray:
+        return self.raster.stored(window)[:, None]
 
 
 @dataclass
@@ -41,18 +77,15 @@ class RasterScene:
     grid: Grid
     layout: Layout
     year: int | None
-    parts: tuple[_Placed, ...]
+    parts: tuple[RasterPart, ...]
     dem: DemSlope | None
     mask_raster: AlignedRaster | None
     is_chip: bool
+    verdicts: tuple[Verdict, ...]
 
     def read(self, window: Window) -> np.ndarray:
-        shape = (len(self.layout.bands), self.layout.dates, window.height, window.width)
-        image = np.full(shape, np.nan, np.float32)
         with bounded_cache():
-            for part in self.parts:
-                image[part.bands, part.dates] = part.raster.read(window)[:, None]
-        return image
+            return image_of(self.layout, window, ((part.slot, part.stored(window)) for part in self.parts))
 
     def slope(self, window: Window) -> np.ndarray | None:
         if self.dem is None:
@@ -67,13 +100,23 @@ class RasterScene:
             return np.asarray(np.nan_to_num(self.mask_raster.read(window)[0]) != 0)
 
 
-def open_scenes(specs: Sequence[SceneSpec]) -> tuple[list[Scene], list[str]]:
+def _open_each(rasters: Sequence[RasterSpec]) -> list[Raster]:
+    return [open_sources(raster) for raster in (bar("Opening", rasters) if len(rasters) > _MANY_SCENES else rasters)]
+
+
+def open_scenes(
+    specs: Sequence[SceneSpec],
+    open_each: Callable[[Sequence[RasterSpec]], list[Raster]] = _open_each,
+    sampler: Sampler = samples_of,
+) -> tuple[list[RasterScene], list[str]]:
     """The scenes, which share one layout, and notes for the user on what is done to their files."""
     if not specs:
         return [], []
     check_outlines(specs)
     with bounded_cache():
-        opened = _open_files(specs)
+        files = list(dict.fromkeys(raster for spec in specs for raster in spec.all_rasters()))
+        opened = dict(zip(files, open_each(files), strict=True))
+        _check_terrain(specs, opened)
         inputs = [
             [opened[raster] for dates in across_scenes for raster in dates if raster]
             for across_scenes in zip(*map(_inputs, specs), strict=True)
@@ -84,14 +127,26 @@ def open_scenes(specs: Sequence[SceneSpec]) -> tuple[list[Scene], list[str]]:
         for rasters in [*inputs, [opened[spec.dem] for spec in specs if spec.dem]]:
             is_elevation = all(raster[0].path in dems for raster in rasters)
             vetted, found = vet(
-                rasters, "elevation" if is_elevation else "leading" if rasters is inputs[0] else "other"
+                rasters, "elevation" if is_elevation else "leading" if rasters is inputs[0] else "other", sampler
             )
             opened |= vetted
             notes += found
         for mask in list(dict.fromkeys(spec.mask for spec in specs if spec.mask))[:_MANY_SCENES]:
             check_mask(Sample.of(opened[mask], side=100))
     scenes = [_assemble(spec, opened, layout) for spec in specs]
-    return list(scenes), list(dict.fromkeys(notes)) + _scene_notes(specs, scenes, opened)
+    return scenes, list(dict.fromkeys(notes)) + _scene_notes(specs, scenes, opened)
+
+
+def reopen_scene(spec: SceneSpec, verdicts: Sequence[Verdict], layout: Layout) -> RasterScene:
+    """From its headers alone, as `open_scenes` once gave it."""
+    opened: _Opened = {}
+    with bounded_cache():
+        for raster, (fills, flags, blanks) in zip(spec.all_rasters(), verdicts, strict=True):
+            opened[raster] = tuple(
+                replace(source, fills=tuple(fills), flags=tuple(map(int, flags)), blanks=tuple(blanks))
+                for source in open_sources(raster)
+            )
+    return _assemble(spec, opened, layout)
 
 
 def _inputs(spec: SceneSpec) -> list[Series]:
@@ -99,16 +154,11 @@ def _inputs(spec: SceneSpec) -> list[Series]:
     return [*spec.series, *((raster,) for raster in spec.rasters)]
 
 
-def _open_files(specs: Sequence[SceneSpec]) -> _Opened:
-    opened: _Opened = {}
-    for spec in bar("Opening scenes", specs, len(specs)) if len(specs) > _MANY_SCENES else specs:
-        for raster in (*(raster for dates in _inputs(spec) for raster in dates), spec.dem, spec.mask):
-            if raster and raster not in opened:
-                opened[raster] = open_sources(raster)
+def _check_terrain(specs: Sequence[SceneSpec], opened: _Opened) -> None:
+    for spec in specs:
         for what, raster in (("a DEM", spec.dem), ("a mask", spec.mask)):
             if raster and (count := len(bands_of(opened[raster]))) != 1:
                 raise InputError(f"{raster.path} has {count} bands, and {what} has one. Choose it, as in bands = 1.")
-    return opened
 
 
 def _assemble(spec: SceneSpec, opened: _Opened, layout: Layout) -> RasterScene:
@@ -124,7 +174,7 @@ def _assemble(spec: SceneSpec, opened: _Opened, layout: Layout) -> RasterScene:
         _check_without_crs(spec, source, first)
         return replace(source, grid=covering(grid, source.grid.height, source.grid.width))
 
-    parts: list[_Placed] = []
+    parts: list[RasterPart] = []
     start = stop = 0
     for dates in inputs:
         for date, raster in enumerate(dates):
@@ -133,13 +183,17 @@ def _assemble(spec: SceneSpec, opened: _Opened, layout: Layout) -> RasterScene:
             stop = start
             for source in opened[raster]:
                 bands = slice(stop, stop + len(source.bands))
-                when = slice(date, date + 1) if len(dates) > 1 else slice(None)
-                parts.append(_Placed(AlignedRaster(placed(source), grid), bands, when))
+                when = slice(date, date + 1) if len(dates) > 1 else slice(0, layout.dates)
+                parts.append(RasterPart(AlignedRaster(placed(source), grid), bands, when))
                 stop = bands.stop
         start = stop
     dem = DemSlope(placed(opened[spec.dem][0]), grid) if spec.dem else None
     mask = AlignedRaster(placed(opened[spec.mask][0]), grid, nearest=True) if spec.mask else None
-    return RasterScene(spec.name, grid, layout, spec.year, tuple(parts), dem, mask, spec.chip is not None)
+    firsts = [opened[raster][0] for raster in spec.all_rasters()]
+    verdicts = tuple(
+        (source.fills, tuple(map(int, source.flags)), tuple(map(float, source.blanks))) for source in firsts
+    )
+    return RasterScene(spec.name, grid, layout, spec.year, tuple(parts), dem, mask, spec.chip is not None, verdicts)
 
 
 def _finest(raster: Raster) -> Source:

@@ -1,5 +1,6 @@
 """A few pixels from all over a raster, at a cost that does not grow with the file."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,6 +38,13 @@ class Sample:
         return values.reshape(len(values), -1)
 
 
+Sampler = Callable[[Sequence[Raster], int], list[Sample]]
+
+
+def samples_of(rasters: Sequence[Raster], side: int) -> list[Sample]:
+    return [Sample.of(raster, side) for raster in rasters]
+
+
 def is_measured(values: np.ndarray) -> bool:
     """Rather than a mask or classes."""
     return len(np.unique(values[np.isfinite(values)])) > _FEW_VALUES
@@ -48,9 +56,11 @@ def _lattice(source: Source, rows: int, cols: int, is_large: bool) -> np.ndarray
         return source.read_declared(window, np.ix_(down - down[0], across - across[0]))
 
     all_across = _runs(source.grid.width, cols, is_large)
-    return np.block(
-        [[piece(down, across) for across in all_across] for down in _runs(source.grid.height, rows, is_large)]
-    )
+    all_down = _runs(source.grid.height, rows, is_large)
+    if is_large and source.block[0] < _PIECE_SIDE // 4:
+        # Strips: the rows between those of the lattice need no decoding.
+        all_down, all_across = list(np.concatenate(all_down)[:, None]), [np.concatenate(all_across)]
+    return np.block([[piece(down, across) for across in all_across] for down in all_down])
 
 
 def _runs(length: int, count: int, is_large: bool) -> list[np.ndarray]:

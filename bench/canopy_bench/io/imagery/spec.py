@@ -26,6 +26,10 @@ class RasterSpec:
     """Where each band has a file of its own. `path` is the first."""
 
     @property
+    def paths(self) -> tuple[Path, ...]:
+        return self.band_files or (self.path,)
+
+    @property
     def denies_fills(self) -> bool:
         """NaN among the nodata values says that no other constant is a fill."""
         return any(map(math.isnan, self.nodata))
@@ -50,3 +54,10 @@ class SceneSpec:
     """Of a chip that has no CRS."""
     chip: str | None = None
     """What `{chip}` stands for. Scenes of one chip show one place."""
+
+    def all_rasters(self) -> list[RasterSpec]:
+        dates = [raster for series in self.series for raster in series]
+        return [raster for raster in (*dates, *self.rasters, self.dem, self.mask) if raster]
+
+    def imagery_paths(self) -> list[Path]:
+        return [path for raster in self.all_rasters() for path in raster.paths]

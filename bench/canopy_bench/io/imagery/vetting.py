@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from canopy_bench.io.imagery.fills import drop_known_fills, find_blanks, flag_bands
-from canopy_bench.io.imagery.samples import Sample
+from canopy_bench.io.imagery.samples import Sample, Sampler
 from canopy_bench.io.imagery.spec import RasterSpec
 from canopy_bench.io.imagery.units import check_elevations, check_units
 from canopy_bench.io.rasters.source import Raster, bands_of
@@ -18,7 +18,7 @@ _SIDE, _SIDE_AMONG_MANY, _MANY = 40, 20, 100
 
 
 def vet(
-    rasters: Iterable[Raster], role: Literal["leading", "other", "elevation"]
+    rasters: Iterable[Raster], role: Literal["leading", "other", "elevation"], sampler: Sampler
 ) -> tuple[dict[RasterSpec, Raster], list[str]]:
     """Each raster with its fills settled, and notes. Files that are stored alike are judged together."""
     alike: dict[Hashable, dict[RasterSpec, Raster]] = defaultdict(dict)
@@ -31,7 +31,7 @@ def vet(
         files = list(group.values())
         count = min(len(files), _MOST_SAMPLED_FILES)
         side = _SIDE if count <= _MANY else _SIDE_AMONG_MANY
-        samples = [Sample.of(files[index * len(files) // count], side) for index in range(count)]
+        samples = sampler([files[index * len(files) // count] for index in range(count)], side)
         fills, fill_notes = drop_known_fills(samples)
         flags = flag_bands(samples) if role == "leading" else ()
         measured = [Sample(sample.raster, np.delete(sample.stored, flags, axis=0)) for sample in samples]

@@ -1,6 +1,6 @@
 """Labels that come with their imagery, chip by chip, and may have no position on the Earth."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels.opening import open_sources
 from canopy_bench.io.labels.options import LabelOptions
-from canopy_bench.io.labels.reading import Labels, as_labels, good_labels, joined
+from canopy_bench.io.labels.reading import good_labels
 from canopy_bench.io.labels.source import Findings
 from canopy_bench.io.rasters.point_index import PointIndex
 from canopy_bench.io.values import Target
@@ -21,14 +21,13 @@ _ANY_PLACE = (10.0, 0.0, 100_000.0, 0.0, -10.0, 100_000.0)
 _NUDGE = 1e-4  # of a pixel
 
 
-def read_chip_labels(
-    chips: Sequence[tuple[Grid, Sequence[Path]]], options: LabelOptions, target: Target | None = None
-) -> Labels:
+def chip_labels(
+    chips: Sequence[tuple[Grid, Sequence[Path]]], options: LabelOptions, target: Target | None, findings: Findings
+) -> Iterator[pa.Table]:
     """Each grid's labels, with `scene` (its place in `chips`), `row` and `col`.
 
     The rasters of a grid with no CRS cover the same ground as it does, and their `lon` and `lat` are NaN.
     """
-    findings, parts = Findings(), []
     for scene, (grid, paths) in enumerate(chips):
         placed = grid if grid.crs else replace(grid, crs=_ANY_CRS, transform=_ANY_PLACE)
         sources = open_sources(paths, options, target, [placed], findings, ground=None if grid.crs else placed)
@@ -41,9 +40,7 @@ def read_chip_labels(
             columns |= {"scene": np.full(len(kept), scene), "row": rows[order], "col": cols[order]}
             if not grid.crs:
                 columns |= dict.fromkeys(("lon", "lat"), np.full(len(kept), np.nan))
-            if len(kept):
-                parts.append(pa.table(columns))
-    return as_labels(joined(parts, [path for _, paths in chips for path in paths], findings), findings)
+            yield pa.table(columns)
 
 
 def _nudged(grid: Grid) -> Grid:

@@ -1,7 +1,9 @@
 """From one source to its good labels."""
 
 import re
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +17,8 @@ from canopy_bench.io.labels.kept_columns import kept_sources, kept_values
 from canopy_bench.io.labels.options import SETTINGS, LabelOptions, option
 from canopy_bench.io.labels.positions import Position, checked_longitudes, find_position, has_no_position, to_lon_lat
 from canopy_bench.io.labels.products import L2B, label_target
-from canopy_bench.io.labels.shots import UNKNOWN, Shots, read_shots
-from canopy_bench.io.labels.source import Findings, Source, has_rows, load
+from canopy_bench.io.labels.shots import UNKNOWN, read_shots
+from canopy_bench.io.labels.source import Findings, Loaded, Source, has_rows, load
 from canopy_bench.io.labels.tracks import TrackColumns, track_columns
 from canopy_bench.io.labels.years import file_year, label_years, time_columns, year_column
 from canopy_bench.io.tables import Table
@@ -36,28 +38,57 @@ class _Columns:
     kept: dict[str, str | None]
 
 
-def extract(source: Source, options: LabelOptions, target: Target | None, findings: Findings) -> pa.Table | None:
-    """The labels that pass, or None if the source has no rows."""
-    table = source.table
+def extract(source: Source, options: LabelOptions, target: Target | None, findings: Findings) -> Iterator[pa.Table]:
+    """The labels that pass, in parts. Their values are judged as one, before the last is given."""
+    table, empty = source.table, f"{source.table.name} holds no labels."
     try:
         columns = _find_columns(source, options, findings.notes)
     except InputError:
         if has_rows(table):
             raise
-        return None  # An export of nothing lacks most columns.
+        findings.notes.append(empty)  # An export of nothing lacks most columns.
+        return
     position, track = columns.position, columns.tracks
-    loaded = load(
-        table,
-        [columns.height, position.x, position.y, *columns.filters.values()],
-        [position.geometry, track.shot, track.orbit, track.beam, track.track, *columns.times, *columns.kept.values()],
-    )
-    if loaded is None:
-        return None
+    numbers = [columns.height, position.x, position.y, *columns.filters.values()]
+    others = [
+        position.geometry,
+        track.shot,
+        track.orbit,
+        track.beam,
+        track.track,
+        *columns.times,
+        *columns.kept.values(),
+    ]
+    tally = _Tally()
+    for loaded in load(table, numbers, others):
+        yield _part(source, columns, loaded, options, target, findings, tally)
+    if not tally.counts["rows"]:
+        findings.notes.append(empty)
+    _note_rounding(table, tally.counts, findings.notes)
 
+
+@dataclass
+class _Tally:
+    """What the parts of one source share."""
+
+    reader: ValueReader | None = None
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+def _part(
+    source: Source,
+    columns: _Columns,
+    loaded: Loaded,
+    options: LabelOptions,
+    target: Target | None,
+    findings: Findings,
+    tally: _Tally,
+) -> pa.Table:
+    table, position, track = source.table, columns.position, columns.tracks
     stored = loaded.numbers[columns.height]
     x, y = position.coordinates(loaded, table.name)
-    shots = read_shots(table, len(stored), loaded.stored, track.shot, track.orbit, track.beam)
-    fields = {field: loaded.numbers[column] for field, column in columns.filters.items()}
+    shots = read_shots(table, len(stored), loaded, track.shot, track.orbit, track.beam)
+    fields = {name: loaded.numbers[column] for name, column in columns.filters.items()}
     reasons = dict(failures(fields, shots.beam, options, table.name))
     reasons["no_position"] = has_no_position(x, y)
     reasons["no_height"] = np.isnan(stored)
@@ -66,8 +97,12 @@ def extract(source: Source, options: LabelOptions, target: Target | None, findin
         findings.dropped[reason] += int(np.count_nonzero(good & applies))
         good &= ~applies
     labels = stored[good]
-    if not source.is_reduced:
-        labels = _judged(labels, source, columns.height, options, target, findings)
+    if not source.is_reduced and (len(labels) or loaded.is_last):
+        tally.reader = tally.reader or _value_reader(labels, source, columns.height, options, target, findings.notes)
+        labels = tally.reader.read(labels)
+    if tally.reader and loaded.is_last:
+        tally.reader.judge()
+        findings.dropped.update(tally.reader.dropped)
     good[good] = ~np.isnan(labels)
 
     is_gedi = not source.is_raster and bool(
@@ -76,8 +111,16 @@ def extract(source: Source, options: LabelOptions, target: Target | None, findin
     lon, lat = to_lon_lat(x[good], y[good], position.crs, table.name)
     lon = checked_longitudes(lon, lat, table.name, is_gedi, vouched=source.is_raster or bool(options.crs))
     tracks = as_text(loaded.stored[track.track], table, track.track) if track.track else shots.tracks()
-    _note_rounding(table, shots, tracks, findings.notes)
-    years = _years(source, options, columns.times, loaded.stored, len(stored))
+    trackless = tracks.filter(pa.array(shots.rounded)).null_count
+    years = _years(source, options, columns.times, loaded, len(stored))
+    tally.counts.update(
+        rows=len(stored), rounded=int(shots.rounded.sum()), trackless=trackless, dated=int((~np.isnan(years)).sum())
+    )
+    if loaded.is_last and year_column(options) and not tally.counts["dated"]:
+        raise InputError(
+            f"{table.name}: column '{columns.times[0]}' has no years or dates such as 2021-06-30. "
+            f"Correct it or {option('year')}."
+        )
     mask = pa.array(good)
     return pa.table(
         {
@@ -111,23 +154,18 @@ def _find_columns(source: Source, options: LabelOptions, notes: list[str]) -> _C
     return columns
 
 
-def _judged(
-    stored: np.ndarray, source: Source, height: str, options: LabelOptions, given: Target | None, findings: Findings
-) -> np.ndarray:
-    """In the target's unit, with NaN for what is no value."""
+def _value_reader(
+    stored: np.ndarray, source: Source, height: str, options: LabelOptions, given: Target | None, notes: list[str]
+) -> ValueReader:
     table, scale = source.table, source.scale
     target = label_target(source.quantity or height, given, table.name)
     if given is None and is_own_output(table) and height == "label":
         target = replace(target, name="a label", unit="", signed=True)  # The file does not say what it holds.
     if options.scale is None and _is_l2b_height(source, height, stored):
         scale = 0.01
-        findings.notes.append(f"{table.name}: L2B gives rh100 in centimetres. It is read as metres.")
+        notes.append(f"{table.name}: L2B gives rh100 in centimetres. It is read as metres.")
     name = table.name if source.is_raster else f"{table.name}: column '{height}'"
-    reader = ValueReader(name, target, options.encoding, SETTINGS, scale, source.offset, source.unit or height)
-    labels = reader.read(stored)
-    reader.judge()
-    findings.dropped.update(reader.dropped)
-    return labels
+    return ValueReader(name, target, options.encoding, SETTINGS, scale, source.offset, source.unit or height)
 
 
 def _is_l2b_height(source: Source, height: str, stored: np.ndarray) -> bool:
@@ -139,23 +177,15 @@ def _is_l2b_height(source: Source, height: str, stored: np.ndarray) -> bool:
     return bool(is_whole and (source.is_granule or np.median(measured) > TALLEST_TREE))
 
 
-def _years(
-    source: Source, options: LabelOptions, columns: list[str], stored: dict[str, pa.Array], rows: int
-) -> np.ndarray:
-    name = source.table.name
-    if year := source.year or file_year(name, options):
+def _years(source: Source, options: LabelOptions, columns: list[str], loaded: Loaded, rows: int) -> np.ndarray:
+    if year := source.year or file_year(source.table.name, options):
         return np.full(rows, float(year))
-    years = label_years(columns, stored, rows)
-    if year_column(options) and np.isnan(years).all():
-        raise InputError(
-            f"{name}: column '{columns[0]}' has no years or dates such as 2021-06-30. Correct it or {option('year')}."
-        )
-    return years
+    return label_years(columns, loaded, rows)
 
 
-def _note_rounding(table: Table, shots: Shots, tracks: pa.Array, notes: list[str]) -> None:
-    if count := np.count_nonzero(shots.rounded):
-        trackless = tracks.filter(pa.array(shots.rounded)).null_count
+def _note_rounding(table: Table, counts: Counter[str], notes: list[str]) -> None:
+    if count := counts["rounded"]:
+        trackless = counts["trackless"]
         outcome = f"{trackless:,} of these shots have no track" if trackless else "their tracks are known"
         notes.append(
             f"{table.name}: {count:,} shot numbers were rounded by a spreadsheet or by floating point, "

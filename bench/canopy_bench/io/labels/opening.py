@@ -1,6 +1,7 @@
 """Telling a label file's kind, and looking inside zip archives."""
 
 import json
+import math
 import zipfile
 import zlib
 from codecs import BOM_UTF8
@@ -32,6 +33,7 @@ def open_sources(
     grids: Sequence[Grid],
     findings: Findings,
     ground: Grid | None = None,
+    most_labels: float = math.inf,
 ) -> Iterator[Source]:
     """Each source is valid until the next one is asked for. Rasters come last, since tiles are read together."""
     rasters, stamps = [], [Stamp.of(path) for path in paths]
@@ -39,21 +41,26 @@ def open_sources(
         if _is_empty_export(path):
             findings.notes.append(f"{path} holds no labels.")
             continue
-        start, suffix = first_bytes(path), path.suffix.lower()
-        if start.startswith(TIFF_SIGNATURES) or suffix in RASTER_SUFFIXES:
+        if is_raster(path):
             rasters.append(path)
         elif ground:
             raise InputError(f"{path} holds points, but its imagery has no CRS to place them by. Give a label raster.")
-        elif start.startswith(b"PK") and suffix == ".zip":
+        elif first_bytes(path).startswith(b"PK") and path.suffix.lower() == ".zip":
             yield from _zipped_sources(path, options)
         else:
             yield from _file_sources(path, str(path), options)
     if rasters:
         from canopy_bench.io.labels.rasters import raster_sources
 
-        yield from raster_sources(rasters, options, target, grids, findings, ground)
+        yield from raster_sources(rasters, options, target, grids, findings, ground, most_labels)
     for stamp in stamps:
         stamp.check()
+
+
+def is_raster(path: Path) -> bool:
+    if _is_empty_export(path):
+        return False
+    return first_bytes(path).startswith(TIFF_SIGNATURES) or path.suffix.lower() in RASTER_SUFFIXES
 
 
 def _is_empty_export(path: Path) -> bool:

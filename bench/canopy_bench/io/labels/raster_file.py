@@ -19,7 +19,7 @@ from canopy_bench.io.rasters.geometry import covering
 from canopy_bench.io.rasters.units import stated_unit
 from canopy_bench.io.values import Encoding
 
-WINDOW_PIXELS = 2**20
+WINDOW_PIXELS = 2**18
 BACKGROUND_SHARE = 0.9
 # Shares of a labelled pixel's neighbours that are labelled too.
 SINGLE_PIXELS = 0.375
@@ -66,7 +66,7 @@ def windows(raster: DatasetReader) -> Iterator[Window]:
     block_height, block_width = raster.block_shapes[0]
     width = min(raster.width, block_width * max(1, WINDOW_PIXELS // (block_height * block_width)))
     height = block_height * max(1, WINDOW_PIXELS // (block_height * width))
-    height = min(height, max(1, 16 * WINDOW_PIXELS // width))  # a file may be one huge strip
+    height = min(height, max(1, 4 * WINDOW_PIXELS // width))  # a file may be one huge strip
     for row in range(0, raster.height, height):
         for column in range(0, raster.width, width):
             yield Window(column, row, min(width, raster.width - column), min(height, raster.height - row))

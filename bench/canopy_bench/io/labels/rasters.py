@@ -20,10 +20,8 @@ from canopy_bench.io.labels.source import Findings, Source
 from canopy_bench.io.labels.years import file_year
 from canopy_bench.io.rasters.files import bounded_cache, read_unscaled, read_values
 from canopy_bench.io.rasters.geometry import positions
-from canopy_bench.io.tables import arrow_table
+from canopy_bench.io.tables.in_memory import streamed_table
 from canopy_bench.io.values import Target
-
-MOST_LABELS = 10_000_000
 
 
 def raster_sources(
@@ -33,6 +31,7 @@ def raster_sources(
     grids: Sequence[Grid],
     findings: Findings,
     ground: Grid | None,
+    most_labels: float,
 ) -> Iterator[Source]:
     fine: dict[int | None, list[LabelRaster]] = defaultdict(list)
     for path in paths:
@@ -41,26 +40,39 @@ def raster_sources(
         if not file.is_sparse and is_much_finer(file.grid, grids):
             fine[file_year(str(path), options)].append(file)
         else:
+            _refuse_more(file, options, most_labels)
             yield _pixel_source(file, options, findings)
     for year, tiles in fine.items():
         name = first_few([tile.path for tile in tiles], 1)
-        for grid, table in Reduction(tiles, options, target, findings).onto(grids, MOST_LABELS):
-            yield Source(arrow_table(table, name), crs=grid.crs, is_raster=True, is_reduced=True, year=year)
+        for grid, parts in Reduction(tiles, options, target, findings).onto(grids, most_labels):
+            yield Source(streamed_table(parts, name), crs=grid.crs, is_raster=True, is_reduced=True, year=year)
+
+
+def _refuse_more(file: LabelRaster, options: LabelOptions, most_labels: float) -> None:
+    count = 0
+    if file.grid.height * file.grid.width <= most_labels:
+        return
+    with bounded_cache(), file.open() as raster:
+        for window in windows(raster):
+            stored = read_unscaled(raster, window, [file.band])[0]
+            count += int(np.count_nonzero(~(np.isnan(stored) | options.encoding.is_nodata(stored))))
+            if count > most_labels:
+                raise InputError(
+                    f"{file.path} has more than {most_labels:,} labelled pixels, and this command holds them in "
+                    "memory. Crop it, or give it as the labels of a task, which has no limit. If some value means "
+                    f"'no label', give it with {option('nodata')}."
+                )
 
 
 def _pixel_source(file: LabelRaster, options: LabelOptions, findings: Findings) -> Source:
-    parts, count = [], 0
-    with bounded_cache(), file.open() as raster:
-        for window in windows(raster):
-            parts.append(_labelled_pixels(file, raster, window, options, findings))
-            count += len(parts[-1])
-            if count > MOST_LABELS:
-                raise InputError(
-                    f"{file.path} has more than {MOST_LABELS:,} labelled pixels. Crop it, or give it as the labels of "
-                    "a coarser map or imagery, to whose pixels it is then reduced. If some value means 'no label', "
-                    f"give it with {option('nodata')}."
-                )
-    table = arrow_table(pa.concat_tables(parts), str(file.path))
+    def parts() -> Iterator[pa.Table]:
+        with file.open() as raster:
+            for window in windows(raster):
+                with bounded_cache():
+                    part = _labelled_pixels(file, raster, window, options, findings)
+                yield part
+
+    table = streamed_table(parts(), str(file.path))
     stated = Source(table, crs=file.grid.crs, is_raster=True, quantity=file.quantity)
     return replace(stated, scale=file.scale, offset=file.offset, unit=file.unit)
 

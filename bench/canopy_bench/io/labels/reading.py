@@ -1,7 +1,7 @@
 """Joining the labels of many files."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,13 +12,15 @@ import pyarrow as pa
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import first_few
 from canopy_bench.io.imagery.scene import Grid
-from canopy_bench.io.labels.duplicates import IS_GEDI, without_duplicates
+from canopy_bench.io.labels.duplicates import IS_GEDI, Duplicates
 from canopy_bench.io.labels.extraction import YEAR, extract
 from canopy_bench.io.labels.opening import open_sources
 from canopy_bench.io.labels.options import LON_AND_LAT, NO_QUALITY_FILTER, LabelOptions, option
-from canopy_bench.io.labels.source import Findings, Source
+from canopy_bench.io.labels.source import Findings, Source, joined
 from canopy_bench.io.values import Target
 
+MOST_HELD = 50_000_000
+"""Pixels of one label raster, for commands that hold all labels in memory. A task has no limit."""
 REMEDIES = {
     "low_quality": f"See {NO_QUALITY_FILTER}",
     "degraded": f"See {NO_QUALITY_FILTER}",
@@ -49,36 +51,25 @@ def read_labels(
     """
     if not paths:
         raise InputError("No label file was given. Name at least one.")
-    findings = Findings()
-    parts = good_labels(open_sources(paths, options, target, grids, findings), options, target, findings)
-    frame = without_duplicates(joined(parts, paths, findings), findings.dropped, findings.notes)
-    return as_labels(frame, findings)
+    findings, duplicates = Findings(), Duplicates()
+    sources = open_sources(paths, options, target, grids, findings, most_labels=MOST_HELD)
+    parts = list(good_labels(sources, options, target, findings))
+    if not parts:
+        raise nothing_left(paths, +findings.dropped)
+    frame = duplicates.by_position(duplicates.by_number(as_frame(joined(parts))))
+    duplicates.report(findings)
+    return as_labels(frame.reset_index(drop=True), findings)
 
 
 def good_labels(
     sources: Iterable[Source], options: LabelOptions, target: Target | None, findings: Findings
-) -> list[pa.Table]:
-    parts = []
+) -> Iterator[pa.Table]:
     for source in sources:
-        part = extract(source, options, target, findings)
-        if part is None:
-            findings.notes.append(f"{source.table.name} holds no labels.")
-        elif len(part):
-            parts.append(part)
-    return parts
+        yield from filter(len, extract(source, options, target, findings))
 
 
-def joined(parts: list[pa.Table], paths: Sequence[Path], findings: Findings) -> pd.DataFrame:
-    """A kept column that is text in one file, or fractional, is so in all."""
-    if not parts:
-        raise _nothing_left(paths, +findings.dropped)
-    fields = []
-    for name in parts[0].column_names:
-        types = {part[name].type for part in parts}
-        widest = pa.string() if pa.string() in types else pa.float64()
-        fields.append((name, types.pop() if len(types) == 1 else widest))
-    table = pa.concat_tables([part.cast(pa.schema(fields), safe=False) for part in parts])
-    return table.to_pandas(types_mapper={pa.string(): pd.StringDtype()}.get)
+def as_frame(table: pa.Table) -> pd.DataFrame:
+    return table.to_pandas(types_mapper={pa.string(): pd.StringDtype()}.get, use_threads=False)
 
 
 def as_labels(frame: pd.DataFrame, findings: Findings) -> Labels:
@@ -93,7 +84,7 @@ def as_labels(frame: pd.DataFrame, findings: Findings) -> Labels:
     )
 
 
-def _nothing_left(paths: Sequence[Path], dropped: Counter[str]) -> InputError:
+def nothing_left(paths: Sequence[Path], dropped: Counter[str]) -> InputError:
     files = first_few(paths, 1)
     if not dropped:
         return InputError(f"There are no labels in {files} for this area. Check the area that was exported.")

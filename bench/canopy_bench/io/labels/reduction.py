@@ -6,6 +6,7 @@ the grids align, the cells are the lidar's pixels. Where they do not, a lidar pi
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -56,22 +57,25 @@ class Reduction:
         self._cells = dict.fromkeys(self._readers, 0)
         self._disputed = dict.fromkeys(self._readers, 0)
 
-    def onto(self, grids: Sequence[Grid], most_labels: int) -> list[tuple[Grid, pa.Table]]:
-        """Labels at pixel centres. Where grids overlap, the first gives the pixels."""
-        found: list[tuple[Grid, pa.Table]] = []
+    def onto(self, grids: Sequence[Grid], most_labels: float) -> Iterator[tuple[Grid, Iterator[pa.Table]]]:
+        """Labels at pixel centres. Where grids overlap, the first gives the pixels. Read each grid's to the end."""
+        found: list[Grid] = []
         count = 0
+
+        def counted(parts: Iterator[pa.Table]) -> Iterator[pa.Table]:
+            nonlocal count
+            for part in filter(len, parts):
+                count += len(part)
+                if count > most_labels:
+                    raise InputError(f"{self._tiles[0].path} covers more than {most_labels:,} pixels. Crop it.")
+                yield part
+
         for grid in dict.fromkeys(grids):
-            parts = []
-            with bounded_cache():
-                for part in self._reduced(grid, [earlier for earlier, _ in found]):
-                    parts.append(part)
-                    count += len(part)
-                    if count > most_labels:
-                        raise InputError(f"{self._tiles[0].path} covers more than {most_labels:,} pixels. Crop it.")
-            if any(map(len, parts)):
-                found.append((grid, pa.concat_tables(parts)))
+            parts = counted(self._reduced(grid, found))
+            if (first := next(parts, None)) is not None:
+                yield grid, chain([first], parts)
+                found.append(grid)
         self._conclude()
-        return found
 
     def _reduced(self, grid: Grid, earlier: list[Grid]) -> Iterator[pa.Table]:
         reach = [(tile, window) for tile in self._tiles if (window := _window_over(tile.grid, grid))]
@@ -91,7 +95,9 @@ class Reduction:
             bottom = min((row + 1) * height, max(window.row + window.height for _, window in present))
             right = min((col + 1) * width, max(window.col + window.width for _, window in present))
             part = grid.part(Window(top, left, bottom - top, right - left))
-            yield self._labels([tile for tile, _ in present], part, down, across, earlier)
+            with bounded_cache():
+                labels = self._labels([tile for tile, _ in present], part, down, across, earlier)
+            yield labels
 
     def _labels(self, tiles: list[LabelRaster], part: Grid, down: int, across: int, earlier: list[Grid]) -> pa.Table:
         cells = covering(part, part.height * down, part.width * across)

@@ -1,5 +1,6 @@
 """GEDI shot numbers, and the orbit, beam and track that they encode."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow.compute as pc
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.labels.cells import as_floats, as_text, matching
+from canopy_bench.io.labels.source import Loaded
 from canopy_bench.io.tables import Table
 from canopy_bench.io.tables.numbers import NUMBER
 
@@ -20,6 +22,7 @@ FLOAT_ERROR = 1024  # more than float64 moves any shot number
 SPREADSHEET_DIGITS = 15
 # Fewer distinct numbers than this could all look rounded by chance.
 ENOUGH_TO_SEE_ROUNDING = 8
+_SHORTENED = {"10", "101", "110"}
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,13 @@ class Shots:
 def read_shots(
     table: Table,
     rows: int,
-    stored: dict[str, pa.Array],
+    loaded: Loaded,
     shot: str | None,
     orbit: str | None,
     beam: str | None,
 ) -> Shots:
     """From the columns of these names. Orbit and beam columns serve where the shot number does not."""
-    value, exact = np.zeros(rows, np.uint64), np.zeros(rows, bool)
+    value, exact, stored = np.zeros(rows, np.uint64), np.zeros(rows, bool), loaded.stored
     if shot:
         value, exact = _shot_values(stored[shot], table, shot)
     orbits = (value // ORBIT_UNIT).astype(np.int64)
@@ -64,7 +67,8 @@ def read_shots(
     if orbit and not decoded.all():
         orbits = np.where(decoded, orbits, _orbits(as_text(stored[orbit], table, orbit)))
     if beam and not decoded.all():
-        beams = np.where(decoded, beams, _beams(as_text(stored[beam], table, beam)))
+        whole = (as_text(part, table, beam) for part in loaded.whole(beam))
+        beams = np.where(decoded, beams, _beams(as_text(stored[beam], table, beam), whole))
     return Shots(np.where(exact, value, np.uint64(0)), orbits, beams, rounded=(value > 0) & ~exact)
 
 
@@ -112,12 +116,18 @@ def _orbits(text: pa.Array) -> np.ndarray:
     return np.nan_to_num(numbers, nan=UNKNOWN).astype(np.int64)
 
 
-def _beams(text: pa.Array) -> np.ndarray:
+def _beams(text: pa.Array, whole: Iterable[pa.Array]) -> np.ndarray:
     """A beam is written as 5, BEAM0101 or 0101, which a spreadsheet shortens to 101."""
-    cells = pc.replace_substring_regex(pc.utf8_upper(text), r"\.0*$", "").dictionary_encode()
+    cells = _spelt(text)
     spellings = cells.dictionary.to_pylist()
     lookup = {f"{prefix}{beam:04b}": beam for beam in BEAMS for prefix in ("", "BEAM")}
-    shortened = {"10", "101", "110"} & set(spellings)
+    shortened = not _SHORTENED.isdisjoint(spellings)
+    if not shortened and "11" in spellings:  # beam 11, or 0011
+        shortened = any(not _SHORTENED.isdisjoint(_spelt(part).dictionary.to_pylist()) for part in whole)
     lookup |= {f"{beam:b}" if shortened else str(beam): beam for beam in BEAMS}
     beams = pa.array([lookup.get(spelling) for spelling in spellings], pa.int64())
     return beams.take(cells.indices).fill_null(UNKNOWN).to_numpy()
+
+
+def _spelt(text: pa.Array) -> pa.DictionaryArray:
+    return pc.replace_substring_regex(pc.utf8_upper(text), r"\.0*$", "").dictionary_encode()

@@ -1,14 +1,17 @@
 """Every kind of label file is presented as a table, so that one path filters them all."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from canopy_bench.io.tables import Table
+
+PART_ROWS = 2**17
 
 
 @dataclass(frozen=True)
@@ -38,19 +41,70 @@ class Findings:
 class Loaded(NamedTuple):
     numbers: dict[str, np.ndarray]  # float64, NaN where missing
     stored: dict[str, pa.Array]
+    is_last: bool
+    whole: Callable[[str], Iterable[pa.Array]]  # all rows of a stored column, where a part cannot tell its spelling
 
 
-def load(table: Table, numbers: Iterable[str | None], others: Iterable[str | None]) -> Loaded | None:
-    """Whole columns, read in one pass; None if the table has no rows."""
+def load(table: Table, numbers: Iterable[str | None], others: Iterable[str | None]) -> Iterator[Loaded]:
+    """Columns, read in one pass, in parts that are long enough to judge by."""
     number_names, other_names = (list(dict.fromkeys(filter(None, names))) for names in (numbers, others))
-    batches = [batch for batch in table.batches(number_names, other_names) if len(batch)]
-    if not batches:
-        return None
-    columns = pa.Table.from_batches(batches).columns
-    return Loaded(
-        {name: column.to_numpy() for name, column in zip(number_names, columns, strict=False)},
-        {name: column.combine_chunks() for name, column in zip(other_names, columns[len(number_names) :], strict=True)},
-    )
+    # By position, since a column may be wanted both as numbers and as stored.
+    places = list(map(str, range(len(number_names) + len(other_names))))
+    parts = in_parts(pa.table(batch.columns, names=places) for batch in table.batches(number_names, other_names))
+    part, is_first = next(parts, None), True
+    while part is not None:
+        following, columns = next(parts, None), part.columns
+        stored = {
+            n: column.combine_chunks() for n, column in zip(other_names, columns[len(number_names) :], strict=True)
+        }
+        yield Loaded(
+            {name: column.to_numpy() for name, column in zip(number_names, columns, strict=False)},
+            stored,
+            is_last=following is None,
+            whole=partial(_whole_column, table, stored if is_first and following is None else {}),
+        )
+        part, is_first = following, False
+
+
+def _whole_column(table: Table, held: dict[str, pa.Array], name: str) -> Iterable[pa.Array]:
+    return [held[name]] if name in held else (batch[name] for batch in table.batches([], [name]))
+
+
+def in_parts(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """The same rows in parts of `PART_ROWS`, and a last of up to half as many again. Types widen where they differ."""
+    waiting, rows = [], 0
+    for table in filter(len, tables):
+        waiting.append(table)
+        rows += len(table)
+        while rows >= 1.5 * PART_ROWS:
+            whole = joined(waiting)
+            yield whole.slice(0, PART_ROWS)
+            waiting, rows = [whole.slice(PART_ROWS)], rows - PART_ROWS
+    if waiting:
+        yield joined(waiting)
+
+
+def joined(tables: Sequence[pa.Table]) -> pa.Table:
+    if all(table.schema == tables[0].schema for table in tables):
+        return pa.concat_tables(tables)
+    schema = widest_schema(list(map(column_types, tables)))
+    return pa.concat_tables([table.cast(schema, safe=False) for table in tables])
+
+
+def column_types(table: pa.Table) -> dict[str, str]:
+    """Whole numbers with a gap count as fractions, as in pandas."""
+    gappy = [name for name in table.column_names if pa.types.is_integer(table[name].type) and table[name].null_count]
+    return {field.name: "double" if field.name in gappy else str(field.type) for field in table.schema}
+
+
+def widest_schema(parts: Sequence[Mapping[str, str]]) -> pa.Schema:
+    """A kept column that is text in one file, or fractional, is so in all."""
+    fields = []
+    for name in parts[0]:
+        types = {part[name] for part in parts}
+        widest = "string" if "string" in types else "double"
+        fields.append((name, pa.type_for_alias(types.pop() if len(types) == 1 else widest)))
+    return pa.schema(fields)
 
 
 def has_rows(table: Table) -> bool:

@@ -48,9 +48,9 @@ def _shot_column(table: Table) -> str | None:
 
 def _holds_shot_numbers(table: Table, column: str) -> bool:
     try:
-        if (loaded := load(table, [], [column])) is None:
+        if (loaded := next(load(table, [], [column]), None)) is None:
             return False
-        shots = read_shots(table, len(loaded.stored[column]), loaded.stored, column, None, None)
+        shots = read_shots(table, len(loaded.stored[column]), loaded, column, None, None)
     except InputError:
         return False
     return bool(np.mean(shots.orbit != UNKNOWN) > 0.5)

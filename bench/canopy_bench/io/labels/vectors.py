@@ -10,8 +10,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.labels.options import LabelOptions, option
 from canopy_bench.io.labels.source import Source
-from canopy_bench.io.tables.in_memory import sliced
-from canopy_bench.io.tables.table import StoredBatch, Table
+from canopy_bench.io.tables.table import BATCH_ROWS, StoredBatch, Table
 
 GEOMETRY = "(geometry)"  # no field of a layer is likely to share this name
 
@@ -75,12 +74,16 @@ class _LayerTable(Table):
     def _stored_batches(self, positions: list[int]) -> Iterator[StoredBatch]:
         names = [self._fields[position] for position in positions]
         fields = [name for name in names if name != GEOMETRY]
-        with reporting_damage(self.name):
-            meta, table = pyogrio.read_arrow(self._path, layer=self._layer, columns=fields)
-        if len(table) < self._features:
+        rows = 0
+        options = {"layer": self._layer, "columns": fields, "batch_size": BATCH_ROWS, "use_pyarrow": True}
+        with reporting_damage(self.name), pyogrio.open_arrow(self._path, **options) as (meta, batches):
+            geometry = meta["geometry_name"] or "wkb_geometry"
+            for batch in batches:
+                arrays = [batch[geometry if name == GEOMETRY else name] for name in names]
+                yield StoredBatch(arrays, range(rows + 1, rows + len(batch) + 1))
+                rows += len(batch)
+        if rows < self._features:
             raise InputError(
-                f"{self.name} gives {len(table):,} of its {self._features:,} features: it is truncated, "
+                f"{self.name} gives {rows:,} of its {self._features:,} features: it is truncated, "
                 "or holds deleted ones. Export it again."
             )
-        geometry = meta["geometry_name"] or "wkb_geometry"
-        return sliced([table[geometry if name == GEOMETRY else name] for name in names], len(table))

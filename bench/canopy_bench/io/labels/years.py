@@ -1,7 +1,7 @@
 """The year of each label, from whatever its file says about time."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date
 from pathlib import PurePath
 
@@ -13,6 +13,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.io.labels.cells import as_floats, matching
 from canopy_bench.io.labels.columns import named_column, spelled
 from canopy_bench.io.labels.options import LabelOptions, option
+from canopy_bench.io.labels.source import Loaded
 from canopy_bench.io.tables import Table
 from canopy_bench.io.tables.numbers import NUMBER
 
@@ -55,16 +56,16 @@ def time_columns(table: Table, options: LabelOptions) -> list[str]:
     return [name for name in spellings if table.columns.count(name) == 1]
 
 
-def label_years(columns: Sequence[str], stored: dict[str, pa.Array], rows: int) -> np.ndarray:
+def label_years(columns: Sequence[str], loaded: Loaded, rows: int) -> np.ndarray:
     """From the first column that tells; NaN where none does."""
     years = np.full(rows, np.nan)
     for column in columns:
         if np.isnan(years).any():
-            years = np.where(np.isnan(years), _years(stored[column], column), years)
+            years = np.where(np.isnan(years), _years(loaded.stored[column], column, loaded.whole(column)), years)
     return years
 
 
-def _years(array: pa.Array, column: str) -> np.ndarray:
+def _years(array: pa.Array, column: str, whole: Iterable[pa.Array]) -> np.ndarray:
     kind = array.type
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return as_floats(pc.year(array))
@@ -76,19 +77,27 @@ def _years(array: pa.Array, column: str) -> np.ndarray:
     numbers = as_floats(pc.replace_substring(matching(text, NUMBER), ",", "."))
     if np.isnan(numbers).sum() == text.null_count:
         return _of_numbers(numbers, column)
-    timeless = pc.replace_substring_regex(text, r"[0-9]{1,2}:[0-9:.]+( ?[-+][0-9]{4})?", "")
+    timeless = _timeless(text)
     written = pc.struct_field(pc.extract_regex(timeless, f"(?:^|[^0-9]){_YEAR}"), "year")
     years = np.where(np.isnan(numbers), as_floats(written), _of_numbers(numbers, column))
-    return np.where(np.isnan(years), _two_digit_years(timeless), years)
+    return np.where(np.isnan(years), _two_digit_years(timeless, whole), years)
 
 
-def _two_digit_years(text: pa.Array) -> np.ndarray:
-    """As a spreadsheet saves them: last, unless those digits would put a date in the future."""
-    parts = pc.extract_regex(text, _SHORT_DATE)
-    first, last = (2000 + as_floats(pc.struct_field(parts, name)) for name in ("first", "last"))
-    if not (last > date.today().year).any():
+def _timeless(text: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(text, r"[0-9]{1,2}:[0-9:.]+( ?[-+][0-9]{4})?", "")
+
+
+def _two_digit_years(text: pa.Array, whole: Iterable[pa.Array]) -> np.ndarray:
+    """As a spreadsheet saves them: last, unless those digits would put a date of the `whole` column in the future."""
+
+    def digits(dates: pa.Array, place: str) -> np.ndarray:
+        return 2000 + as_floats(pc.struct_field(pc.extract_regex(dates, _SHORT_DATE), place))
+
+    first, last, this_year = digits(text, "first"), digits(text, "last"), date.today().year
+    dates = (_timeless(pc.utf8_trim_whitespace(part.cast(pa.string()))) for part in whole)
+    if np.isnan(last).all() or not any((digits(part, "last") > this_year).any() for part in dates):
         return last
-    return np.where(first > date.today().year, np.nan, first)
+    return np.where(first > this_year, np.nan, first)
 
 
 def _of_numbers(numbers: np.ndarray, column: str) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 from rasterio.enums import Resampling
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.imagery.scene import Grid, Window
+from canopy_bench.io.imagery.scene import Grid, Window, crop
 from canopy_bench.io.rasters import geometry
 from canopy_bench.io.rasters.source import Source
 from canopy_bench.io.rasters.warping import warp
@@ -40,22 +40,34 @@ class AlignedRaster:
             return "cut or padded to the extent"
         return None
 
+    @property
+    def block(self) -> tuple[float, float]:
+        """The file's, in pixels of the grid."""
+        rows, cols = self.source.block
+        if self._shift is None:
+            down, across = geometry.source_pixels_per_pixel(self.source.grid, self.grid)
+            return rows / down, cols / across
+        return rows, cols
+
     def read(self, window: Window) -> np.ndarray:
         """Float32 (bands, height, width) in physical units; NaN for nodata and beyond file or grid."""
-        out = np.full((len(self.source.bands), window.height, window.width), np.nan, np.float32)
+        return self.source.scaled(self.stored(window)).astype(np.float32)
+
+    def stored(self, window: Window) -> np.ndarray:
+        """The same, before scale and offset."""
         source = self.grid if self._shift is None else self.source.grid
         down, across = self._shift or (0, 0)
         top, left = max(window.row, 0, -down), max(window.col, 0, -across)
         height = min(window.row + window.height, self.grid.height, source.height - down) - top
         width = min(window.col + window.width, self.grid.width, source.width - across) - left
-        if height > 0 and width > 0:
-            if self._shift is None:
-                stored = self._resampled(Window(top, left, height, width))
-            else:
-                stored = self.source.read(Window(top + down, left + across, height, width))
-            row, col = top - window.row, left - window.col
-            out[:, row : row + height, col : col + width] = self.source.scaled(stored)
-        return out
+        if height <= 0 or width <= 0:
+            return np.full((len(self.source.bands), window.height, window.width), np.nan, np.float32)
+        if self._shift is None:
+            stored = self._resampled(Window(top, left, height, width))
+        else:
+            stored = self.source.read(Window(top + down, left + across, height, width))
+        is_whole = (height, width) == (window.height, window.width)
+        return stored if is_whole else crop(stored, window._replace(row=window.row - top, col=window.col - left))
 
     def _resampled(self, window: Window) -> np.ndarray:
         """GDAL knows one nodata value. So the source is read first, and warped with NaN for all its gaps."""

@@ -1,4 +1,4 @@
-"""The rasters that this process keeps open: few enough for any system's limit, and none across a fork."""
+"""The rasters that this process keeps open: within the system's limit, and none across a fork."""
 
 import os
 import random
@@ -11,7 +11,8 @@ from rasterio.io import DatasetReader
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.rasters.stamps import Stamp
 
-MAX_OPEN_FILES = 96
+# Half of what the system allows, which on Linux holds a year of Sentinel-2 with a file for each band.
+MAX_OPEN_FILES = min(os.sysconf("SC_OPEN_MAX") // 2, 512) if hasattr(os, "sysconf") else 256
 
 _open: dict[Hashable, DatasetReader] = {}
 # A GDAL dataset must not be read by two threads at once, or closed while it is being read.
@@ -31,6 +32,12 @@ def borrow(key: Hashable, open_file: Callable[[], DatasetReader], stamps: Sequen
         finally:
             # Also after a failure, since a file that is being replaced looks damaged.
             _check(stamps)
+
+
+def close_all() -> None:
+    """Also frees the blocks that GDAL keeps of them."""
+    with _lock:
+        _close_all_but(0)
 
 
 def _check(stamps: Sequence[Stamp]) -> None:

@@ -26,9 +26,10 @@ _ALPHA_SAMPLE = 24  # pixels on a side
 _LARGEST_VALUE = 1e38
 
 
-def bounded_cache() -> rasterio.Env:
+def bounded_cache(size: int = GDAL_CACHE_BYTES, threads: int | None = None) -> rasterio.Env:
     """GDAL would otherwise keep decoded blocks up to 5% of the machine's memory, and list a folder for each file."""
-    return rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES, GDAL_DISABLE_READDIR_ON_OPEN="TRUE")
+    options = {"GDAL_NUM_THREADS": str(threads)} if threads else {}
+    return rasterio.Env(GDAL_CACHEMAX=size, GDAL_DISABLE_READDIR_ON_OPEN="TRUE", **options)
 
 
 def open_raster(path: Path, *, need_crs: bool = True) -> DatasetReader:

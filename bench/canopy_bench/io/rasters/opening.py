@@ -74,7 +74,8 @@ def _source(spec: RasterSpec, stamp: Stamp, file: DatasetReader, variable: str |
     behind = file.files[1:] if file.driver == "VRT" else []
     stamps = (stamp, *(Stamp.of(Path(name)) for name in behind))
     dtype = np.result_type(*file.dtypes).name
-    return Source(spec, stamp.path, variable, stamps, grid_of(file), dtype, file.units[0] or "", tuple(bands), alpha)
+    unit, block = file.units[0] or "", file.block_shapes[0]
+    return Source(spec, stamp.path, variable, stamps, grid_of(file), dtype, unit, tuple(bands), alpha, block)
 
 
 def _with_nodata(spec: RasterSpec, raster: Raster) -> Raster:

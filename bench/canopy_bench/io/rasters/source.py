@@ -42,6 +42,8 @@ class Source:
     bands: tuple[SourceBand, ...]
     alpha: int | None
     """The number of a further band that is 0 where there is no data."""
+    block: tuple[int, int]
+    """The rows and columns that are decoded at once."""
     fills: tuple[float, ...] = IMAGERY_FILLS
     flags: tuple[int, ...] = ()
     """Positions of bands such as a quality code, which hold a number even where nothing was seen."""
@@ -50,14 +52,18 @@ class Source:
     key: UUID = field(default_factory=uuid4)
     """In the pool, so that a later task in this process opens the file anew."""
 
+    @property
+    def recipe(self) -> str:
+        """All that decides what it reads, besides the file's content."""
+        return repr((self.variable, self.spec.valid_range, self.bands, self.alpha, self.fills, self.flags, self.blanks))
+
     def read(self, window: Window) -> np.ndarray:
         """Float32 (bands, height, width), before scale and offset, with NaN for all that is no value."""
         stored = self.read_declared(window)
-        if (np.abs(stored) >= min(map(abs, self.fills), default=math.inf)).any():
-            low, high = np.fmin.reduce(stored, axis=None), np.fmax.reduce(stored, axis=None)
-            within = [fill for fill in self.fills if low - 1 <= np.float32(fill) <= high + 1]
-            if within or max(-low, high) > np.iinfo(np.uint32).max:
-                stored[is_fill(stored, within)] = np.nan
+        low, high = np.fmin.reduce(stored, axis=None), np.fmax.reduce(stored, axis=None)
+        within = [fill for fill in self.fills if low - 1 <= np.float32(fill) <= high + 1]
+        if within or (self.fills and max(-low, high) > np.iinfo(np.uint32).max):
+            stored[is_fill(stored, within)] = np.nan
         self.blank(stored)
         return stored
 

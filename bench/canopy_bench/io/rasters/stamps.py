@@ -21,7 +21,11 @@ class Stamp:
 
     def check(self) -> None:
         if Stamp.of(self.path) != self:
-            raise InputError(
-                f"{self.path} changed while it was in use, so two versions of it would be mixed. "
-                "Run the command again once the file is final."
-            )
+            raise changed_in_use(self.path)
+
+
+def changed_in_use(path: Path) -> InputError:
+    return InputError(
+        f"{path} changed while it was in use, so two versions of it would be mixed. "
+        "Run the command again once the file is final."
+    )

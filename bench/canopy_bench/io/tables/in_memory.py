@@ -1,6 +1,7 @@
 """Tables that are already loaded: a pandas DataFrame or an Arrow table."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -19,6 +20,22 @@ def frame_table(frame: "pd.DataFrame", name: str = "the DataFrame") -> Table:
 
 def arrow_table(table: pa.Table, name: str) -> Table:
     return _Loaded(name, table.column_names, table.schema.metadata, table.column)
+
+
+def streamed_table(parts: Iterator[pa.Table], name: str) -> Table:
+    """Of at least one part. It can be read once."""
+    return _Streamed(name, parts)
+
+
+class _Streamed(Table):
+    def __init__(self, name: str, parts: Iterator[pa.Table]) -> None:
+        first = next(parts)
+        super().__init__(name, first.column_names)
+        self._parts = chain([first], parts)
+
+    def _stored_batches(self, positions: list[int]) -> Iterator[StoredBatch]:
+        for part in self._parts:
+            yield from sliced([part.column(position) for position in positions], len(part))
 
 
 class _Loaded(Table):

@@ -7,14 +7,14 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import bar, log
 from canopy_bench.tasks.built_in.catalogue import DATA_VARIABLE, PinnedFile, RealTask, given_folder
 from canopy_bench.tasks.file.reading import TaskFile, read_task_file
-from canopy_bench.tasks.input_files import named_paths
 
 
 def checked_task_file(task: RealTask, need_labels: bool) -> TaskFile:
     fetch(task)
     file = read_task_file(task.task_file, need_labels=need_labels, folder=task.folder)
     pinned = {(task.folder / each.name).resolve() for each in task.files()}
-    strangers = [path for path in named_paths((file.scenes, file.label_paths)) if path.resolve() not in pinned]
+    named = [*(path for spec in file.scenes for path in (*spec.imagery_paths(), *spec.labels)), *file.label_paths]
+    strangers = [path for path in named if path.resolve() not in pinned]
     if strangers:
         raise InputError(f"{strangers[0]} is no part of the task {task.name}, and would change it. Move it elsewhere.")
     return file

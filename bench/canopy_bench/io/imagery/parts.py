@@ -1,0 +1,66 @@
+"""A scene's parts: the bands and dates that one file gives it, which are decoded and kept by themselves."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from canopy_bench.io.imagery.scene import Layout, Scene, Window
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where a part's numbers go in an image, and what makes them physical values."""
+
+    bands: slice
+    dates: slice
+    """A part with one date for several is the same on all."""
+    scales: np.ndarray
+    offsets: np.ndarray
+
+    def fill(self, image: np.ndarray, stored: np.ndarray) -> None:
+        if (self.scales != 1).any() or self.offsets.any():
+            stored = stored * self.scales[:, None, None, None]
+            stored += self.offsets[:, None, None, None]
+        image[self.bands, self.dates] = stored
+
+
+class Part(Protocol):
+    @property
+    def slot(self) -> Slot: ...
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def recipe(self) -> str:
+        """All that decides its numbers, besides the file's content."""
+
+    @property
+    def layers(self) -> int:
+        """Bands times stored dates."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The narrowest type that holds its numbers."""
+
+    @property
+    def block(self) -> tuple[float, float]:
+        """The rows and columns of the scene that the file decodes at once."""
+
+    def stored(self, window: Window) -> np.ndarray:
+        """Float32 (bands, stored dates, rows, columns), before scale and offset; NaN where there is no value."""
+
+
+class FileScene(Scene, Protocol):
+    @property
+    def parts(self) -> Sequence[Part]: ...
+
+
+def image_of(layout: Layout, window: Window, parts: Iterable[tuple[Slot, np.ndarray]]) -> np.ndarray:
+    image = np.full((len(layout.bands), layout.dates, window.height, window.width), np.nan, np.float32)
+    for slot, stored in parts:
+        slot.fill(image, stored)
+    return image

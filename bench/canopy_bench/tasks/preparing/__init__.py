@@ -1,0 +1,1 @@
+"""The one pass over a task's files. `prepare.py` runs its stages in order."""

@@ -1,0 +1,156 @@
+"""Reading each label file into Parquet parts of its own, so that a changed file is the only one read again."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from canopy_bench.core.bundles import as_bytes, from_bytes
+from canopy_bench.core.cache import Cache
+from canopy_bench.core.crew import Job
+from canopy_bench.core.digests import digest
+from canopy_bench.core.shelves import insist, needed
+from canopy_bench.io.imagery.npz_patches import sample_labels
+from canopy_bench.io.imagery.scene import Grid
+from canopy_bench.io.labels.chips import chip_labels
+from canopy_bench.io.labels.opening import RASTER_SUFFIXES, is_raster, open_sources
+from canopy_bench.io.labels.reading import as_frame, good_labels
+from canopy_bench.io.labels.reduction import is_much_finer
+from canopy_bench.io.labels.source import Findings, column_types, in_parts, widest_schema
+from canopy_bench.io.labels.years import file_year
+from canopy_bench.io.rasters.files import grid_of, open_raster
+from canopy_bench.io.values import Target
+from canopy_bench.tasks.label_shards import as_parquet
+from canopy_bench.tasks.preparing.catalogue import Catalogue
+from canopy_bench.tasks.preparing.context import Context, key_of, stable_groups
+
+SURVEY = "Survey"  # A working column; the user's are in lower case.
+_CHIPS_A_JOB = 64
+_Read = Callable[[Findings], Iterable[pa.Table]]
+
+
+@dataclass(frozen=True)
+class LabelJob:
+    job: Job
+    first_scene: int = 0
+    """Chips are numbered within their job."""
+    survey: int = -1
+    """Label rasters of one year share a number. They may overlap, and then hold a place twice."""
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    rows: list[int]
+    types: list[dict[str, str]]
+    """Of each part."""
+    has_shot_numbers: bool
+    dropped: dict[str, int]
+    notes: list[str]
+    reduction: str | None
+
+
+def label_jobs(context: Context, catalogue: Catalogue) -> list[LabelJob]:
+    file = context.file
+    if not file.label_paths:
+        groups = stable_groups(range(len(catalogue)), catalogue.table.names.__getitem__, _CHIPS_A_JOB)
+        return [LabelJob(_of_chips(context, catalogue, scenes), first_scene=scenes[0]) for scenes in groups]
+    rasters = dict.fromkeys(filter(is_raster, file.label_paths))
+    jobs = [LabelJob(_of_files(context, [path], [])) for path in file.label_paths if path not in rasters]
+    are_surveys = all(path.suffix.lower() in RASTER_SUFFIXES for path in file.label_paths)
+    by_year: dict[int | None, list[Path]] = defaultdict(list)
+    for path in rasters:
+        by_year[file_year(str(path), file.label_options)].append(path)
+    for survey, (year, paths) in enumerate(by_year.items()):
+        # Fine lidar is reduced to the pixels of its own year's imagery, and its tiles are read together.
+        located = [
+            (grid, shown) for grid, shown in zip(catalogue.grids, catalogue.table.years, strict=True) if grid.crs
+        ]
+        grids = [grid for grid, shown in located if year and shown in (year, None)] or [grid for grid, _ in located]
+        fine = dict.fromkeys(path for path in paths if _is_fine(path, grids))
+        together = [_of_files(context, [path], []) for path in paths if path not in fine]
+        together += [_of_files(context, list(fine), grids)] if fine else []
+        jobs += [LabelJob(job, survey=survey if are_surveys and len(paths) > 1 else -1) for job in together]
+    return jobs
+
+
+class ReadLabels:
+    """The parts of all jobs, as one table that is never whole in memory."""
+
+    def __init__(self, shelf: Cache, jobs: Sequence[LabelJob], results: Iterable[bytes]) -> None:
+        self._shelf = shelf
+        self._read = [(job, from_bytes(_Outcome, stored)) for job, stored in zip(jobs, results, strict=True)]
+        outcomes = [outcome for _, outcome in self._read]
+        self.rows = sum(sum(outcome.rows) for outcome in outcomes)
+        self.has_shot_numbers = any(outcome.has_shot_numbers for outcome in outcomes)
+        self.findings = Findings(
+            dropped=sum((Counter(outcome.dropped) for outcome in outcomes), Counter[str]()),
+            notes=[note for outcome in outcomes for note in outcome.notes],
+            reduction=next((outcome.reduction for outcome in outcomes if outcome.reduction), None),
+        )
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        """Indexed by their place among all the files' labels."""
+        first = 0
+        for table in in_parts(self._tables()):
+            yield as_frame(table).set_axis(pd.RangeIndex(first, first + len(table)))
+            first += len(table)
+
+    def _tables(self) -> Iterator[pa.Table]:
+        schema = widest_schema([types for _, outcome in self._read for types in outcome.types])
+        reduced = {job.survey for job, outcome in self._read if outcome.reduction}
+        for job, outcome in self._read:
+            for number in range(len(outcome.rows)):
+                stored = pa.BufferReader(needed(self._shelf.get(digest(job.job.key, number))))
+                table = pq.ParquetFile(stored).read(use_threads=False).cast(schema, safe=False)
+                if "scene" in schema.names:
+                    scenes = pa.array(table["scene"].to_numpy() + job.first_scene)
+                    table = table.set_column(schema.get_field_index("scene"), "scene", scenes)
+                survey = -1 if job.survey in reduced else job.survey
+                yield table.append_column(SURVEY, pa.array(np.full(len(table), survey, np.int16)))
+
+
+def _is_fine(path: Path, grids: Sequence[Grid]) -> bool:
+    with open_raster(path) as raster:
+        return is_much_finer(grid_of(raster), grids)
+
+
+def _of_files(context: Context, paths: list[Path], grids: Sequence[Grid]) -> Job:
+    options, target = context.file.label_options, Target.of(context.file.scheme)
+
+    def read(findings: Findings) -> Iterable[pa.Table]:
+        return good_labels(open_sources(paths, options, target, grids, findings), options, target, findings)
+
+    return _job(context, paths, grids, read)
+
+
+def _of_chips(context: Context, catalogue: Catalogue, scenes: list[int]) -> Job:
+    file = context.file
+    if file.npz_folder:
+        samples = list(map(catalogue.sample, scenes))
+        paths = [sample.path for sample in samples]
+        return _job(context, paths, samples, lambda _: map(sample_labels, samples, range(len(samples))))
+    chips = [(catalogue.grids[scene], file.scenes[scene].labels) for scene in scenes]
+    read = partial(chip_labels, chips, file.label_options, Target.of(file.scheme))
+    return _job(context, [path for _, paths in chips for path in paths], chips, read)
+
+
+def _job(context: Context, paths: list[Path], placing: object, read: _Read) -> Job:
+    settings = repr((paths, placing, context.file.label_options, Target.of(context.file.scheme)))
+    key = key_of("labels", settings, context.files.version(paths))
+
+    def make() -> bytes:
+        findings, rows, types, numbered = Findings(), list[int](), [], False
+        for part in in_parts(read(findings)):
+            insist(context.shelf.put(digest(key, len(rows)), as_parquet(part)))
+            rows.append(len(part))
+            types.append(column_types(part))
+            numbered |= "shot_number" in part.column_names and bool(part["shot_number"].to_numpy().any())
+        return as_bytes(_Outcome(rows, types, numbered, findings.dropped, findings.notes, findings.reduction))
+
+    return context.reading(paths, key, make, has_parts=True)

@@ -1,0 +1,344 @@
+"""The one pass over a task's files: what it finds does not depend on how it is divided, and it is not repeated."""
+
+import json
+import multiprocessing
+import os
+import signal
+import sys
+from collections import Counter
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from canopy_bench.core.cache import Cache
+from canopy_bench.core.digests import digest
+from canopy_bench.core.errors import InputError
+from canopy_bench.io.imagery.scene import Window
+from canopy_bench.io.rasters.source import Source
+from canopy_bench.tasks import Role, load_scenes, load_task
+from canopy_bench.tasks.preparing import decoding, label_files
+from tests.bench.io.raster_fixtures import NORTH, WEST, centres, north_up, write_raster
+from tests.sites import landscape, write_npz_site, write_site
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="workers are forked")
+SIDE, DATES = 100, 3
+SERIES = """[imagery]
+series = {paths = "date*.tif", scale = 0.0001}
+rasters = ["coarse.tif"]
+dem = "dem.tif"
+[labels]
+path = "shots*.csv"
+height = "height"
+[split]
+block = 16
+patch = 16
+"""
+
+
+def write_date(folder, date, seed=0):
+    stored = (landscape(SIDE, seed + date)[1] * 3000 + 500).astype(np.uint16)
+    stored[:, :, :7] = stored[:, 20 * date : 20 * date + 20] = 0
+    write_raster(folder / f"date{date}.tif", stored, nodata=0, **({"blockysize": 1} if date else {}))
+
+
+def write_shots(folder, number, offset=0.0):
+    rows, cols = np.mgrid[number:SIDE:4, 0:SIDE:3].reshape(2, -1)
+    lon, lat = centres(rows, cols)
+    shots = pd.DataFrame({"lon": lon, "lat": lat, "height": (landscape(SIDE)[0][rows, cols] + offset).round(2)})
+    shots.to_csv(folder / f"shots{number}.csv", index=False)
+
+
+@pytest.fixture
+def series(tmp_path, monkeypatch):
+    """A job is then a strip of one file, as on a large site."""
+    monkeypatch.setattr(decoding, "JOB_BYTES", 20_000)
+    for date in range(DATES):
+        write_date(tmp_path, date)
+    write_raster(tmp_path / "coarse.tif", landscape(SIDE // 2)[1][:1], transform=north_up(20))
+    write_raster(tmp_path / "dem.tif", landscape(SIDE)[0][None].astype(np.float32) + 100)
+    write_shots(tmp_path, 0)
+    write_shots(tmp_path, 1)
+    (tmp_path / "task.toml").write_text(SERIES)
+    return str(tmp_path / "task.toml")
+
+
+@pytest.fixture
+def work(tmp_path, monkeypatch):
+    """How often any process has decoded each patch of each file, and read each label file, since last asked."""
+    log, run, read = tmp_path / "work.log", decoding.Decoding._run, label_files.open_sources
+
+    def note(*names):
+        with log.open("a") as file:
+            file.write("".join(f"{name}\n" for name in names))
+
+    def noted_run(self, part, patches, rows, records):
+        note(*(f"{part.path.name} {code}" for code in self.codes[patches[rows]]))
+        return run(self, part, patches, rows, records)
+
+    def done():
+        lines = log.read_text().splitlines()
+        log.write_text("")
+        return Counter(lines)
+
+    log.touch()
+    monkeypatch.setattr(decoding.Decoding, "_run", noted_run)
+    monkeypatch.setattr(label_files, "open_sources", lambda paths, *more: note(paths[0].name) or read(paths, *more))
+    return done
+
+
+def files_of(work):
+    return {line.split()[0] for line in work}
+
+
+def divide_finely(monkeypatch):
+    monkeypatch.setattr("canopy_bench.tasks.label_shards.SHARD_LABELS", 150)
+    monkeypatch.setattr("canopy_bench.core.spill.BUCKET_ROWS", 200)
+    monkeypatch.setattr("canopy_bench.io.labels.source.PART_ROWS", 300)
+    monkeypatch.setattr("canopy_bench.tasks.preparing.repeats._CELL_PIXELS", 5)
+    monkeypatch.setattr("canopy_bench.core.crew._ALONE_S", 0)
+    monkeypatch.setattr(decoding, "JOB_BYTES", 5000)
+
+
+def assert_same(one, other):
+    pd.testing.assert_frame_equal(one.labels.frame(), other.labels.frame())
+    assert (one.fingerprint, one.dropped, one.tracks) == (other.fingerprint, other.dropped, other.tracks)
+    assert one.patches.digests.tolist() == other.patches.digests.tolist()
+    assert one.facts(one.folds[0]).band_sd == pytest.approx(other.facts(other.folds[0]).band_sd, rel=1e-12)
+
+
+def overlapping_scenes(folder):
+    def numbered(frame):
+        frame = frame.assign(shot_number=10**16 * 2 + 10**11 * 5 + 7 + np.arange(len(frame))).drop(columns="track")
+        return pd.concat([frame, frame.iloc[::9]]).sample(frac=1, random_state=0)
+
+    path, bands = write_site(folder, side=96, labels=numbered), landscape(96)[1]
+    write_raster(folder / "image.tif", np.where(np.arange(96)[:, None] % 16 < 6, np.nan, bands), nodata=np.nan)
+    write_raster(folder / "moved.tif", bands[:, 5:, 5:], transform=north_up(west=WEST + 50, north=NORTH - 50))
+    text = path.read_text().replace("[imagery]", "[[imagery]]")
+    path.write_text(text.replace("[labels]", '[[imagery]]\nrasters = ["moved.tif"]\n[labels]'))
+    return path
+
+
+def overlapping_lidar(folder, labels='"lidar*.tif"'):
+    height, bands = landscape(64)
+    write_raster(folder / "image.tif", bands)
+    for number, (start, stop) in enumerate([(0, 36), (30, 64)]):
+        placed = {"transform": north_up(west=WEST + 10 * start)}
+        write_raster(folder / f"lidar{number}.tif", height[None, :, start:stop].astype(np.float32), **placed)
+        write_raster(folder / f"chip{number}.tif", bands[..., start:stop], **placed)
+    imagery = '"chip{chip}.tif"' if "{chip}" in labels else '"image.tif"'
+    (folder / "task.toml").write_text(
+        f"[imagery]\nrasters = [{imagery}]\n[labels]\npath = {labels}\n[split]\npatch = 16"
+    )
+    return folder / "task.toml"
+
+
+@pytest.mark.parametrize(
+    ("write", "duplicates"),
+    [
+        (overlapping_scenes, 128),
+        (overlapping_lidar, 6 * 64),
+        (lambda folder: overlapping_lidar(folder, '"lidar{chip}.tif"'), 6 * 64),
+        (lambda folder: write_npz_site(folder, 40, 16), 0),
+    ],
+)
+def test_when_work_is_divided_finely_among_cores_then_the_task_is_the_same(tmp_path, monkeypatch, write, duplicates):
+    path = str(write(tmp_path))
+    whole = load_task(path, 3, cores=1)
+    monkeypatch.setenv("CANOPY_BENCH_CACHE", str(tmp_path / "another"))
+    divide_finely(monkeypatch)
+    divided = load_task(path, 3)
+    assert (len(whole.labels.index.first_patch), len(divided.labels.index.first_patch) > 5) == (2, True)
+    assert whole.dropped.get("duplicate", 0) == duplicates
+    assert_same(whole, divided)
+
+
+def test_when_labels_lie_in_many_shards_then_results_are_those_of_one(bench, site, quick, tmp_path, monkeypatch):
+    monkeypatch.setattr("canopy_bench.tasks.task.PART_LABELS", 500)
+    options = ("run", "--task", site, "--head", "blend", "--no-shift", "--json", "--out")
+    one = bench(*options, "one").records
+    monkeypatch.setenv("CANOPY_BENCH_CACHE", str(tmp_path / "another"))
+    divide_finely(monkeypatch)
+    many = bench(*options, "many").records
+    for name, record in one.items():
+        assert [many[name][key] for key in ("task", "metrics", "bins")] == [
+            record[k] for k in ("task", "metrics", "bins")
+        ]
+
+
+def test_when_labels_are_streamed_then_the_fingerprint_is_that_of_the_whole_arrays(site, monkeypatch):
+    divide_finely(monkeypatch)
+    monkeypatch.setattr("canopy_bench.tasks.task.PART_LABELS", 70)
+    task = load_task(str(site), 3)
+    labels = task.labels.frame()
+    tested = pd.concat(labels[fold.roles_of(labels["block"]) == Role.TEST] for fold in task.folds)
+    whole = digest(tested[["scene", "row", "col", "block"]].to_numpy(np.int64), tested["label"].to_numpy())
+    assert task.fingerprint == digest(whole, task.describe()["split"], 3, task.scheme.to_json())
+
+
+def test_when_a_split_is_sampled_then_every_label_has_the_same_chance(site, monkeypatch):
+    monkeypatch.setattr("canopy_bench.tasks.task.PART_LABELS", 100)
+    task = load_task(str(site))
+    everything = task.sample(task.folds[0], Role.VALIDATION).index
+    samples = [task.sample(task.folds[0], Role.VALIDATION, most=64, seed=seed, columns=[]).index for seed in range(100)]
+    assert all(len(set(sample)) == 64 and sample.is_monotonic_increasing for sample in samples)
+    shares = pd.Series(np.concatenate(samples)).value_counts().reindex(everything) / 100
+    assert (len(everything), shares.std()) == (256, pytest.approx(np.sqrt(0.25 * 0.75 / 100), rel=0.2))
+
+
+@pytest.mark.parametrize(("gib", "streamed"), [("1", range(1)), ("0.0005", range(5, 40)), ("0", range(49, 50))])
+def test_when_some_patches_are_kept_then_any_window_reads_as_from_the_files(series, monkeypatch, gib, streamed):
+    random = Random(0)
+    monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", gib)
+    task, (files,) = load_task(series), load_scenes(series)
+    assert task.patches.scenes.streamed(task.patches.corners)[0] in streamed
+    windows = [Window(*random.choices(range(-30, 110), k=2), *random.choices(range(1, 40), k=2)) for _ in range(40)]
+    for window in windows + [Window(row, col, 16, 16) for _, row, col in task.patches.corners.tolist()]:
+        np.testing.assert_array_equal(task.patches.scenes[0].read(window), files.read(window))
+    image = files.read(Window(0, 0, SIDE, SIDE)).astype(float)
+    mean, sd = task.patches.band_statistics(np.ones(49, bool))
+    assert np.array([mean, sd]) == pytest.approx(np.array([np.nanmean(image, (1, 2, 3)), np.nanstd(image, (1, 2, 3))]))
+    assert task.dropped == {"nodata": 50 * 3}
+
+
+def test_when_a_task_is_prepared_then_later_runs_folds_and_dry_runs_read_no_file(
+    bench, series, quick, work, monkeypatch
+):
+    about = json.loads(bench("prepare", "--task", series, "--json").out)
+    assert (about["labels"], about["patches"], about["streamed_patches"]) == (1550, 49, 0)
+    assert Counter(work().values()) == {1: 2 + 49 * (DATES + 1)}
+    read, reads = Source.read_declared, []
+    monkeypatch.setattr(Source, "read_declared", lambda self, *a: reads.append(self.path.name) or read(self, *a))
+    assert bench("run", "--task", series, "--dry-run", "--folds", 3).status == 0
+    assert bench("run", "--task", series, "--seed", 4, "--epochs", 1, "--head-epochs", 1).status == 0
+    assert not work()
+    assert set(reads) <= {"dem.tif"}  # for the pictured patch
+
+
+def test_when_one_file_changes_then_only_it_is_read_again(series, work, tmp_path, monkeypatch):
+    load_task(series)
+    work()
+    write_date(tmp_path, 1, seed=7)
+    load_task(series)
+    assert files_of(work()) == {"date1.tif"}
+    write_shots(tmp_path, 0, offset=1)
+    load_task(series)
+    assert files_of(work()) == {"shots0.csv"}
+    (tmp_path / "coarse.tif.aux.xml").write_text(
+        '<PAMDataset><PAMRasterBand band="1"><Scale>0.5</Scale></PAMRasterBand></PAMDataset>'
+    )
+    patched = load_task(series)
+    assert files_of(work()) == {"coarse.tif"}
+    monkeypatch.setenv("CANOPY_BENCH_CACHE", str(tmp_path / "another"))
+    assert_same(patched, load_task(series))
+
+
+def test_when_a_chip_is_added_then_most_others_are_not_decoded_again(tmp_path, work, monkeypatch):
+    monkeypatch.setattr(decoding, "_MOST_SCENES_A_JOB", 4)
+    path = write_npz_site(tmp_path, 40, 16)
+    rows = (tmp_path / "metadata.csv").read_text().splitlines(keepends=True)
+    (tmp_path / "metadata.csv").write_text("".join(rows[:3] + rows[4:]))
+    load_task(str(path))
+    assert len(files_of(work())) == 39
+    (tmp_path / "metadata.csv").write_text("".join(rows))
+    assert len(load_task(str(path)).labels) == 800
+    assert {"T1_2.npz"} <= (again := files_of(work())) and len(again) <= 16  # noqa: PT018
+
+
+def forked(function, **environment):
+    process = multiprocessing.get_context("fork").Process(target=lambda: (os.environ.update(environment), function()))
+    process.start()
+    return process
+
+
+@linux
+def test_when_preparing_is_killed_then_it_goes_on_from_the_jobs_that_had_ended(series, work, tmp_path, monkeypatch):
+    decode, calls = decoding.Decoding._decode, []
+
+    def killed_in_the_sixth(*arguments):
+        calls.append(None)
+        return os.kill(os.getpid(), signal.SIGKILL) if len(calls) == 6 else decode(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(decoding.Decoding, "_decode", killed_in_the_sixth)
+        (process := forked(lambda: load_task(series, cores=1))).join()
+    before, resumed, after = work(), load_task(series), work()
+    assert (process.exitcode, len(before) > 40, len(after) > 40) == (-signal.SIGKILL, True, True)
+    assert Counter((before + after).values()) == {1: 2 + 49 * (DATES + 1)}
+    monkeypatch.setenv("CANOPY_BENCH_CACHE", str(tmp_path / "another"))
+    assert_same(resumed, load_task(series))
+
+
+@linux
+@pytest.mark.parametrize("times", [1, 2])
+def test_when_two_machines_prepare_then_with_one_cache_they_do_nothing_twice(series, work, tmp_path, times):
+    def prepare():
+        (tmp_path / os.environ["RANK"]).write_text(load_task(series).fingerprint)
+
+    caches = [str(tmp_path / f"cache{rank % times}") for rank in (0, 1)]
+    processes = [forked(prepare, RANK=str(rank), WORLD_SIZE="2", CANOPY_BENCH_CACHE=caches[rank]) for rank in (0, 1)]
+    assert [process.join() or process.exitcode for process in processes] == [0, 0]
+    assert Counter(work().values()) == {times: 2 + 49 * (DATES + 1)}
+    assert (tmp_path / "0").read_text() == (tmp_path / "1").read_text() == load_task(series).fingerprint
+
+
+@linux
+@pytest.mark.skipif(sys.platform == "linux" and len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_when_a_worker_is_killed_or_meets_a_damaged_file_then_the_error_is_clear(series, tmp_path, monkeypatch):
+    monkeypatch.setattr("canopy_bench.core.crew._ALONE_S", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(decoding.Decoding, "_decode", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+        with pytest.raises(InputError, match="was killed"):
+            load_task(series)
+    (tmp_path / "shots1.csv").write_text("lon,lat,height\n1,2,tall")
+    with pytest.raises(InputError, match=r"shots1\.csv"):
+        load_task(series)
+
+
+@pytest.mark.parametrize("share", [0.3, 1])
+def test_when_entries_leave_the_cache_while_in_use_then_they_cost_only_time(series, private_cache, monkeypatch, share):
+    divide_finely(monkeypatch)
+    task, random = load_task(series, cores=1), np.random.default_rng(0)
+    labels, image = task.labels.frame(), task.patches.read(5)
+    for _ in range(4):
+        for path in sorted(private_cache.iterdir()):
+            if random.random() < share:
+                path.unlink()
+        pd.testing.assert_frame_equal(task.labels.frame(), labels)
+        np.testing.assert_array_equal(task.patches.read(5), image)
+    again = load_task(series, cores=1)
+    assert again.patches.scenes.streamed(again.patches.corners)[0] == 0
+    assert_same(task, again)
+
+
+def test_when_patches_do_not_fit_then_prepare_names_a_limit_at_which_they_do(bench, series, monkeypatch):
+    monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", "0.0005")
+    assert "set CANOPY_BENCH_CACHE_GIB to 1 or more" in bench("prepare", "--task", series).out
+    assert sum(status.st_size for _, status in Cache().entries()) <= 0.0005 * 2**30
+    monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", "1")
+    assert bench("prepare", "--task", series).out == "Prepared task: 1,550 labels in 49 patches.\n"
+    assert bench("prepare", "--task", series, "--cores", 0).refused("--cores")
+
+
+def test_when_only_a_late_part_of_a_table_shows_how_it_is_spelt_then_all_parts_are_read_so(tmp_path, monkeypatch):
+    def spelt(frame):
+        late = np.arange(len(frame)) > 1000
+        dates, beams = np.where(late, "21/06/30", "21/06/19"), np.where(late, "101", "11")
+        return frame.drop(columns="track").assign(date=dates, orbit=7, beam=beams)
+
+    divide_finely(monkeypatch)
+    labels = load_task(str(write_site(tmp_path, 96, "[bins]\nyear = []\nbeam = []", labels=spelt))).labels.frame()
+    assert (set(labels["year"]), set(labels["beam"])) == ({2021}, {3, 5})
+
+
+def test_when_a_folder_changes_after_loading_then_files_are_still_watched(series, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    task = load_task("task.toml")
+    monkeypatch.chdir(Path(series).parent.parent)
+    task.refuse_if_changed()
+    write_shots(tmp_path, 0, offset=2)
+    with pytest.raises(InputError, match=r"shots0\.csv changed"):
+        task.refuse_if_changed()
