@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import platformdirs
@@ -125,13 +126,18 @@ class Cache:
 
     def _failed(self, error: OSError) -> None:
         self._writable = False
-        log.warning(
-            f"The cache in {self.folder} cannot be written ({error.strerror}), so this run goes on without "
-            "saving its progress. Set CANOPY_BENCH_CACHE to another folder."
-        )
+        _warn_once(self.folder, error.strerror)
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}.canopy"
+
+
+@cache
+def _warn_once(folder: Path, reason: str | None) -> None:
+    log.warning(
+        f"The cache in {folder} cannot be written ({reason}), so this run goes on without saving its progress. "
+        "Set CANOPY_BENCH_CACHE to another folder."
+    )
 
 
 def _given_limit() -> int:

@@ -9,7 +9,6 @@ from typing import TypeVar
 
 import xxhash
 
-import canopy_bench
 from canopy_bench.core.cache import Cache
 from canopy_bench.core.crew import Crew, Job
 from canopy_bench.core.digests import digest, file_digest
@@ -54,7 +53,7 @@ def key_of(*parts: object) -> str:
 @cache
 def _code_digest() -> str:
     """So that another release, or another GDAL, never meets what this one prepared."""
-    root = Path(canopy_bench.__file__).parent
+    root = Path(__file__).parents[2]
     sources = [path for package in ("core", "io", "tasks") for path in (root / package).rglob("*.py")]
     return digest(sorted(map(file_digest, sources)), list(map(version, _LIBRARIES)))
 
