@@ -5,6 +5,7 @@ SEEDS := 0 1 2
 SITES := finland british-columbia neon nicaragua
 # Five backbones a fold are affordable on the two smallest sites.
 LANG_SITES := british-columbia nicaragua
+TRANSFERS := neon-mlbs-to-osbs neon-osbs-to-mlbs
 RUN := OMP_NUM_THREADS=1 $(BIN)/bench run --overwrite
 GATED := quantile quantile+shift quantile+conformal quantile+shift+conformal
 GPU := results/gpu
@@ -29,12 +30,16 @@ benchmarks: $(INSTALLED)
 
 # These networks are small, so two runs on a thread each are faster than one run on two.
 leaderboard: $(INSTALLED)
-	$(MAKE) --jobs 2 $(SITES:%=run-site-%) $(SEEDS:%=run-seed-%)
-	$(BIN)/bench leaderboard $(SITES:%=results/%) $(SEEDS:%=results/seed%) --paper --metrics-only nicaragua
+	$(MAKE) --jobs 2 $(SITES:%=run-site-%) $(SEEDS:%=run-seed-%) $(TRANSFERS:%=run-transfer-%)
+	$(BIN)/bench leaderboard $(SITES:%=results/%) $(SEEDS:%=results/seed%) $(TRANSFERS:%=results/%) \
+		--paper --metrics-only nicaragua
 
 run-site-%:
 	$(RUN) --task $* --folds 3 --head all
 	$(if $(filter $*,$(LANG_SITES)),$(RUN) --task $* --folds 3 --head ensemble --train full --no-forest)
+
+run-transfer-%:
+	$(RUN) --task $* --head blend --head gaussian
 
 run-seed-%:
 	$(RUN) --head all --seed $* --out results/seed$*

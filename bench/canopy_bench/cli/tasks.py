@@ -6,7 +6,14 @@ from textwrap import fill
 from typing import Any
 
 from canopy_bench.cli.common import print_json
-from canopy_bench.tasks.built_in.catalogue import DATA_VARIABLE, DEMO, REAL_TASKS, RealTask, given_folder
+from canopy_bench.tasks.built_in.catalogue import (
+    DATA_VARIABLE,
+    DEMO,
+    HELD_OUT_SITES,
+    REAL_TASKS,
+    RealTask,
+    given_folder,
+)
 
 _WIDTH = 100
 _DEMO = {
@@ -48,6 +55,8 @@ def _about(task: RealTask) -> dict[str, Any]:
 def _as_text(about: dict[str, Any]) -> str:
     credit = fill(about["credit"], _WIDTH, initial_indent="  Credit:  ", subsequent_indent=" " * 11)
     lines = [f"{about['name']}: {about['summary']}", credit, f"  Licence: {about['licence']}"]
+    if variants := [name for name, (whole, _) in HELD_OUT_SITES.items() if whole == about["name"]]:
+        lines.append(f"  Also as: {', '.join(variants)}, with one site held out")
     return "\n".join([*lines, f"  Files:   {_whereabouts(about)}"])
 
 

@@ -30,7 +30,7 @@ def transfer_tables(section: Section) -> Iterator[Sheet]:
 
 
 def transfer_sentences(section: Section) -> list[str]:
-    """About the model whose better variant has the lowest score abroad."""
+    """About the result with the lowest score abroad."""
     crossing, picp = section.task.transfer, section.at_coverage("picp")
     if not crossing:
         return []
@@ -40,11 +40,14 @@ def transfer_sentences(section: Section) -> list[str]:
             f"{crossing.on_home_ground:,} of the test labels lie in blocks that were learnt from in other years, so "
             "they test the year, and say nothing of other places."
         )
-    best = next((entry for entry in section.scored if not entry.model.reference and entry.has(picp)), None)
-    if best is None:
+    models = [entry for entry in section.scored if not entry.model.reference and entry.has(picp)]
+    if not models:
         return sentences
+    best, coverages = models[0], [entry.value(picp) for entry in models]
     home = at_home(best, picp).value
     covered = f"{best.value(picp):.0%} abroad" + ("" if home is None else f", against {home:.0%} at home")
+    if len(models) > 2:
+        covered += f"; the {len(models)} results cover from {min(coverages):.0%} to {max(coverages):.0%} abroad"
     sentences.append(f"The {section.coverage:.0%} intervals of {best.name} cover {covered}.")
     raw = next((entry for entry in section.raw if best in (entry, section.recalibrated(entry))), best)
     if trials := raw.first.record.local_labels:
@@ -52,8 +55,8 @@ def transfer_sentences(section: Section) -> list[str]:
         value, low, high = with_local_labels(raw, picp)[largest.blocks]
         if value is not None:
             sentences.append(
-                f"Recalibrated on {largest.blocks} local blocks ({largest.labels:,} labels) they cover {value:.0%}, "
-                f"and from {low:.0%} to {high:.0%} in {SPREAD:.0%} of draws."
+                f"Recalibrated on {largest.blocks} local blocks ({largest.labels:,} labels), "
+                f"{raw.name} covers {value:.0%}, and from {low:.0%} to {high:.0%} in {SPREAD:.0%} of draws."
             )
     return sentences
 

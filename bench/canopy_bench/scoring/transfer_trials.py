@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from canopy_bench.tasks import Task
 
 MOST_BLOCKS = 100
-MOST_A_BLOCK = 200
-"""The labels of a block are alike, so more of them would add little."""
+MOST_LABELS = 20_000
+"""Past this, each block is thinned. Its labels are alike, so more of them would add little."""
 
 
 class LocalSample:
@@ -25,6 +25,7 @@ class LocalSample:
     def __init__(self, table: PredictionTable) -> None:
         self._scheme, self._levels = table.scheme, table.predictions.levels
         self._random = np.random.default_rng(0)
+        self._most_a_block = MOST_LABELS
         self._rows: pd.DataFrame | None = None
 
     def taken_from(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -33,7 +34,7 @@ class LocalSample:
             yield chunk
 
     def trials(self) -> tuple[Trial, ...]:
-        if (rows := self._rows) is None or 0.5 not in self._levels:
+        if (rows := self._rows) is None or rows.empty or 0.5 not in self._levels:
             return ()
         known = CalibrationSet(
             label=rows["label"].to_numpy(),
@@ -53,7 +54,9 @@ class LocalSample:
         rows = pd.DataFrame({"label": chunk.rows.label, "block": chunk.block, "lot": lot, **columns})
         rows = pd.concat([self._rows, rows], ignore_index=True)
         rows = rows[rows["block"].isin(np.unique(rows["block"])[:MOST_BLOCKS])]
-        self._rows = rows.sort_values("lot").groupby("block").head(MOST_A_BLOCK)
+        if len(rows) > MOST_LABELS or self._most_a_block < MOST_LABELS:
+            self._most_a_block = MOST_LABELS // rows["block"].nunique()
+        self._rows = rows.sort_values("lot").groupby("block").head(self._most_a_block)
 
 
 def at_home(task: "Task", known: CalibrationSet, *, recalibrated: bool) -> Trial | None:

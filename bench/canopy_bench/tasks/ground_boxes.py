@@ -1,6 +1,5 @@
 """The ground under some of a task's blocks, as boxes in the imagery's own coordinates."""
 
-import io
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from canopy_bench.core.digests import digest
 from canopy_bench.io.imagery.scene import Grid, Scene
-from canopy_bench.tasks.label_shards import as_parquet
+from canopy_bench.tasks.label_shards import as_parquet, from_parquet
 from canopy_bench.tasks.split import Fold, Role
 from canopy_bench.tasks.task import Task
 
@@ -122,7 +121,7 @@ def _block_boxes(task: Task) -> pd.DataFrame:
     """A row for each block in each scene: the box around its labels and, if it is known, its square."""
     shelf, key = task.labels.shelved.shelf, digest(task.labels.index.key, "block boxes", task.split.block)
     if (stored := shelf.get(key)) is not None:
-        return pd.read_parquet(io.BytesIO(stored))
+        return from_parquet(stored)
     ends = {"top": ("row", "min"), "left": ("col", "min"), "bottom": ("row", "max"), "right": ("col", "max")}
     parts = [shard.groupby(["scene", "block"]).agg(**ends) for shard in task.labels.shards(["scene", "row", "col"])]
     pixels = pd.concat(parts).groupby(["scene", "block"]).agg({name: how for name, (_, how) in ends.items()})

@@ -3,6 +3,7 @@
 The demo needs no geospatial library, so what reads files is imported only for them.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,8 @@ from canopy_bench.core.errors import InputError, did_you_mean
 from canopy_bench.core.progress import log
 from canopy_bench.io.imagery.scene import Scene
 from canopy_bench.tasks import demo, simulator
-from canopy_bench.tasks.built_in.catalogue import DEMO, REAL_TASKS
+from canopy_bench.tasks.built_in.catalogue import DEMO, HELD_OUT_SITES, REAL_TASKS
+from canopy_bench.tasks.hold_out import held_out, refuse_folds
 from canopy_bench.tasks.in_memory import patched
 from canopy_bench.tasks.settings import TrainingSettings
 from canopy_bench.tasks.split import split_blocks
@@ -25,7 +27,9 @@ def load_task(source: str, folds: int | None = None, cores: int | None = None) -
         return demo_task(folds)
     from canopy_bench.tasks.preparing.prepare import prepare
 
-    return prepare(_task_file(source, need_labels=True), Path(source), folds, cores)
+    file = _task_file(source, need_labels=True)
+    refuse_folds(file.split, folds)
+    return held_out(prepare(file, Path(source), folds, cores))
 
 
 def load_scenes(source: str) -> list[Scene]:
@@ -65,9 +69,13 @@ def _task_file(source: str, need_labels: bool) -> "TaskFile":
 
     if source in REAL_TASKS:
         return checked_task_file(REAL_TASKS[source], need_labels)
+    if source in HELD_OUT_SITES:
+        whole, scenes = HELD_OUT_SITES[source]
+        file = _task_file(whole, need_labels)
+        return replace(file, name=source, split=replace(file.split, hold_out_scenes=(scenes,)))
     path = Path(source)
     if source == path.stem and not path.exists():
-        names = [DEMO, *REAL_TASKS]
+        names = [DEMO, *REAL_TASKS, *HELD_OUT_SITES]
         raise InputError(
             f"'{source}' is neither a task file nor one of the built-in tasks: {', '.join(names)}."
             + did_you_mean(source, names)

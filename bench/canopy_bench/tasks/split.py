@@ -34,7 +34,7 @@ def split_blocks(blocks: np.ndarray, settings: SplitSettings, folds: int | None)
 
     `blocks` are their numbers, rising.
     """
-    order = np.argsort(scramble(blocks + derived_seed("split", settings.seed)))
+    order = _shuffled(blocks, settings)
     if folds is None:
         tests = [order[: max(round(settings.test * len(blocks)), 1)]]
     else:
@@ -43,21 +43,43 @@ def split_blocks(blocks: np.ndarray, settings: SplitSettings, folds: int | None)
     result, start = [], 0
     for number, test in enumerate(tests):
         # Each fold validates and calibrates on the blocks that follow its test blocks.
-        rest = np.roll(order, -start)[len(test) :]
+        roles = _dealt(len(blocks), np.roll(order, -start)[len(test) :], settings)
         start += len(test)
-        validation, calibration = (
-            max(round(share / (1 - settings.test) * len(rest)), 1)
-            for share in (settings.validation, settings.calibration)
-        )
-        if len(test) == 0 or len(rest) <= validation + calibration:
+        if len(test) == 0 or roles is None:
             raise InputError(
                 f"The labels lie in {len(blocks)} block(s) of {settings.block} pixels: too few to give the "
                 f"train, validation, calibration and test splits one each{' in every fold' if folds else ''}. "
                 "Use a larger area, or a smaller `block` or `block_m` under [split]."
             )
-        roles = np.full(len(blocks), Role.TRAIN, np.int8)
-        roles[test] = Role.TEST
-        roles[rest[:validation]] = Role.VALIDATION
-        roles[rest[validation : validation + calibration]] = Role.CALIBRATION
         result.append(Fold(number, blocks, roles))
     return result
+
+
+def split_around(blocks: np.ndarray, tested: np.ndarray, settings: SplitSettings) -> Fold:
+    """One fold that tests the blocks for which `tested` is true."""
+    order = _shuffled(blocks, settings)
+    if (roles := _dealt(len(blocks), order[~tested[order]], settings)) is None:
+        raise InputError(
+            f"What [split] holds out leaves {np.count_nonzero(~tested)} of {len(blocks)} block(s): too few to train, "
+            "validate and calibrate on. Hold out less, or give a smaller `block` or `block_m`. Scenes that show the "
+            "same ground in other years are held out with `hold_out_years`."
+        )
+    return Fold(0, blocks, roles)
+
+
+def _shuffled(blocks: np.ndarray, settings: SplitSettings) -> np.ndarray:
+    return np.argsort(scramble(blocks + derived_seed("split", settings.seed)))
+
+
+def _dealt(count: int, rest: np.ndarray, settings: SplitSettings) -> np.ndarray | None:
+    """Roles for `count` blocks, of which all but `rest` are tested. None if nothing would be left to train on."""
+    validation, calibration = (
+        max(round(share / (1 - settings.test) * len(rest)), 1) for share in (settings.validation, settings.calibration)
+    )
+    if len(rest) <= validation + calibration:
+        return None
+    roles = np.full(count, Role.TEST, np.int8)
+    roles[rest] = Role.TRAIN
+    roles[rest[:validation]] = Role.VALIDATION
+    roles[rest[validation : validation + calibration]] = Role.CALIBRATION
+    return roles

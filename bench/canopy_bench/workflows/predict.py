@@ -19,7 +19,7 @@ from canopy_bench.workflows.mapping.stored import StoredModel
 from canopy_evaluators.true_value import describe
 
 _PICTURED_CHIPS = 3
-_WITHOUT_SLOPE = "This result is recalibrated by slope. Without one, its intervals hold only on average over slopes."
+WITHOUT_SLOPE = "This result is recalibrated by slope. Without one, its intervals hold only on average over slopes."
 
 
 def map_task(stored: StoredModel, task: str, out: Path, runtime: Runtime, overwrite: bool) -> list[Path]:
@@ -58,7 +58,7 @@ def predict_array(stored: StoredModel, image: np.ndarray, slope: np.ndarray | No
     scene = HeldScene.of_array(image, stored.input.leading_bands, stored.input.pixel_m, slope)
     stored.refuse_other_imagery(scene)
     if slope is None and stored.uses_slope:
-        log.warning(f"{_WITHOUT_SLOPE} Give `slope`.")
+        log.warning(f"{WITHOUT_SLOPE} Give `slope`.")
     if stored.result.record.true_value_rule:
         log.info(f"Model: {stored.title}.")
         _warn_of_untrusted_sds(stored)
@@ -86,7 +86,7 @@ def check_imagery(stored: StoredModel, scenes: Sequence[Scene]) -> None:
     if chips := [scene for scene in scenes if _is_chip(scene)]:
         stored.refuse_other_imagery(*chips)
     if stored.uses_slope and any(scene.slope(Window(0, 0, 1, 1)) is None for scene in scenes):
-        log.warning(f"{_WITHOUT_SLOPE} Give `dem` under [imagery].")
+        log.warning(f"{WITHOUT_SLOPE} Give `dem` under [imagery].")
 
 
 def _paths(scenes: Sequence[Scene], out: Path) -> list[Path]:

@@ -21,7 +21,7 @@ BANDS = ("red", "green", "blue")
 @pytest.fixture(autouse=True)
 def few_local_labels(monkeypatch):
     monkeypatch.setattr("canopy_evaluators.recalibration.trials.SIZES", (10,))
-    monkeypatch.setattr("canopy_bench.scoring.transfer_trials.MOST_A_BLOCK", 20)
+    monkeypatch.setattr("canopy_bench.scoring.transfer_trials.MOST_LABELS", 720)
 
 
 def elsewhere(folder, extra="", taller=0, bands=lambda image: image, size=10.0, names=BANDS):

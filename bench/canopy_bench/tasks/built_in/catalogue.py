@@ -68,6 +68,9 @@ def _address(row: dict[str, str]) -> str | None:
     return f"{BASE_ADDRESS}/{row['github_repository']}/{row['commit']}/{quote(row['path'])}"
 
 
+HELD_OUT_SITES = {"neon-mlbs-to-osbs": ("neon", "OSBS_*"), "neon-osbs-to-mlbs": ("neon", "MLBS_*")}
+"""Built-in tasks with one site held out: the task, and that site's scenes."""
+
 REAL_TASKS = {
     task.name: task
     for task in (

@@ -60,7 +60,7 @@ def read_task_file(path: Path, *, need_labels: bool = True, folder: Path | None 
             label_paths=_label_paths(labels.path, scenes, folder) if need_labels and not of_chips else (),
             label_options=_settings("[labels]", LabelOptions, labels, year=label_year, keep=tuple(scheme.columns)),
             scheme=scheme,
-            split=_settings("[split]", SplitSettings, file.split),
+            split=_split(file.split, folder),
             training=_settings("[training]", TrainingSettings, file.training),
             mosaic=file.mosaic,
         )
@@ -69,6 +69,11 @@ def read_task_file(path: Path, *, need_labels: bool = True, folder: Path | None 
 def _settings(place: str, settings: type, table: schema.Table, **defaults: Any) -> Any:
     with blaming(place):
         return settings(**defaults | table.given("path"))
+
+
+def _split(table: schema.Table, folder: Path) -> SplitSettings:
+    split: SplitSettings = _settings("[split]", SplitSettings, table)
+    return replace(split, hold_out_areas=str(locate(folder, split.hold_out_areas))) if split.hold_out_areas else split
 
 
 def _npz_folder(file: schema.Document, folder: Path) -> Path | None:

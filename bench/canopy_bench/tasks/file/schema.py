@@ -120,8 +120,7 @@ class Target(Table):
 Labels = _table_of(
     LabelOptions, path=(Annotated[tuple[str, ...], OneOrMany], ()), crs=(Annotated[str, EpsgCode], None), keep=None
 )
-Split = _table_of(SplitSettings, hold_out_scenes=None, hold_out_years=None, hold_out_areas=None)
-Training = _table_of(TrainingSettings)
+Split, Training = _table_of(SplitSettings), _table_of(TrainingSettings)
 
 
 class Document(Table):

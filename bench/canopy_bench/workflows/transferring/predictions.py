@@ -36,11 +36,17 @@ class Abroad:
         self._rows = RowFile(len(task.labels))
         self.seen = 0
         """Labels on ground that every fold has learnt from."""
+        self.on_home_ground = 0
+        """Labels of a held-out year that are tested on such ground all the same."""
+        of_any_year = replace(task, split=replace(task.split, hold_out_years=()))
         grounds = [_learnt_from(stored, fold, task) for fold in stored.folds]
         for part in task.parts(task.folds[0], Role.TEST, columns=_PIXEL):
             may_test = np.column_stack([~seen.holds(task, part) for seen in grounds])
             self._rows.write("folds", part.index.to_numpy(), {"may_test": may_test})
             self.seen += int((~may_test.any(axis=1)).sum())
+            if task.split.hold_out_years:
+                known = np.column_stack([seen.holds(of_any_year, part) for seen in grounds])
+                self.on_home_ground += int((known & may_test).any(axis=1).sum())
 
     def predict(self) -> None:
         fold = self.task.folds[0]

@@ -33,7 +33,7 @@ from canopy_bench.scoring.scorer import SEEN
 from canopy_bench.scoring.task_table import TaskRows
 from canopy_bench.tasks import Fold, Role, Task, load_task
 from canopy_bench.workflows.mapping.stored import StoredModel, sibling_of
-from canopy_bench.workflows.predict import check_imagery
+from canopy_bench.workflows.predict import WITHOUT_SLOPE
 from canopy_bench.workflows.transferring.predictions import RAW, RECALIBRATED, Abroad
 from canopy_evaluators.bootstrap import RESAMPLES, check_resamples
 from canopy_evaluators.scheme import Scheme
@@ -122,6 +122,7 @@ def _scored(source: Result, task: Task, request: TransferRequest, loading: Loadi
             "by one model. To test a year on the same ground, give one task all years, and `hold_out_years`."
         )
     log.info(f"{printable(source.name)}: predicting the labels of {printable(task.name)}.")
+    crossing["transfer"]["on_home_ground"] = abroad.on_home_ground
     abroad.predict()
     options = TableOptions(resamples=request.resamples)
     for name, variant in variants.items():
@@ -140,7 +141,9 @@ def _loaded(source: Result, loading: Loading, fold: int | None) -> StoredModel:
 def _refuse_other_imagery(stored: StoredModel, task: Task) -> None:
     labelled = np.unique(task.patches.corners[:, 0])
     numbers = labelled[:: -(-len(labelled) // _CHECKED_SCENES)]
-    check_imagery(stored, [task.patches.scenes[number] for number in numbers.tolist()])
+    stored.refuse_other_imagery(*(task.patches.scenes[number] for number in numbers.tolist()))
+    if stored.uses_slope and "slope" not in task.labels:
+        log.warning(f"{WITHOUT_SLOPE} Give `dem` under [imagery].")
 
 
 def _crossing(home: TaskInfo, task: Task) -> dict[str, Any]:

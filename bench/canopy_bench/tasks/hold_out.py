@@ -1,0 +1,206 @@
+"""A task whose test split is whole scenes, years or polygons.
+
+A block has one role, so one that holds both kinds of label is settled first. Beside held-out scenes and polygons,
+its other labels are dropped. A held-out year lies on the other years' ground by design, and gets blocks of its own.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from canopy_bench.core.bundles import as_bytes, from_bytes
+from canopy_bench.core.cache import Cache
+from canopy_bench.core.digests import digest
+from canopy_bench.core.errors import InputError, did_you_mean
+from canopy_bench.core.shelves import Lost, TemporaryShelf
+from canopy_bench.core.text import printable
+from canopy_bench.tasks.label_shards import LabelIndex, LabelShards, Shelved, write_shards
+from canopy_bench.tasks.patches import Patches
+from canopy_bench.tasks.settings import SplitSettings
+from canopy_bench.tasks.split import split_around
+from canopy_bench.tasks.task import Task
+
+if TYPE_CHECKING:
+    from canopy_bench.io.held_out_areas import HeldOutAreas
+
+BESIDE = "beside_held_out"
+_OF_A_HELD_OUT_YEAR = 2**62
+"""Added to the number of a block. No square's number is as large."""
+_COLUMNS = ["scene", "patch", "lon", "lat"]
+
+
+@dataclass(frozen=True)
+class _Rule:
+    named: np.ndarray
+    dated: np.ndarray
+    """The numbers of the scenes that are held out by their name, and by their year."""
+    areas: "HeldOutAreas | None"
+
+    def by_place(self, labels: pd.DataFrame) -> np.ndarray:
+        held = np.isin(labels["scene"], self.named)
+        if self.areas and "lon" in labels:
+            held |= self.areas.hold(labels["lon"].to_numpy(), labels["lat"].to_numpy())
+        return held
+
+    def holds(self, labels: pd.DataFrame) -> np.ndarray:
+        return np.asarray(self.by_place(labels) | np.isin(labels["scene"], self.dated))
+
+
+@dataclass(frozen=True)
+class _Survey:
+    tested: np.ndarray
+    """Blocks that are held out as they are, once `cut` have lost their other labels."""
+    cut: np.ndarray
+    shared: np.ndarray
+    """Blocks with labels of a held-out year and of others."""
+    patches: np.ndarray
+    """Those that keep a label."""
+    beside: int
+    on_home_ground: int
+    in_areas: bool
+
+
+def refuse_folds(split: SplitSettings, folds: int | None) -> None:
+    if split.holds_out and folds is not None:
+        raise InputError("This task holds out its test labels, and tests them all at once. Leave out --folds.")
+
+
+def held_out(task: Task) -> Task:
+    """From the same task under the usual split."""
+    if not task.split.holds_out:
+        return task
+    rule = _Rule(*_held_out_scenes(task), _areas(task.split))
+    key = digest(task.labels.index.key, "hold-out", rule.named, rule.dated, rule.areas and rule.areas.digest)
+    shelf = task.labels.shelved.shelf
+    if (stored := shelf.get(digest(key, "survey"))) is None:
+        stored = as_bytes(_survey(task, rule))
+        shelf.put(digest(key, "survey"), stored)
+    found = from_bytes(_Survey, stored)
+    if rule.areas and not found.in_areas:
+        raise InputError(f"No label lies in the polygons of {rule.areas.path}. Check their CRS, and the labels' place.")
+    if len(found.cut) or len(found.shared):
+        task = replace(task, labels=_rewritten(task, rule, found, key), patches=_only(task.patches, found.patches))
+    blocks = task.labels.index.blocks
+    tested = np.isin(blocks, np.concatenate([found.tested, found.shared + _OF_A_HELD_OUT_YEAR]))
+    return replace(
+        task,
+        folds=[split_around(blocks, tested, task.split)],
+        dropped={**task.dropped, BESIDE: found.beside} if found.beside else task.dropped,
+        transfer={"home": "the rest", "abroad": _in_words(task.split), "on_home_ground": found.on_home_ground},
+    )
+
+
+def _held_out_scenes(task: Task) -> tuple[np.ndarray, np.ndarray]:
+    split, names, years = task.split, dict[int, str](), dict[int, int | None]()
+    if split.hold_out_scenes or split.hold_out_years:
+        for number in np.unique(task.patches.corners[:, 0]).tolist():
+            scene = task.patches.scenes[number]
+            names[number], years[number] = scene.name, scene.year
+    named = set[int]()
+    for pattern in split.hold_out_scenes:
+        matching = {number for number, name in names.items() if _matches(name, pattern)}
+        if not matching:
+            example = f" The first is '{printable(next(iter(names.values())))}'."
+            raise InputError(
+                f"[split] hold_out_scenes: no scene with labels is named '{printable(pattern)}'."
+                + (did_you_mean(pattern, names.values()) or example)
+            )
+        named |= matching
+    if missing := set(split.hold_out_years) - set(years.values()):
+        known = ", ".join(map(str, sorted(filter(None, set(years.values())))))
+        remedy = f"Their years are {known}." if known else "Give each [[imagery]] table its `year`."
+        raise InputError(f"[split] hold_out_years: no scene with labels is of {min(missing)}. {remedy}")
+    dated = [number for number, year in years.items() if year in split.hold_out_years]
+    return np.array(sorted(named), np.int64), np.array(dated, np.int64)
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name.casefold(), pattern.casefold())
+
+
+def _areas(split: SplitSettings) -> "HeldOutAreas | None":
+    if not split.hold_out_areas:
+        return None
+    from canopy_bench.io.held_out_areas import HeldOutAreas
+
+    return HeldOutAreas(Path(split.hold_out_areas))
+
+
+def _survey(task: Task, rule: _Rule) -> _Survey:
+    parts, in_areas = [], False
+    for shard in task.labels.shards(_COLUMNS):
+        by_place = rule.by_place(shard)
+        in_areas = in_areas or bool(replace(rule, named=rule.named[:0]).by_place(shard[by_place]).any())
+        by_year = np.isin(shard["scene"], rule.dated) & ~by_place
+        kinds = shard[["block", "patch"]].assign(by_place=by_place, by_year=by_year, other=~by_place & ~by_year)
+        parts.append(kinds.groupby(["block", "patch"]).sum())
+    by_patch = pd.concat(parts).reset_index()
+    counts = by_patch.groupby("block").sum()
+    cut = counts[(counts["by_place"] > 0) & (counts["other"] > 0)]
+    shared = counts[(counts["by_place"] == 0) & (counts["by_year"] > 0) & (counts["other"] > 0)]
+    keeps_a_label = (by_patch["by_place"] > 0) | (by_patch["by_year"] > 0) | ~by_patch["block"].isin(cut.index)
+    return _Survey(
+        tested=counts.index[(counts["by_place"] > 0) | (counts["other"] == 0)].to_numpy(),
+        cut=cut.index.to_numpy(),
+        shared=shared.index.to_numpy(),
+        patches=np.unique(by_patch["patch"][keeps_a_label]),
+        beside=int(cut["other"].sum()),
+        on_home_ground=int(shared["by_year"].sum()),
+        in_areas=in_areas,
+    )
+
+
+def _rewritten(task: Task, rule: _Rule, found: _Survey, key: str) -> LabelShards:
+    def shards() -> Iterator[pd.DataFrame]:
+        for shard in task.labels.shards():
+            held, block = rule.holds(shard), shard["block"].to_numpy()
+            shard["block"] = np.where(held & np.isin(block, found.shared), block + _OF_A_HELD_OUT_YEAR, block)
+            shard["patch"] = found.patches.searchsorted(shard["patch"])
+            if (kept := held | ~np.isin(block, found.cut)).any():
+                yield shard[kept]
+
+    def write() -> tuple[LabelIndex, Cache]:
+        shelf = task.labels.shelved.shelf
+        try:
+            return write_shards(shards(), shelf, key), shelf
+        except Lost:
+            shelf = TemporaryShelf()
+            return write_shards(shards(), shelf, key), shelf
+
+    shelf = task.labels.shelved.shelf
+    if (stored := shelf.get(digest(key, "index"))) is not None:
+        index = from_bytes(LabelIndex, stored)
+    else:
+        index, shelf = write()
+        shelf.put(digest(key, "index"), as_bytes(index))
+    return LabelShards(index, Shelved(shelf, lambda: write()[1]))
+
+
+@dataclass(frozen=True)
+class _SomeMoments:
+    runs: Iterable[np.ndarray]
+    kept: np.ndarray
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        first = 0
+        for run in self.runs:
+            yield run[np.isin(first + np.arange(len(run)), self.kept)]
+            first += len(run)
+
+
+def _only(patches: Patches, kept: np.ndarray) -> Patches:
+    moments = _SomeMoments(patches.moments, kept)
+    return replace(patches, corners=patches.corners[kept], digests=patches.digests[kept], moments=moments)
+
+
+def _in_words(split: SplitSettings) -> str:
+    parts = [f"the scenes {', '.join(split.hold_out_scenes)}"] if split.hold_out_scenes else []
+    parts += map(str, split.hold_out_years)
+    if split.hold_out_areas:
+        parts.append(f"the polygons of {Path(split.hold_out_areas).name}")
+    return " and ".join(parts)
