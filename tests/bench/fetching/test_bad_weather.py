@@ -123,8 +123,9 @@ def test_when_a_file_stays_unreadable_then_it_is_an_error_and_later_the_files_ar
     assert same_as(undisturbed)
 
 
-def test_when_gdal_cannot_read_the_offsets_of_blocks_then_it_is_an_error_and_not_nodata(services, tmp_path):
-    """GDAL takes a block whose offset it could not read for an empty one. These offsets lie beyond the header."""
+@pytest.mark.parametrize("after", [1, 2], ids=["tags", "offsets"])
+def test_when_a_read_of_gdals_own_fails_then_that_is_the_error(services, tmp_path, after):
+    """GDAL passes over a tag that it cannot read, such as nodata. Here tags and offsets lie beyond the header."""
     profile = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 0, 0, -10, 0), "dtype": "uint8", "nodata": 0}
     with rasterio.open(services.folder / "strips.tif", "w", "GTiff", 4, 9000, 1, blockysize=1, **profile) as raster:
         raster.write(np.full((1, 9000, 4), 7, np.uint8))
@@ -138,7 +139,7 @@ def test_when_gdal_cannot_read_the_offsets_of_blocks_then_it_is_an_error_and_not
             rasters.download([address], centres)
             return rasters.nearest(address, centres)
 
-    services.fail("strips", FAILURES["503"], after=2, times=4)  # The header and the CRS still arrive.
+    services.fail("strips", FAILURES["503"], after=after, times=4)
     with pytest.raises(canopy_bench.InputError, match="HTTP 503"):
         middle_row()
     assert middle_row() == 7

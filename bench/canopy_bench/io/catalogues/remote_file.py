@@ -88,7 +88,7 @@ class RemoteFile:
 
     @contextmanager
     def reading(self, kind: str, *damage: type[Exception]) -> Iterator[None]:
-        """Around each use of a C library, which may take a failed read for an empty block, or hide its cause."""
+        """Around each use of a C library, which may pass over a failed read, or hide its cause."""
         try:
             yield
         except damage as error:
