@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,10 @@ from canopy_bench.io.catalogues.remote_file import RemoteFile
 from canopy_bench.io.catalogues.web import Web
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels import LabelOptions, read_labels
+from canopy_bench.io.labels.extraction import YEAR
+from canopy_bench.io.labels.opening import open_sources
+from canopy_bench.io.labels.reading import good_labels, nothing_left
+from canopy_bench.io.labels.source import Findings
 from canopy_bench.workflows.fetching.manifest import Order
 from canopy_bench.workflows.fetching.place import ORDER, Place
 
@@ -49,31 +53,57 @@ def _typed(keys: Mapping[str, Any]) -> dict[str, Any]:
     return {key: options[key] for key in sorted(keys) if options[key] is not None}
 
 
+@dataclass
+class _Census:
+    total: int = 0
+    inside: int = 0
+    inside_if_swapped: int = 0
+    undated: int = 0
+    years: set[int] = field(default_factory=set)
+    """Of the labels inside, as `undated` is."""
+
+
+def _census(paths: Sequence[Path], options: LabelOptions, place: Place) -> _Census:
+    """A part at a time, since lidar can give more labels than fit in memory."""
+    census, findings = _Census(), Findings()
+    grid = Grid(place.height, place.width, place.crs, place.transform[:6])
+    for part in good_labels(open_sources(paths, options, None, [grid], findings), options, None, findings):
+        lon, lat = part["lon"].to_numpy(), part["lat"].to_numpy()
+        years = part[YEAR].to_numpy()[place.holds(lon, lat)]
+        census.total += len(part)
+        census.inside += len(years)
+        census.undated += int(np.isnan(years).sum())
+        census.years.update(np.unique(years[~np.isnan(years)]).astype(int).tolist())
+        if not census.inside:
+            census.inside_if_swapped += int(place.holds(lat, lon).sum())
+    if not census.total:
+        raise nothing_left(paths, +findings.dropped)
+    return census
+
+
 def checked_files(paths: Sequence[Path], keys: Mapping[str, Any], place: Place, years: list[int]) -> dict[str, Any]:
     """The keys of `[labels]` that read the user's files."""
-    grid = Grid(place.height, place.width, place.crs, place.transform[:6])
+    options, names = label_options(keys), first_few(paths, 1)
     try:
-        found = read_labels(paths, label_options(keys), grids=[grid])
+        census = _census(paths, options, place)
     except InputError as error:
         if "height" not in keys and f"such as {_USUAL_HEIGHT}" in str(error):
             return checked_files(paths, {**keys, "height": _USUAL_HEIGHT}, place, years)
         raise InputError(f"{error} Here, a key of the task file is given as --label-option KEY=VALUE.") from error
-    lon, lat = found.frame["lon"].to_numpy(), found.frame["lat"].to_numpy()
-    names, dated = first_few(paths, 1), found.years[place.holds(lon, lat)]
-    if not len(dated):
-        swapped = "They would with longitude and latitude swapped. " if place.holds(lat, lon).any() else ""
-        raise InputError(f"None of the {len(lon):,} labels of {names} lies in the {place}. {swapped}{ORDER}")
-    if np.isnan(dated).any() and len(years) > 1:
+    if not census.inside:
+        swapped = "They would with longitude and latitude swapped. " if census.inside_if_swapped else ""
+        raise InputError(f"None of the {census.total:,} labels of {names} lies in the {place}. {swapped}{ORDER}")
+    if census.undated and len(years) > 1:
         raise InputError(
             f"Labels of {names} have no year, and there are several to choose from. Give --label-option year=YEAR, "
             "or year=COLUMN, or year=filename."
         )
-    if not np.isnan(dated).any() and not np.isin(dated, years).any():
+    if not census.undated and census.years.isdisjoint(years):
         raise InputError(
-            f"The labels of {names} there are of {first_few(np.unique(dated).astype(int).tolist(), 8)}. Fetch such a "
-            f"--year, or pair them with this one by --label-option year={years[0]}."
+            f"The labels of {names} there are of {first_few(sorted(census.years), 8)}. Fetch such a --year, or pair "
+            f"them with this one by --label-option year={years[0]}."
         )
-    log.info(f"{len(dated):,} of the labels of {names} lie in the place.")
+    log.info(f"{census.inside:,} of the labels of {names} lie in the place.")
     return _typed(keys)
 
 
