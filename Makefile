@@ -11,7 +11,7 @@ GATED := quantile quantile+shift quantile+conformal quantile+shift+conformal
 GPU := results/gpu
 TABLE_5 := $(BIN)/bench profile --device cuda --backbone unet3d --head quantile --head point --seconds 1 --overwrite
 
-.PHONY: demo test lint benchmarks leaderboard baseline gpu-check
+.PHONY: demo test lint benchmarks leaderboard run-change baseline gpu-check
 
 demo: $(INSTALLED)
 	$(BIN)/bench run --head quantile
@@ -30,9 +30,9 @@ benchmarks: $(INSTALLED)
 
 # These networks are small, so two runs on a thread each are faster than one run on two.
 leaderboard: $(INSTALLED)
-	$(MAKE) --jobs 2 $(SITES:%=run-site-%) $(SEEDS:%=run-seed-%) $(TRANSFERS:%=run-transfer-%)
+	$(MAKE) --jobs 2 $(SITES:%=run-site-%) $(SEEDS:%=run-seed-%) $(TRANSFERS:%=run-transfer-%) run-change
 	$(BIN)/bench leaderboard $(SITES:%=results/%) $(SEEDS:%=results/seed%) $(TRANSFERS:%=results/%) \
-		--paper --metrics-only nicaragua
+		results/change --paper --metrics-only nicaragua
 
 run-site-%:
 	$(RUN) --task $* --folds 3 --head all
@@ -40,6 +40,9 @@ run-site-%:
 
 run-transfer-%:
 	$(RUN) --task $* --head blend --head gaussian
+
+run-change:
+	$(RUN) --task change --head all
 
 run-seed-%:
 	$(RUN) --head all --seed $* --out results/seed$*

@@ -57,7 +57,11 @@ def _as_csv(frame: pd.DataFrame) -> bytes:
 
 
 def label_options(arguments: Namespace, keep: Sequence[str] = ()) -> LabelOptions:
-    return LabelOptions(**{**given(arguments, LabelOptions), "nodata": tuple(arguments.nodata), "keep": tuple(keep)})
+    # In `bench score`, --sd and its like are the map's.
+    stored = encoding_of(arguments, "label_sd_")
+    sd = {"sd": arguments.label_sd, **{f"sd_{key}": value for key, value in vars(stored).items()}}
+    lists = {"nodata": tuple(arguments.nodata), "keep": tuple(keep)}
+    return LabelOptions(**{**given(arguments, LabelOptions), **lists, **sd})
 
 
 def encoding_of(arguments: Namespace, prefix: str = "") -> Encoding:

@@ -22,7 +22,7 @@ from canopy_bench.workflows.score import score_table
 SCORES = Path("results", "scores")
 _FOR_LABEL_FILES = (
     *("labels", "height", "lon", "lat", "track", "shot", "year", "crs", "layer", "min_sensitivity", "reduce"),
-    *("power_beams", "night"),
+    *("power_beams", "night", "label_sd", "label_sd_scale", "label_sd_nodata", "label_sd_valid_range"),
 )
 _FIXED_BY_A_TASK = (
     *("target", "unit", "bins", "by", "block", "independent", "label", "scale", "nodata", "valid_range"),

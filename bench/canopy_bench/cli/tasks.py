@@ -8,17 +8,15 @@ from typing import Any
 from canopy_bench.cli.common import print_json
 from canopy_bench.tasks.built_in.catalogue import (
     DATA_VARIABLE,
-    DEMO,
     HELD_OUT_SITES,
     REAL_TASKS,
+    SIMULATED_TASKS,
     RealTask,
     given_folder,
 )
 
 _WIDTH = 100
-_DEMO = {
-    "name": DEMO,
-    "summary": "Lidar-like shots on a simulated landscape, whose true quantiles are known",
+_SIMULATED = {
     "data": "simulated",
     "credit": "canopy-bench's simulator",
     "licence": "MIT",
@@ -30,7 +28,8 @@ _DEMO = {
 
 
 def execute(arguments: Namespace) -> None:
-    tasks = [_DEMO, *map(_about, REAL_TASKS.values())]
+    tasks = [{"name": name, "summary": summary, **_SIMULATED} for name, summary in SIMULATED_TASKS.items()]
+    tasks += map(_about, REAL_TASKS.values())
     if arguments.json:
         print_json(tasks)
     else:

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING
 from canopy_bench.core.errors import InputError, did_you_mean
 from canopy_bench.core.progress import log
 from canopy_bench.io.imagery.scene import Scene
-from canopy_bench.tasks import demo, simulator
-from canopy_bench.tasks.built_in.catalogue import DEMO, HELD_OUT_SITES, REAL_TASKS
+from canopy_bench.tasks import change, demo, simulator
+from canopy_bench.tasks.built_in.catalogue import CHANGE, DEMO, HELD_OUT_SITES, REAL_TASKS, SIMULATED_TASKS
 from canopy_bench.tasks.hold_out import held_out, refuse_folds
 from canopy_bench.tasks.in_memory import patched
-from canopy_bench.tasks.settings import TrainingSettings
+from canopy_bench.tasks.settings import SplitSettings, TrainingSettings
 from canopy_bench.tasks.split import split_blocks
 from canopy_bench.tasks.task import Task
+from canopy_evaluators.scheme import Scheme
 
 if TYPE_CHECKING:
     from canopy_bench.tasks.file.reading import TaskFile
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 def load_task(source: str, folds: int | None = None, cores: int | None = None) -> Task:
     if source == DEMO:
         return demo_task(folds)
+    if source == CHANGE:
+        return change_task(folds)
     from canopy_bench.tasks.preparing.prepare import prepare
 
     file = _task_file(source, need_labels=True)
@@ -36,6 +39,8 @@ def load_scenes(source: str) -> list[Scene]:
     """A task's imagery alone, as for mapping."""
     if source == DEMO:
         return [demo.DemoScene.simulate()]
+    if source == CHANGE:
+        return [change.ChangeScene.simulate()]
     from canopy_bench.io.imagery.raster_scene import open_scenes
 
     file = _task_file(source, need_labels=False)
@@ -48,17 +53,28 @@ def load_scenes(source: str) -> list[Scene]:
 
 
 def demo_task(folds: int | None = None, side: int = demo.SIDE) -> Task:
-    scene = demo.DemoScene.simulate(side)
-    patches, labels = patched([scene], scene.labels(), demo.PATCH)
+    return _simulated(demo.DemoScene.simulate(side), demo.SCHEME, demo.SPLIT, folds)
+
+
+def change_task(folds: int | None = None, side: int = change.SIDE) -> Task:
+    return _simulated(change.ChangeScene.simulate(side), change.SCHEME, change.SPLIT, folds)
+
+
+def _simulated(
+    scene: demo.DemoScene | change.ChangeScene, scheme: Scheme, split: SplitSettings, folds: int | None
+) -> Task:
+    assert split.patch
+    assert split.block
+    patches, labels = patched([scene], scene.labels(), split.patch)
     return Task(
-        name=DEMO,
-        scheme=demo.SCHEME,
-        split=demo.SPLIT,
+        name=scene.name,
+        scheme=scheme,
+        split=split,
         training=TrainingSettings(),
         patches=patches,
         labels=labels,
-        folds=split_blocks(labels.index.blocks, demo.SPLIT, folds),
-        block_m=demo.BLOCK * simulator.PIXEL_M,
+        folds=split_blocks(labels.index.blocks, split, folds),
+        block_m=split.block * simulator.PIXEL_M,
         simulation=scene.simulation(),
     )
 
@@ -75,7 +91,7 @@ def _task_file(source: str, need_labels: bool) -> "TaskFile":
         return replace(file, name=source, split=replace(file.split, hold_out_scenes=(scenes,)))
     path = Path(source)
     if source == path.stem and not path.exists():
-        names = [DEMO, *REAL_TASKS, *HELD_OUT_SITES]
+        names = [*SIMULATED_TASKS, *REAL_TASKS, *HELD_OUT_SITES]
         raise InputError(
             f"'{source}' is neither a task file nor one of the built-in tasks: {', '.join(names)}."
             + did_you_mean(source, names)

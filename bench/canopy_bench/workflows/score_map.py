@@ -39,7 +39,7 @@ _SEEN = (
 )
 _WITHOUT_NOISE = (
     "This map's intervals are for the true value, and these labels are taken as exact. "
-    "If they are noisy, name their SD with --sd (task file: sd)."
+    "If they are noisy, name their SD with --label-sd (task file: sd)."
 )
 
 

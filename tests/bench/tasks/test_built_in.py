@@ -146,13 +146,13 @@ def test_when_a_name_is_misspelt_then_the_near_one_is_suggested():
 
 def test_when_tasks_are_listed_then_each_has_credit_licence_size_and_whether_it_is_here(bench):
     listed = {task["name"]: task for task in json.loads(bench("tasks", "--json").out)}
-    assert list(listed) == ["demo", "british-columbia", "finland", "neon", "nicaragua"]
-    assert [task["here"] for task in listed.values()] == [True, False, False, False, False]
+    assert list(listed) == ["demo", "change", "british-columbia", "finland", "neon", "nicaragua"]
+    assert [task["here"] for task in listed.values()] == [True, True, False, False, False, False]
     assert all(task["credit"] and task["licence"] for task in listed.values())
     for name in ("british-columbia", "finland", "neon"):
         assert all(re.search("/[0-9a-f]{40}/", file["address"]) for file in listed[name]["files"])
     text = bench("tasks").out
-    assert (text.count("downloaded on first use"), text.count("Licence: ")) == (3, 5)
+    assert (text.count("downloaded on first use"), text.count("Licence: ")) == (3, 6)
     assert max(map(len, text.splitlines())) <= 100
 
 

@@ -13,12 +13,13 @@ def _labels(parser: ArgumentParser) -> None:
     add("--keep", action="append", default=[], metavar="COL", help="also keep this column; repeats")
     add("--overwrite", action="store_true", help="replace a file that holds anything else")
     add("--json", action="store_true", help="print the counts as JSON")
-    label_options(parser)
+    label_options(parser, "--sd")
 
 
-def label_options(parser: ArgumentParser) -> None:
+def label_options(parser: ArgumentParser, *sd_flags: str) -> None:
     add = parser.add_argument_group("label files").add_argument
     add("--height", metavar="COL", help="the label, such as rh98")
+    add(*sd_flags, "--label-sd", dest="label_sd", metavar="COL|NUMBER", help="the label's own SD, such as agbd_se")
     for column in ("lon", "lat", "track"):
         add(f"--{column}", metavar="COL")
     add("--crs", help="of the coordinates, if the file does not say")
@@ -30,6 +31,7 @@ def label_options(parser: ArgumentParser) -> None:
     add("--power-beams", action="store_true", help="keep only power beams")
     add("--night", action="store_true", help="keep only night shots")
     _value_options(parser, "values of the labels", "--")
+    _value_options(parser, "values of the labels' SD", "--label-sd-")
 
 
 def map_options(parser: ArgumentParser) -> None:

@@ -14,6 +14,7 @@ from canopy_bench.io.labels.columns import gedi_column, height_column, is_own_ou
 from canopy_bench.io.labels.duplicates import IS_GEDI
 from canopy_bench.io.labels.filters import failures, filter_columns
 from canopy_bench.io.labels.kept_columns import kept_sources, kept_values
+from canopy_bench.io.labels.label_sd import SdReader, sd_column
 from canopy_bench.io.labels.options import SETTINGS, LabelOptions, option
 from canopy_bench.io.labels.positions import Position, checked_longitudes, find_position, has_no_position, to_lon_lat
 from canopy_bench.io.labels.products import L2B, label_target
@@ -24,6 +25,7 @@ from canopy_bench.io.labels.years import file_year, label_years, time_columns, y
 from canopy_bench.io.tables import Table
 from canopy_bench.io.values import Target, ValueReader
 from canopy_bench.io.values.units import TALLEST_TREE
+from canopy_evaluators.statistics import LABEL_SD
 
 YEAR = "Year"  # a working column; kept ones are in lower case
 
@@ -31,6 +33,7 @@ YEAR = "Year"  # a working column; kept ones are in lower case
 @dataclass(frozen=True)
 class _Columns:
     height: str
+    sd: str | None
     position: Position
     filters: dict[str, str]
     tracks: TrackColumns
@@ -49,7 +52,7 @@ def extract(source: Source, options: LabelOptions, target: Target | None, findin
         findings.notes.append(empty)  # An export of nothing lacks most columns.
         return
     position, track = columns.position, columns.tracks
-    numbers = [columns.height, position.x, position.y, *columns.filters.values()]
+    numbers = [columns.height, columns.sd, position.x, position.y, *columns.filters.values()]
     others = [
         position.geometry,
         track.shot,
@@ -72,6 +75,7 @@ class _Tally:
     """What the parts of one source share."""
 
     reader: ValueReader | None = None
+    sd_reader: SdReader | None = None
     counts: Counter[str] = field(default_factory=Counter)
 
 
@@ -104,6 +108,17 @@ def _part(
         tally.reader.judge()
         findings.dropped.update(tally.reader.dropped)
     good[good] = ~np.isnan(labels)
+    values = {"label": labels[~np.isnan(labels)]}
+    if columns.sd and tally.reader:
+        tally.sd_reader = tally.sd_reader or SdReader.beside(tally.reader, source, columns.sd, options)
+        sd = tally.sd_reader.read(loaded.numbers[columns.sd][good], findings)
+        if loaded.is_last:
+            tally.sd_reader.values.judge()
+        has_sd = ~np.isnan(sd)
+        good[good] = has_sd
+        values = {"label": values["label"][has_sd], LABEL_SD: sd[has_sd]}
+    elif options.sd_number is not None:
+        values[LABEL_SD] = np.full(len(values["label"]), options.sd_number)
 
     is_gedi = not source.is_raster and bool(
         re.fullmatch(r"rh_?\d+", columns.height) or np.any(shots.orbit != UNKNOWN) or shots.rounded.any()
@@ -126,9 +141,10 @@ def _part(
         {
             "lon": lon,
             "lat": lat,
-            "label": labels[~np.isnan(labels)],
+            "label": values.pop("label"),
             "track": tracks.filter(mask),
             "shot_number": shots.number[good],
+            **values,
             **{
                 name: kept_values(table, name, column, loaded.stored, shots, years).filter(mask)
                 for name, column in columns.kept.items()
@@ -145,6 +161,7 @@ def _find_columns(source: Source, options: LabelOptions, notes: list[str]) -> _C
     columns = _Columns(
         filters=filter_columns(source, source.quantity or height, options, remarks),
         height=height,
+        sd=sd_column(source, height, options),
         position=find_position(source, options),
         tracks=track_columns(table, options, remarks),
         times=time_columns(table, options),

@@ -23,7 +23,7 @@ LOCATED = (*REQUIRED, "degrade_flag", "solar_elevation", "delta_time", "shot_num
 @contextmanager
 def granule_source(path: Path, name: str, options: LabelOptions) -> Iterator[Source]:
     # Subgroups hold hundreds of fields, so only those that are asked for become columns.
-    asked = (options.height, options.lon, options.lat, options.track, options.shot, *options.keep)
+    asked = (options.height, options.lon, options.lat, options.track, options.shot, options.sd_name, *options.keep)
     nested = [field.strip() for field in asked if field and "/" in field]
     with _reporting_damage(name):
         file = h5py.File(path, "r", locking=False)

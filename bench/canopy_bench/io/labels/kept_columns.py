@@ -13,6 +13,7 @@ from canopy_bench.io.labels.options import LabelOptions, option
 from canopy_bench.io.labels.shots import POWER_BEAMS, UNKNOWN, Shots
 from canopy_bench.io.tables import Table
 from canopy_bench.io.tables.numbers import NumberReader
+from canopy_evaluators.statistics import LABEL_SD
 
 FROM_SHOTS = ("beam", "beam_type", "orbit")
 
@@ -25,7 +26,7 @@ def kept_sources(table: Table, options: LabelOptions) -> dict[str, str | None]:
             sources[name] = spelled(table, name)
         elif name == "year" and (options.year or name not in table.columns):
             sources[name] = None
-        elif name not in OUTPUT_COLUMNS:
+        elif name not in (*OUTPUT_COLUMNS, LABEL_SD):
             sources[name] = named_column(table, name, "keep")
     return sources
 

@@ -1,6 +1,8 @@
 """The keys of `[labels]` in a task file, which are also command-line flags."""
 
+import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 from canopy_bench.core.errors import InputError
@@ -8,11 +10,12 @@ from canopy_bench.io.values import Encoding, Settings
 
 NO_QUALITY_FILTER = "--no-quality-filter (task file: quality_filter = false)"
 SETTINGS = Settings("--", task_file=True)
+SD_SETTINGS = Settings("--label-sd-", task_file=True, key="sd_")
 
 
 def option(key: str) -> str:
     """Both spellings of an option, for a message."""
-    return f"--{key.replace('_', '-')} (task file: {key})"
+    return f"--{key.replace('_', '-')} (task file: {key.removeprefix('label_')})"
 
 
 LON_AND_LAT = f"{option('lon')} and {option('lat')}"
@@ -36,6 +39,11 @@ class LabelOptions:
     scale: float | None = None
     nodata: tuple[float, ...] = ()
     valid_range: tuple[float, float] | None = None
+    sd: int | float | str | None = None
+    """A column or a band, or one number for all labels."""
+    sd_scale: float | None = None
+    sd_nodata: tuple[float, ...] = ()
+    sd_valid_range: tuple[float, float] | None = None
     reduce: str = "mean"
     keep: tuple[str, ...] = ()
 
@@ -43,8 +51,26 @@ class LabelOptions:
     def encoding(self) -> Encoding:
         return Encoding(self.scale, self.nodata, self.valid_range)
 
+    @property
+    def sd_encoding(self) -> Encoding:
+        return Encoding(self.sd_scale, self.sd_nodata, self.sd_valid_range)
+
+    @property
+    def sd_number(self) -> float | None:
+        with suppress(ValueError):
+            return float(str(self.sd))
+        return None
+
+    @property
+    def sd_name(self) -> str | None:
+        return self.sd if isinstance(self.sd, str) and self.sd_number is None else None
+
     def __post_init__(self) -> None:
         _ = self.encoding  # which checks itself
+        if self.sd_number is not None and not 0 <= self.sd_number < math.inf:
+            raise InputError(f"{option('label_sd')} is {self.sd}. Give a column, a band, or a number from 0.")
+        if self.sd_name is None and self.sd_encoding != Encoding():
+            raise InputError(f"A scale, nodata or range of the SD needs a column or band as {option('label_sd')}.")
         if (self.lon is None) != (self.lat is None):
             raise InputError(f"Give both {LON_AND_LAT}, or neither.")
         if self.lon and self.lat and self.lon.strip().lower() == self.lat.strip().lower():

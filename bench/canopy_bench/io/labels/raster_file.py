@@ -1,7 +1,7 @@
 """A label raster: its bands, and how its labels are spread."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +41,9 @@ class LabelRaster:
     unit: str
     is_sparse: bool
     """Whether it holds shots, rather than a surface."""
+    sd_band: int | None = None
+    sd_scale: float = 1.0
+    sd_offset: float = 0.0
 
     def open(self) -> DatasetReader:
         return open_raster(self.path, need_crs=False)
@@ -58,7 +61,10 @@ def inspect_raster(path: Path, options: LabelOptions, ground: Grid | None) -> La
         grid = covering(ground, raster.height, raster.width) if ground else grid_of(raster)
         scale, offset = raster.scales[band - 1], raster.offsets[band - 1]
         quantity = names[band - 1] or path.name.lower()
-        return LabelRaster(path, grid, band, quantity, extra, scale, offset, stated_unit(raster, band), is_sparse)
+        file = LabelRaster(path, grid, band, quantity, extra, scale, offset, stated_unit(raster, band), is_sparse)
+        if sd := _sd_band(path, names, band, options):
+            return replace(file, sd_band=sd, sd_scale=raster.scales[sd - 1], sd_offset=raster.offsets[sd - 1])
+        return file
 
 
 def windows(raster: DatasetReader) -> Iterator[Window]:
@@ -84,6 +90,26 @@ def _label_band(path: Path, names: list[str], height: str | None) -> int:
     bands = ", ".join(name or str(index) for index, name in enumerate(names, 1))
     problem = f"has no single band '{height}'" if height else f"has {len(names)} bands"
     raise InputError(f"{path} {problem}. Name or number one of {bands} with {option('height')}.")
+
+
+def _sd_band(path: Path, names: list[str], label_band: int, options: LabelOptions) -> int | None:
+    others = {band: name for band, name in enumerate(names, 1) if band != label_band}
+    if str(options.sd) in map(str, others):
+        raise InputError(
+            f"For {path}, {option('label_sd')} could be a band or the SD of all labels. "
+            f"Give 'band {options.sd}' or {options.sd}.0."
+        )
+    if options.sd_name is None:
+        return None
+    wanted = options.sd_name.strip().lower()
+    matches = [band for band, name in others.items() if same_name(name, wanted) or same_name(f"band {band}", wanted)]
+    if len(matches) != 1:
+        bands = ", ".join(name or f"band {band}" for band, name in others.items()) or "none"
+        raise InputError(
+            f"{path} has no single band '{options.sd_name}' for {option('label_sd')}. Its other bands are: {bands}. "
+            "An SD in a file of its own can be joined with gdalbuildvrt -separate."
+        )
+    return matches[0]
 
 
 @dataclass

@@ -22,6 +22,7 @@ from canopy_bench.io.rasters.files import bounded_cache, read_unscaled, read_val
 from canopy_bench.io.rasters.geometry import positions
 from canopy_bench.io.tables.in_memory import streamed_table
 from canopy_bench.io.values import Target
+from canopy_evaluators.statistics import LABEL_SD
 
 
 def raster_sources(
@@ -73,7 +74,14 @@ def _pixel_source(file: LabelRaster, options: LabelOptions, findings: Findings) 
                 yield part
 
     table = streamed_table(parts(), str(file.path))
-    stated = Source(table, crs=file.grid.crs, is_raster=True, quantity=file.quantity)
+    stated = Source(
+        table,
+        crs=file.grid.crs,
+        is_raster=True,
+        quantity=file.quantity,
+        sd_scale=file.sd_scale,
+        sd_offset=file.sd_offset,
+    )
     return replace(stated, scale=file.scale, offset=file.offset, unit=file.unit)
 
 
@@ -87,4 +95,6 @@ def _labelled_pixels(
     rows, cols = np.nonzero(~(fill | np.isnan(stored)))
     x, y = positions(file.grid, rows + window.row_off + 0.5, cols + window.col_off + 0.5, file.grid.crs)
     others = {name: read_values(raster, window, [band], np.float64)[0, rows, cols] for name, band in file.extra.items()}
+    if file.sd_band:
+        others[LABEL_SD] = read_unscaled(raster, window, [file.sd_band], np.float64)[0, rows, cols]
     return pa.table({**others, "x": x, "y": y, "label": stored[rows, cols]})

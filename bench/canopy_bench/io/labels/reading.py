@@ -29,6 +29,7 @@ REMEDIES = {
     "daytime": f"See {option('night')}",
     "no_position": f"See {LON_AND_LAT}",
     "out_of_range": f"See {option('valid_range')}",
+    "no_sd": f"See {option('label_sd')}",
     "partly_covered": "The lidar covers too little of each pixel: give wider lidar, or its plots' heights as a table",
 }
 

@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from canopy_bench.core.errors import InputError
 from canopy_bench.io.tables import Table
+from canopy_evaluators.statistics import LABEL_SD
 
 PART_ROWS = 2**17
 
@@ -25,6 +27,8 @@ class Source:
     scale: float = 1.0  # as the file declares it
     offset: float = 0.0
     unit: str = ""
+    sd_scale: float = 1.0  # of a raster's band of SDs
+    sd_offset: float = 0.0
     is_reduced: bool = False  # its values are then scaled and judged already
     year: int | None = None  # of all its labels
 
@@ -99,6 +103,8 @@ def column_types(table: pa.Table) -> dict[str, str]:
 
 def widest_schema(parts: Sequence[Mapping[str, str]]) -> pa.Schema:
     """A kept column that is text in one file, or fractional, is so in all."""
+    if len({LABEL_SD in part for part in parts}) > 1:
+        raise InputError(f"Only some of the label files have a column {LABEL_SD}. Write them all with --sd, or none.")
     fields = []
     for name in parts[0]:
         types = {part[name] for part in parts}

@@ -44,11 +44,13 @@ class Settings:
     flag: str = "--"
     """How the options start, such as `--map-`."""
     task_file: bool = False
+    key: str = ""
+    """How the keys of a task file start."""
 
     def spell(self, key: str, *numbers: float) -> str:
         """Such as `--nodata=101,102 (task file: nodata = [101, 102])`."""
         value = listed(numbers, ", ")
-        in_file = f"{key} = [{value}]" if len(numbers) > 1 else f"{key} = {value}"
+        in_file = self.key + (f"{key} = [{value}]" if len(numbers) > 1 else f"{key} = {value}")
         # Without the equals sign, a list that starts with a minus is taken for an option.
         option = f"{self.flag}{key.replace('_', '-')}{'=' if numbers[0] < 0 else ' '}{listed(numbers)}"
         return f"{option} (task file: {in_file})" if self.task_file else option

@@ -37,7 +37,7 @@ class ValueReader:
         unit: str = "",
     ) -> None:
         self._source, self._encoding, self._settings = source, encoding, settings
-        self._target = target
+        self.target = target
         self.scale, self.offset = encoding.scale or scale, offset
         self._unit, self._census = unit, Census()
         self.dropped: Counter[str] = Counter()
@@ -61,7 +61,7 @@ class ValueReader:
         return self._checked(values, stored)
 
     def _checked(self, values: np.ndarray, stored: np.ndarray) -> np.ndarray:
-        if self._target.is_spread and len(negative := stored[values < 0]):
+        if self.target.is_spread and len(negative := stored[values < 0]):
             raise InputError(
                 f"{self._source} has a negative spread, {negative.min():g}. If that means 'no value', give "
                 f"{self._settings.spell('nodata', negative.min())}. If it is a logarithm, convert it."
@@ -81,12 +81,12 @@ class ValueReader:
         if not len(stored):
             return
         self._refuse_named_unit()
-        is_height = self._target.is_height and self._is_in_metres(stored)
+        is_height = self.target.is_height and self._is_in_metres(stored)
         stored = stored.where(~self._is_outside(self._scaled(stored.values)))
         if not len(stored) or any(map(math.isnan, self._encoding.nodata)):
             return
         values = self._scaled(stored.values)
-        suspect = find_codes(stored, values, is_height, self._target.signed)
+        suspect = find_codes(stored, values, is_height, self.target.signed)
         if is_height:
             suspect |= np.abs(values) >= BEYOND_ANY_RETURN
         is_low = values < np.median(values[~suspect] if not suspect.all() else 0)
@@ -107,7 +107,7 @@ class ValueReader:
 
     def _refuse_named_unit(self) -> None:
         unit, spell = unit_named(self._unit), self._settings.spell
-        if unit and self._target.is_height and not self._encoding.scale and self.scale != SMALLER_UNITS[unit]:
+        if unit and self.target.is_height and not self._encoding.scale and self.scale != SMALLER_UNITS[unit]:
             raise InputError(
                 f"{self._source} may be in {unit}, going by '{self._unit}'. If so, give "
                 f"{spell('scale', self.scale * SMALLER_UNITS[unit])}. If in metres, give {spell('scale', self.scale)}."
@@ -116,14 +116,14 @@ class ValueReader:
     def _is_in_metres(self, stored: Counts) -> bool:
         """Raises for heights in a smaller unit. A valid range does not hide them, as it would leave only the lowest."""
         values = self._scaled(stored.values)
-        measured = ~find_codes(stored, values, True, self._target.signed) & (values != 0)
+        measured = ~find_codes(stored, values, True, self.target.signed) & (values != 0)
         if self._is_outside(values).sum() <= MOST_CODES:
             measured &= ~self._is_outside(values)
         if not measured.any():
             return True
         order = np.argsort(np.abs(values[measured]))
         sizes = Counts(np.abs(values[measured]), stored.counts[measured]).where(order)
-        if self._target.is_spread:
+        if self.target.is_spread:
             return not are_too_large(sizes)
         if not are_too_large(sizes):
             self._refuse_needless_scale(sizes)
@@ -135,7 +135,7 @@ class ValueReader:
         remedies = (f"If they are {unit}, give {spell('scale', self.scale * SMALLER_UNITS[unit])}." for unit in units)
         raise InputError(
             f"{self._source} has values around {sizes.quantile(0.5):.5g}, up to {sizes.values[-1]:.5g}, which cannot "
-            f"be {self._target}. {' '.join(remedies)} If other files are in metres, convert this one instead. If they "
+            f"be {self.target}. {' '.join(remedies)} If other files are in metres, convert this one instead. If they "
             f"are not heights, name the target's unit, or take them as stored with {spell('scale', 1)}."
         )
 
@@ -161,6 +161,6 @@ class ValueReader:
             declared = spell("valid_range", math.floor(min(rest, default=0)), math.ceil(max(rest, default=100)))
         return InputError(
             f"{self._source} holds {shown} ({codes.total:,} of {stored.total:,} values), which cannot be "
-            f"{self._target}.{others} If that means 'no value', give {declared}. If it was measured, give "
+            f"{self.target}.{others} If that means 'no value', give {declared}. If it was measured, give "
             f"{spell('valid_range', math.floor(values[0]), math.floor(values[-1]) + 1)}."
         )

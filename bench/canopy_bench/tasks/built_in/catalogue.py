@@ -9,7 +9,11 @@ from urllib.parse import quote
 
 import platformdirs
 
-DEMO = "demo"
+DEMO, CHANGE = "demo", "change"
+SIMULATED_TASKS = {
+    DEMO: "Lidar-like shots on a simulated landscape, whose true quantiles are known",
+    CHANGE: "Height change between two simulated years, from noisy labels whose truth is known",
+}
 DATA_VARIABLE = "CANOPY_BENCH_DATA"
 BASE_ADDRESS = "https://raw.githubusercontent.com"
 
