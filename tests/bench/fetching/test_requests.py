@@ -17,6 +17,7 @@ import shapely
 from rasterio.warp import transform, transform_bounds
 
 import canopy_bench
+from canopy_bench.tasks.loading import load_task
 from tests.bench.fetching.conftest import files_of
 from tests.bench.fetching.services import NAME, PASSWORD, TOKEN, Reply
 from tests.bench.io.gedi_files import write_label_raster
@@ -88,15 +89,16 @@ def test_when_polygons_give_the_place_then_they_mask_the_task(fetch, bench):
     assert shapely.contains_xy(triangle.buffer(0.0003), labels["lon"], labels["lat"]).all()
 
 
-def test_when_biomass_is_asked_for_then_the_task_has_l4a_with_its_errors(fetch, bench):
+def test_when_biomass_is_asked_for_then_the_task_has_l4a_with_its_errors(fetch):
     assert fetch(*WIDER, "--height", "agbd", "--label-option", "power_beams=true").status == 0
-    assert task_of()["target"]["unit"] == "Mg/ha"
+    assert (task_of()["target"]["unit"], task_of()["labels"]["sd"]) == ("Mg/ha", "agbd_se")
     shots = pd.read_parquet("site/2022/gedi_l4a.parquet").query("l4_quality_flag == 1")
     np.testing.assert_allclose(shots["agbd_se"], 5 + shots["agbd"] / 32, rtol=1e-5)
     power = shots[shots["shot_number"] // 10**11 % 100 >= 5]
-    labels = split_of(bench)["label"]
+    labels = load_task("site/task.toml").labels.frame()
+    np.testing.assert_allclose(labels["label_sd"], 5 + labels["label"] / 32, rtol=1e-5)
     assert 0.8 * len(power) < len(labels) <= len(power)
-    assert np.isin(labels.astype("f4"), power["agbd"]).all()
+    assert np.isin(labels["label"].astype("f4"), power["agbd"]).all()
 
 
 @pytest.mark.parametrize("kind", ["table", "lidar"])

@@ -35,8 +35,9 @@ def label_options(keys: Mapping[str, Any]) -> LabelOptions:
     for key in keys:
         if key not in known:
             raise InputError(f"[labels] has no key '{printable(key)}' to give here.{did_you_mean(key, known)}")
-    if isinstance(keys.get("nodata"), int | float):
-        keys = {**keys, "nodata": [keys["nodata"]]}
+    for key in ("nodata", "sd_nodata"):
+        if isinstance(keys.get(key), int | float):
+            keys = {**keys, key: [keys[key]]}
     if isinstance(keys.get("crs"), int):
         keys = {**keys, "crs": f"EPSG:{keys['crs']}"}
     try:
@@ -118,7 +119,8 @@ def checked_gedi(keys: Mapping[str, Any], place: Place) -> dict[str, Any]:
             f"GEDI reaches only 51.6 degrees north and south, and not the {place}. If that is the place, "
             f"{_OTHER_LABELS}. If not: {ORDER}"
         )
-    return _typed({**keys, "height": height})
+    spread = {"sd": "agbd_se"} if height == _BIOMASS else {}
+    return _typed({**spread, **keys, "height": height})
 
 
 def product_of(order: Order) -> gedi.Product:
