@@ -10,6 +10,7 @@ import numpy as np
 
 from canopy_bench.core.errors import InputError, as_input_errors, did_you_mean
 from canopy_bench.core.text import printable
+from canopy_bench.io.maps.published import OF_LABEL, OF_TRUE_VALUE
 from canopy_bench.report.entries import by_task, section_of
 from canopy_bench.results import Result
 from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
@@ -96,6 +97,11 @@ class ResultView(_View):
     def record(self) -> dict[str, Any]:
         """As `result.json` holds it."""
         return self.results[0].record.to_json()
+
+    @property
+    def quantiles_of(self) -> str:
+        """What `predict`, `map` and `estimate` are about: 'true value' if the labels had an SD, else 'label'."""
+        return OF_TRUE_VALUE if self.results[0].record.true_value_rule else OF_LABEL
 
     @as_input_errors()
     def predictions(self) -> "pd.DataFrame":

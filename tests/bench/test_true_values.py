@@ -47,7 +47,7 @@ def test_when_the_change_task_is_run_small_then_the_true_value_is_covered_by_a_n
     assert "true_value" not in split
 
 
-def test_when_a_task_names_an_sd_then_tables_maps_and_arrays_hold_the_same_true_value(bench, quick, tmp_path):
+def test_when_a_task_names_an_sd_then_tables_and_maps_hold_the_same_true_value(bench, quick, tmp_path):
     task = noisy_site(tmp_path)
     (tmp_path / "my_head.py").write_text(code_blocks("plugins.md", "python")[0])
     heads = ("--head", "blend", "--head", "point", "--head", "./my_head.py:Laplace", "--shift")
@@ -68,7 +68,7 @@ def test_when_a_task_names_an_sd_then_tables_maps_and_arrays_hold_the_same_true_
     for name in ("forest+conformal", "blend+shift+conformal"):
         rows = results[name].predictions().join(places, on="label_id")
         with rasterio.open(results[name].map(task, f"{name}.tif")[0]) as raster:
-            assert raster.tags()["QUANTILES_OF"] == "true value"
+            assert raster.tags()["QUANTILES_OF"] == results[name].quantiles_of == "true value"
             width = raster.read(raster.descriptions.index("width_0.8") + 1)[rows["row"], rows["col"]]
         in_table = rows["true_quantile_0.9"] - rows["true_quantile_0.1"]
         assert np.abs(width - in_table).mean() < (1e-4 if name.startswith("forest") else 0.3)

@@ -5,9 +5,9 @@ import time
 import canopy_bench
 
 
-def test_when_the_change_task_is_run_then_the_true_value_is_covered_by_a_narrower_interval(tmp_path, report):
+def test_when_the_change_task_is_run_then_the_true_value_is_covered_by_a_narrower_interval(tmp_path, benchmark, report):
     began = time.process_time()
-    table = canopy_bench.run("change", out=tmp_path).table()
+    table = benchmark.pedantic(lambda: canopy_bench.run("change", out=tmp_path), rounds=1).table()
     report(cpu_seconds=time.process_time() - began)
     for name in ("quantile", "quantile+conformal"):
         found = table.loc[name, ["picp_0.8", "mpiw_0.8", "true_picp_0.8", "true_mpiw_0.8"]]

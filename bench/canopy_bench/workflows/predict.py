@@ -59,9 +59,7 @@ def predict_array(stored: StoredModel, image: np.ndarray, slope: np.ndarray | No
     stored.refuse_other_imagery(scene)
     if slope is None and stored.uses_slope:
         log.warning(f"{WITHOUT_SLOPE} Give `slope`.")
-    if stored.result.record.true_value_rule:
-        log.info(f"Model: {stored.title}.")
-        _warn_of_untrusted_sds(stored)
+    _warn_of_untrusted_sds(stored)
     return stored.predict(scene, scene.held).quantiles.astype(np.float32)
 
 

@@ -8,7 +8,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.io.values import Encoding, Settings
 
 MAP_SETTINGS = Settings("--map-")
-QUANTILES_TAG, OF_TRUE_VALUE = "QUANTILES_OF", "true value"
+QUANTILES_TAG, OF_LABEL, OF_TRUE_VALUE = "QUANTILES_OF", "label", "true value"
 """How our own maps say that they leave the labels' noise out."""
 
 

@@ -12,7 +12,7 @@ from canopy_bench.core.digests import digest, file_digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.scene import Scene, Window
-from canopy_bench.io.maps.published import OF_TRUE_VALUE
+from canopy_bench.io.maps.published import OF_LABEL, OF_TRUE_VALUE
 from canopy_bench.methods.base import Loading, Predictor
 from canopy_bench.methods.domain import Domain
 from canopy_bench.methods.neural.method import NETWORK, HeadOnBackbone
@@ -117,7 +117,7 @@ class StoredModel:
 
     @property
     def quantiles_of(self) -> str:
-        return OF_TRUE_VALUE if self.result.record.true_value_rule else "label"
+        return OF_TRUE_VALUE if self.result.record.true_value_rule else OF_LABEL
 
     @property
     def levels(self) -> tuple[float, ...]:
