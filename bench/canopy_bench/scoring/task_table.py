@@ -66,7 +66,7 @@ class TaskRows(Table):
         needs_predictions = not set(names).isdisjoint(self._predicted)
         for fold, predict in self._folds:
             for part in self._task.parts(fold, Role.TEST, columns=None if needs_predictions else names):
-                rows = part.assign(fold=fold.number, **(predict(part) if needs_predictions else {}))[names]
+                rows = part.assign(fold=fold.number).assign(**(predict(part) if needs_predictions else {}))[names]
                 table = pa.Table.from_pandas(rows, preserve_index=False, nthreads=1)
                 yield StoredBatch([column.combine_chunks() for column in table.columns], range(row, row + len(rows)))
                 row += len(rows)

@@ -92,7 +92,8 @@ def test_when_a_run_had_folds_then_each_label_of_its_site_is_predicted_by_the_fo
     rows = canopy_bench.transfer(source, OLD_TASK, out="out")["blend+conformal"].predictions()
     tested = canopy_bench.load(source).predictions().set_index("label_id")
     assert len(rows) == len(tested)
-    for fold, of_fold in rows.groupby(tested.loc[rows["label_id"], "fold"].to_numpy()):
+    assert rows["fold"].tolist() == tested.loc[rows["label_id"], "fold"].tolist()
+    for fold, of_fold in rows.groupby("fold"):
         mapped = on_the_map(bench, source, OLD_TASK, of_fold, "--fold", int(fold) + 1)
         np.testing.assert_allclose(of_fold["quantile_0.9"], mapped, atol=1e-2)
 

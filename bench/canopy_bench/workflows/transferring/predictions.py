@@ -71,6 +71,10 @@ class Abroad:
         if self.stored.result.record.true_value_rule and LABEL_SD in labels:
             columns = quantile_columns(levels, with_noise(levels, quantiles, labels[LABEL_SD].to_numpy()))
             columns |= true_columns(levels, quantiles)
+        if len(self.stored.folds) > 1:
+            # One past the last fold stands for several combined.
+            may_test = self._rows.read("folds", labels.index.to_numpy())["may_test"]
+            columns["fold"] = np.where(may_test.sum(axis=1) == 1, may_test.argmax(axis=1), len(self.stored.folds))
         if self.stored.folds[0].domain.familiarity:
             columns[FAMILIARITY] = np.where(rows[UNFAMILIAR], UNFAMILIAR, FAMILIAR).astype(object)
         return columns

@@ -109,7 +109,7 @@ def _scored(source: Result, task: Task, request: TransferRequest, loading: Loadi
     stored = _loaded(source, loading, request.fold)
     _refuse_other_imagery(stored, task)
     crossing = _crossing(source.record.task, task)
-    about = {"task": crossing, "dropped": task.dropped, "climatology": _climatology(source)}
+    about = {"task": crossing, "dropped": task.dropped, "climatology": _climatology(stored)}
     variants = _variants(source, request.fold)
     assert output.folder
     for variant in variants.values():
@@ -159,13 +159,16 @@ def _crossing(home: TaskInfo, task: Task) -> dict[str, Any]:
     }
 
 
-def _climatology(source: Result) -> dict[str, Any] | None:
-    """That of the labels at home, which is all that is known without local ones."""
-    path = file_of(source, PREDICTIONS_FILE)
+def _climatology(stored: StoredModel) -> dict[str, Any] | None:
+    """That of the labels at home, which is all that is known without local ones: each fold's, then their mean."""
+    path = file_of(stored.result, PREDICTIONS_FILE)
     if not path.is_file():
         return None
-    stored = json.loads((pq.read_schema(path).metadata or {}).get(METADATA_KEY.encode(), "{}")).get("climatology")
-    return stored and {"levels": stored["levels"], "folds": [np.mean(stored["folds"], axis=0).tolist()]}
+    known = json.loads((pq.read_schema(path).metadata or {}).get(METADATA_KEY.encode(), "{}")).get("climatology")
+    if not known:
+        return None
+    folds = [known["folds"][fold.number] for fold in stored.folds]
+    return {"levels": known["levels"], "folds": [*folds, np.mean(folds, axis=0).tolist()] if len(folds) > 1 else folds}
 
 
 def _variants(source: Result, fold: int | None) -> dict[str, Description]:
