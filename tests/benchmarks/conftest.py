@@ -1,5 +1,7 @@
 """Each benchmark measures its baseline in the same run, and reports and asserts the ratio."""
 
+import shutil
+
 import pytest
 
 REPORTED = []
@@ -12,6 +14,16 @@ def report(benchmark, request):
         REPORTED.append(f"{request.node.name}: " + ", ".join(f"{name} {value:.4g}" for name, value in figures.items()))
 
     return report
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch, private_cache):
+    """These files are gigabytes, so they do not outlive their benchmark."""
+    (tmp_path / "large").mkdir()
+    monkeypatch.chdir(tmp_path / "large")
+    yield
+    shutil.rmtree(tmp_path / "large")
+    shutil.rmtree(private_cache)
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
+BENCH = ("-m", "canopy_bench")
 # A process inherits its parent's peak memory, so a small one starts the measured one.
 LAUNCHER = """import os, subprocess, sys
 _, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)

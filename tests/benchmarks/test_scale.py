@@ -1,4 +1,3 @@
-import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -6,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-import pytest
 import rasterio
 from rasterio.windows import Window
 
@@ -16,19 +14,8 @@ from canopy_bench.io.maps.sampling import sample_map
 from canopy_bench.io.values import Target
 from canopy_bench.results import load_result
 from tests.bench.io.raster_fixtures import TEN_METRES, UTM, centres, write_raster
-from tests.benchmarks.measuring import fastest, whole_process
+from tests.benchmarks.measuring import BENCH, fastest, whole_process
 from tests.sites import gaussian_table, landscape, with_quantiles
-
-BENCH = ("-m", "canopy_bench")
-
-
-@pytest.fixture
-def scratch(tmp_path, monkeypatch):
-    """These files are gigabytes, so they do not outlive their benchmark."""
-    (tmp_path / "large").mkdir()
-    monkeypatch.chdir(tmp_path / "large")
-    yield
-    shutil.rmtree(tmp_path / "large")
 
 
 def test_help(benchmark, report):

@@ -4,20 +4,23 @@ import json
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from canopy_bench.core.errors import UNUSABLE_INPUT, InputError
 from canopy_bench.core.progress import log
-from canopy_bench.report.entries import by_task
-from canopy_bench.report.overview import terminal_report
-from canopy_bench.results import Result
+
+if TYPE_CHECKING:
+    from canopy_bench.results import Result
 
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=1, allow_nan=False))
 
 
-def print_results(results: Sequence[Result], arguments: Namespace) -> None:
+def print_results(results: Sequence["Result"], arguments: Namespace) -> None:
+    from canopy_bench.report.entries import by_task
+    from canopy_bench.report.overview import terminal_report
+
     if arguments.json:
         print_json([result.record.to_json() for result in results])
     else:

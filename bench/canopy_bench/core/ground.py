@@ -68,14 +68,10 @@ class Plane:
     @classmethod
     def around(cls, lon: np.ndarray, lat: np.ndarray) -> "Plane":
         """Neither the order of the places nor repeats matter, so a long table can give its distinct whole degrees."""
-        from scipy.sparse.csgraph import connected_components
-        from scipy.spatial import KDTree
-
         tenths = np.unique(np.round(lon * 10) + 1j * np.round(lat * 10))
         points = geocentric(tenths.real / 10, tenths.imag / 10)
         cells, cell_of_point = np.unique(np.round(points / _CELL_M), axis=0, return_inverse=True)
-        tree = KDTree(cells)
-        regions, region_of_cell = connected_components(tree.sparse_distance_matrix(tree, 1.8))
+        regions, region_of_cell = _touching(cells)
         sums = np.zeros((regions, 3))
         np.add.at(sums, region_of_cell[cell_of_point], points)
         x, y, z = sums.T
@@ -97,12 +93,24 @@ class Plane:
         return Places(region, east * stretch, north * stretch)
 
     def _regions(self, points: np.ndarray) -> np.ndarray:
-        from scipy.spatial import KDTree
-
         if len(self.middles) == 1:
             return np.zeros(len(points), np.int64)
+        from scipy.spatial import KDTree
+
         _, nearest = KDTree(self.cells).query(points / _CELL_M)
         return np.asarray(self.region_of_cell[nearest], np.int64)
+
+
+def _touching(cells: np.ndarray) -> tuple[int, np.ndarray]:
+    """How many groups of cells touch each other, and each cell's group."""
+    if np.ptp(cells, axis=0).max() <= 1:
+        return 1, np.zeros(len(cells), np.int64)
+    from scipy.sparse.csgraph import connected_components
+    from scipy.spatial import KDTree
+
+    tree = KDTree(cells)
+    regions, region_of_cell = connected_components(tree.sparse_distance_matrix(tree, 1.8))
+    return regions, region_of_cell
 
 
 def geocentric(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:

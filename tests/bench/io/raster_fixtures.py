@@ -34,6 +34,7 @@ def write_raster(
     descriptions=None,
     mask=None,
     unit=None,
+    driver="GTiff",
     **creation_options,
 ):
     """`array` is (height, width) or (bands, height, width); `mask` is true where there is data."""
@@ -42,7 +43,7 @@ def write_raster(
     count, height, width = array.shape
     path.parent.mkdir(parents=True, exist_ok=True)
     profile = {"count": count, "height": height, "width": width, "dtype": array.dtype, "nodata": nodata}
-    with rasterio.open(path, "w", "GTiff", crs=crs, transform=transform, **profile, **creation_options) as out:
+    with rasterio.open(path, "w", driver, crs=crs, transform=transform, **profile, **creation_options) as out:
         out.write(array)
         if scale is not None:
             out.scales = [scale] * count

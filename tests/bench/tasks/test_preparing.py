@@ -12,11 +12,13 @@ from random import Random
 import numpy as np
 import pandas as pd
 import pytest
+import rasterio
 
 from canopy_bench.core.cache import Cache
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Window
+from canopy_bench.io.rasters import source
 from canopy_bench.io.rasters.source import Source
 from canopy_bench.tasks import Role, load_scenes, load_task
 from canopy_bench.tasks.preparing import decoding, label_files
@@ -234,6 +236,25 @@ def test_when_one_file_changes_then_only_it_is_read_again(series, work, tmp_path
     assert files_of(work()) == {"coarse.tif"}
     monkeypatch.setenv("CANOPY_BENCH_CACHE", str(tmp_path / "another"))
     assert_same(patched, load_task(series))
+
+
+def test_when_a_series_is_jpeg_2000_then_it_is_the_same_task_and_no_file_is_decoded_twice(
+    series, tmp_path, monkeypatch
+):
+    plain, lossless = load_task(series), {"driver": "JP2OpenJPEG", "reversible": True, "quality": 100}
+    for date in range(DATES):
+        with rasterio.open(tmp_path / f"date{date}.tif") as raster:
+            write_raster(tmp_path / f"date{date}.jp2", raster.read(), **lossless)
+    Path(series).write_text(SERIES.replace('"date*.tif"', '"date*.jp2", nodata = 0'))
+    read, drivers = source.read_unscaled, Counter()
+    monkeypatch.setattr(
+        source, "read_unscaled", lambda file, *a, **k: drivers.update([file.driver]) or read(file, *a, **k)
+    )
+    assert_same(plain, load_task(series, cores=1))
+    assert set(drivers) == {"GTiff"}
+    monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", "0")
+    assert_same(plain, load_task(series, cores=1))
+    assert set(drivers) == {"GTiff", "JP2OpenJPEG"}
 
 
 def test_when_a_chip_is_added_then_most_others_are_not_decoded_again(tmp_path, work, monkeypatch):

@@ -34,6 +34,14 @@ def borrow(key: Hashable, open_file: Callable[[], DatasetReader], stamps: Sequen
             _check(stamps)
 
 
+def lend(key: Hashable, file: DatasetReader) -> None:
+    """An open file with the same numbers, to be read in place of that of `key`."""
+    with _lock:
+        if key in _open:
+            _open[key].close()
+        _open[key] = file
+
+
 def close_all() -> None:
     """Also frees the blocks that GDAL keeps of them."""
     with _lock:

@@ -64,17 +64,18 @@ class Source:
         within = [fill for fill in self.fills if low - 1 <= np.float32(fill) <= high + 1]
         if within or (self.fills and max(-low, high) > np.iinfo(np.uint32).max):
             stored[is_fill(stored, within)] = np.nan
-        self.blank(stored)
+        self.blank(stored, low, high)
         return stored
 
-    def blank(self, stored: np.ndarray) -> None:
-        """Sets every band to NaN where the measured ones hold no value."""
+    def blank(self, stored: np.ndarray, low: float = -math.inf, high: float = math.inf) -> None:
+        """Sets every band to NaN where the measured ones hold no value. No number is beyond `low` and `high`."""
         measured = stored
         if self.flags:
             measured = np.delete(stored, self.flags, axis=0)
             stored[:, np.isnan(measured).all(axis=0)] = np.nan
         for blank in self.blanks:
-            stored[:, is_across_bands(measured, blank)] = np.nan
+            if low <= np.float32(blank) <= high:
+                np.copyto(stored, np.nan, where=is_across_bands(measured, blank))
 
     def read_declared(self, window: Window, pixels: tuple[np.ndarray | slice, ...] = np.s_[:, :]) -> np.ndarray:
         """Like `read`, but with NaN only where the file or the task says so."""
@@ -112,6 +113,6 @@ def bands_of(raster: Raster) -> list[SourceBand]:
 
 def is_across_bands(stored: np.ndarray, constant: float | np.ndarray) -> np.ndarray:
     """A few bands, such as a cloud probability, may have a fill of their own, and an index of zeros is NaN."""
-    bands, equal = len(stored), (stored == constant).sum(axis=0)
-    is_rest_missing = (equal >= 3) & (equal + np.isnan(stored).sum(axis=0) == bands)
+    bands, equal = len(stored), (stored == constant).sum(axis=0, dtype=np.uint16)
+    is_rest_missing = bands >= 3 and (equal >= 3) & (equal + np.isnan(stored).sum(axis=0, dtype=np.uint16) == bands)
     return np.asarray((equal >= bands - bands // 5) | is_rest_missing)

@@ -17,9 +17,12 @@ from canopy_bench.io.imagery.raster_scene import RasterScene, open_scenes, reope
 from canopy_bench.io.imagery.samples import Sample
 from canopy_bench.io.imagery.scene import Grid, Layout
 from canopy_bench.io.imagery.spec import SceneSpec
+from canopy_bench.io.rasters import file_pool
+from canopy_bench.io.rasters.files import bounded_cache
 from canopy_bench.io.rasters.opening import open_sources
 from canopy_bench.io.rasters.source import Raster
 from canopy_bench.tasks.preparing.context import Context, key_of
+from canopy_bench.tasks.preparing.copies import are_worth_copying, make_copy, read_from_copy
 
 _MOST_OPEN_SCENES = 256
 _OPENED_AT_ONCE = 64
@@ -154,10 +157,21 @@ def _each(context: Context, function: Any, items: Sequence[Any]) -> list[Any]:
 
 
 def _samples(context: Context, rasters: Sequence[Raster], side: int) -> list[Sample]:
+    copying = are_worth_copying(context, [source for raster in rasters for source in raster])
+
+    def sampled(raster: Raster) -> bytes:
+        with bounded_cache(threads=1):
+            for source in raster if copying else ():
+                make_copy(context, source)
+                read_from_copy(context, source)
+            stored = Sample.of(raster, side).stored
+        file_pool.close_all()
+        return as_bytes(_Stored(stored))
+
     def job(raster: Raster) -> Job:
         paths = [source.path for source in raster]
         key = key_of("sample", [source.recipe for source in raster], context.files.version(paths), side)
-        return context.reading(paths, key, lambda: as_bytes(_Stored(Sample.of(raster, side).stored)))
+        return context.reading(paths, key, partial(sampled, raster))
 
     found = context.crew.results("Checking values", list(map(job, rasters)))
     return [Sample(raster, from_bytes(_Stored, stored).values) for raster, stored in zip(rasters, found, strict=True)]

@@ -13,12 +13,14 @@ from canopy_bench.core.cache import CHECKSUM_BYTES, DECODED_SHARE
 from canopy_bench.core.crew import Job
 from canopy_bench.core.digests import digest
 from canopy_bench.io.imagery.parts import Part
+from canopy_bench.io.imagery.raster_scene import RasterPart
 from canopy_bench.io.imagery.scene import Window
 from canopy_bench.io.rasters import file_pool
 from canopy_bench.io.rasters.files import GDAL_CACHE_BYTES, bounded_cache
 from canopy_bench.tasks.patches import corners_of, patch_codes
 from canopy_bench.tasks.preparing.catalogue import Catalogue
 from canopy_bench.tasks.preparing.context import Context, key_of, stable_groups
+from canopy_bench.tasks.preparing.copies import read_from_copy
 from canopy_bench.tasks.preparing.records import as_records, measure
 
 JOB_BYTES = 2**24
@@ -113,6 +115,8 @@ class Decoding:
                 parts = self._catalogue.opened(int(scenes[rows[0]])).parts
             for part in parts if only is None else [parts[only]]:
                 with bounded_cache(self._blocks_at_hand(part, patches[rows]), threads=1):
+                    if isinstance(part, RasterPart):
+                        read_from_copy(self._context, part.raster.source)
                     found += [self._run(part, patches, run, records) for run in self._runs(part, patches, rows)]
                 file_pool.close_all()
         self._context.files.refuse_if_changed(paths)

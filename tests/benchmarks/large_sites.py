@@ -1,0 +1,86 @@
+"""Generated sites that are large in one way each."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tests.bench.io.raster_fixtures import NORTH, WEST, centres, north_up, write_raster
+from tests.sites import landscape
+
+TILE_WIDTH, ROWS, DATES, BANDS = 10_980, 1024, 12, ("B02", "B03", "B04", "B08")
+_JPEG_2000 = {"driver": "JP2OpenJPEG", "reversible": True, "quality": 100, "blockxsize": 1024, "blockysize": 1024}
+LAYOUTS = {
+    "striped": {"compress": "deflate", "predictor": 2},
+    "per-band": {"compress": "deflate", "predictor": 2, "tiled": True, "blockxsize": 512, "blockysize": 512},
+    "jpeg-2000": _JPEG_2000,
+}
+
+
+def tiled(values, rows, cols):
+    side = values.shape[-1]
+    return np.tile(values, (-(-rows // side), -(-cols // side)))[..., :rows, :cols]
+
+
+def write_shots(path, rows, cols, step):
+    """A label every `step` pixels, written a strip at a time."""
+    height, writer = landscape(512)[0], None
+    for top in range(0, rows, 64 * step):
+        row, col = np.mgrid[top : min(top + 64 * step, rows) : step, 0:cols:step].reshape(2, -1)
+        lon, lat = centres(row, col)
+        label = height[row % 512, col % 512] + np.random.default_rng(top).normal(0, 1, len(row))
+        table = pa.Table.from_pandas(pd.DataFrame({"lon": lon, "lat": lat, "label": label}))
+        writer = writer or pq.ParquetWriter(path, table.schema)
+        writer.write_table(table)
+    writer.close()
+
+
+def write_series(folder, layout, rows=ROWS, cols=TILE_WIDTH):
+    """Twelve dates of four bands, as wide as a Sentinel-2 tile, with labels in every patch."""
+    folder.mkdir()
+    suffix = "jp2" if layout == "jpeg-2000" else "tif"
+    for date in range(1, DATES + 1):
+        noise = np.random.default_rng(date).integers(0, 100, (len(BANDS), rows, cols), np.uint16)
+        stored = noise + tiled((900 + 40 * landscape(1024, date)[0]).astype(np.uint16), rows, cols)
+        files = (
+            {"": stored}
+            if layout == "striped"
+            else {f"_{n}": band[None] for n, band in zip(BANDS, stored, strict=True)}
+        )
+        for name, values in files.items():
+            write_raster(folder / f"{date:02}{name}.{suffix}", values, **LAYOUTS[layout])
+    write_shots(folder / "shots.parquet", rows, cols, 32)
+    paths = '"*.tif"' if layout == "striped" else f'"*_{{band}}.{suffix}", bands = {list(BANDS)}'
+    series = f"series = {{paths = {paths}, scale = 0.0001, nodata = 0}}"
+    (folder / "task.toml").write_text(f'[imagery]\n{series}\n[labels]\npath = "shots.parquet"')
+    return folder / "task.toml"
+
+
+def write_one_scene(name, side, labels, patch=64, step=1):
+    """With a label raster, or a table of a label every `step` pixels."""
+    height, bands = (tiled(values, side, side) for values in landscape(512))
+    write_raster(Path(f"{name}.tif"), bands, tiled=True)
+    if labels == "raster":
+        noisy = height + np.random.default_rng(0).normal(0, 1, height.shape)
+        write_raster(Path(path := f"{name}-lidar.tif"), noisy[None].astype(np.float32), tiled=True)
+    else:
+        write_shots(path := f"{name}.parquet", side, side, step)
+    task = f'[imagery]\nrasters = ["{name}.tif"]\n[labels]\npath = "{path}"\n[split]\npatch = {patch}'
+    Path(f"{name}.toml").write_text(task)
+    return f"{name}.toml"
+
+
+def write_chips(name, count):
+    """A file of imagery and a file of labels for each patch."""
+    Path(name).mkdir()
+    height, bands = landscape(512)
+    for number in range(count):
+        row, col = (16 * part for part in divmod(number, 100))
+        window, place = np.s_[..., row % 512 :, col % 512 :], north_up(west=WEST + 10 * col, north=NORTH - 10 * row)
+        write_raster(Path(f"{name}/image{number}.tif"), bands[window][:, :16, :16], transform=place)
+        write_raster(Path(f"{name}/lidar{number}.tif"), height[window][None, :16, :16].astype("f4"), transform=place)
+    task = f'[imagery]\nrasters = ["{name}/image{{chip}}.tif"]\n[labels]\npath = "{name}/lidar{{chip}}.tif"'
+    Path(f"{name}.toml").write_text(task)
+    return f"{name}.toml"

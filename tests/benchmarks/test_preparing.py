@@ -1,0 +1,91 @@
+"""Preparing and streaming. Each needs up to 5 GB of disk, and a machine that does nothing else."""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from canopy_bench.core.cache import Cache
+from canopy_bench.tasks import Role, load_task
+from tests.bench.neural.test_distributed import torchrun
+from tests.benchmarks import large_sites
+from tests.benchmarks.measuring import BENCH, fastest, whole_process
+
+WATCHED = Path(__file__).with_name("watched.py")
+ONE_EPOCH = ("--epochs", 1, "--head-epochs", 1)
+DECODE = """import glob, sys, rasterio
+with rasterio.Env(GDAL_NUM_THREADS="1"):
+    for path in glob.glob(sys.argv[1] + "/*.tif") + glob.glob(sys.argv[1] + "/*.jp2"):
+        with rasterio.open(path) as raster:
+            raster.read()"""
+
+
+@pytest.mark.skipif(len(getattr(os, "sched_getaffinity", lambda _: ())(0)) < 2, reason="needs two cores and Linux")
+@pytest.mark.parametrize("layout", large_sites.LAYOUTS)
+def test_preparing_against_decoding(benchmark, report, scratch, layout):
+    task, rounds = large_sites.write_series(Path(layout), layout), 1 if layout == "jpeg-2000" else 3
+    os.sync()
+
+    def prepare(cores):
+        Cache().trim(0)
+        return whole_process(*BENCH, "prepare", "--task", task, "--cores", cores).seconds
+
+    decode = fastest(lambda: whole_process("-c", DECODE, layout), rounds)
+    one, two = (min(prepare(cores) for _ in range(rounds)) for cores in (1, 2))
+    patches, started = benchmark.pedantic(load_task, (str(task),), rounds=1).patches, time.perf_counter()
+    for patch in np.random.default_rng(0).permutation(len(patches.corners))[:200]:
+        patches.read(patch)
+    read_ms = (time.perf_counter() - started) / 200 * 1000
+    ratios = {"two_over_decoding": two / decode, "one_over_decoding": one / decode, "two_cores": one / two}
+    report(decode_s=decode, one_core_s=one, two_cores_s=two, **ratios, kept_patch_ms=read_ms)
+    assert two <= 2 * decode
+    assert one / two >= 1.6
+
+
+@pytest.mark.parametrize("labels", ["raster", "table"])
+def test_memory_with_ten_times_the_labels(benchmark, report, scratch, labels):
+    def run(name, side):
+        return whole_process(*BENCH, "run", "--task", large_sites.write_one_scene(name, side, labels), *ONE_EPOCH)
+
+    one, ten = run("one", 1000), benchmark.pedantic(run, ("ten", 3170), rounds=1)
+    assert len(load_task("ten.toml").labels) > 10_000_000
+    report(one_mib=one.mib, ten_mib=ten.mib, ratio=ten.mib / one.mib, one_s=one.seconds, ten_s=ten.seconds)
+    assert ten.mib <= min(1.3 * one.mib, 2048)
+
+
+@pytest.mark.parametrize("layout", ["one scene", "chips"])
+def test_second_start_with_ten_times_the_patches(benchmark, report, scratch, layout):
+    def first_step(task):
+        return whole_process(WATCHED, "stepping", "run", "--task", task).seconds
+
+    if layout == "chips":
+        tasks = [large_sites.write_chips("one", 1000), large_sites.write_chips("ten", 10_000)]
+    else:
+        tasks = [
+            large_sites.write_one_scene(name, side, "table", 16, 8) for name, side in (("one", 1600), ("ten", 5072))
+        ]
+    first = benchmark.pedantic(lambda: list(map(first_step, tasks)), rounds=1)
+    one, ten = np.min([list(map(first_step, tasks)) for _ in range(3)], axis=0)
+    report(first_one_s=first[0], first_ten_s=first[1], one_s=one, ten_s=ten, ratio=ten / one)
+    assert ten <= 1.5 * one
+
+
+def test_a_hundred_thousand_patches_under_two_processes(benchmark, report, scratch):
+    path = large_sites.write_one_scene("many", 5072, "table", patch=16, step=8)
+    Path("decoded").mkdir()
+    options = ("--task", path, *ONE_EPOCH, "--batch-size", 32, "--device", "cpu")
+    benchmark.pedantic(torchrun, (WATCHED, "decoding", "run", *options), rounds=1)
+    decoded = {path.name: np.fromfile(path, np.int64) for path in Path("decoded").iterdir()}
+    task, codes = load_task(path), np.concatenate(list(decoded.values()))
+    by_first = sum(len(values) for name, values in decoded.items() if name.startswith("0-"))
+    report(patches=len(task.patches.corners), decoded=len(codes), by_first=by_first, run_s=benchmark.stats["min"])
+    assert len(codes) == len(set(codes)) == len(task.patches.corners) >= 100_000
+    assert 0 < by_first < len(codes)
+    tested = task.sample(task.folds[0], Role.TEST)["label_id"].tolist()
+    for name in ("quantile", "quantile+conformal", "forest"):
+        table = pd.read_parquet(f"results/many/{name}/predictions.parquet")
+        assert table["label_id"].tolist() == tested
+        assert (table["label"] - table["quantile_0.5"]).abs().mean() < table["label"].std() / 4
