@@ -1,6 +1,6 @@
 """From a built-in task's name, or a task file, to a task.
 
-The demo needs no geospatial library, so what reads files is imported only for them.
+The demo needs no geospatial library, and files need no simulator, so each is imported only when it is used.
 """
 
 from dataclasses import replace
@@ -10,24 +10,19 @@ from typing import TYPE_CHECKING
 from canopy_bench.core.errors import InputError, did_you_mean
 from canopy_bench.core.progress import log
 from canopy_bench.io.imagery.scene import Scene
-from canopy_bench.tasks import change, demo, simulator
-from canopy_bench.tasks.built_in.catalogue import CHANGE, DEMO, HELD_OUT_SITES, REAL_TASKS, SIMULATED_TASKS
+from canopy_bench.tasks.built_in.catalogue import DEMO, HELD_OUT_SITES, REAL_TASKS, SIMULATED_TASKS
 from canopy_bench.tasks.hold_out import held_out, refuse_folds
-from canopy_bench.tasks.in_memory import patched
-from canopy_bench.tasks.settings import SplitSettings, TrainingSettings
-from canopy_bench.tasks.split import split_blocks
 from canopy_bench.tasks.task import Task
-from canopy_evaluators.scheme import Scheme
 
 if TYPE_CHECKING:
     from canopy_bench.tasks.file.reading import TaskFile
 
 
 def load_task(source: str, folds: int | None = None, cores: int | None = None) -> Task:
-    if source == DEMO:
-        return demo_task(folds)
-    if source == CHANGE:
-        return change_task(folds)
+    if source in SIMULATED_TASKS:
+        from canopy_bench.tasks.simulated import change_task, demo_task
+
+        return demo_task(folds) if source == DEMO else change_task(folds)
     from canopy_bench.tasks.preparing.prepare import prepare
 
     file = _task_file(source, need_labels=True)
@@ -37,10 +32,11 @@ def load_task(source: str, folds: int | None = None, cores: int | None = None) -
 
 def load_scenes(source: str) -> list[Scene]:
     """A task's imagery alone, as for mapping."""
-    if source == DEMO:
-        return [demo.DemoScene.simulate()]
-    if source == CHANGE:
-        return [change.ChangeScene.simulate()]
+    if source in SIMULATED_TASKS:
+        from canopy_bench.tasks.change import ChangeScene
+        from canopy_bench.tasks.demo import DemoScene
+
+        return [DemoScene.simulate() if source == DEMO else ChangeScene.simulate()]
     from canopy_bench.io.imagery.raster_scene import open_scenes
 
     file = _task_file(source, need_labels=False)
@@ -50,33 +46,6 @@ def load_scenes(source: str) -> list[Scene]:
     for note in notes:
         log.info(note)
     return list(scenes)
-
-
-def demo_task(folds: int | None = None, side: int = demo.SIDE) -> Task:
-    return _simulated(demo.DemoScene.simulate(side), demo.SCHEME, demo.SPLIT, folds)
-
-
-def change_task(folds: int | None = None, side: int = change.SIDE) -> Task:
-    return _simulated(change.ChangeScene.simulate(side), change.SCHEME, change.SPLIT, folds)
-
-
-def _simulated(
-    scene: demo.DemoScene | change.ChangeScene, scheme: Scheme, split: SplitSettings, folds: int | None
-) -> Task:
-    assert split.patch
-    assert split.block
-    patches, labels = patched([scene], scene.labels(), split.patch)
-    return Task(
-        name=scene.name,
-        scheme=scheme,
-        split=split,
-        training=TrainingSettings(),
-        patches=patches,
-        labels=labels,
-        folds=split_blocks(labels.index.blocks, split, folds),
-        block_m=split.block * simulator.PIXEL_M,
-        simulation=scene.simulation(),
-    )
 
 
 def _task_file(source: str, need_labels: bool) -> "TaskFile":

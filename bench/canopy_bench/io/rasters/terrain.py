@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.ndimage import correlate1d
 
 from canopy_bench.io.imagery.scene import SLOPE_SQUARE_M
 
@@ -40,6 +39,8 @@ def _reach(spacing: float) -> int:
 
 
 def _square_sum(values: np.ndarray, pixel_m: tuple[float, float]) -> np.ndarray:
+    from scipy.ndimage import correlate1d
+
     for axis, spacing in enumerate(pixel_m):
         # The outermost pixels count in part, so that the square is centred and 140 m wide on any grid.
         distance = np.abs(np.arange(-_reach(spacing), _reach(spacing) + 1))
