@@ -1,4 +1,4 @@
-"""The calls that `canopy_bench` offers to Python programs. docs/python.md shows them."""
+"""The calls that `canopy_bench` offers to Python programs. docs/your-data.md shows them."""
 
 import inspect
 from collections.abc import Mapping, Sequence

@@ -1,10 +1,12 @@
 import json
 import re
 import shlex
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from markdown_it import MarkdownIt
 
 from canopy_bench.cli.parser import build_parser
 from tests.bench.io.gedi_files import write_granule
@@ -17,6 +19,20 @@ PAGES = [*DOCS.glob("*.md"), *DOCS.parent.glob("*.md")]
 def commands(text):
     lines = text.replace("\\\n", " ").splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("bench ")]
+
+
+def links(page):
+    blocks = MarkdownIt("commonmark").enable("table").parse(page.read_text())
+    spans = [span for block in blocks for span in block.children or ()]
+    targets = [span.attrGet("href") or span.attrGet("src") for span in spans]
+    return [target for target in targets if target and not target.startswith("http")]
+
+
+def anchors(page):
+    """As GitHub makes them of headings."""
+    blocks = MarkdownIt().parse(page.read_text())
+    headings = [text.content for opening, text in pairwise(blocks) if opening.type == "heading_open"]
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_when_the_page_on_your_own_data_is_followed_then_it_ends_in_a_leaderboard_and_a_map(bench, quick, monkeypatch):
@@ -62,9 +78,27 @@ def test_when_the_python_examples_are_run_then_they_work(bench):
     scope["test_intervals_hold"]()
 
 
-def test_when_a_page_shows_a_command_or_a_link_then_it_exists():
+def test_when_a_page_shows_a_command_then_it_parses():
     for page in PAGES:
         for command in commands(page.read_text()):
             assert build_parser().parse_args(command).command
-        for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), (page.name, link)
+
+
+def test_when_a_page_has_a_link_then_its_file_and_heading_exist():
+    for page in PAGES:
+        for link in links(page):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, link)
+            assert not anchor or anchor in anchors(target), (page.name, link)
+
+
+def test_when_a_page_is_in_the_manual_then_the_readme_lists_it():
+    assert {f"docs/{page.name}" for page in DOCS.glob("*.md")} <= set(links(DOCS.parent / "README.md"))
+
+
+def test_when_the_source_names_a_page_then_it_exists():
+    for folder in ("bench", "evaluators", "heads", "tests"):
+        for source in (DOCS.parent / folder).rglob("*.py"):
+            for name in re.findall(r"\bdocs/([\w-]+\.md)", source.read_text()):
+                assert (DOCS / name).exists(), (source.name, name)

@@ -25,7 +25,7 @@ def test_when_the_page_is_followed_then_it_goes_from_a_run_to_a_plotted_map(benc
     shutil.copytree(site.parent, ".", dirs_exist_ok=True)
     matplotlib.use("agg")
     scope = {}
-    exec(code_blocks("python.md", "python")[0], scope)
+    exec(code_blocks("your-data.md", "python")[0], scope)
     assert np.corrcoef(scope["quantiles"][5].ravel(), landscape(160)[0].ravel())[0, 1] > 0.8
     assert all(Path(name).read_bytes().startswith(b"\x89PNG") for name in ("coverage.png", "map.png"))
 

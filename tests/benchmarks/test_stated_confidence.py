@@ -1,4 +1,4 @@
-"""Each stated confidence against a known truth, in 500 seeded trials. docs/statistics.md has the figures."""
+"""Each stated confidence against a known truth, in 500 seeded trials. docs/leaderboard.md has the figures."""
 
 import pandas as pd
 import pytest

@@ -1,4 +1,4 @@
-"""Results: their records, and the folders that hold them. docs/formats.md describes both."""
+"""Results: their records, and the folders that hold them. docs/architecture.md describes both."""
 
 from canopy_bench.results.folder import find_results, load_result
 from canopy_bench.results.record import Record

@@ -1,4 +1,4 @@
-"""The record of a result: what `result.json` holds, typed and frozen. docs/formats.md describes each field."""
+"""The record of a result: what `result.json` holds, typed and frozen. docs/architecture.md describes each field."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self

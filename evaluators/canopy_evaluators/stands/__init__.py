@@ -1,4 +1,4 @@
-"""From a map's out-of-sample residuals to intervals for the stands on it. docs/estimates.md gives the model."""
+"""From a map's out-of-sample residuals to intervals for the stands on it. docs/maps.md gives the model."""
 
 from canopy_evaluators.stands.errors import ErrorModel
 from canopy_evaluators.stands.pair_sums import PixelFrame
