@@ -82,17 +82,18 @@ def has_no_position(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 def to_lon_lat(x: np.ndarray, y: np.ndarray, crs: str, name: str) -> tuple[np.ndarray, np.ndarray]:
     if crs.upper() == WGS84:
         return x, y
-    from pyproj import Transformer
     from pyproj.exceptions import ProjError
 
+    from canopy_bench.io.rasters import geometry
+
     try:
-        transformer = Transformer.from_crs(crs, WGS84, always_xy=True)
+        transformer = geometry.transformer(crs, WGS84)
     except ProjError as error:
         raise _unknown_crs(crs, name) from error
     lon, lat = transformer.transform(x, y)
     in_degrees = len(x) and np.all(np.abs(x) <= 180) and np.all(np.abs(y) <= 90)
-    system = transformer.source_crs
-    if system and ((system.is_projected and in_degrees) or not np.isfinite([lon, lat]).all()):
+    system = geometry.parsed_crs(crs)
+    if (system.is_projected and in_degrees) or not np.isfinite([lon, lat]).all():
         raise InputError(
             f"{name}: coordinates such as ({x[0]:.10g}, {y[0]:.10g}) do not fit the CRS {system.name}. "
             f"Correct the file's CRS or {option('crs')}."

@@ -21,23 +21,34 @@ class PointIndex:
         placed = np.flatnonzero(np.isfinite(lon) & (np.abs(lat) <= 90) & (np.abs(lon) <= 360))
         self._order = placed[np.argsort(lat[placed])]
         self._lon, self._lat = lon[self._order], lat[self._order]
+        self._degrees_east = self._lon % 360
+        self._crs: str | None = None
+        self._projected = np.empty((2, 0))
 
     def on(
         self, grid: Grid, circle: tuple[float, float, float] | None = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Which points are on the grid, and their rows and columns."""
         near = self._near(*(circle or _circle(grid)))
-        rows, cols = pixels_at(grid, *transformer(LON_LAT, grid.crs).transform(self._lon[near], self._lat[near]))
+        rows, cols = pixels_at(grid, *self._in_crs(grid.crs, near))
         inside = is_inside(grid, rows, cols)
         return self._order[near[inside]], rows[inside].astype(np.int64), cols[inside].astype(np.int64)
+
+    def _in_crs(self, crs: str | None, near: np.ndarray) -> np.ndarray:
+        """Neighbouring tiles are near the same points, which are projected once for all that share a CRS."""
+        if crs != self._crs:
+            self._crs, self._projected = crs, np.full((2, len(self._order)), np.nan)
+        new = near[np.isnan(self._projected[0, near])]
+        self._projected[:, new] = transformer(LON_LAT, crs).transform(self._lon[new], self._lat[new])
+        return self._projected[:, near]
 
     def _near(self, lon: float, lat: float, reach: float) -> np.ndarray:
         if not reach < _FURTHEST:  # Also when a corner is off the Earth, as on a world map.
             return np.arange(len(self._order))
         start, stop = np.searchsorted(self._lat, [lat - reach, lat + reach])
-        degrees_east = np.abs((self._lon[start:stop] - lon + 180) % 360 - 180)
-        narrowing = math.cos(math.radians(min(abs(lat) + reach, 90)))
-        return start + np.flatnonzero(degrees_east * narrowing <= reach)
+        apart = np.abs(self._degrees_east[start:stop] - lon % 360)
+        widest = reach / math.cos(math.radians(min(abs(lat) + reach, 90)))
+        return start + np.flatnonzero((apart <= widest) | (apart >= 360 - widest))
 
 
 class GridFinder:

@@ -4,11 +4,13 @@ import glob
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from canopy_bench.core.errors import InputError
 
 RELATIVE_PATHS = "Paths are relative to the task file."
 _YEAR_AND_MONTH = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_./]?(0[1-9]|1[0-2])(?:\d\d)?(?!\d)")
+_NUMBER = re.compile(r"(\d+)")
 _YEARS = range(1900, 2100)
 
 
@@ -36,7 +38,7 @@ def find_files(folder: Path, text: str) -> list[Path]:
     if not glob.has_magic(text) or os.path.isfile(locate(folder, text)):  # noqa: PTH113
         return [find_file(folder, text)]
     pattern = str(locate(Path(glob.escape(str(folder))), text))
-    matches = [name for name in glob.glob(pattern, recursive=True) if Path(name).is_file()]  # noqa: PTH207
+    matches = [name for name in glob.glob(pattern, recursive=True) if os.path.isfile(name)]  # noqa: PTH113, PTH207
     if not matches:
         raise InputError(f"no file matches '{text}' in {folder}. {RELATIVE_PATHS}")
     return [Path(name) for name in sorted(matches, key=naturally)]
@@ -68,7 +70,9 @@ def naturally(name: str) -> tuple[list[str | int], str]:
 
 
 def _split_numbers(name: str) -> list[str | int]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
+    parts: list[Any] = _NUMBER.split(name)
+    parts[1::2] = map(int, parts[1::2])
+    return parts
 
 
 def _count_up(names: list[str]) -> bool:
