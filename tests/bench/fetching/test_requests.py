@@ -89,9 +89,11 @@ def test_when_polygons_give_the_place_then_they_mask_the_task(fetch, bench):
     assert shapely.contains_xy(triangle.buffer(0.0003), labels["lon"], labels["lat"]).all()
 
 
-def test_when_biomass_is_asked_for_then_the_task_has_l4a_with_its_errors(fetch):
+def test_when_biomass_is_asked_for_then_the_task_has_l4a_with_its_errors_as_an_option(fetch):
     assert fetch(*WIDER, "--height", "agbd", "--label-option", "power_beams=true").status == 0
-    assert (task_of()["target"]["unit"], task_of()["labels"]["sd"]) == ("Mg/ha", "agbd_se")
+    assert task_of()["target"]["unit"] == "Mg/ha"
+    assert not load_task("site/task.toml").has_label_sd
+    Path("site/task.toml").write_text(Path("site/task.toml").read_text().replace("# sd =", "sd ="))
     shots = pd.read_parquet("site/2022/gedi_l4a.parquet").query("l4_quality_flag == 1")
     np.testing.assert_allclose(shots["agbd_se"], 5 + shots["agbd"] / 32, rtol=1e-5)
     power = shots[shots["shot_number"] // 10**11 % 100 >= 5]
@@ -99,6 +101,16 @@ def test_when_biomass_is_asked_for_then_the_task_has_l4a_with_its_errors(fetch):
     np.testing.assert_allclose(labels["label_sd"], 5 + labels["label"] / 32, rtol=1e-5)
     assert 0.8 * len(power) < len(labels) <= len(power)
     assert np.isin(labels["label"].astype("f4"), power["agbd"]).all()
+
+
+def test_when_a_label_option_is_nan_or_infinite_then_task_and_manifest_keep_it(fetch, bench):
+    options = ("--labels", own_labels(), "--label-option", "nodata=nan", "--label-option", "valid_range=[0, inf]")
+    assert fetch(*options, "--without", "dem", "--without", "sentinel-1").status == 0
+    assert str([task_of()["labels"][key] for key in ("nodata", "valid_range")]) == "[[nan], [0.0, inf]]"
+    assert len(split_of(bench)) == 64
+    written = Path("site/task.toml").read_text()
+    assert fetch("--manifest", "site/manifest.json", "--labels", "plots.csv").status == 0
+    assert Path("site/task.toml").read_text() == written
 
 
 @pytest.mark.parametrize("kind", ["table", "lidar"])
@@ -176,6 +188,7 @@ def test_when_the_size_is_said_then_it_bounds_the_download_and_a_dry_run_writes_
         (("--bbox", 11, 47, 12, 48), ["2,500 km2", "in parts"]),
         (("--bbox", 25.0, 62.0, 25.1, 62.1), ["51.6", "--labels"]),
         (("--year", 2023), ["no shots of 2023", "April 2024", "--labels"]),
+        (("--bbox", 47.63, 11.99, 47.65, 12.01, "--year", 2023), ["12.00 N, 47.64 E", "longitude comes first"]),
         (("--year", 2022, 2023), ["no shots of 2023"]),
         (("--year", 22), ["from 2015"]),
         (("--height", "rh101"), ["rh0 to rh100"]),

@@ -1,5 +1,6 @@
 """A fetched task's labels: GEDI's or the user's. Either are read as the task will read them, before any imagery."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -49,9 +50,16 @@ def label_options(keys: Mapping[str, Any]) -> LabelOptions:
 
 
 def _typed(keys: Mapping[str, Any]) -> dict[str, Any]:
-    """As a task file must have them."""
-    options = TypeAdapter(LabelOptions).dump_python(label_options(keys), mode="json")
-    return {key: options[key] for key in sorted(keys) if options[key] is not None}
+    """As a manifest must have them."""
+    options = vars(label_options(keys))
+    return {key: _in_json(options[key]) for key in sorted(keys) if options[key] is not None}
+
+
+def _in_json(value: Any) -> Any:
+    """It has no NaN and no infinity. `label_options` reads their names back."""
+    if isinstance(value, tuple):
+        return list(map(_in_json, value))
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 @dataclass
@@ -119,8 +127,7 @@ def checked_gedi(keys: Mapping[str, Any], place: Place) -> dict[str, Any]:
             f"GEDI reaches only 51.6 degrees north and south, and not the {place}. If that is the place, "
             f"{_OTHER_LABELS}. If not: {ORDER}"
         )
-    spread = {"sd": "agbd_se"} if height == _BIOMASS else {}
-    return _typed({**spread, **keys, "height": height})
+    return _typed({**keys, "height": height})
 
 
 def product_of(order: Order) -> gedi.Product:
@@ -130,7 +137,7 @@ def product_of(order: Order) -> gedi.Product:
 def no_shots(order: Order, year: int, what: str = "no shots") -> InputError:
     return InputError(
         f"GEDI has {what} of {year} in the {order.place}. It began in April 2019, and was off from March 2023 to April "
-        f"2024. Choose another --year or a wider place, {_OTHER_LABELS}."
+        f"2024. Choose another --year or a wider place, {_OTHER_LABELS}. If that is not the place: {ORDER}"
     )
 
 

@@ -6,23 +6,36 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from canopy_bench.io.catalogues.gedi import L4A
 from canopy_bench.io.labels.products import GEDI_BINS, GEDI_TARGETS
 from canopy_bench.workflows.fetching.composites import OPTICAL
 from canopy_bench.workflows.fetching.folder import DEM_FILE, MASK_FILE, month_files, radar_file, shots_file
-from canopy_bench.workflows.fetching.labels import product_of
+from canopy_bench.workflows.fetching.labels import label_options, product_of
 from canopy_bench.workflows.fetching.manifest import Order
+
+_UNUSED_SD = (
+    "# Off, as agbd is a regression's prediction, not truth plus noise: true-value intervals would be too narrow.\n"
+    '# sd = "agbd_se"\n'
+)
 
 
 def task_text(name: str, order: Order, folder: Path, label_paths: Sequence[Path]) -> str:
     top = _keys({"name": name, "credit": _credit(order)})
     tables = [top, *(_scene(order, folder, year) for year in order.years)]
     if "labels" not in order.without:
-        paths = [_relative(path, folder) for path in label_paths] or [shots_file(order, year) for year in order.years]
-        tables.append("[labels]\n" + _keys({"path": paths, **order.label_keys}))
+        tables.append(_labels(order, folder, label_paths))
     column = str(order.label_keys.get("height")).lower()
     if target := GEDI_TARGETS.get(column):
         tables.append("[target]\n" + _keys({"name": target.name, "unit": target.unit, "bins": GEDI_BINS[column]}))
     return "\n".join(tables)
+
+
+def _labels(order: Order, folder: Path, label_paths: Sequence[Path]) -> str:
+    paths = [_relative(path, folder) for path in label_paths] or [shots_file(order, year) for year in order.years]
+    options = vars(label_options(order.label_keys))
+    table = "[labels]\n" + _keys({"path": paths, **{key: options[key] for key in order.label_keys}})
+    has_unused_sd = order.has_gedi and product_of(order) is L4A and "sd" not in order.label_keys
+    return table + _UNUSED_SD if has_unused_sd else table
 
 
 def _scene(order: Order, folder: Path, year: int) -> str:
@@ -59,5 +72,11 @@ def _relative(path: Path, folder: Path) -> str:
 
 
 def _keys(values: Mapping[str, Any]) -> str:
-    """JSON's strings, numbers and lists are TOML's too."""
-    return "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in values.items())
+    return "".join(f"{key} = {_value(value)}\n" for key, value in values.items())
+
+
+def _value(value: Any) -> str:
+    """TOML spells nan and inf as Python does, and strings and booleans as JSON does."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_value, value))}]"
+    return str(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
