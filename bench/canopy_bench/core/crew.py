@@ -113,9 +113,8 @@ def _forked(work: Callable[[int], Value], numbers: range, cores: int) -> Iterato
 def _start_worker(work: Callable[[int], Any]) -> None:
     global _work
     _work = work
-    signal.signal(
-        signal.SIGINT, signal.SIG_DFL
-    )  # Ctrl-C reaches every process, and only the first has something to say.
+    # Ctrl-C reaches every process, and only the first has something to say.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 

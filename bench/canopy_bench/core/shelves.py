@@ -1,11 +1,19 @@
 """Stand-ins for the cache, which lose nothing and last only as long as this process."""
 
+import shutil
+import socket
 import sys
+import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import gettempdir, mkdtemp
+
+from filelock import BaseFileLock, FileLock
 
 from canopy_bench.core.cache import Cache
+
+_PREFIX, _LOCK, _CLAIMED = "canopy-bench-shelf-", "lock", "claimed"
 
 
 class Lost(Exception):
@@ -25,11 +33,30 @@ def insist(was_stored: bool) -> None:
 
 class TemporaryShelf(Cache):
     def __init__(self) -> None:
-        self._directory = TemporaryDirectory(prefix="canopy-bench-")
-        super().__init__(Path(self._directory.name), limit=sys.maxsize)
+        _delete_abandoned()
+        super().__init__(Path(mkdtemp(prefix=f"{_PREFIX}{socket.gethostname()}-")), limit=sys.maxsize)
+        lock = FileLock(self.folder / _LOCK, thread_local=False)
+        with suppress(OSError, NotImplementedError):
+            lock.acquire()
+            (self.folder / _CLAIMED).touch()
+        weakref.finalize(self, _delete, self.folder, lock)
 
     def _failed(self, error: OSError) -> None:
         raise error
+
+
+def _delete(folder: Path, lock: BaseFileLock) -> None:
+    lock.release()
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _delete_abandoned() -> None:
+    """A process that is killed leaves its shelf, which may be gigabytes. Another machine's lock may not be seen."""
+    for claimed in Path(gettempdir()).glob(f"{_PREFIX}{socket.gethostname()}-*/{_CLAIMED}"):
+        lock = FileLock(claimed.with_name(_LOCK))
+        with suppress(OSError, NotImplementedError):  # Its Timeout is one.
+            lock.acquire(blocking=False)
+            _delete(claimed.parent, lock)
 
 
 class MemoryShelf(Cache):

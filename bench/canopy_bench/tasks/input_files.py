@@ -1,6 +1,7 @@
 """The files that a task reads: which version of each it is, and noticing that one has changed since."""
 
 import os
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,10 +11,16 @@ from pathlib import Path
 import numpy as np
 
 from canopy_bench.core.digests import digest
+from canopy_bench.core.errors import InputError
 from canopy_bench.io.rasters.stamps import changed_in_use
 
 # Files beside a raster or a shapefile that change what it means.
-_SIDECARS = (".xml", ".msk", ".prj", ".dbf", ".shx", ".cpg", ".hdr", ".tfw", ".tifw", ".j2w", ".wld", "-wal")
+_SIDECAR = re.compile(
+    r"(\.(aux\.xml|xml|aux|msk|ige|prj|dbf|shx|cpg|hdr|tab|wld|(tf|tif|tiff|j2|jp2|pg|png|jg|jpg|bl)w)|-wal)$",
+    re.IGNORECASE,
+)
+# Rasters that only list other files, as a VRT or the DIMAP of a Pleiades scene does.
+_MOSAICS = (".vrt", ".xml", ".dim", ".til", ".ers", ".mrf")
 
 
 class InputFiles:
@@ -24,7 +31,7 @@ class InputFiles:
         self._behind: dict[str, list[str]] = {}
         names = list(dict.fromkeys(map(str, paths)))
         for name in names:  # which grows as mosaics are found
-            if name[-4:].lower() == ".vrt" and name not in self._behind:
+            if name[-4:].lower() in _MOSAICS and name not in self._behind:
                 self._behind[name] = _mosaic_parts(name)
                 names += self._behind[name]
         self._numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
@@ -35,7 +42,7 @@ class InputFiles:
     def version(self, paths: Iterable[Path | str]) -> str:
         """Unlike a file's date, this changes whenever its content may have."""
         names = self._with_parts(paths)
-        beside = [self._sidecars.get(_stem(name)) for name in names] if self._sidecars else []
+        beside = [self._sidecars.get(stem) for name in names for stem in _stems(name)] if self._sidecars else []
         return digest(self._states[[self._numbers[name] for name in names]], list(filter(None, beside)))
 
     def refuse_if_changed(self, paths: Iterable[Path | str] | None = None) -> None:
@@ -70,24 +77,35 @@ def _state(path: str) -> list[int]:
     return [status.st_size, status.st_mtime_ns, status.st_ino % 2**63, status.st_ctime_ns]
 
 
-def _stem(path: str) -> tuple[str, str]:
-    folder, name = os.path.split(path)
-    return folder, name.partition(".")[0]
+def _stems(path: str) -> list[str]:
+    """A sidecar's ending is added to its file's name, or replaces that file's own."""
+    return [path.lower(), os.path.splitext(path)[0].lower()]  # noqa: PTH122
 
 
-def _sidecars(folders: Iterable[str]) -> dict[tuple[str, str], list[list[int]]]:
+def _sidecars(folders: Iterable[str]) -> dict[str, list[list[int]]]:
     found = defaultdict(list)
     for folder in folders:
         with suppress(OSError):
-            names = [name for name in os.listdir(folder or ".") if name.lower().endswith(_SIDECARS)]  # noqa: PTH208
-            for path in (os.path.join(folder, name) for name in sorted(names)):  # noqa: PTH118
-                found[_stem(path)].append(_state(path))
+            for name in sorted(filter(_SIDECAR.search, os.listdir(folder or "."))):  # noqa: PTH208
+                path = os.path.join(folder, name)  # noqa: PTH118
+                found[_SIDECAR.sub("", path).lower()].append(_state(path))
     return dict(found)
 
 
 def _mosaic_parts(path: str) -> list[str]:
-    """A VRT stays the same when one of the files that it lists is replaced."""
-    from canopy_bench.io.rasters.files import open_raster
+    """A mosaic stays the same when one of the files that it lists is replaced."""
+    from canopy_bench.io.rasters.files import open_dataset
 
-    with open_raster(Path(path), need_crs=False) as raster:
-        return list(raster.files[1:])
+    # Its reader will name the fault of one that does not open. A part may also be a sidecar, and no raster.
+    with suppress(InputError), open_dataset(Path(path)) as raster:
+        return [_on_disk(name) for name in raster.files[1:]]
+    return []
+
+
+def _on_disk(name: str) -> str:
+    """The file behind one of GDAL's names, such as /vsizip/scene.zip/B04.jp2 or NETCDF:"cube.nc":red."""
+    for piece in (name, *re.split(r'/vsi\w+/|vrt://|[{}"?]', name), *name.split(":")):
+        for path in (Path(piece), *Path(piece).parents):
+            if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
+                return str(path)
+    return name

@@ -51,7 +51,10 @@ class Part(Protocol):
         """The rows and columns of the scene that the file decodes at once."""
 
     def stored(self, window: Window) -> np.ndarray:
-        """Float32 (bands, stored dates, rows, columns), before scale and offset; NaN where there is no value."""
+        """Float32 (bands, stored dates, rows, columns), before scale and offset; NaN where there is no value.
+
+        The window is a square patch, or several side by side. A patch has exactly the same numbers either way.
+        """
 
 
 class FileScene(Scene, Protocol):

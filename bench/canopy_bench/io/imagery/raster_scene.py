@@ -68,7 +68,12 @@ class RasterPart:
         return self.raster.block
 
     def stored(self, window: Window) -> np.ndarray:
-        return self.raster.stored(window)[:, None]
+        if self.raster.resampling is None:
+            return self.raster.stored(window)[:, None]
+        # The last digit of a resampled number can depend on the window, and a patch is known by its digest.
+        lefts = range(window.col, window.col + window.width, window.height)
+        patches = [self.raster.stored(window._replace(col=left, width=window.height)) for left in lefts]
+        return np.concatenate(patches, axis=2)[:, None]
 
 
 @dataclass
@@ -85,7 +90,8 @@ class RasterScene:
 
     def read(self, window: Window) -> np.ndarray:
         with bounded_cache():
-            return image_of(self.layout, window, ((part.slot, part.stored(window)) for part in self.parts))
+            parts = ((part.slot, part.raster.stored(window)[:, None]) for part in self.parts)
+            return image_of(self.layout, window, parts)
 
     def slope(self, window: Window) -> np.ndarray | None:
         if self.dem is None:

@@ -13,7 +13,7 @@ from canopy_bench.io.labels.cells import as_text
 from canopy_bench.io.labels.columns import gedi_column, height_column, is_own_output
 from canopy_bench.io.labels.duplicates import IS_GEDI
 from canopy_bench.io.labels.filters import failures, filter_columns
-from canopy_bench.io.labels.kept_columns import kept_sources, kept_values
+from canopy_bench.io.labels.kept_columns import kept_sources, kept_values, not_derivable
 from canopy_bench.io.labels.label_sd import SdReader, sd_column
 from canopy_bench.io.labels.options import SETTINGS, LabelOptions, option
 from canopy_bench.io.labels.positions import Position, checked_longitudes, find_position, has_no_position, to_lon_lat
@@ -77,6 +77,8 @@ class _Tally:
     reader: ValueReader | None = None
     sd_reader: SdReader | None = None
     counts: Counter[str] = field(default_factory=Counter)
+    filled: set[str] = field(default_factory=set)
+    """The kept columns that the file has, or that could be derived for some row."""
 
 
 def _part(
@@ -136,6 +138,10 @@ def _part(
             f"{table.name}: column '{columns.times[0]}' has no years or dates such as 2021-06-30. "
             f"Correct it or {option('year')}."
         )
+    kept = {name: kept_values(table, name, column, loaded, shots, years) for name, column in columns.kept.items()}
+    tally.filled.update(name for name, cells in kept.items() if columns.kept[name] or cells.null_count < len(cells))
+    if loaded.is_last and (lacking := [name for name in kept if name not in tally.filled]):
+        raise not_derivable(table, lacking[0])
     mask = pa.array(good)
     return pa.table(
         {
@@ -145,10 +151,7 @@ def _part(
             "track": tracks.filter(mask),
             "shot_number": shots.number[good],
             **values,
-            **{
-                name: kept_values(table, name, column, loaded.stored, shots, years).filter(mask)
-                for name, column in columns.kept.items()
-            },
+            **{name: cells.filter(mask) for name, cells in kept.items()},
             YEAR: years[good],
             IS_GEDI: np.full(len(lon), is_gedi),
         }

@@ -11,6 +11,7 @@ from canopy_bench.io.labels.cells import as_text, matching
 from canopy_bench.io.labels.columns import OUTPUT_COLUMNS, named_column, spelled
 from canopy_bench.io.labels.options import LabelOptions, option
 from canopy_bench.io.labels.shots import POWER_BEAMS, UNKNOWN, Shots
+from canopy_bench.io.labels.source import Loaded
 from canopy_bench.io.tables import Table
 from canopy_bench.io.tables.numbers import NumberReader
 from canopy_evaluators.statistics import LABEL_SD
@@ -32,23 +33,25 @@ def kept_sources(table: Table, options: LabelOptions) -> dict[str, str | None]:
 
 
 def kept_values(
-    table: Table, name: str, column: str | None, stored: dict[str, pa.Array], shots: Shots, years: np.ndarray
+    table: Table, name: str, column: str | None, loaded: Loaded, shots: Shots, years: np.ndarray
 ) -> pa.Array:
-    if name in FROM_SHOTS:
-        values = _from_shots(name, shots)
-        if column and values.null_count:
-            return _numbers_or_text(stored[column], table, column)
-    elif column is None:
-        values = pa.array(years, from_pandas=True).cast(pa.int64())
-    else:
-        return _numbers_or_text(stored[column], table, column)
-    if values.null_count == len(values):
-        needs = "delta_time or dates such as 2021-06-30" if name == "year" else "exact shot numbers"
-        raise InputError(
-            f"{table.name} has no column '{name}', and no {needs} to derive it from. "
-            f"Add one, or leave it out of {option('keep')}."
-        )
+    if name not in FROM_SHOTS:
+        return _numbers_or_text(table, loaded, column) if column else pa.array(years, from_pandas=True).cast(pa.int64())
+    values = _from_shots(name, shots)
+    if column and values.null_count:
+        # An empty cell is no reason to spell this part's values otherwise than those of the other parts.
+        is_written = as_text(loaded.stored[column], table, column).is_valid()
+        if values.filter(is_written).null_count:
+            return _numbers_or_text(table, loaded, column)
     return values
+
+
+def not_derivable(table: Table, name: str) -> InputError:
+    needs = "delta_time or dates such as 2021-06-30" if name == "year" else "exact shot numbers"
+    return InputError(
+        f"{table.name} has no column '{name}', and no {needs} to derive it from. "
+        f"Add one, or leave it out of {option('keep')}."
+    )
 
 
 def _from_shots(name: str, shots: Shots) -> pa.Array:
@@ -60,7 +63,24 @@ def _from_shots(name: str, shots: Shots) -> pa.Array:
     return pc.if_else(pa.array(np.isin(shots.beam, POWER_BEAMS), mask=shots.beam == UNKNOWN), "power", "coverage")
 
 
-def _numbers_or_text(array: pa.Array, table: Table, column: str) -> pa.Array:
+def _numbers_or_text(table: Table, loaded: Loaded, column: str) -> pa.Array:
+    """A code such as 007 stays as it is written, if any other part of the column has text."""
+    cells = loaded.stored[column]
+    values = _typed(cells, table, column)
+    if _is_string(cells) and not _is_string(values) and loaded.anywhere(column, _has_text):
+        return as_text(cells, table, column)
+    return values
+
+
+def _has_text(cells: pa.Array, table: Table, column: str) -> bool:
+    return _is_string(_typed(cells, table, column))
+
+
+def _is_string(values: pa.Array) -> bool:
+    return bool(pa.types.is_string(values.type) or pa.types.is_large_string(values.type))
+
+
+def _typed(array: pa.Array, table: Table, column: str) -> pa.Array:
     if pa.types.is_floating(array.type) or pa.types.is_boolean(array.type):
         return array.cast(pa.float64())
     text = as_text(array, table, column)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +41,9 @@ def raster_sources(
             fine[file_year(str(path), options)].append(file)
         else:
             _refuse_more(file, options, most_labels)
-            yield _pixel_source(file, options, findings)
+            fills: dict[Window, int] = {}  # By window, as some are read twice.
+            yield _pixel_source(file, options, fills)
+            findings.dropped["fill_value"] += sum(fills.values())
     for year, tiles in fine.items():
         name = first_few([tile.path for tile in tiles], 1)
         for grid, parts in Reduction(tiles, options, target, findings).onto(grids, most_labels):
@@ -65,33 +66,34 @@ def _refuse_more(file: LabelRaster, options: LabelOptions, most_labels: float) -
                 )
 
 
-def _pixel_source(file: LabelRaster, options: LabelOptions, findings: Findings) -> Source:
+def _pixel_source(file: LabelRaster, options: LabelOptions, fills: dict[Window, int]) -> Source:
     def parts() -> Iterator[pa.Table]:
         with file.open() as raster:
             for window in windows(raster):
                 with bounded_cache():
-                    part = _labelled_pixels(file, raster, window, options, findings)
+                    part = _labelled_pixels(file, raster, window, options, fills)
                 yield part
 
-    table = streamed_table(parts(), str(file.path))
-    stated = Source(
-        table,
+    return Source(
+        streamed_table(parts(), str(file.path), again=parts),
         crs=file.grid.crs,
         is_raster=True,
         quantity=file.quantity,
+        scale=file.scale,
+        offset=file.offset,
+        unit=file.unit,
         sd_scale=file.sd_scale,
         sd_offset=file.sd_offset,
     )
-    return replace(stated, scale=file.scale, offset=file.offset, unit=file.unit)
 
 
 def _labelled_pixels(
-    file: LabelRaster, raster: DatasetReader, window: Window, options: LabelOptions, findings: Findings
+    file: LabelRaster, raster: DatasetReader, window: Window, options: LabelOptions, fills: dict[Window, int]
 ) -> pa.Table:
     """As stored. Fills go at once, since they may be most of the raster."""
     stored = read_unscaled(raster, window, [file.band], np.float64)[0]
     fill = options.encoding.is_nodata(stored)
-    findings.dropped["fill_value"] += int(np.count_nonzero(fill))
+    fills[window] = int(np.count_nonzero(fill))
     rows, cols = np.nonzero(~(fill | np.isnan(stored)))
     x, y = positions(file.grid, rows + window.row_off + 0.5, cols + window.col_off + 0.5, file.grid.crs)
     others = {name: read_values(raster, window, [band], np.float64)[0, rows, cols] for name, band in file.extra.items()}

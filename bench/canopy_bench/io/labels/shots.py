@@ -1,6 +1,5 @@
 """GEDI shot numbers, and the orbit, beam and track that they encode."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,8 +66,7 @@ def read_shots(
     if orbit and not decoded.all():
         orbits = np.where(decoded, orbits, _orbits(as_text(stored[orbit], table, orbit)))
     if beam and not decoded.all():
-        whole = (as_text(part, table, beam) for part in loaded.whole(beam))
-        beams = np.where(decoded, beams, _beams(as_text(stored[beam], table, beam), whole))
+        beams = np.where(decoded, beams, _beams(table, loaded, beam))
     return Shots(np.where(exact, value, np.uint64(0)), orbits, beams, rounded=(value > 0) & ~exact)
 
 
@@ -116,17 +114,21 @@ def _orbits(text: pa.Array) -> np.ndarray:
     return np.nan_to_num(numbers, nan=UNKNOWN).astype(np.int64)
 
 
-def _beams(text: pa.Array, whole: Iterable[pa.Array]) -> np.ndarray:
+def _beams(table: Table, loaded: Loaded, column: str) -> np.ndarray:
     """A beam is written as 5, BEAM0101 or 0101, which a spreadsheet shortens to 101."""
-    cells = _spelt(text)
+    cells = _spelt(as_text(loaded.stored[column], table, column))
     spellings = cells.dictionary.to_pylist()
     lookup = {f"{prefix}{beam:04b}": beam for beam in BEAMS for prefix in ("", "BEAM")}
     shortened = not _SHORTENED.isdisjoint(spellings)
     if not shortened and "11" in spellings:  # beam 11, or 0011
-        shortened = any(not _SHORTENED.isdisjoint(_spelt(part).dictionary.to_pylist()) for part in whole)
+        shortened = loaded.anywhere(column, _has_shortened_beams)
     lookup |= {f"{beam:b}" if shortened else str(beam): beam for beam in BEAMS}
     beams = pa.array([lookup.get(spelling) for spelling in spellings], pa.int64())
     return beams.take(cells.indices).fill_null(UNKNOWN).to_numpy()
+
+
+def _has_shortened_beams(cells: pa.Array, table: Table, column: str) -> bool:
+    return not _SHORTENED.isdisjoint(_spelt(as_text(cells, table, column)).dictionary.to_pylist())
 
 
 def _spelt(text: pa.Array) -> pa.DictionaryArray:

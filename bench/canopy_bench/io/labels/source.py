@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -42,11 +42,15 @@ class Findings:
     reduction: str | None = None
 
 
+Sign = Callable[[pa.Array, Table, str], bool]
+"""Whether some cells of a table's column show a way of spelling."""
+
+
 class Loaded(NamedTuple):
     numbers: dict[str, np.ndarray]  # float64, NaN where missing
     stored: dict[str, pa.Array]
     is_last: bool
-    whole: Callable[[str], Iterable[pa.Array]]  # all rows of a stored column, where a part cannot tell its spelling
+    anywhere: Callable[[str, Sign], bool]  # whether any part of a stored column shows it, where this one cannot tell
 
 
 def load(table: Table, numbers: Iterable[str | None], others: Iterable[str | None]) -> Iterator[Loaded]:
@@ -56,6 +60,11 @@ def load(table: Table, numbers: Iterable[str | None], others: Iterable[str | Non
     places = list(map(str, range(len(number_names) + len(other_names))))
     parts = in_parts(pa.table(batch.columns, names=places) for batch in table.batches(number_names, other_names))
     part, is_first = next(parts, None), True
+
+    @cache
+    def in_any_part(name: str, sign: Sign) -> bool:
+        return any(sign(batch[name], table, name) for batch in table.batches([], [name]))
+
     while part is not None:
         following, columns = next(parts, None), part.columns
         stored = {
@@ -65,13 +74,13 @@ def load(table: Table, numbers: Iterable[str | None], others: Iterable[str | Non
             {name: column.to_numpy() for name, column in zip(number_names, columns, strict=False)},
             stored,
             is_last=following is None,
-            whole=partial(_whole_column, table, stored if is_first and following is None else {}),
+            anywhere=partial(_in_the_only_part, table, stored) if is_first and following is None else in_any_part,
         )
         part, is_first = following, False
 
 
-def _whole_column(table: Table, held: dict[str, pa.Array], name: str) -> Iterable[pa.Array]:
-    return [held[name]] if name in held else (batch[name] for batch in table.batches([], [name]))
+def _in_the_only_part(table: Table, stored: dict[str, pa.Array], name: str, sign: Sign) -> bool:
+    return sign(stored[name], table, name)
 
 
 def in_parts(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

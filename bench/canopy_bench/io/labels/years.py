@@ -1,7 +1,7 @@
 """The year of each label, from whatever its file says about time."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import date
 from pathlib import PurePath
 
@@ -61,11 +61,12 @@ def label_years(columns: Sequence[str], loaded: Loaded, rows: int) -> np.ndarray
     years = np.full(rows, np.nan)
     for column in columns:
         if np.isnan(years).any():
-            years = np.where(np.isnan(years), _years(loaded.stored[column], column, loaded.whole(column)), years)
+            years = np.where(np.isnan(years), _years(loaded, column), years)
     return years
 
 
-def _years(array: pa.Array, column: str, whole: Iterable[pa.Array]) -> np.ndarray:
+def _years(loaded: Loaded, column: str) -> np.ndarray:
+    array = loaded.stored[column]
     kind = array.type
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return as_floats(pc.year(array))
@@ -80,24 +81,28 @@ def _years(array: pa.Array, column: str, whole: Iterable[pa.Array]) -> np.ndarra
     timeless = _timeless(text)
     written = pc.struct_field(pc.extract_regex(timeless, f"(?:^|[^0-9]){_YEAR}"), "year")
     years = np.where(np.isnan(numbers), as_floats(written), _of_numbers(numbers, column))
-    return np.where(np.isnan(years), _two_digit_years(timeless, whole), years)
+    return np.where(np.isnan(years), _two_digit_years(timeless, loaded, column), years)
 
 
 def _timeless(text: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(text, r"[0-9]{1,2}:[0-9:.]+( ?[-+][0-9]{4})?", "")
 
 
-def _two_digit_years(text: pa.Array, whole: Iterable[pa.Array]) -> np.ndarray:
-    """As a spreadsheet saves them: last, unless those digits would put a date of the `whole` column in the future."""
-
-    def digits(dates: pa.Array, place: str) -> np.ndarray:
-        return 2000 + as_floats(pc.struct_field(pc.extract_regex(dates, _SHORT_DATE), place))
-
-    first, last, this_year = digits(text, "first"), digits(text, "last"), date.today().year
-    dates = (_timeless(pc.utf8_trim_whitespace(part.cast(pa.string()))) for part in whole)
-    if np.isnan(last).all() or not any((digits(part, "last") > this_year).any() for part in dates):
+def _two_digit_years(text: pa.Array, loaded: Loaded, column: str) -> np.ndarray:
+    """As a spreadsheet saves them: last, unless those digits would put a date of the column in the future."""
+    first, last = _as_year(text, "first"), _as_year(text, "last")
+    if np.isnan(last).all() or not loaded.anywhere(column, _ends_in_the_future):
         return last
-    return np.where(first > this_year, np.nan, first)
+    return np.where(first > date.today().year, np.nan, first)
+
+
+def _ends_in_the_future(cells: pa.Array, *_: object) -> bool:
+    dates = _timeless(pc.utf8_trim_whitespace(cells.cast(pa.string())))
+    return bool((_as_year(dates, "last") > date.today().year).any())
+
+
+def _as_year(dates: pa.Array, place: str) -> np.ndarray:
+    return 2000 + as_floats(pc.struct_field(pc.extract_regex(dates, _SHORT_DATE), place))
 
 
 def _of_numbers(numbers: np.ndarray, column: str) -> np.ndarray:

@@ -22,19 +22,26 @@ def arrow_table(table: pa.Table, name: str) -> Table:
     return _Loaded(name, table.column_names, table.schema.metadata, table.column)
 
 
-def streamed_table(parts: Iterator[pa.Table], name: str) -> Table:
-    """Of at least one part. It can be read once."""
-    return _Streamed(name, parts)
+def streamed_table(
+    parts: Iterator[pa.Table], name: str, again: Callable[[], Iterator[pa.Table]] | None = None
+) -> Table:
+    """Of at least one part. Without `again`, which gives the same parts anew, it can be read once."""
+    return _Streamed(name, parts, again)
 
 
 class _Streamed(Table):
-    def __init__(self, name: str, parts: Iterator[pa.Table]) -> None:
+    def __init__(self, name: str, parts: Iterator[pa.Table], again: Callable[[], Iterator[pa.Table]] | None) -> None:
         first = next(parts)
         super().__init__(name, first.column_names)
-        self._parts = chain([first], parts)
+        self._unread: Iterator[pa.Table] | None = chain([first], parts)
+        self._again = again
 
     def _stored_batches(self, positions: list[int]) -> Iterator[StoredBatch]:
-        for part in self._parts:
+        parts, self._unread = self._unread, None
+        if parts is None:
+            assert self._again, f"{self.name} was read already."
+            parts = self._again()
+        for part in parts:
             yield from sliced([part.column(position) for position in positions], len(part))
 
 

@@ -13,7 +13,7 @@ from canopy_bench.core.crew import Job
 from canopy_bench.core.digests import digest
 from canopy_bench.io.imagery.npz_patches import NpzSample, open_sample, read_metadata
 from canopy_bench.io.imagery.parts import FileScene
-from canopy_bench.io.imagery.raster_scene import RasterScene, open_scenes, reopen_scene
+from canopy_bench.io.imagery.raster_scene import RasterScene, Verdict, open_scenes, reopen_scene
 from canopy_bench.io.imagery.samples import Sample
 from canopy_bench.io.imagery.scene import Grid, Layout
 from canopy_bench.io.imagery.spec import SceneSpec
@@ -126,10 +126,10 @@ def _opened(context: Context) -> SceneTable:
         scenes, notes = open_scenes(file.scenes, partial(_each, context, open_sources), partial(_samples, context))
     context.files.refuse_if_changed()
     texts = list(dict.fromkeys(scene.grid.crs for scene in scenes))
-    verdicts = [scene.verdicts if isinstance(scene, RasterScene) else () for scene in scenes]
+    verdicts = list(map(_verdicts, scenes))
     numbered = {verdict: number for number, verdict in enumerate(dict.fromkeys(verdicts))}
     imagery = [[(part.recipe, context.files.version([part.path])) for part in scene.parts] for scene in scenes]
-    terrain = [_terrain(context, spec, scene.grid) for spec, scene in zip(file.scenes, scenes, strict=False)]
+    terrain = [_terrain(context, spec, scene) for spec, scene in zip(file.scenes, scenes, strict=False)]
     layout = scenes[0].layout
     return SceneTable(
         bands=list(layout.bands),
@@ -177,10 +177,17 @@ def _samples(context: Context, rasters: Sequence[Raster], side: int) -> list[Sam
     return [Sample(raster, from_bytes(_Stored, stored).values) for raster, stored in zip(rasters, found, strict=True)]
 
 
-def _terrain(context: Context, spec: SceneSpec, grid: Grid) -> int:
+def _terrain(context: Context, spec: SceneSpec, scene: FileScene) -> int:
     """0 for a scene with neither a DEM nor a mask."""
     paths = [path for raster in (spec.dem, spec.mask) if raster for path in raster.paths]
-    return _number([repr((spec.dem, spec.mask, grid)), context.files.version(paths)]) if paths else 0
+    if not paths:
+        return 0
+    # A DEM's fills are judged with those of the other scenes, so they can change while its file does not.
+    return _number([repr((spec.dem, spec.mask, scene.grid, _verdicts(scene))), context.files.version(paths)])
+
+
+def _verdicts(scene: FileScene) -> tuple[Verdict, ...]:
+    return scene.verdicts if isinstance(scene, RasterScene) else ()
 
 
 def _number(identity: object) -> int:

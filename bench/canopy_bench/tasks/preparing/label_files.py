@@ -42,6 +42,8 @@ class LabelJob:
     """Chips are numbered within their job."""
     survey: int = -1
     """Label rasters of one year share a number. They may overlap, and then hold a place twice."""
+    rasters: Sequence[Path] = ()
+    """All those of its survey."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,8 @@ def label_jobs(context: Context, catalogue: Catalogue) -> list[LabelJob]:
         fine = dict.fromkeys(path for path in paths if _is_fine(path, grids))
         together = [_of_files(context, [path], []) for path in paths if path not in fine]
         together += [_of_files(context, list(fine), grids)] if fine else []
-        jobs += [LabelJob(job, survey=survey if are_surveys and len(paths) > 1 else -1) for job in together]
+        may_overlap = are_surveys and len(paths) > 1
+        jobs += [LabelJob(job, survey=survey if may_overlap else -1, rasters=paths) for job in together]
     return jobs
 
 
@@ -93,6 +96,9 @@ class ReadLabels:
             notes=[note for outcome in outcomes for note in outcome.notes],
             reduction=next((outcome.reduction for outcome in outcomes if outcome.reduction), None),
         )
+
+    def rasters_of(self, survey: int) -> Sequence[Path]:
+        return next(job.rasters for job, _ in self._read if job.survey == survey)
 
     def frames(self) -> Iterator[pd.DataFrame]:
         """Indexed by their place among all the files' labels."""

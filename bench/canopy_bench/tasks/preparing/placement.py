@@ -93,7 +93,7 @@ def _of_chips(catalogue: Catalogue, read: ReadLabels) -> Iterator[pd.DataFrame]:
 def _by_position(context: Context, catalogue: Catalogue, read: ReadLabels) -> Iterator[pd.DataFrame]:
     finder = GridFinder({number: grid for number, grid in enumerate(catalogue.grids) if grid.crs})
     count, placed, swapped, ends = 0, 0, False, []
-    for labels in distinct_labels(read, catalogue, context.file.label_paths):
+    for labels in distinct_labels(read, catalogue):
         lon, lat = labels["lon"].to_numpy(), labels["lat"].to_numpy()
         found = finder.pixels(lon, lat)
         count, placed = count + len(labels), placed + found.index.nunique()

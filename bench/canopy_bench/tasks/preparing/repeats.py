@@ -1,8 +1,7 @@
 """Finding labels that occur twice among any number of them: those that could be the same are brought together."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -22,9 +21,9 @@ _ROUNDING = 0.005
 _MOST_DISPUTED = 0.25  # of the places; the buffers around tiles overlap by less
 
 
-def distinct_labels(read: ReadLabels, catalogue: Catalogue, paths: Sequence[Path]) -> Iterator[pd.DataFrame]:
+def distinct_labels(read: ReadLabels, catalogue: Catalogue) -> Iterator[pd.DataFrame]:
     """Labels with a position, each once. A part holds whole neighbourhoods, and so meets few scenes."""
-    duplicates, frames, places = Duplicates(), read.frames(), Counter[str]()
+    duplicates, frames, surveys = Duplicates(), read.frames(), defaultdict[int, Counter[str]](Counter)
     if read.has_shot_numbers:
         by_number = Spill()
         for frame in frames:
@@ -32,14 +31,16 @@ def distinct_labels(read: ReadLabels, catalogue: Catalogue, paths: Sequence[Path
             by_number.add(frame, bucket_of(np.where(numbers > 0, numbers, frame.index.to_numpy(np.uint64)), read.rows))
         frames = by_number.buckets()
     for frame in _by_place(map(duplicates.by_number, frames), read.rows, catalogue):
-        yield _each_place_once(duplicates.by_position(frame, noted=frame[SURVEY].to_numpy() < 0), places)
-    if places["disputed"] > _MOST_DISPUTED * places["distinct"]:
-        raise InputError(
-            f"{paths[0]} and {len(paths) - 1} more label rasters cover the same ground with other values. Give one "
-            'survey of each place or, for surveys of different years, year = "filename" under [labels].'
-        )
+        yield _each_place_once(duplicates.by_position(frame, noted=frame[SURVEY].to_numpy() < 0), surveys)
     duplicates.report(read.findings)
-    read.findings.dropped["duplicate"] += places["copied"]
+    for survey, places in sorted(surveys.items()):
+        if places["disputed"] > _MOST_DISPUTED * places["distinct"]:
+            paths = read.rasters_of(survey)
+            raise InputError(
+                f"{paths[0]} and {len(paths) - 1} more label rasters cover the same ground with other values. Give one "
+                'survey of each place or, for surveys of different years, year = "filename" under [labels].'
+            )
+        read.findings.dropped["duplicate"] += places["copied"]
 
 
 def labels_of_chips(read: ReadLabels, catalogue: Catalogue) -> Iterator[pd.DataFrame]:
@@ -73,7 +74,7 @@ def _by_place(frames: Iterable[pd.DataFrame], rows: int, catalogue: Catalogue) -
     return (frame.sort_index() for frame in spill.buckets())
 
 
-def _each_place_once(frame: pd.DataFrame, counts: Counter[str]) -> pd.DataFrame:
+def _each_place_once(frame: pd.DataFrame, surveys: dict[int, Counter[str]]) -> pd.DataFrame:
     """Of label rasters that overlap. Shots of several tracks may well share a pixel."""
     surveyed = frame[frame[SURVEY] >= 0]
     if surveyed.empty:
@@ -82,5 +83,7 @@ def _each_place_once(frame: pd.DataFrame, counts: Counter[str]) -> pd.DataFrame:
     repeats, labels = places.duplicated().to_numpy(), surveyed["label"]
     first = labels.groupby([places[name] for name in places], dropna=False).transform("first")
     copies = repeats & np.isclose(labels, first, rtol=0, atol=_ROUNDING)
-    counts.update(distinct=int((~repeats).sum()), disputed=int((repeats & ~copies).sum()), copied=int(copies.sum()))
+    kinds = pd.DataFrame({"distinct": ~repeats, "disputed": repeats & ~copies, "copied": copies})
+    for survey, counts in kinds.groupby(surveyed[SURVEY].to_numpy()).sum().to_dict("index").items():
+        surveys[survey].update(counts)
     return frame.drop(surveyed.index[copies])
