@@ -93,6 +93,12 @@ class Cache:
                 left -= status.st_size
         return left
 
+    def keep_to_limit(self) -> None:
+        """After several processes have written, each of which counted on the same spare room."""
+        if self.limit:
+            with suppress(OSError):
+                self.trim(self.limit)
+
     def _read(self, key: str, start: int, *lengths: int) -> list[bytes]:
         path = self._path(key)
         try:

@@ -2,9 +2,13 @@
 
 import weakref
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from tempfile import TemporaryFile
+from typing import IO
 
 import numpy as np
+
+from canopy_bench.core.temporary_folder import writing_there
 
 _SPAN_BYTES = 2**22
 _GAP_BYTES = 2**16
@@ -17,7 +21,7 @@ class RowFile:
         self._count, self._end = count, 0
         self._tables: dict[str, tuple[int, np.dtype]] = {}
         self._file = TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        weakref.finalize(self, _close, self._file)
 
     def __contains__(self, table: str) -> bool:
         return table in self._tables
@@ -35,7 +39,9 @@ class RowFile:
             for name, values in columns.items():
                 rows[name][numbers[part] - first] = values[part]
             self._file.seek(base + first * kind.itemsize)
-            self._file.write(rows.tobytes())
+            with writing_there():
+                self._file.write(rows.tobytes())
+                self._file.flush()
 
     def read(self, table: str, numbers: np.ndarray) -> dict[str, np.ndarray]:
         """`numbers` rise."""
@@ -52,6 +58,11 @@ class RowFile:
         self._file.seek(base + start * kind.itemsize)
         self._file.readinto(rows.view(np.uint8).data)
         return rows
+
+
+def _close(file: IO[bytes]) -> None:
+    with suppress(OSError):  # On a full disk, closing tries the failed write again.
+        file.close()
 
 
 def _spans(numbers: np.ndarray, row_bytes: int) -> Iterator[slice]:

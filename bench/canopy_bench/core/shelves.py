@@ -12,6 +12,7 @@ from tempfile import gettempdir, mkdtemp
 from filelock import BaseFileLock, FileLock
 
 from canopy_bench.core.cache import Cache
+from canopy_bench.core.temporary_folder import unwritable
 
 _PREFIX, _LOCK, _CLAIMED = "canopy-bench-shelf-", "lock", "claimed"
 
@@ -42,7 +43,7 @@ class TemporaryShelf(Cache):
         weakref.finalize(self, _delete, self.folder, lock)
 
     def _failed(self, error: OSError) -> None:
-        raise error
+        raise unwritable(error) from error
 
 
 def _delete(folder: Path, lock: BaseFileLock) -> None:

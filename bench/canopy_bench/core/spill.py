@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from tempfile import SpooledTemporaryFile
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from canopy_bench.core.digests import scramble
+from canopy_bench.core.temporary_folder import writing_there
 
 BUCKET_ROWS = 2**17
 _BYTES_IN_MEMORY = 2**23
@@ -31,7 +33,8 @@ class Spill:
         self._end = 0
 
     def __del__(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # On a full disk, closing tries the failed write again.
+            self._file.close()
 
     def __contains__(self, bucket: int) -> bool:
         return bucket in self._pieces
@@ -51,7 +54,9 @@ class Spill:
         self._file.seek(self._end)
         for number, start, size in zip(numbers.tolist(), starts, sizes, strict=True):
             piece = batch.slice(start, size).serialize()
-            self._file.write(piece)
+            with writing_there():
+                self._file.write(piece)
+                self._file.flush()
             self._pieces[number].append((self._end, piece.size))
             self._end += piece.size
 

@@ -10,6 +10,7 @@ import pytest
 import rasterio.shutil
 from affine import Affine
 
+from canopy_bench.core.cache import Cache
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.shelves import TemporaryShelf
 from canopy_bench.io.imagery.scene import Window
@@ -130,3 +131,46 @@ def test_when_a_process_is_killed_then_the_next_deletes_its_shelf_and_no_other(t
     assert set(tmp_path.glob("canopy-bench-*")) == {alive.folder, later.folder}
     del alive, later
     assert not list(tmp_path.glob("canopy-bench-*"))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+@pytest.mark.parametrize(
+    "write",
+    [
+        "Spill().append(pd.DataFrame({'a': np.zeros(2**21)}))",
+        "RowFile(200).write('a', np.arange(200), {'a': np.zeros(200)})",
+        "TemporaryShelf().put('a' * 32, bytes(2000))",
+    ],
+)
+def test_when_the_temporary_disk_is_full_then_the_error_names_it(tmp_path, write):
+    program = f"""
+import resource, numpy as np, pandas as pd
+from canopy_bench.core.row_file import RowFile
+from canopy_bench.core.shelves import TemporaryShelf
+from canopy_bench.core.spill import Spill
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+try:
+    {write}
+except Exception as error:
+    print(repr(error))
+"""
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    ran = subprocess.run(
+        [sys.executable, "-B", "-c", program], env=environment, capture_output=True, text=True, check=True
+    )
+    assert ran.stdout.startswith(f"InputError('Temporary files cannot be written in {tmp_path} ")
+    assert not ran.stderr
+
+
+def test_when_other_processes_wrote_meanwhile_then_preparing_leaves_the_cache_within_its_limit(tmp_path, monkeypatch):
+    monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", "0.01")
+    path, put = write_site(tmp_path, 96), Cache.put_records
+
+    def beside_another_process(cache, key, records):
+        (cache.folder / f"{'0' * 32}.canopy").write_bytes(bytes(cache.limit))
+        os.utime(cache.folder / f"{'0' * 32}.canopy", (0, 0))
+        return put(cache, key, records)
+
+    monkeypatch.setattr(Cache, "put_records", beside_another_process)
+    load_task(str(path))
+    assert 0 < sum(status.st_size for _, status in Cache().entries()) <= Cache().limit

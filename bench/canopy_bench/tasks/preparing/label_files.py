@@ -70,10 +70,7 @@ def label_jobs(context: Context, catalogue: Catalogue) -> list[LabelJob]:
         by_year[file_year(str(path), file.label_options)].append(path)
     for survey, (year, paths) in enumerate(by_year.items()):
         # Fine lidar is reduced to the pixels of its own year's imagery, and its tiles are read together.
-        located = [
-            (grid, shown) for grid, shown in zip(catalogue.grids, catalogue.table.years, strict=True) if grid.crs
-        ]
-        grids = [grid for grid, shown in located if year and shown in (year, None)] or [grid for grid, _ in located]
+        grids = _grids_of(year, catalogue)
         fine = dict.fromkeys(path for path in paths if _is_fine(path, grids))
         together = [_of_files(context, [path], []) for path in paths if path not in fine]
         together += [_of_files(context, list(fine), grids)] if fine else []
@@ -119,6 +116,14 @@ class ReadLabels:
                     table = table.set_column(schema.get_field_index("scene"), "scene", scenes)
                 survey = -1 if job.survey in reduced else job.survey
                 yield table.append_column(SURVEY, pa.array(np.full(len(table), survey, np.int16)))
+
+
+def _grids_of(year: int | None, catalogue: Catalogue) -> list[Grid]:
+    """Of the scenes with a CRS that may show that year, or else of all with a CRS."""
+    years = catalogue.table.years
+    located = {number: grid for number, grid in enumerate(catalogue.grids) if grid.crs}
+    suited = [grid for number, grid in located.items() if year and years[number] in (year, None)]
+    return suited or list(located.values())
 
 
 def _is_fine(path: Path, grids: Sequence[Grid]) -> bool:

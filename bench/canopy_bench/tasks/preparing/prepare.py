@@ -140,7 +140,9 @@ class _Preparer:
             self.files.refuse_if_changed()
             return written
 
-        return _Prepared(scenes, from_bytes(Manifest, crew.once(_making(finishing, finish))), crew.shelf)
+        manifest = crew.once(_making(finishing, finish))
+        cache.keep_to_limit()
+        return _Prepared(scenes, from_bytes(Manifest, manifest), crew.shelf)
 
 
 def _making(job: Job, make: Callable[[], object]) -> Job:
