@@ -1,6 +1,7 @@
 """The default backbone, and the crops, optimiser and correction that it trains with."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -68,11 +69,33 @@ def test_when_validation_errors_are_larger_by_a_factor_then_it_is_found_whatever
     random = np.random.default_rng(0)
     trained, validated = random.uniform(5, 40, 5000), random.uniform(25, 40, 2000)
     labels, checked = (p * (1 + k * 0.1 * random.normal(size=len(p))) for p, k in ((trained, 1), (validated, factor)))
-    found = optimism((trained, labels), (validated, checked), np.arange(2000) % 40)
+    found = optimism(
+        pd.DataFrame({"median": trained, "label": labels}),
+        pd.DataFrame({"median": validated, "label": checked, "block": np.arange(2000) % 40}),
+    )
     assert found == pytest.approx(factor, rel=0.05)
     moved = with_unseen_errors(trained, labels, found, (labels.min(), labels.max()))
     assert np.std(moved / trained) == pytest.approx(0.1 * factor, rel=0.1)
     assert (moved.min(), moved.max()) == (labels.min(), labels.max())
+
+
+@pytest.mark.parametrize("factor", [1.0, 1.3])
+@pytest.mark.parametrize("noise", [0, 1])
+def test_when_errors_peak_at_middling_predictions_then_the_factor_is_found_without_bias(factor, noise):
+    """As in height change: clear-cuts and growth are easy, and thinnings are not. Each block has its own label SD."""
+    random = np.random.default_rng(0)
+
+    def drawn(count, factor):
+        kind, block = random.choice(3, count, p=[0.07, 0.06, 0.87]), np.arange(count) % 40
+        median = random.uniform(np.array([-28, -10, 0])[kind], np.array([-12, -2, 2.5])[kind])
+        sd = noise * random.lognormal(0, 0.5, 40)[block]
+        error = factor * np.hypot(np.array([0.5, 5, 0.6])[kind], sd) * random.normal(size=count)
+        labels = pd.DataFrame({"median": median, "label": median + error, "block": block})
+        return labels.assign(label_sd=sd) if noise else labels
+
+    found = [optimism(drawn(6000, 1), drawn(3000, factor)) for _ in range(20)]
+    assert np.mean(found) == pytest.approx(factor, abs=0.03)
+    assert np.std(found) < 0.06
 
 
 def test_when_a_site_has_few_labels_and_no_tracks_then_it_trains_on_crops_and_raw_intervals_hold(quick, tmp_path):

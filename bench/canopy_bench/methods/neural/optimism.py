@@ -7,42 +7,41 @@ import pandas as pd
 from canopy_evaluators.statistics import LABEL_SD
 
 _CLASSES = 10
+_LEAST_SHARE = 0.1
+"""Of the errors' variance, taken to be the model's. With none, a few exact labels would outweigh all others."""
 
 
-def optimism(
-    trained: tuple[np.ndarray, np.ndarray], validated: tuple[np.ndarray, np.ndarray], block: np.ndarray
-) -> float:
+def optimism(trained: pd.DataFrame, validated: pd.DataFrame) -> float:
     """How many times larger the errors are on validation labels, at like predictions. At least 1.
 
-    Each pair is predictions and labels, and `block` is that of each validation label. A ratio within the noise of
-    the blocks is drawn towards 1.
-    """
-    order = np.argsort(trained[0], kind="stable")
-    classes = np.array_split(order, min(_CLASSES, len(order)))
-    errors = np.abs(trained[1] - trained[0])
-    usual = np.interp(validated[0], [trained[0][c].mean() for c in classes], [errors[c].mean() for c in classes])
-    return _believed_ratio(np.abs(validated[1] - validated[0]), usual, block)
-
-
-def noisy_optimism(trained: pd.DataFrame, validated: pd.DataFrame) -> float:
-    """The same for labels with an SD, from the columns `median`, `label`, `label_sd` and `block`.
-
-    Each error counts against the size that its SD and its class lead one to expect. Otherwise the luck of which
-    labels are precise would pass for optimism, and the true value's interval would magnify it.
+    From the columns `median`, `label`, `block` and any `label_sd`. A ratio within the noise of the blocks is drawn
+    towards 1.
     """
     edges = np.quantile(trained["median"], np.arange(1, _CLASSES) / _CLASSES)
-    of_trained = np.searchsorted(edges, trained["median"])
-    sizes = np.maximum(np.bincount(of_trained, minlength=_CLASSES), 1)
-    beyond_noise = (trained["label"] - trained["median"]) ** 2 - trained[LABEL_SD] ** 2
-    variance = np.maximum(np.bincount(of_trained, beyond_noise, _CLASSES) / sizes, 1e-12)
 
-    def standardised(labels: pd.DataFrame) -> np.ndarray:
-        expected = np.sqrt(variance[np.searchsorted(edges, labels["median"])] + labels[LABEL_SD] ** 2)
-        return np.asarray(np.abs(labels["label"] - labels["median"]) / expected)
+    def class_of(labels: pd.DataFrame) -> np.ndarray:
+        return np.asarray(np.searchsorted(edges, labels["median"]))
 
-    usual = np.bincount(of_trained, standardised(trained), _CLASSES) / sizes
-    of_validated = np.searchsorted(edges, validated["median"])
-    return _believed_ratio(standardised(validated), usual[of_validated], validated["block"].to_numpy())
+    def as_in_training(values: np.ndarray, labels: pd.DataFrame) -> np.ndarray:
+        """For each of the labels, the mean of these values over the training labels of its class."""
+        sizes = np.maximum(np.bincount(class_of(trained), minlength=_CLASSES), 1)
+        return np.asarray((np.bincount(class_of(trained), values, _CLASSES) / sizes)[class_of(labels)])
+
+    def sizes_of_errors(labels: pd.DataFrame) -> np.ndarray:
+        """As at the usual SD of their class. Otherwise the luck of which labels are precise would pass for optimism."""
+        if LABEL_SD not in labels:
+            return _errors(labels)
+        total = as_in_training(_errors(trained) ** 2, labels)
+        beyond_noise = total - as_in_training(trained[LABEL_SD].to_numpy() ** 2, labels)
+        expected = np.maximum(beyond_noise, _LEAST_SHARE * total) + labels[LABEL_SD].to_numpy() ** 2
+        return np.asarray(_errors(labels) * np.sqrt(total / np.maximum(expected, 1e-12)))
+
+    usual = as_in_training(sizes_of_errors(trained), validated)
+    return _believed_ratio(sizes_of_errors(validated), usual, validated["block"].to_numpy())
+
+
+def _errors(labels: pd.DataFrame) -> np.ndarray:
+    return np.asarray(np.abs(labels["label"] - labels["median"]))
 
 
 def _believed_ratio(errors: np.ndarray, usual: np.ndarray, block: np.ndarray) -> float:

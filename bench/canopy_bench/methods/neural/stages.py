@@ -23,7 +23,7 @@ from canopy_bench.methods.neural.inference import BatchPredictor, border_predict
 from canopy_bench.methods.neural.loader import Loader
 from canopy_bench.methods.neural.loop import fit, groups_an_epoch
 from canopy_bench.methods.neural.model import Blueprint, Encoder, Model, state_of
-from canopy_bench.methods.neural.optimism import noisy_optimism, optimism, with_unseen_errors
+from canopy_bench.methods.neural.optimism import optimism, with_unseen_errors
 from canopy_bench.methods.neural.plugins import BrokenPlugin, Component, find_head
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.schedule import Schedule, Stage, schedule_of
@@ -256,18 +256,15 @@ class FoldTrainer:
                 return np.zeros(len(numbers))
             return rows.read("point", numbers)[column_of(0.5)].astype(float)
 
-        def with_medians(labels: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        def with_medians(labels: pd.DataFrame) -> pd.DataFrame:
             shard = torch.from_numpy(medians(labels.index.to_numpy())).to(self.runtime.device)
-            return self.runtime.add_up(shard).cpu().numpy(), labels["label"].to_numpy()
+            return labels.assign(median=self.runtime.add_up(shard).cpu().numpy())
 
         trained, validated = (
             self.task.sample(self.fold, role, most=_OPTIMISM_LABELS, columns=["label", LABEL_SD])
             for role in (Role.TRAIN, Role.VALIDATION)
         )
-        if self.task.has_label_sd:
-            factor = noisy_optimism(*(labels.assign(median=with_medians(labels)[0]) for labels in (trained, validated)))
-        else:
-            factor = optimism(with_medians(trained), with_medians(validated), validated["block"].to_numpy())
+        factor = optimism(with_medians(trained), with_medians(validated))
         log.info(
             f"{self._title('Backbone')}: its errors are {factor:.2f} times as large on labels that it has not seen."
         )
