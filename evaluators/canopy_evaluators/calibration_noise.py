@@ -10,6 +10,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import ndtri
 
+_COVERAGES = ("ec_", "picp_", "clean_picp_", "least_")
+
 
 class CalibrationNoise(NamedTuple):
     """Both are relative to the variance of a coverage of the test labels. The default is no recalibration."""
@@ -31,14 +33,26 @@ class CalibrationNoise(NamedTuple):
 
         WIS and MAE are flat at a calibrated quantile, so they do not move.
         """
-        luck = {name: second[name] - values[name] for name in values if "ec_" in name or "picp_" in name}
+        luck = {name: second[name] - values[name] for name in values if name.startswith(_COVERAGES)}
         # Luck that both sets of labels share cancels in a coverage, but never credits it below the test's own noise.
         in_coverage = np.sqrt(max(self.variance - 2 * self.overlap, 0))
         shifts = {name: in_coverage * moved for name, moved in luck.items()}
         for name, (coverage, slope) in _slopes(values).items():
             if name in values and coverage in luck:
                 shifts[name] = np.sqrt(self.variance) * slope * luck[coverage]
-        return shifts
+        return shifts | self._of_the_true_value(values, luck, shifts)
+
+    def _of_the_true_value(
+        self, values: Mapping[str, np.ndarray], luck: Mapping[str, np.ndarray], shifts: Mapping[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        """Its interval is the label's less a fixed noise, in quadrature, which magnifies the labels' luck."""
+        found = {}
+        for level in (name.removeprefix("true_mpiw_") for name in values if name.startswith("true_mpiw_")):
+            if values[f"true_mpiw_{level}"] > 0:
+                gain = values[f"mpiw_{level}"] / values[f"true_mpiw_{level}"]
+                found[f"true_mpiw_{level}"] = gain * shifts[f"mpiw_{level}"]
+                found[f"true_picp_{level}"] = gain**2 * np.sqrt(self.variance) * luck[f"picp_{level}"]
+        return found
 
 
 def _slopes(values: Mapping[str, np.ndarray]) -> dict[str, tuple[str, float]]:

@@ -12,11 +12,15 @@ from canopy_evaluators.bins import PREDICTED, Binning
 from canopy_evaluators.bootstrap import estimate
 from canopy_evaluators.calibration_noise import CalibrationNoise
 from canopy_evaluators.compare import changes
+from canopy_evaluators.levels import true_column_of
 from canopy_evaluators.metrics import compute
 from canopy_evaluators.ranks import shared_ranks
+from canopy_evaluators.recalibration import CalibrationSet, fit
 from canopy_evaluators.regions import Regions
-from canopy_evaluators.statistics import Predictions, label_statistics
+from canopy_evaluators.scheme import Scheme
+from canopy_evaluators.statistics import TRUE_VALUE, Predictions, label_statistics
 from canopy_evaluators.sums import BlockSums
+from canopy_evaluators.true_value import TrueValueRule, with_noise
 
 LEVELS = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
 Z = norm.ppf(LEVELS)
@@ -157,6 +161,33 @@ def recalibrated_intervals(trials, calibration_blocks, test_blocks=100, per_bloc
         tallies["with"].add(replace(sums, calibration=noise), truth)
         tallies["without"].add(sums, truth)
     return tallies
+
+
+def true_value_intervals(trials, noise, blocks=60, per_block=30, shared=0.1):
+    """A right model, recalibrated on noisy labels. True values have an SD of 1, and the labels' is about `noise`."""
+    random, tally = np.random.default_rng(0), Tally()
+    block = np.arange(blocks).repeat(per_block)
+    given = np.broadcast_to(Z[:, None], (len(Z), len(block)))
+
+    def drawn():
+        true = np.sqrt(shared) * random.normal(size=blocks)[block]
+        true += np.sqrt(1 - shared) * random.normal(size=len(block))
+        sd = noise * random.uniform(0.5, 1.5, len(block))
+        return true, true + sd * random.normal(size=len(block)), sd
+
+    for _ in range(trials):
+        _, label, sd = drawn()
+        fitted = fit(CalibrationSet(label, LEVELS, with_noise(LEVELS, given, sd), block), Scheme(signed=True))
+        corrected = fitted.apply(given)
+        known = CalibrationSet(label, LEVELS, corrected, block)
+        of_truth = TrueValueRule.of_recalibrated(known, sd, None, holds_noise=False).true_value(LEVELS, corrected)
+        true, label, sd = drawn()
+        columns = {TRUE_VALUE: true, **dict(zip(map(true_column_of, LEVELS), of_truth, strict=True))}
+        rows = Predictions(label, LEVELS, fitted.apply(with_noise(LEVELS, given, sd)), columns=columns)
+        sums = BlockSums.of(label_statistics(rows, 0, None), block, blocks, [(Binning(PREDICTED), 0 * block)], None)
+        sums = replace(sums, calibration=CalibrationNoise(fitted.trust**2))
+        tally.add(sums, {"true_picp_0.8": 0.8, "true_mpiw_0.8": 2 * norm.ppf(0.9)})
+    return tally
 
 
 def false_changes(trials, width, share):

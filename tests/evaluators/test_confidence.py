@@ -35,6 +35,10 @@ def test_when_calibration_and_test_are_of_one_size_then_intervals_hold_only_with
     assert tallies["without"].held[["picp_0.8", "mpiw_0.8"]].max() < 0.88
 
 
+def test_when_labels_are_noisier_than_the_true_value_then_its_intervals_allow_for_the_calibrations_noise():
+    assert confidence.true_value_intervals(50, noise=1.5).held.min() >= 0.9
+
+
 def test_when_folds_calibrate_each_other_then_their_luck_overlaps_wholly():
     halves = np.eye(2, dtype=bool)
     assert CalibrationNoise.of(halves, halves[::-1], np.array([50, 50]), [1, 1]) == (1, 1)
