@@ -24,10 +24,12 @@ _PRIOR_SD = 0.5
 """Of the logarithm of a scale."""
 
 
-def with_noise(levels: Sequence[float], quantiles: np.ndarray, sd: np.ndarray | float) -> np.ndarray:
-    """The true value's quantiles (levels, ...) to those of a label with this SD."""
+def with_noise(
+    levels: Sequence[float], quantiles: np.ndarray, sd: np.ndarray | float, lowest: float | None = None
+) -> np.ndarray:
+    """The true value's quantiles (levels, ...) to those of a label with this SD. None is moved below `lowest`."""
     median, z = quantiles[levels.index(0.5)], _normal_scores(levels, quantiles)
-    return np.asarray(median + np.sign(z) * np.sqrt((quantiles - median) ** 2 + (sd * z) ** 2))
+    return _above(lowest, median + np.sign(z) * np.sqrt((quantiles - median) ** 2 + (sd * z) ** 2), quantiles)
 
 
 class WidthClass(NamedTuple):
@@ -74,8 +76,15 @@ class TrueValueRule:
 
     def label(self, levels: Sequence[float], quantiles: np.ndarray, sd: np.ndarray) -> np.ndarray:
         """The same for labels with these SDs."""
-        noisy = with_noise(levels, self.true_value(levels, quantiles), sd * self._at("trusted", quantiles))
-        return _above(self.lowest, noisy, quantiles)
+        return with_noise(levels, self.true_value(levels, quantiles), sd * self.noise_left_out(quantiles), self.lowest)
+
+    def noise_left_out(self, quantiles: np.ndarray) -> np.ndarray:
+        """The share of a label's SD that `true_value` leaves out: 1, or down to 0 where the SDs are not trusted."""
+        return self._at("trusted", quantiles)
+
+    @property
+    def is_trusted(self) -> bool:
+        return all(part.trusted for part in self.classes)
 
     def _at(self, field: str, quantiles: np.ndarray) -> np.ndarray:
         widths, values = ([getattr(part, name) for part in self.classes] for name in ("width", field))

@@ -12,14 +12,21 @@ from tests.sites import code_blocks, landscape, values, write_site
 SIDE = 160
 
 
-def noisy_site(folder, stated=1.0):
+@pytest.fixture(autouse=True)
+def without_pictures_or_trials(monkeypatch):
+    """They are slow, and are tested elsewhere."""
+    monkeypatch.setattr("canopy_bench.workflows.mapping.mapper.picture_of", lambda *_: b"")
+    monkeypatch.setattr("canopy_evaluators.recalibration.trials.SIZES", ())
+
+
+def noisy_site(folder, stated=1.0, taller=10):
     """True values scatter by 1.5 m about what the imagery shows, and labels by their SD about those."""
 
     def labels(frame):
         random = np.random.default_rng(2)
-        true = landscape(SIDE)[0][frame["pixel_row"], frame["pixel_col"]] + 10 + random.normal(0, 1.5, len(frame))
+        true = landscape(SIDE)[0][frame["pixel_row"], frame["pixel_col"]] + taller + random.normal(0, 1.5, len(frame))
         sd = random.uniform(0.3, 3, len(frame))
-        return frame.assign(true=true, height=true + sd * random.normal(size=len(frame)), se=stated * sd)
+        return frame.assign(true=true, height=np.maximum(true + sd * random.normal(size=len(frame)), 0), se=stated * sd)
 
     task = write_site(folder, SIDE, labels=labels)
     task.write_text(task.read_text().replace("[split]", 'sd = "se"\n[split]'))
@@ -82,9 +89,39 @@ def test_when_a_task_names_an_sd_then_tables_and_maps_hold_the_same_true_value(b
 
 def test_when_stated_sds_exceed_the_errors_then_results_say_so_and_no_interval_collapses(bench, quick, tmp_path):
     options = ("--head", "gaussian", "--no-shift", "--epochs", 8, "--head-epochs", 12, "--resamples", 200, "--json")
-    records = bench("run", "--task", noisy_site(tmp_path, stated=6), *options).records
+    task = noisy_site(tmp_path, stated=6)
+    records = bench("run", "--task", task, "--out", "out", *options).records
     for name in ("gaussian", "gaussian+conformal", "forest", "forest+conformal"):
         found = values(records[name])
         assert "stated SDs exceed the errors" in " ".join(records[name]["notes"])
         assert found["picp_0.8"] == pytest.approx(0.8, abs=0.1)
         assert found["true_mpiw_0.8"] > 0.95 * found["mpiw_0.8"]
+
+    moved = canopy_bench.transfer("out/forest", task, out="moved")
+    for name, raw in (("forest", ["--raw"]), ("forest+conformal", [])):
+        assert bench("predict", "out/forest", "--task", task, "--out", f"{name}.tif", *raw).status == 0
+        mapped = bench("score", "--map", f"{name}.tif", "--task", task, "--out", "maps", "--resamples", 200, "--json")
+        at_home = values(records[name])["mpiw_0.8"]
+        assert values(mapped.records[name])["mpiw_0.8"] == pytest.approx(at_home, rel=0.05)
+        assert moved[name].metrics["mpiw_0.8"].value == pytest.approx(at_home, rel=0.05)
+        assert "stated SDs exceed the errors" in " ".join(moved[name].record["notes"])
+
+
+def test_when_noise_would_widen_an_interval_below_zero_then_a_transfer_and_a_map_stop_there_as_the_run_does(
+    bench, quick, tmp_path
+):
+    task = noisy_site(tmp_path, taller=-14)
+    results = canopy_bench.run(task, heads=["forest"], resamples=200, out="out")
+    at_home = results["forest"].predictions().set_index("label_id").filter(like="quantile_")
+    assert (at_home["quantile_0.05"] == 0).mean() > 0.1
+    assert bench("predict", "out/forest", "--task", task, "--out", "map.tif", "--raw").status == 0
+    assert bench("score", "--map", "map.tif", "--task", task, "--out", "maps", "--resamples", 200).status == 0
+    moved = canopy_bench.transfer("out/forest", task, out="moved")["forest"]
+    for result in (moved, canopy_bench.load("maps/map")):
+        rows = result.predictions().set_index("label_id").loc[at_home.index, at_home.columns]
+        np.testing.assert_allclose(rows, at_home, atol=1e-3)
+
+    task.write_text(task.read_text().replace('sd = "se"', ""))
+    exact = canopy_bench.transfer("out/forest", task, out="exact")["forest"]
+    assert exact.metrics["mpiw_0.8"].value == pytest.approx(results["forest"].metrics["true_mpiw_0.8"].value)
+    assert "state no SD" in " ".join(exact.record["notes"])

@@ -133,6 +133,8 @@ def test_when_labels_state_their_sd_then_the_rest_of_their_scatter_is_the_forest
     noisy = replace(exact, label=exact.label + sd * np.random.default_rng(2).normal(size=len(sd)), label_sd=sd)
     errors = ErrorModel.fit(noisy, 10.0, noisy_labels=True)
     assert errors.at(np.array(18.0), np.array(5.6)).alone == pytest.approx((2.8 * 0.6) ** 2, rel=0.3)
+    overstated = ErrorModel.fit(replace(noisy, label_sd=5 * sd), 10.0, noisy_labels=True)
+    assert overstated.at(np.array(18.0), np.array(5.6)).alone > (2.8 * 0.6) ** 2
     mean, share, truth = site.squares(errors, 10, 28.0)
     assert holds(mean, truth.mean(axis=1)).mean() == pytest.approx(0.95, abs=0.03)
     assert share.value.mean() == pytest.approx((truth > 28).mean(), rel=0.1)

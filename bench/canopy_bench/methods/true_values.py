@@ -3,11 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import pandas as pd
 
-from canopy_bench.io.imagery.scene import Scene, Window
-from canopy_bench.methods.base import Predictor
 from canopy_bench.scoring.task_table import predicted_set, quantile_columns, true_columns
 from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.label_values import Columns, Predict
@@ -22,23 +19,6 @@ def raw_rule(task: Task, fold: Fold, predict: Predict, *, holds_noise: bool) -> 
     known = predicted_set(labels, predict(labels))
     lowest = None if task.scheme.signed else lowest_label(known.label)
     return TrueValueRule.of_raw(known, labels[LABEL_SD].to_numpy(), lowest, holds_noise=holds_noise)
-
-
-@dataclass(frozen=True)
-class TrueValuePredictor:
-    source: Predictor
-    rule: TrueValueRule
-
-    @property
-    def levels(self) -> tuple[float, ...]:
-        return self.source.levels
-
-    @property
-    def margin(self) -> int:
-        return self.source.margin
-
-    def predict_window(self, scene: Scene, window: Window) -> np.ndarray:
-        return self.rule.true_value(self.levels, self.source.predict_window(scene, window))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,18 @@ import numpy as np
 import pandas as pd
 
 from canopy_bench.core.digests import derived_seed, scramble, unscramble
-from canopy_bench.tasks.ground_boxes import FOOTPRINT_RADIUS_M, Ground, Points, frame_of, outline, units_a_metre
+from canopy_bench.io.imagery.scene import Grid
+from canopy_bench.tasks.ground_boxes import (
+    FOOTPRINT_RADIUS_M,
+    Boxes,
+    Ground,
+    Points,
+    corner_block,
+    frame_of,
+    lattice,
+    outline,
+    units_a_metre,
+)
 from canopy_bench.tasks.split import Fold, Role
 from canopy_bench.tasks.task import Task
 
@@ -69,13 +80,18 @@ def possible_ground(keys: Sequence[int], task: Task, block_m: float, tested: pd.
     reach = (block_m + FOOTPRINT_RADIUS_M) * units_a_metre(grid) * widening
     if len(keys) >= _SAMPLE:
         reach += _usual_gap(places)
-    others = {}
-    if "lon" in tested:
-        x, y = Points(LON_LAT, tested["lon"].to_numpy(), tested["lat"].to_numpy()).in_frame(grid.crs)
-        by_block = pd.DataFrame({"x": x, "y": y}).groupby(tested["block"].to_numpy())
-        half_a_pixel = grid.nominal_pixel_m * units_a_metre(grid) / 2
-        others[grid.crs] = np.hstack([by_block.min() - half_a_pixel, by_block.max() + half_a_pixel])
+    others = _around_blocks(tested, grid, grid.nominal_pixel_m / 2)
     return [*grounds, Ground({grid.crs: np.hstack([places - reach, places + reach])}, others)]
+
+
+def sampled_ground(keys: Sequence[int], grid: Grid, block_m: float, tested: pd.DataFrame) -> Ground:
+    """The sample's own places on a map's grid, whose corner is taken for that of a block. `tested` is as above."""
+    if grid.crs is None:
+        return Ground({}, {})
+    longitudes, _ = lattice(grid.crs, outline(grid)).in_frame(LON_LAT)
+    places = np.column_stack(positions(keys, longitudes).in_frame(grid.crs))
+    one_block = {grid.crs: corner_block(grid, block_m)}
+    return Ground({grid.crs: np.hstack([places, places])}, _around_blocks(tested, grid, 0), one_block=one_block)
 
 
 def lie_near(keys: Sequence[int], lon: np.ndarray, lat: np.ndarray, metres: float) -> np.ndarray:
@@ -87,6 +103,16 @@ def lie_near(keys: Sequence[int], lon: np.ndarray, lat: np.ndarray, metres: floa
     known = positions(keys, lon)
     distance, _ = KDTree(geocentric(known.x, known.y)).query(geocentric(lon, lat), distance_upper_bound=metres)
     return np.asarray(np.isfinite(distance))
+
+
+def _around_blocks(labels: pd.DataFrame, grid: Grid, margin_m: float) -> Boxes:
+    """Around each block's labels."""
+    if "lon" not in labels or grid.crs is None:
+        return {}
+    x, y = Points(LON_LAT, labels["lon"].to_numpy(), labels["lat"].to_numpy()).in_frame(grid.crs)
+    by_block = pd.DataFrame({"x": x, "y": y}).groupby(labels["block"].to_numpy())
+    margin = margin_m * units_a_metre(grid)
+    return {grid.crs: np.hstack([by_block.min() - margin, by_block.max() + margin])}
 
 
 def _usual_gap(places: np.ndarray) -> float:

@@ -54,9 +54,9 @@ class Seen:
         return Seen(self.grounds + other.grounds, tuple(sorted({*self.keys, *other.keys})))
 
     def on(self, grid: Grid) -> "Seen":
-        """What a map on this grid needs."""
+        """What a map on this grid may say. Never `keys`, which can be turned back into the labels' positions."""
         grounds = [ground.on(grid) for ground in self.grounds]
-        return Seen(tuple(ground for ground in grounds if ground.boxes), self.keys)
+        return Seen(tuple(ground for ground in grounds if ground.boxes))
 
     def reaches(self, task: Task, *roles: Role) -> bool:
         """Whether it holds any label that has one of these roles in any fold."""

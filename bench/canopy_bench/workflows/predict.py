@@ -29,7 +29,7 @@ def map_task(stored: StoredModel, task: str, out: Path, runtime: Runtime, overwr
     if any(fold.recalibration and fold.recalibration.unbounded_levels for fold in stored.folds):
         log.warning(" ".join(stored.result.record.notes))
     log.info(f"Model: {stored.title}.")
-    _warn_of_untrusted_sds(stored)
+    warn_of_untrusted_sds(stored)
     scenes = load_scenes(task)
     check_imagery(stored, scenes)
     mappers = [
@@ -59,13 +59,12 @@ def predict_array(stored: StoredModel, image: np.ndarray, slope: np.ndarray | No
     stored.refuse_other_imagery(scene)
     if slope is None and stored.uses_slope:
         log.warning(f"{WITHOUT_SLOPE} Give `slope`.")
-    _warn_of_untrusted_sds(stored)
+    warn_of_untrusted_sds(stored)
     return stored.predict(scene, scene.held).quantiles.astype(np.float32)
 
 
-def _warn_of_untrusted_sds(stored: StoredModel) -> None:
-    record = stored.result.record
-    for note in describe(record.true_value_correction or record.true_value_rule):
+def warn_of_untrusted_sds(stored: StoredModel) -> None:
+    for note in describe(stored.true_value_rules):
         log.warning(note)
 
 

@@ -8,11 +8,10 @@ import pandas as pd
 from canopy_bench.io.imagery.quicklook import quicklook
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.base import Predictor
-from canopy_bench.methods.true_values import TrueValuePredictor
 from canopy_bench.scoring.outputs import Description
 from canopy_bench.tasks import Role, Task
 from canopy_bench.tasks.label_values import Predict
-from canopy_bench.workflows.mapping.quantiles import fold_quantiles, mapped_pixels
+from canopy_bench.workflows.mapping.quantiles import Finish, fold_quantiles, mapped_pixels
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.statistics import Predictions
 
@@ -24,14 +23,14 @@ def sample_patch(
     task: Task, patch: tuple[Scene, Window], predictor: Predictor, about: Description
 ) -> dict[str, np.ndarray]:
     scene, window = patch
-    mapped, recalibration = mapped_pixels(scene, window), next(iter(about.recalibrations), None)
-    if about.true_value_rules:
-        predictor = TrueValuePredictor(predictor, about.true_value_rules[0])
-    quantiles = fold_quantiles(predictor, recalibration, scene, window, mapped, task.scheme.border_step)
-    levels = (recalibration or predictor).levels
-    if about.true_value_corrections:
-        quantiles = about.true_value_corrections[0].true_value(levels, quantiles)
-    at = dict(zip(levels, quantiles.astype(np.float32), strict=True))
+    finish = Finish(
+        rule=next(iter(about.true_value_rules), None),
+        recalibration=next(iter(about.recalibrations), None),
+        correction=next(iter(about.true_value_corrections), None),
+    )
+    found = fold_quantiles(predictor, finish, scene, window, mapped_pixels(scene, window), task.scheme.border_step)
+    levels = (finish.recalibration or predictor).levels
+    at = dict(zip(levels, found.quantiles.astype(np.float32), strict=True))
     width = {"patch_width": at[0.9] - at[0.1]} if {0.1, 0.9} <= set(at) else {}
     return {"patch_image": quicklook(scene.read(window), task.layout), "patch_median": at[0.5], **width}
 

@@ -14,11 +14,12 @@ from canopy_bench.core.progress import log
 from canopy_bench.io.labels import LabelOptions, read_labels
 from canopy_bench.io.labels.products import GEDI_BINS, GEDI_TARGETS
 from canopy_bench.io.labels.reduction import reduction_note
-from canopy_bench.io.maps.published import OF_TRUE_VALUE, QUANTILES_TAG, PublishedMap
+from canopy_bench.io.maps.published import LOWEST_TAG, NOISE_BAND, OF_TRUE_VALUE, QUANTILES_TAG, PublishedMap
 from canopy_bench.io.maps.sampling import MapSample, map_grids, sample_map
 from canopy_bench.io.maps.units import refuse_other_units
 from canopy_bench.io.rasters.files import open_raster
 from canopy_bench.io.rasters.geometry import LON_LAT, positions
+from canopy_bench.io.rasters.point_index import PointIndex
 from canopy_bench.io.tables import arrow_table, frame_table
 from canopy_bench.io.values import Target
 from canopy_bench.results import Result
@@ -141,15 +142,28 @@ def _sample(published: PublishedMap, labels: pd.DataFrame, scheme: Scheme) -> Ma
     for note in sample.notes:
         log.info(note)
     with open_raster(published.paths[0]) as raster:
-        if raster.tags().get(QUANTILES_TAG) != OF_TRUE_VALUE:
-            return sample
+        tags = raster.tags()
+    if tags.get(QUANTILES_TAG) != OF_TRUE_VALUE:
+        return sample
     if LABEL_SD not in labels:
         log.warning(_WITHOUT_NOISE)
         return sample
     columns = prediction_columns(frame_table(pd.DataFrame(sample.columns)), scheme.levels, None)
     true = columns.quantiles(sample.columns)
-    noisy = with_noise(columns.levels, true, labels[LABEL_SD].to_numpy())
+    sd = labels[LABEL_SD].to_numpy() * _noise_left_out(sample, labels)
+    noisy = with_noise(columns.levels, true, sd, float(tags[LOWEST_TAG]) if LOWEST_TAG in tags else None)
     return replace(sample, columns=quantile_columns(columns.levels, noisy) | true_columns(columns.levels, true))
+
+
+def _noise_left_out(sample: MapSample, labels: pd.DataFrame) -> np.ndarray:
+    shares, lon, lat = np.ones(len(labels)), labels["lon"].to_numpy(), labels["lat"].to_numpy()
+    for tile, points in sample.sources:
+        with open_raster(tile.path) as raster:
+            names = raster.descriptions
+        if NOISE_BAND in names:
+            held, rows, cols = PointIndex(lon[points], lat[points]).on(tile.grid)
+            shares[points[held]] = replace(tile, bands={NOISE_BAND: names.index(NOISE_BAND) + 1}).sample(rows, cols)[0]
+    return shares
 
 
 def _seen(published: PublishedMap) -> Seen:

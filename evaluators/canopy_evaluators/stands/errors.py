@@ -68,9 +68,9 @@ class ErrorModel:
         loading = _loading(values, shares, residuals, regions, max(_NEIGHBOURHOOD_M, _NEIGHBOURHOOD_PIXELS * pixel_m))
         stated_noise = None
         if noisy_labels and residuals.label_sd is not None:
-            stated_noise = (
-                _average((residuals.label_sd / np.hypot(residuals.width, least_width)) ** 2, shares) / scale**2
-            )
+            stated = _average((residuals.label_sd / np.hypot(residuals.width, least_width)) ** 2, shares) / scale**2
+            # SDs that exceed the errors are not trusted, as in a map.
+            stated_noise = np.where(stated < 1, stated, 0)
         return cls(
             knots,
             bias,

@@ -13,7 +13,7 @@ from canopy_bench.results import load_result
 from canopy_bench.results.record import Cost
 from canopy_bench.scoring.mean_rule import means_of_rows
 from canopy_bench.tasks import Role, load_scenes, load_task
-from canopy_bench.workflows.mapping.quantiles import FoldMean, fold_quantiles
+from canopy_bench.workflows.mapping.quantiles import Finish, FoldMean, fold_quantiles
 from canopy_evaluators.levels import STANDARD_LEVELS, column_of
 from canopy_evaluators.recalibration.correction import Curve, Recalibration
 from tests.sites import landscape, write_site
@@ -118,9 +118,9 @@ def test_when_a_border_lies_along_a_windows_edge_then_both_its_sides_are_correct
     heights = np.array([[5, 5, 5, 5, 20, 20, np.nan, 5]] * 3, np.float32)
     scene, levels = HeldScene.of_array(heights[None, None], 1, 10), FirstBand.levels
     wider = Curve("border", (0, 1), ((0, 0, 0), (-1, 0, 1)))
-    fitted = Recalibration(levels, levels, (), 100, 0.1, (0, 0, 0), (wider,))
+    finish = Finish(recalibration=Recalibration(levels, levels, (), 100, 0.1, (0, 0, 0), (wider,)))
     parts = [
-        fold_quantiles(FirstBand(), fitted, scene, window, np.isfinite(scene.read(window)[0, 0]), 10)
+        fold_quantiles(FirstBand(), finish, scene, window, np.isfinite(scene.read(window)[0, 0]), 10).quantiles
         for window in (Window(0, 0, 3, cut), Window(0, cut, 3, 8 - cut))
     ]
     widths = np.ptp(np.concatenate(parts, axis=2), axis=0)

@@ -95,6 +95,49 @@ def test_when_scenes_of_two_projections_share_ground_then_their_own_split_is_no_
     assert seen.reaches(load_task(str(path), folds=2), Role.TEST)
 
 
+def published(seen, grid):
+    """The boxes of a map's tag, in pixels of the small site."""
+    (ground,) = Seen.read(seen.on(grid).text(), "a map").grounds
+    assert not ground.others
+    (boxes,) = ground.boxes.values()
+    return (boxes - np.tile([grid.transform[2], grid.transform[5]], 2)) / 10
+
+
+def test_when_a_map_is_of_the_training_scene_then_its_tag_holds_exactly_the_training_blocks(shots):
+    boxes = published(Seen.of(shots, shots.folds[0], *LEARNT), shots.patches.scenes[0].grid)
+    blocks = np.argwhere(pixels_of(shots, *LEARNT)[::16, ::16]) * 16
+    assert sorted(boxes.tolist()) == sorted([col, -row - 16, col + 16, -row] for row, col in blocks.tolist())
+
+
+@pytest.mark.parametrize("side", [150, 6], ids=["a scene off the grid of blocks", "a chip smaller than a block"])
+def test_when_plots_lie_off_the_grid_of_blocks_then_a_maps_tag_holds_only_whole_blocks(tmp_path, side):
+    path = write_site(tmp_path, labels=lambda frame: frame.assign(year=np.where(frame.index % 7, 2020, 2021)))
+    west, north = centres(4.5, 4.5, to="EPSG:32616")
+    shifted = {"transform": north_up(10, west, north), "descriptions": ("red", "green", "blue")}
+    write_raster(tmp_path / "shifted.tif", landscape(160)[1][:, :side, :side], **shifted)
+    scenes = '[[imagery]]\nyear = 2020\nrasters = ["image.tif"]\n[[imagery]]\nyear = 2021\nrasters = ["shifted.tif"]\n'
+    path.write_text(scenes + TASK[TASK.index("[labels]") :])
+    task = load_task(str(path))
+    assert task.labels.frame()["scene"].nunique() == 2
+    seen, grid = Seen.of(task, task.folds[0], *LEARNT, Role.CALIBRATION), task.patches.scenes[0].grid
+    boxes = published(seen, grid)
+    assert (boxes % 16 == 0).all()
+    assert (boxes[:, 2:] - boxes[:, :2] == 16).all()
+    assert not seen.on(grid).reaches(task, Role.TEST)
+    assert seen.on(grid).reaches(load_task(str(path), folds=2), Role.TEST)
+
+
+def test_when_a_format_1_result_is_mapped_then_the_tag_holds_blocks_and_no_hashed_position(bench):
+    stored = Path(__file__).parents[2] / "stored" / "format-1"
+    task = stored / "task.toml"
+    assert bench("predict", stored / "results" / "quantile+conformal", "--task", task, "--out", "map.tif").status == 0
+    with rasterio.open("map.tif") as raster:
+        seen = Seen.read(raster.tags()[MAP_TAG], "a map")
+    assert not seen.keys
+    assert not seen.reaches(load_task(str(task)), Role.TEST)
+    assert seen.reaches(load_task(str(task)), Role.TRAIN)
+
+
 @given(st.lists(st.tuples(st.floats(-0.9, 0.9), st.floats(-89, 89)), min_size=1), st.sampled_from([-179, -86, 0, 140]))
 def test_when_format_1_hashed_a_position_then_it_is_found_again(places, meridian):
     lon, lat = np.array(places).T + np.array([[meridian], [0]])

@@ -1,6 +1,7 @@
 """`bench transfer`, against each model's own map."""
 
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -19,9 +20,8 @@ BANDS = ("red", "green", "blue")
 
 
 @pytest.fixture(autouse=True)
-def few_local_labels(monkeypatch):
-    monkeypatch.setattr("canopy_evaluators.recalibration.trials.SIZES", (10,))
-    monkeypatch.setattr("canopy_bench.scoring.transfer_trials.MOST_LABELS", 720)
+def no_local_labels(monkeypatch):
+    monkeypatch.setattr("canopy_evaluators.recalibration.trials.SIZES", ())
 
 
 def elsewhere(folder, extra="", taller=0, bands=lambda image: image, size=10.0, names=BANDS):
@@ -36,13 +36,18 @@ def elsewhere(folder, extra="", taller=0, bands=lambda image: image, size=10.0, 
 
 
 def on_the_map(bench, result, task, predictions, *options):
-    assert bench("predict", result, "--task", task, "--out", "map.tif", "--overwrite", *options).status == 0
+    with patch("canopy_bench.workflows.mapping.mapper.picture_of", return_value=b""):
+        assert bench("predict", result, "--task", task, "--out", "map.tif", "--overwrite", *options).status == 0
     pixels = canopy_bench.split(task).set_index("label_id").loc[predictions["label_id"]]
     with rasterio.open("map.tif") as raster:
         return raster.read(raster.descriptions.index("quantile_0.9") + 1)[pixels["row"], pixels["col"]]
 
 
-def test_when_a_taller_forest_is_scored_then_coverage_falls_and_local_labels_win_it_back(bench, trained, tmp_path):
+def test_when_a_taller_forest_is_scored_then_coverage_falls_and_local_labels_win_it_back(
+    bench, trained, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("canopy_evaluators.recalibration.trials.SIZES", (10,))
+    monkeypatch.setattr("canopy_bench.scoring.transfer_trials.MOST_LABELS", 720)
     task, source = elsewhere(tmp_path / "far", taller=6), trained[0] / "quantile"
     ran = bench("transfer", source, "--task", task)
     assert "Transfer: at home and abroad" in ran.out

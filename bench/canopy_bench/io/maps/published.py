@@ -10,6 +10,9 @@ from canopy_bench.io.values import Encoding, Settings
 MAP_SETTINGS = Settings("--map-")
 QUANTILES_TAG, OF_LABEL, OF_TRUE_VALUE = "QUANTILES_OF", "label", "true value"
 """How our own maps say that they leave the labels' noise out."""
+NOISE_BAND = "noise_left_out"
+"""The share of a label's SD that such a map leaves out. It has this band only if that is not 1 everywhere."""
+LOWEST_TAG = "LOWEST_LABEL"
 
 
 @dataclass(frozen=True)

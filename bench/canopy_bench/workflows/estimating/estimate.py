@@ -24,7 +24,7 @@ from canopy_bench.workflows.estimating import evidence, output
 from canopy_bench.workflows.estimating.held_out import HeldOutMaps
 from canopy_bench.workflows.estimating.placing import Placing
 from canopy_bench.workflows.mapping.stored import StoredModel
-from canopy_bench.workflows.predict import check_imagery
+from canopy_bench.workflows.predict import check_imagery, warn_of_untrusted_sds
 from canopy_evaluators.stands import ErrorModel, Interval, StandSums, TooFewLabels
 
 _PER_HECTARE = re.compile(r"(/|\bper\b) *(ha|hectare)\b|\bha *\^?[({]?[-−⁻][1¹]", re.IGNORECASE)
@@ -63,6 +63,7 @@ def estimate(stored: StoredModel, request: EstimateRequest, runtime: Runtime) ->
     placing = Placing(areas, _scenes(request))
     _refuse_if_none_is_placed(areas, placing)
     check_imagery(stored, [placing.scenes[number] for number in sorted({visit.scene for visit in placing.visits})])
+    warn_of_untrusted_sds(stored)
     rows = evidence.tested_rows(stored)
     residuals, errors, caveat = evidence.residuals_of(stored, rows), None, ""
     noisy = request.noisy_labels

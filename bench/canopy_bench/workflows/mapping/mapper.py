@@ -18,13 +18,14 @@ from canopy_bench.core.progress import bar, log
 from canopy_bench.core.storage import flush, whole_file, write_whole
 from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.scene import Scene, Window
-from canopy_bench.io.maps.published import QUANTILES_TAG
+from canopy_bench.io.maps.published import LOWEST_TAG, NOISE_BAND, QUANTILES_TAG
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.source_code import training_code_digest
 from canopy_bench.tasks.seen_labels import MAP_TAG
 from canopy_bench.workflows.mapping.geotiff import IMAGERY_TAG, KEY_TAG, stored_tags, write_cog
 from canopy_bench.workflows.mapping.picture import picture_of
 from canopy_bench.workflows.mapping.stored import UNFAMILIAR_BAND, StoredModel
+from canopy_bench.workflows.mapping.training_ground import for_a_map
 
 WINDOW = 512
 
@@ -135,13 +136,15 @@ class Mapper:
         tags = {
             KEY_TAG: self._key,
             IMAGERY_TAG: imagery,
-            MAP_TAG: stored.seen.on(grid).text(),
+            MAP_TAG: for_a_map(stored, grid).text(),
             "RESULT": stored.title,
             QUANTILES_TAG: stored.quantiles_of,
             "SCENE": self.scene.name,
             "TARGET": scheme.target,
         }
-        units = {band: "" if band == UNFAMILIAR_BAND else scheme.unit for band in stored.band_names}
+        if stored.lowest_label is not None:
+            tags[LOWEST_TAG] = str(stored.lowest_label)
+        units = {band: "" if band in (UNFAMILIAR_BAND, NOISE_BAND) else scheme.unit for band in stored.band_names}
         for leftover in self._work.glob("part-*.tif*"):
             leftover.unlink()
         write_cog(draft, self._work / "part-plain.tif", grid, units, tags, self._parts())

@@ -12,17 +12,16 @@ from canopy_bench.core.digests import digest, file_digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.scene import Scene, Window
-from canopy_bench.io.maps.published import OF_LABEL, OF_TRUE_VALUE
+from canopy_bench.io.maps.published import NOISE_BAND, OF_LABEL, OF_TRUE_VALUE
 from canopy_bench.methods.base import Loading, Predictor
 from canopy_bench.methods.domain import Domain
 from canopy_bench.methods.neural.method import NETWORK, HeadOnBackbone
 from canopy_bench.methods.registry import registered
-from canopy_bench.methods.true_values import TrueValuePredictor
 from canopy_bench.results import Record, Result, load_result
 from canopy_bench.results.folder import RECORD_FILE, WEIGHT_FILES, file_of, folder_name
 from canopy_bench.results.record import CONFORMAL, ModelInput
 from canopy_bench.tasks.seen_labels import Seen
-from canopy_bench.workflows.mapping.quantiles import HALO, FoldMean, fold_quantiles, mapped_pixels
+from canopy_bench.workflows.mapping.quantiles import HALO, Finish, Finished, FoldMean, fold_quantiles, mapped_pixels
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.mean_rule import MeanRule
 from canopy_evaluators.recalibration import Recalibration
@@ -44,6 +43,8 @@ class Prediction(NamedTuple):
     mean: np.ndarray | None
     unfamiliar: np.ndarray | None
     """1 where most of the folds were trained on nothing like the pixel, else 0."""
+    noise_left_out: np.ndarray | None = None
+    """The share of a label's SD that the quantiles leave out."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,13 @@ class FoldModel:
     number: int
     """From 0."""
     predictor: Predictor
-    recalibration: Recalibration | None
+    finish: Finish
     mean_rule: MeanRule | None
     domain: Domain
-    correction: TrueValueRule | None = None
-    """Of the true value's quantiles, after the recalibration."""
+
+    @property
+    def recalibration(self) -> Recalibration | None:
+        return self.finish.recalibration
 
     @property
     def levels(self) -> tuple[float, ...]:
@@ -67,7 +70,7 @@ class FoldModel:
 
     @property
     def margin(self) -> int:
-        halo = HALO if self.recalibration and self.recalibration.uses("border") else 0
+        halo = HALO if self.finish.uses("border") else 0
         return max(self.predictor.margin + halo, self.domain.familiarity.margin if self.domain.familiarity else 0)
 
 
@@ -97,15 +100,13 @@ class StoredModel:
             raise InputError(f"{folder} is of the method '{model.method}', which this version lacks. Upgrade it.")
         if fold is None and is_format_1:
             fold = 1  # so that it maps as it did when it was stored
-        corrections = result.record.true_value_correction
         folds = tuple(
             FoldModel(
                 number,
-                _of_the_true_value(method.load(result, number, loading), result.record, number),
-                None if raw else result.record.recalibration[number],
+                method.load(result, number, loading),
+                _finish(result.record, number, raw),
                 None if is_format_1 else result.record.mean_rule[number],
                 Domain.load(result, number),
-                corrections[number] if corrections else None,
             )
             for number in (range(count) if fold is None else [fold - 1])
         )
@@ -120,6 +121,16 @@ class StoredModel:
         return OF_TRUE_VALUE if self.result.record.true_value_rule else OF_LABEL
 
     @property
+    def true_value_rules(self) -> list[TrueValueRule]:
+        """Each fold's last, which decides whether the labels' SDs are trusted. Empty without SDs."""
+        return [rule for fold in self.folds if (rule := fold.finish.correction or fold.finish.rule)]
+
+    @property
+    def lowest_label(self) -> float | None:
+        """A label's noise widens no interval below this."""
+        return min((rule.lowest for rule in self.true_value_rules if rule.lowest is not None), default=None)
+
+    @property
     def levels(self) -> tuple[float, ...]:
         """Those that every fold has."""
         return tuple(level for level in self.folds[0].levels if all(level in fold.levels for fold in self.folds))
@@ -131,7 +142,7 @@ class StoredModel:
 
     @property
     def uses_slope(self) -> bool:
-        return any(fold.recalibration and fold.recalibration.uses("slope") for fold in self.folds)
+        return any(fold.finish.uses("slope") for fold in self.folds)
 
     @property
     def title(self) -> str:
@@ -143,16 +154,16 @@ class StoredModel:
             return f"{title}, {count} folds combined"
         return f"{title}, fold {first} of {count}" if count > 1 else title
 
-    @cached_property
-    def seen(self) -> Seen:
-        return sum((fold.seen for fold in self.folds), Seen())
-
     @property
     def band_names(self) -> list[str]:
         names = [column_of(level) for level in self.levels]
         if {0.1, 0.9} <= set(self.levels):
             names.append(WIDTH_BAND)
-        return [*names, MEAN_BAND, UNFAMILIAR_BAND] if self.folds[0].mean_rule else names
+        if self.folds[0].mean_rule:
+            names += [MEAN_BAND, UNFAMILIAR_BAND]
+        if len(self.levels) > 1 and not all(rule.is_trusted for rule in self.true_value_rules):
+            names.append(NOISE_BAND)
+        return names
 
     @cached_property
     def digest(self) -> str:
@@ -166,28 +177,29 @@ class StoredModel:
         """The imagery is read once for all folds."""
         held, scheme = HeldScene.around(scene, window, self.margin), self.result.record.task.scheme
         mapped = mapped_pixels(held, window)
-        folds, means, marks = FoldMean(scheme.signed), [], []
+        folds, means, marks, left_out = FoldMean(scheme.signed), [], [], []
         for fold in self.folds:
             if mapped.any():
-                quantiles = fold_quantiles(fold.predictor, fold.recalibration, held, window, mapped, scheme.border_step)
-                if fold.correction:
-                    quantiles = fold.correction.true_value(fold.levels, quantiles)
+                found = fold_quantiles(fold.predictor, fold.finish, held, window, mapped, scheme.border_step)
             else:
-                quantiles = np.full((len(fold.levels), *mapped.shape), np.nan)
-            folds.add(quantiles[np.isin(fold.levels, self.levels)])
+                found = Finished(np.full((len(fold.levels), *mapped.shape), np.nan), np.zeros(mapped.shape))
+            folds.add(found.quantiles[np.isin(fold.levels, self.levels)])
+            left_out.append(found.noise_left_out)
             if fold.mean_rule and fold.domain.familiarity:
-                means.append(fold.mean_rule.apply(fold.levels, quantiles))
+                means.append(fold.mean_rule.apply(fold.levels, found.quantiles))
                 marks.append(fold.domain.familiarity.in_window(held, window) if mapped.any() else mapped)
         if not means:
             return Prediction(folds.quantiles(), None, None)
         unfamiliar = np.where(mapped, np.mean(marks, axis=0) > 0.5, np.nan)
-        return Prediction(folds.quantiles(), np.mean(means, axis=0), unfamiliar)
+        noise_left_out = np.where(mapped, np.mean(left_out, axis=0), np.nan)
+        return Prediction(folds.quantiles(), np.mean(means, axis=0), unfamiliar, noise_left_out)
 
     def bands(self, scene: Scene, window: Window) -> np.ndarray:
         """Float32 (bands, rows, columns), in the order of `band_names`."""
         prediction = self.predict(scene, window)
         named = dict(zip(map(column_of, self.levels), prediction.quantiles, strict=True))
         named |= {MEAN_BAND: prediction.mean, UNFAMILIAR_BAND: prediction.unfamiliar}
+        named[NOISE_BAND] = prediction.noise_left_out
         if WIDTH_BAND in self.band_names:
             named[WIDTH_BAND] = named[column_of(0.9)] - named[column_of(0.1)]
         return np.stack([named[name] for name in self.band_names], dtype=np.float32)
@@ -231,9 +243,11 @@ class StoredModel:
             )
 
 
-def _of_the_true_value(predictor: Predictor, record: Record, fold: int) -> Predictor:
-    """A pixel has no label, and so no label's noise."""
-    return TrueValuePredictor(predictor, record.true_value_rule[fold]) if record.true_value_rule else predictor
+def _finish(record: Record, fold: int, raw: bool) -> Finish:
+    rule = record.true_value_rule[fold] if record.true_value_rule else None
+    if raw:
+        return Finish(rule)
+    return Finish(rule, record.recalibration[fold], record.true_value_correction[fold] if rule else None)
 
 
 def sibling_of(result: Result, folder: Path, name: str, remedy: str) -> Result:

@@ -5,26 +5,25 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import bar
 from canopy_bench.core.row_file import RowFile
 from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.scene import Scene, Window
-from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
 from canopy_bench.scoring.prediction_table import FAMILIAR, FAMILIARITY, UNFAMILIAR
 from canopy_bench.scoring.task_table import quantile_columns, true_columns
 from canopy_bench.tasks import Role, Task
-from canopy_bench.tasks.hashed_places import possible_ground
 from canopy_bench.tasks.label_values import Columns, Predict
-from canopy_bench.tasks.seen_labels import Seen
-from canopy_bench.workflows.mapping.quantiles import FoldMean, with_border
+from canopy_bench.workflows.mapping.quantiles import Finish, FoldMean, with_border
 from canopy_bench.workflows.mapping.stored import FoldModel, StoredModel
+from canopy_bench.workflows.mapping.training_ground import learnt_from
 from canopy_evaluators.statistics import LABEL_SD
 from canopy_evaluators.true_value import with_noise
 
 RAW, RECALIBRATED = "raw", "recalibrated"
+_LEFT_OUT = " noise left out"
+"""After a variant's name."""
 _PIXEL = ["scene", "row", "col", "patch", "slope"]
 
 
@@ -33,13 +32,14 @@ class Abroad:
 
     def __init__(self, stored: StoredModel, task: Task) -> None:
         self.stored, self.task = stored, task
+        self._variants = [RAW, RECALIBRATED] if stored.recalibrated else [RAW]
         self._rows = RowFile(len(task.labels))
         self.seen = 0
         """Labels on ground that every fold has learnt from."""
         self.on_home_ground = 0
         """Labels of a held-out year that are tested on such ground all the same."""
         of_any_year = replace(task, split=replace(task.split, hold_out_years=()))
-        grounds = [_learnt_from(stored, fold, task) for fold in stored.folds]
+        grounds = [learnt_from(stored, fold, task) for fold in stored.folds]
         for part in task.parts(task.folds[0], Role.TEST, columns=_PIXEL):
             may_test = np.column_stack([~seen.holds(task, part) for seen in grounds])
             self._rows.write("folds", part.index.to_numpy(), {"may_test": may_test})
@@ -68,8 +68,9 @@ class Abroad:
         levels, quantiles = self._levels(variant), rows[variant].T
         columns = quantile_columns(levels, quantiles)
         # The model's intervals are for the true value. Labels that state no SD are taken to be that.
-        if self.stored.result.record.true_value_rule and LABEL_SD in labels:
-            columns = quantile_columns(levels, with_noise(levels, quantiles, labels[LABEL_SD].to_numpy()))
+        if self.stored.true_value_rules and LABEL_SD in labels:
+            sd = labels[LABEL_SD].to_numpy() * rows[variant + _LEFT_OUT]
+            columns = quantile_columns(levels, with_noise(levels, quantiles, sd, self.stored.lowest_label))
             columns |= true_columns(levels, quantiles)
         if len(self.stored.folds) > 1:
             # One past the last fold stands for several combined.
@@ -81,10 +82,10 @@ class Abroad:
 
     def _on_patch(self, labels: pd.DataFrame, may_test: np.ndarray) -> Columns:
         """Labels that the same folds may test are combined as a map of those folds would be."""
-        variants = [RAW, RECALIBRATED] if self.stored.recalibrated else [RAW]
         found: dict[str, np.ndarray] = {UNFAMILIAR: np.zeros(len(labels), bool)}
-        for variant in variants:
+        for variant in self._variants:
             found[variant] = np.full((len(labels), len(self._levels(variant))), np.nan)
+            found[variant + _LEFT_OUT] = np.zeros(len(labels))
         wanted = np.flatnonzero(may_test.any(axis=1))
         if len(wanted) == 0:
             return found
@@ -100,45 +101,33 @@ class Abroad:
         }
         for folds in np.unique(may_test, axis=0):
             rows, given = (may_test == folds).all(axis=1), [by_fold[number] for number in np.flatnonzero(folds)]
-            for variant in variants:
+            for variant in self._variants:
                 mean = FoldMean(self.task.scheme.signed)
                 for each in given:
                     mean.add(each[variant][:, rows])
                 found[variant][wanted[rows]] = mean.quantiles().T
+                left_out = [each[variant + _LEFT_OUT][rows] for each in given]
+                found[variant + _LEFT_OUT][wanted[rows]] = np.mean(left_out, axis=0)
             found[UNFAMILIAR][wanted[rows]] = np.mean([each[UNFAMILIAR][rows] for each in given], axis=0) > 0.5
         return found
 
     def _of_fold(self, fold: FoldModel, scene: Scene, window: Window, labels: pd.DataFrame) -> Columns:
         rows, cols = labels["row"].to_numpy() - window.row, labels["col"].to_numpy() - window.col
-        fitted, familiarity, border = fold.recalibration, fold.domain.familiarity, None
-        if fitted and fitted.uses("border"):
+        familiarity, border = fold.domain.familiarity, None
+        if fold.finish.uses("border"):
             step = self.stored.result.record.task.scheme.border_step
             quantiles, borders = with_border(fold.predictor, scene, window, step)
             border = borders[rows, cols]
         else:
             quantiles = fold.predictor.predict_window(scene, window)
-        found = {RAW: quantiles[:, rows, cols]}
-        if not np.isfinite(found[RAW]).all():
+        given, found = quantiles[:, rows, cols], {}
+        if not np.isfinite(given).all():
             raise InputError(f"The model's output is not finite at labels of '{scene.name}'. Check its nodata.")
-        if fitted:
-            slope = labels["slope"].to_numpy() if "slope" in labels else None
-            corrected = fitted.apply(found[RAW], slope=slope, border=border)
-            if fold.correction:
-                corrected = fold.correction.true_value(fitted.levels, corrected)
-            found[RECALIBRATED] = corrected[np.isin(fitted.levels, self.stored.levels)]
+        slope = labels["slope"].to_numpy() if "slope" in labels else None
+        for variant in self._variants:
+            model = replace(fold, finish=Finish(fold.finish.rule)) if variant == RAW else fold
+            finished = model.finish.apply(fold.predictor.levels, given, slope, border)
+            found[variant] = finished.quantiles[np.isin(model.levels, self._levels(variant))]
+            found[variant + _LEFT_OUT] = finished.noise_left_out
         marks = familiarity.in_window(scene, window)[rows, cols] if familiarity else np.zeros(len(rows), bool)
         return found | {UNFAMILIAR: marks}
-
-
-def _learnt_from(stored: StoredModel, fold: FoldModel, task: Task) -> Seen:
-    """With the calibration blocks for raw predictions too, so that both variants are scored on the same labels."""
-    seen = fold.domain.trained_on + fold.domain.calibrated_on
-    if not seen.keys:
-        return seen
-    home, path = stored.result.record.task.to_json(), file_of(stored.result, PREDICTIONS_FILE)
-    tested = pd.DataFrame()
-    if path.is_file():
-        names = [name for name in ("block", "lon", "lat") if name in pq.read_schema(path).names]
-        tested = pd.read_parquet(path, columns=names, filters=[("fold", "==", fold.number)])
-    block_m = home.get("block_m") or home["split"]["block"] * stored.input.pixel_m
-    return replace(seen, grounds=(*seen.grounds, *possible_ground(seen.keys, task, block_m, tested)))

@@ -37,8 +37,13 @@ from canopy_bench.workflows.predict import WITHOUT_SLOPE
 from canopy_bench.workflows.transferring.predictions import RAW, RECALIBRATED, Abroad
 from canopy_evaluators.bootstrap import RESAMPLES, check_resamples
 from canopy_evaluators.scheme import Scheme
+from canopy_evaluators.true_value import describe
 
 _CHECKED_SCENES = 50
+_TAKEN_AS_EXACT = (
+    "These labels state no SD, so they are scored against the interval for the true value. At home, the interval also "
+    "held each label's noise. If these are noisy too, name their SD with `sd` under [labels]."
+)
 
 
 @dataclass(frozen=True)
@@ -111,6 +116,8 @@ def _scored(source: Result, task: Task, request: TransferRequest, loading: Loadi
     crossing = _crossing(source.record.task, task)
     about = {"task": crossing, "dropped": task.dropped, "climatology": _climatology(stored)}
     variants = _variants(source, request.fold)
+    for name, variant in variants.items():
+        variants[name] = replace(variant, notes=_notes(stored, task, name))
     assert output.folder
     for variant in variants.values():
         refuse_to_replace(output.folder, variant.identity, crossing["fingerprint"], overwrite=output.overwrite)
@@ -183,6 +190,16 @@ def _variants(source: Result, fold: int | None) -> dict[str, Description]:
         raw_at_home = _at_home(sibling_of(source, file_of(source, RECORD_FILE).parent, name, ""))
     raw = identity.replaced(name=name, model=identity.model.replaced(conformal=False))
     return {RAW: Description(raw, at_home=raw_at_home), RECALIBRATED: given}
+
+
+def _notes(stored: StoredModel, task: Task, variant: str) -> tuple[str, ...]:
+    if not stored.true_value_rules or (variant == RAW and len(stored.folds[0].predictor.levels) == 1):
+        return ()
+    rules = (
+        [fold.finish.rule for fold in stored.folds if fold.finish.rule] if variant == RAW else stored.true_value_rules
+    )
+    notes = tuple(f"Of the labels at home: {note}" for note in describe(rules))
+    return notes if task.has_label_sd else (*notes, _TAKEN_AS_EXACT)
 
 
 def _at_home(source: Result) -> Trial | None:
