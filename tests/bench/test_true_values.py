@@ -124,4 +124,5 @@ def test_when_noise_would_widen_an_interval_below_zero_then_a_transfer_and_a_map
     task.write_text(task.read_text().replace('sd = "se"', ""))
     exact = canopy_bench.transfer("out/forest", task, out="exact")["forest"]
     assert exact.metrics["mpiw_0.8"].value == pytest.approx(results["forest"].metrics["true_mpiw_0.8"].value)
-    assert "state no SD" in " ".join(exact.record["notes"])
+    for result in (exact, canopy_bench.score(exact.folder / "predictions.parquet")):
+        assert "state no SD" in " ".join(result.record["notes"])

@@ -116,8 +116,6 @@ def _scored(source: Result, task: Task, request: TransferRequest, loading: Loadi
     crossing = _crossing(source.record.task, task)
     about = {"task": crossing, "dropped": task.dropped, "climatology": _climatology(stored)}
     variants = _variants(source, request.fold)
-    for name, variant in variants.items():
-        variants[name] = replace(variant, notes=_notes(stored, task, name))
     assert output.folder
     for variant in variants.values():
         refuse_to_replace(output.folder, variant.identity, crossing["fingerprint"], overwrite=output.overwrite)
@@ -133,7 +131,8 @@ def _scored(source: Result, task: Task, request: TransferRequest, loading: Loadi
     abroad.predict()
     options = TableOptions(resamples=request.resamples)
     for name, variant in variants.items():
-        table = PredictionTable(TaskRows(task, [abroad.predictor(name)], about), options)
+        rows = TaskRows(task, [abroad.predictor(name)], about | {"notes": _notes(stored, task, name)})
+        table = PredictionTable(rows, options)
         yield output.add(variant, table, None, {SEEN: abroad.seen}, lambda _: task.refuse_if_changed())
 
 
