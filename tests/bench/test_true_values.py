@@ -87,6 +87,14 @@ def test_when_a_task_names_an_sd_then_tables_and_maps_hold_the_same_true_value(b
     assert values(scored)["true_mpiw_0.8"] == pytest.approx(own["true_mpiw_0.8"], rel=1e-4)
 
 
+def test_when_sds_are_small_then_a_recalibrated_label_interval_still_contains_the_true_values(bench, quick, tmp_path):
+    result = canopy_bench.run(noisy_site(tmp_path, stated=0.1), "forest", resamples=200)["forest+conformal"]
+    rows = result.predictions()
+    assert (rows["quantile_0.1"] <= rows["true_quantile_0.1"]).all()
+    assert (rows["quantile_0.9"] >= rows["true_quantile_0.9"]).all()
+    assert result.metrics["picp_0.8"].value == pytest.approx(0.8, abs=0.05)
+
+
 def test_when_stated_sds_exceed_the_errors_then_results_say_so_and_no_interval_collapses(bench, quick, tmp_path):
     options = ("--head", "gaussian", "--no-shift", "--epochs", 8, "--head-epochs", 12, "--resamples", 200, "--json")
     task = noisy_site(tmp_path, stated=6)

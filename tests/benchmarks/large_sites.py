@@ -1,6 +1,8 @@
 """Generated sites that are large in one way each."""
 
+import shutil
 from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 import pandas as pd
@@ -84,3 +86,21 @@ def write_chips(name, count):
     task = f'[imagery]\nrasters = ["{name}/image{{chip}}.tif"]\n[labels]\npath = "{name}/lidar{{chip}}.tif"'
     Path(f"{name}.toml").write_text(task)
     return f"{name}.toml"
+
+
+def write_paper_samples(folder, count):
+    """Compressed, at the paper's size, with four tracks of 42 labels each."""
+    (folder / "samples" / "T").mkdir(parents=True)
+    random = np.random.default_rng(0)
+    gedi = np.zeros((4, 256, 256), np.float32)
+    optical, radar = random.integers(900, 1400, (12, 12, 256, 256), np.uint16), random.normal(-12, 2, (4, 256, 256))
+    np.savez_compressed(folder / "imagery.npz", sentinel2_data=optical, sentinel1_data=radar.astype(np.float32))
+    for number in range(count):
+        for track in range(4):
+            gedi[track, 4::6, 30 + 60 * track] = random.uniform(2, 30, 42)
+        path = shutil.copy(folder / "imagery.npz", folder / f"samples/T/T_{number}.npz")
+        with ZipFile(path, "a", ZIP_DEFLATED) as file, file.open("gedi_data.npy", "w") as member:
+            np.save(member, gedi)
+    (folder / "metadata.csv").write_text("tile,sample_id,year\n" + "".join(f"T,{n},2020\n" for n in range(count)))
+    (folder / "task.toml").write_text('[patches]\npath = "."')
+    return folder / "task.toml"

@@ -45,6 +45,25 @@ def test_preparing_against_decoding(benchmark, report, scratch, layout):
     assert one / two >= 1.6
 
 
+def test_rates_for_the_papers_scale(benchmark, report, scratch, monkeypatch):
+    """What the estimate in docs/performance.md rests on. Half of these samples fit the cache."""
+
+    def each(read, numbers):
+        return fastest(lambda: [read(number) for number in numbers], 1) / len(numbers)
+
+    monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", "4")
+    path = str(large_sites.write_paper_samples(Path("paper"), 80))
+    decode = each(lambda number: dict(np.load(f"paper/samples/T/T_{number}.npz")), range(40))
+    patches = benchmark.pedantic(load_task, (path, None, 1), rounds=1).patches
+    kept, streamed = each(patches.read, range(30)), each(patches.read, range(50, 80))
+    dense = large_sites.write_one_scene("dense", 2000, "table")
+    label = fastest(lambda: load_task(dense, cores=1), 1) / 2000**2
+    prepare = benchmark.stats["min"] / 80
+    report(decode_s=decode, prepare_s=prepare, kept_s=kept, streamed_s=streamed, label_us=label * 1e6)
+    assert prepare <= 2 * decode
+    assert kept <= streamed / 2
+
+
 @pytest.mark.parametrize("labels", ["raster", "table"])
 def test_memory_with_ten_times_the_labels(benchmark, report, scratch, labels):
     def run(name, side):

@@ -19,5 +19,6 @@ def execute(arguments: Namespace) -> None:
     if about["streamed_patches"]:
         print(
             f"{about['streamed_patches']:,} of the patches will be decoded again on every pass. "
-            f"To keep them all, set CANOPY_BENCH_CACHE_GIB to {about['cache_gib_for_all']:,} or more."
+            "Keeping them all takes a cache that can be written, with CANOPY_BENCH_CACHE_GIB of "
+            f"{about['cache_gib_for_all']:,} or more."
         )

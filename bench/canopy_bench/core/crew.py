@@ -24,7 +24,7 @@ from canopy_bench.core.shelves import insist
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
-_ALONE_S = 0.15
+_ALONE_S = 0.08
 """Work that ends sooner than this is not worth further processes."""
 _AHEAD = 4
 _work: Callable[[int], Any]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
 from canopy_bench.scoring.task_table import predicted_set, quantile_columns, true_columns
@@ -52,7 +53,13 @@ class NoisyFold:
     def beside(self, of_labels: Predict, labels: pd.DataFrame) -> Columns:
         """Those columns, and the true value's under their own names."""
         true = predicted_set(labels, self.of_true_values(labels))
-        return {**of_labels(labels), **true_columns(true.levels, true.quantiles)}
+        columns = of_labels(labels)
+        if self.recalibration:
+            # The two are calibrated apart, and noise cannot make an interval narrower.
+            side, noisy = np.sign(np.array(true.levels) - 0.5)[:, None], predicted_set(labels, columns).quantiles
+            widened = np.where(side * (true.quantiles - noisy) > 0, true.quantiles, noisy)
+            columns = {**columns, **quantile_columns(true.levels, widened)}
+        return {**columns, **true_columns(true.levels, true.quantiles)}
 
     def recalibrated(self, task: Task, fold: Fold, recalibration: Recalibration) -> "NoisyFold":
         uncorrected = replace(self, recalibration=recalibration)

@@ -35,6 +35,8 @@ def transfer_sentences(section: Section) -> list[str]:
     if not crossing:
         return []
     sentences = [f"Tested on {crossing.abroad}, after training on {crossing.home}."]
+    if any(entry.model.method is None for entry in section.scored):
+        sentences = [f"Tested on {crossing.abroad}. Whether predictions made elsewhere learnt from it is not known."]
     if crossing.on_home_ground:
         sentences.append(
             f"{crossing.on_home_ground:,} of the test labels lie in blocks that were learnt from in other years, so "

@@ -337,7 +337,7 @@ def test_when_entries_leave_the_cache_while_in_use_then_they_cost_only_time(seri
 
 def test_when_patches_do_not_fit_then_prepare_names_a_limit_at_which_they_do(bench, series, monkeypatch):
     monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", "0.0005")
-    assert "set CANOPY_BENCH_CACHE_GIB to 1 or more" in bench("prepare", "--task", series).out
+    assert "CANOPY_BENCH_CACHE_GIB of 1 or more" in bench("prepare", "--task", series).out
     assert sum(status.st_size for _, status in Cache().entries()) <= 0.0005 * 2**30
     monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", "1")
     assert bench("prepare", "--task", series).out == "Prepared task: 1,550 labels in 49 patches.\n"

@@ -115,7 +115,8 @@ def test_when_a_year_is_held_out_then_all_of_it_is_tested_and_the_report_says_th
     assert home["labels"] == (rows["role"] == "calibration").sum()
 
     assert bench("predict", "out/forest", "--task", held, "--out", "map.tif").status == 0
-    assert bench("score", "--map", "map-2.tif", "--task", held).status == 0
+    outside = bench("score", "--map", "map-2.tif", "--task", held)
+    assert (outside.status, "after training" in " ".join(outside.out.split())) == (0, False)
     assert bench("score", "--map", "map-2.tif", "--task", two_years).refused("learnt from")
     assert bench("score", "--map", "map-1.tif", "--task", with_split(two_years, "hold_out_years = 2019")).refused(
         "learnt from"

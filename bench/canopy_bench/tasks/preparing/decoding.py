@@ -109,6 +109,7 @@ class Decoding:
         return DecodingJob(replace(job, is_whole=is_whole), patches)
 
     def _decode(self, key: str, paths: list[Path], patches: np.ndarray, only: int | None) -> bytes:
+        _keep_freed_memory()
         found, records, scenes = list[Decoded](), list[bytes](), self._corners[patches, 0]
         for rows in np.split(np.arange(len(patches)), np.flatnonzero(np.diff(scenes)) + 1):
             with bounded_cache():
@@ -169,6 +170,11 @@ def kept_bytes(catalogue: Catalogue, scenes: np.ndarray, side: int) -> np.ndarra
 
 def pixels_key(job_key: str) -> str:
     return digest(job_key, "pixels")
+
+
+def _keep_freed_memory() -> None:
+    """Once glibc has freed a block this large, it reuses smaller ones and does not fault their pages in again."""
+    np.empty(31 * 2**20, np.uint8)
 
 
 def _rectangle(part: Part, side: int, scene_width: int) -> tuple[int, int]:
