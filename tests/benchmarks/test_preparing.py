@@ -34,7 +34,7 @@ def test_preparing_against_decoding(benchmark, report, scratch, layout):
         return whole_process(*BENCH, "prepare", "--task", task, "--cores", cores).seconds
 
     decode = fastest(lambda: whole_process("-c", DECODE, layout), rounds)
-    one, two = (min(prepare(cores) for _ in range(rounds)) for cores in (1, 2))
+    one, two = np.min([(prepare(1), prepare(2)) for _ in range(rounds)], axis=0)  # In turns, as the machine drifts.
     patches, started = benchmark.pedantic(load_task, (str(task),), rounds=1).patches, time.perf_counter()
     for patch in np.random.default_rng(0).permutation(len(patches.corners))[:200]:
         patches.read(patch)

@@ -257,6 +257,20 @@ def test_when_a_series_is_jpeg_2000_then_it_is_the_same_task_and_no_file_is_deco
     assert set(drivers) == {"GTiff", "JP2OpenJPEG"}
 
 
+@pytest.mark.parametrize("kind", [np.int16, np.float32])
+def test_when_npz_samples_are_kept_then_they_read_as_the_authors_scale_them(tmp_path, kind):
+    path, sample = write_npz_site(tmp_path, 8, 16), tmp_path / "samples/T1/T1_0.npz"
+    arrays = dict(np.load(sample))
+    optical = (arrays["sentinel2_data"] * 1.7 - 300).astype(kind)
+    optical[0, 0, 0] = -9999
+    np.savez(sample, **arrays | {"sentinel2_data": optical})
+    ceilings = np.float32([1000, *[1800] * 4, 4000, *[6000] * 4, 4000, 4000])[:, None, None]
+    wanted = np.where(optical == -9999, np.nan, np.clip(optical, 0, ceilings) / ceilings)
+    patches = load_task(str(path)).patches
+    assert patches.scenes.streamed(patches.corners)[0] == 0
+    np.testing.assert_array_equal(patches.read(0)[:12], wanted.swapaxes(0, 1))
+
+
 def test_when_a_chip_is_added_then_most_others_are_not_decoded_again(tmp_path, work, monkeypatch):
     monkeypatch.setattr(decoding, "_MOST_SCENES_A_JOB", 4)
     path = write_npz_site(tmp_path, 40, 16)

@@ -19,11 +19,11 @@ from canopy_bench.io.imagery.parts import Slot, image_of
 from canopy_bench.io.imagery.scene import Grid, Layout, Window, crop
 from canopy_bench.io.rasters.stamps import Stamp
 from canopy_bench.io.tables import open_table
-from canopy_bench.io.values.fills import IMAGERY_FILLS, is_fill
+from canopy_bench.io.values.fills import IMAGERY_FILLS, drop_fills, is_fill
 
 _OPTICAL, _RADAR, _LABELS = "sentinel2_data", "sentinel1_data", "gedi_data"
 _MONTHS, _OPTICAL_BANDS, _RADAR_BANDS = 12, 12, 4
-_OPTICAL_CEILINGS = np.array([1000, *[1800] * 4, 4000, *[6000] * 4, 4000, 4000], np.float32)
+_OPTICAL_CEILINGS = (1000, *[1800] * 4, 4000, *[6000] * 4, 4000, 4000)
 _RADAR_FLOOR_DB, _RADAR_SPAN_DB = -50, 51
 _MISSING_RADAR_DB = 0  # as the authors feed it
 
@@ -53,8 +53,8 @@ class NpzSample(NamedTuple):
     def path(self) -> Path:
         return self.folder / "samples" / self.tile / f"{self.place}.npz"
 
-    def scene(self, side: int) -> "PatchScene":
-        return PatchScene(self.name, self.path, Grid(side, side), self.year, Stamp.of(self.path))
+    def scene(self, side: int, whole_numbers: bool) -> "PatchScene":
+        return PatchScene(self.name, self.path, Grid(side, side), self.year, Stamp.of(self.path), whole_numbers)
 
 
 @dataclass(frozen=True)
@@ -62,21 +62,32 @@ class _NpzPart:
     """Scaled as the authors scale it, so that their checkpoints meet the input they were trained on."""
 
     scene: "PatchScene"
-    recipe: str
-    dtype = np.dtype(np.float32)
+    band: int | None
+    """One optical band, or None for all the radar."""
 
     @property
     def slot(self) -> Slot:
-        first, count = (0, _OPTICAL_BANDS) if self.recipe == _OPTICAL else (_OPTICAL_BANDS, _RADAR_BANDS)
-        return Slot(slice(first, first + count), slice(0, _MONTHS), np.ones(count), np.zeros(count))
+        if self.band is None:
+            bands, scales = slice(_OPTICAL_BANDS, len(LAYOUT.bands)), np.ones(_RADAR_BANDS)
+        else:
+            bands, scales = slice(self.band, self.band + 1), np.array([1 / _OPTICAL_CEILINGS[self.band]])
+        return Slot(bands, slice(0, _MONTHS), scales, np.zeros(len(scales)))
 
     @property
     def path(self) -> Path:
         return self.scene.path
 
     @property
+    def recipe(self) -> str:
+        return f"npz {self.band}"
+
+    @property
     def layers(self) -> int:
-        return _OPTICAL_BANDS * _MONTHS if self.recipe == _OPTICAL else _RADAR_BANDS
+        return _RADAR_BANDS if self.band is None else _MONTHS
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.uint16 if self.band is not None and self.scene.whole_numbers else np.float32)
 
     @property
     def block(self) -> tuple[float, float]:
@@ -85,11 +96,11 @@ class _NpzPart:
     def stored(self, window: Window) -> np.ndarray:
         optical, radar = _imagery(self.scene)
         self.scene.stamp.check()
-        if self.recipe == _RADAR:
+        if self.band is None:
             return ((crop(radar, window) - _RADAR_FLOOR_DB) / _RADAR_SPAN_DB)[:, None]
-        values, ceilings = crop(optical.swapaxes(0, 1), window), _OPTICAL_CEILINGS[:, None, None, None]
-        np.clip(values, 0, ceilings, out=values)
-        return np.asarray(np.divide(values, ceilings, out=values))
+        values = crop(optical[None, :, self.band], window)
+        drop_fills(values, IMAGERY_FILLS)
+        return np.asarray(np.clip(values, 0, _OPTICAL_CEILINGS[self.band], out=values))
 
 
 @dataclass(eq=False)
@@ -99,11 +110,13 @@ class PatchScene:
     grid: Grid
     year: int | None
     stamp: Stamp
+    whole_numbers: bool
+    """Whether the optical bands are stored as integers."""
     layout: Layout = LAYOUT
 
     @property
     def parts(self) -> tuple[_NpzPart, ...]:
-        return _NpzPart(self, _OPTICAL), _NpzPart(self, _RADAR)
+        return tuple(_NpzPart(self, band) for band in (*range(_OPTICAL_BANDS), None))
 
     def read(self, window: Window) -> np.ndarray:
         return image_of(LAYOUT, window, ((part.slot, part.stored(window)) for part in self.parts))
@@ -117,7 +130,7 @@ class PatchScene:
 
 def open_sample(sample: NpzSample) -> PatchScene:
     with _opened(sample.path) as archive:
-        return sample.scene(_checked_side(sample.path, archive))
+        return sample.scene(_checked_side(sample.path, archive), _header(sample.path, archive, _OPTICAL)[1].kind != "f")
 
 
 def sample_labels(sample: NpzSample, scene: int) -> pa.Table:
@@ -171,7 +184,7 @@ def _opened(path: Path) -> Iterator[NpzFile]:
 
 
 def _checked_side(path: Path, archive: NpzFile) -> int:
-    optical, radar, labels = (_shape(path, archive, name) for name in (_OPTICAL, _RADAR, _LABELS))
+    optical, radar, labels = (_header(path, archive, name)[0] for name in (_OPTICAL, _RADAR, _LABELS))
     side = optical[-1] if optical else 0
     expected = ((_MONTHS, _OPTICAL_BANDS, side, side), (_RADAR_BANDS, side, side), (side, side))
     if (optical, radar, labels[1:]) != expected:
@@ -182,8 +195,8 @@ def _checked_side(path: Path, archive: NpzFile) -> int:
     return side
 
 
-def _shape(path: Path, archive: NpzFile, name: str) -> tuple[int, ...]:
-    """From the array's header, so that checking a sample does not unpack its imagery."""
+def _header(path: Path, archive: NpzFile, name: str) -> tuple[tuple[int, ...], np.dtype]:
+    """An array's shape and type, so that checking a sample does not unpack its imagery."""
     if name not in archive.files:
         raise InputError(f"{path} has no {name}, only: {', '.join(archive.files)}. Save it under that name.")
     assert archive.zip is not None
@@ -192,7 +205,7 @@ def _shape(path: Path, archive: NpzFile, name: str) -> tuple[int, ...]:
         shape, _, dtype = read_header(member)
     if dtype.kind not in "fiu":
         raise InputError(f"{path}: {name} holds {dtype}, and no pickle is loaded. Save it as plain numbers.")
-    return shape
+    return shape, dtype
 
 
 @lru_cache(maxsize=2)
@@ -200,6 +213,4 @@ def _imagery(scene: PatchScene) -> tuple[np.ndarray, np.ndarray]:
     """An npz array unpacks only as a whole, and the windows of one sample tend to follow each other."""
     with _opened(scene.path) as archive:
         optical, radar = archive[_OPTICAL], archive[_RADAR]
-    if (unusable := is_fill(optical, IMAGERY_FILLS)).any():
-        optical = np.where(unusable, np.float32(np.nan), optical)
     return optical, np.where(np.isnan(radar) | is_fill(radar, IMAGERY_FILLS), _MISSING_RADAR_DB, radar)

@@ -21,10 +21,13 @@ class Slot:
     offsets: np.ndarray
 
     def fill(self, image: np.ndarray, stored: np.ndarray) -> None:
-        if (self.scales != 1).any() or self.offsets.any():
-            stored = stored * self.scales[:, None, None, None]
-            stored += self.offsets[:, None, None, None]
-        image[self.bands, self.dates] = stored
+        scales, offsets = self.scales[:, None, None, None], self.offsets[:, None, None, None]
+        if offsets.any():
+            image[self.bands, self.dates] = stored * scales + offsets
+        elif (scales != 1).any():
+            np.multiply(stored, scales, out=image[self.bands, self.dates])
+        else:
+            image[self.bands, self.dates] = stored
 
 
 class Part(Protocol):

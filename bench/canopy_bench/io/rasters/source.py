@@ -13,7 +13,7 @@ from canopy_bench.io.imagery.spec import RasterSpec
 from canopy_bench.io.rasters import file_pool
 from canopy_bench.io.rasters.files import open_dataset, read_unscaled
 from canopy_bench.io.rasters.stamps import Stamp
-from canopy_bench.io.values.fills import IMAGERY_FILLS, is_fill
+from canopy_bench.io.values.fills import IMAGERY_FILLS, drop_fills
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,7 @@ class Source:
     def read(self, window: Window) -> np.ndarray:
         """Float32 (bands, height, width), before scale and offset, with NaN for all that is no value."""
         stored = self.read_declared(window)
-        low, high = np.fmin.reduce(stored, axis=None), np.fmax.reduce(stored, axis=None)
-        within = [fill for fill in self.fills if low - 1 <= np.float32(fill) <= high + 1]
-        if within or (self.fills and max(-low, high) > np.iinfo(np.uint32).max):
-            stored[is_fill(stored, within)] = np.nan
+        low, high = drop_fills(stored, self.fills)
         self.blank(stored, low, high)
         return stored
 

@@ -1,6 +1,6 @@
 """Numbers that files use to mean 'no value'."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -26,3 +26,12 @@ def is_fill(values: np.ndarray, fills: Iterable[float] = FILLS) -> np.ndarray:
         large = values[fill].astype(np.float64)
         fill[fill] = is_among(large, fills) | (np.abs(large) >= HUGE)
     return fill
+
+
+def drop_fills(stored: np.ndarray, fills: Sequence[float]) -> tuple[float, float]:
+    """Sets them to NaN, looking only for those within the least and the greatest number, which it returns."""
+    low, high = np.fmin.reduce(stored, axis=None), np.fmax.reduce(stored, axis=None)
+    within = [fill for fill in fills if low - 1 <= np.float32(fill) <= high + 1]
+    if within or (fills and max(-low, high) > np.iinfo(np.uint32).max):
+        stored[is_fill(stored, within)] = np.nan
+    return low, high

@@ -11,7 +11,7 @@ import numpy as np
 from canopy_bench.core.bundles import as_bytes, from_bytes
 from canopy_bench.core.crew import Job
 from canopy_bench.core.digests import digest
-from canopy_bench.io.imagery.npz_patches import NpzSample, open_sample, read_metadata
+from canopy_bench.io.imagery.npz_patches import NpzSample, PatchScene, open_sample, read_metadata
 from canopy_bench.io.imagery.parts import FileScene
 from canopy_bench.io.imagery.raster_scene import RasterScene, Verdict, open_scenes, reopen_scene
 from canopy_bench.io.imagery.samples import Sample
@@ -41,6 +41,7 @@ class SceneTable:
     years: list[int | None]
     samples: list[list[str]]
     """Tile and sample, for npz patches."""
+    whole_numbers: list[bool]
     crs: np.ndarray
     shapes: np.ndarray
     transforms: np.ndarray
@@ -104,7 +105,9 @@ class Catalogue:
             if len(self._open) >= _MOST_OPEN_SCENES:
                 del self._open[next(iter(self._open))]
             if self.npz_folder:
-                self._open[number] = self.sample(number).scene(self.grid(number).height)
+                self._open[number] = self.sample(number).scene(
+                    self.grid(number).height, self.table.whole_numbers[number]
+                )
             else:
                 verdicts = self.table.verdict_lists[self.table.verdicts[number]]
                 self._open[number] = reopen_scene(self.specs[number], verdicts, self.layout)
@@ -141,6 +144,7 @@ def _opened(context: Context) -> SceneTable:
         names=[scene.name for scene in scenes],
         years=[scene.year for scene in scenes],
         samples=[[sample.tile, sample.sample_id] for sample in samples],
+        whole_numbers=[scene.whole_numbers for scene in scenes if isinstance(scene, PatchScene)],
         crs=np.array([texts.index(scene.grid.crs) for scene in scenes]),
         shapes=np.array([(scene.grid.height, scene.grid.width) for scene in scenes]),
         transforms=np.array([scene.grid.transform for scene in scenes], np.float64),
