@@ -1,7 +1,6 @@
-"""Preparing and streaming. Each needs up to 5 GB of disk, and a machine that does nothing else."""
+"""Preparing and streaming. Each needs up to 7 GB of disk, and a machine that does nothing else."""
 
 import os
-import time
 from pathlib import Path
 
 import numpy as np
@@ -23,25 +22,38 @@ with rasterio.Env(GDAL_NUM_THREADS="1"):
             raster.read()"""
 
 
-@pytest.mark.skipif(len(getattr(os, "sched_getaffinity", lambda _: ())(0)) < 2, reason="needs two cores and Linux")
-@pytest.mark.parametrize("layout", large_sites.LAYOUTS)
-def test_preparing_against_decoding(benchmark, report, scratch, layout):
-    task, rounds = large_sites.write_series(Path(layout), layout), 1 if layout == "jpeg-2000" else 3
-    os.sync()
+two_cores = pytest.mark.skipif(len(getattr(os, "sched_getaffinity", lambda _: ())(0)) < 2, reason="needs two cores")
+
+
+def on_one_core_and_two(task, rounds):
+    """Seconds from an empty cache, in turns, since the machine drifts."""
 
     def prepare(cores):
         Cache().trim(0)
         return whole_process(*BENCH, "prepare", "--task", task, "--cores", cores).seconds
 
+    os.sync()
+    return np.min([(prepare(1), prepare(2)) for _ in range(rounds)], axis=0)
+
+
+@two_cores
+@pytest.mark.parametrize("layout", large_sites.LAYOUTS)
+def test_preparing_against_decoding(benchmark, report, scratch, layout):
+    task, rounds = large_sites.write_series(Path(layout), layout), 1 if layout == "jpeg-2000" else 3
+    one, two = benchmark.pedantic(on_one_core_and_two, (task, rounds), rounds=1)
     decode = fastest(lambda: whole_process("-c", DECODE, layout), rounds)
-    one, two = np.min([(prepare(1), prepare(2)) for _ in range(rounds)], axis=0)  # In turns, as the machine drifts.
-    patches, started = benchmark.pedantic(load_task, (str(task),), rounds=1).patches, time.perf_counter()
-    for patch in np.random.default_rng(0).permutation(len(patches.corners))[:200]:
-        patches.read(patch)
-    read_ms = (time.perf_counter() - started) / 200 * 1000
-    ratios = {"two_over_decoding": two / decode, "one_over_decoding": one / decode, "two_cores": one / two}
-    report(decode_s=decode, one_core_s=one, two_cores_s=two, **ratios, kept_patch_ms=read_ms)
+    report(decode_s=decode, one_core_s=one, two_cores_s=two, over_decoding=two / decode, two_cores=one / two)
     assert two <= 2 * decode
+    assert one / two >= 1.6 or layout != "jpeg-2000"  # The others end too soon to tell: see the next.
+
+
+@two_cores
+@pytest.mark.parametrize("layout", ["striped", "per-band"])
+def test_two_cores_against_one(benchmark, report, scratch, layout):
+    """On three times the rows. Starting, which one core does, is a sixth or more of the shorter series' time."""
+    task = large_sites.write_series(Path(layout), layout, rows=3 * large_sites.ROWS)
+    one, two = benchmark.pedantic(on_one_core_and_two, (task, 2), rounds=1)
+    report(one_core_s=one, two_cores_s=two, ratio=one / two)
     assert one / two >= 1.6
 
 
@@ -49,9 +61,9 @@ def test_rates_for_the_papers_scale(benchmark, report, scratch, monkeypatch):
     """What the estimate in docs/performance.md rests on. Half of these samples fit the cache."""
 
     def each(read, numbers):
-        return fastest(lambda: [read(number) for number in numbers], 1) / len(numbers)
+        return fastest(lambda: [len(read(number)) for number in numbers], 2) / len(numbers)
 
-    monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", "4")
+    monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", "2")
     path = str(large_sites.write_paper_samples(Path("paper"), 80))
     decode = each(lambda number: dict(np.load(f"paper/samples/T/T_{number}.npz")), range(40))
     patches = benchmark.pedantic(load_task, (path, None, 1), rounds=1).patches

@@ -30,11 +30,12 @@ _AHEAD = 4
 _work: Callable[[int], Any]
 
 
-def usable_cores() -> int:
-    """This process's share. Workers are forked, which is safe on Linux only."""
+def usable_cores(alone: bool = False) -> int:
+    """This process's share, or all if the others wait. Workers are forked, which is safe on Linux only."""
     if sys.platform != "linux" or multiprocessing.current_process().daemon:
         return 1
-    return max(len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), 1)
+    processes = 1 if alone else int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    return max(len(os.sched_getaffinity(0)) // processes, 1)
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,14 @@ class Crew:
             for value in _forked(lambda number: function(items[number]), range(done, len(items)), self.cores):
                 shown.update()
                 yield value
+
+
+def on_all_cores(function: Callable[[Item], Value], items: Sequence[Item]) -> Iterator[Value]:
+    """In order. For the one process that works while the others wait."""
+    cores = min(usable_cores(alone=True), len(items))
+    return (
+        _forked(lambda number: function(items[number]), range(len(items)), cores) if cores > 1 else map(function, items)
+    )
 
 
 def _forked(work: Callable[[int], Value], numbers: range, cores: int) -> Iterator[Value]:

@@ -1,7 +1,7 @@
 """Whether a pixel is like those of the training labels: an area of applicability, after Meyer and Pebesma (2021)."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -123,8 +123,7 @@ def fit_folds(task: Task) -> list[Familiarity]:
 
 def unfamiliar_labels(task: Task, labels: pd.DataFrame, familiarity: Familiarity) -> np.ndarray:
     """True or False for each of some labels, which are in the task's order."""
-    by_patch = _at_labels(task, labels, int(familiarity.cell[0]))
-    return np.concatenate([familiarity.unfamiliar(values) for values in by_patch])
+    return np.concatenate(list(_at_labels(task, labels, int(familiarity.cell[0]), familiarity.unfamiliar)))
 
 
 def _cell_side(task: Task) -> int:
@@ -133,12 +132,17 @@ def _cell_side(task: Task) -> int:
     return max(cell for cell in range(1, side + 1) if cell == 1 or (side % cell == 0 and cell * pixel_m <= _CELL_M))
 
 
-def _at_labels(task: Task, labels: pd.DataFrame, cell: int) -> Iterator[np.ndarray]:
-    """(features, dates, labels) for each patch."""
+def _at_labels(
+    task: Task, labels: pd.DataFrame, cell: int, then: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> Iterator[np.ndarray]:
+    """`then` of the (features, dates, labels) of each patch."""
     patch = labels["patch"].to_numpy()
     down, across = labels[["row", "col"]].to_numpy().T % task.patches.side // cell
-    for part in np.split(np.arange(len(labels)), np.flatnonzero(np.diff(patch)) + 1):
-        yield _cells(task.patches.read(int(patch[part[0]])), cell)[..., down[part], across[part]]
+
+    def of_patch(part: np.ndarray) -> np.ndarray:
+        return then(_cells(task.patches.read(int(patch[part[0]])), cell)[..., down[part], across[part]])
+
+    return task.patches.each(of_patch, patch)
 
 
 def _cells(image: np.ndarray, cell: int) -> np.ndarray:

@@ -1,11 +1,12 @@
 """The patches that hold labels."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from canopy_bench.core.crew import on_all_cores
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.tasks.input_files import InputFiles
 
@@ -24,6 +25,8 @@ class Patches:
     """Runs of (patches, 3, bands): count, sum and sum of squares of the values that are data."""
     files: InputFiles | None = None
     """None for scenes in memory, which cannot change."""
+    are_streamed: bool = False
+    """Whether some must be decoded from their files whenever they are read."""
 
     def read(self, patch: int) -> np.ndarray:
         """The pixels that `digests` stands for, or else an InputError."""
@@ -31,6 +34,11 @@ class Patches:
             self.files.look_now_and_then()
         scene, row, col = self.corners[patch].tolist()
         return self.scenes[scene].read(Window(row, col, self.side, self.side))
+
+    def each(self, work: Callable[[np.ndarray], np.ndarray], patch: np.ndarray) -> Iterator[np.ndarray]:
+        """`work` on the places of each run of equal numbers in `patch`: on all cores, if it may have to decode."""
+        runs = np.split(np.arange(len(patch)), np.flatnonzero(np.diff(patch)) + 1)
+        return on_all_cores(work, runs) if self.are_streamed else map(work, runs)
 
     def band_statistics(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each band's mean and SD over the patches that are true. A constant or empty band gets an SD of 1."""

@@ -171,6 +171,17 @@ def test_when_labels_lie_in_many_shards_then_results_are_those_of_one(bench, sit
         ]
 
 
+def test_when_no_patch_is_kept_then_all_cores_give_the_same_forest_and_marks(bench, series, quick, monkeypatch):
+    def predictions(out):
+        assert bench("run", "--task", series, "--head", "forest", "--resamples", 200, "--out", out).status == 0
+        return pd.read_parquet(f"{out}/forest/predictions.parquet")
+
+    kept = predictions("kept")
+    monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", "0")
+    assert load_task(series).patches.are_streamed
+    pd.testing.assert_frame_equal(predictions("streamed"), kept, atol=1e-4)
+
+
 def test_when_labels_are_streamed_then_the_fingerprint_is_that_of_the_whole_arrays(site, monkeypatch):
     divide_finely(monkeypatch)
     monkeypatch.setattr("canopy_bench.tasks.task.PART_LABELS", 70)

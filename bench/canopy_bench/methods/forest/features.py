@@ -65,17 +65,19 @@ class LabelFeatures:
         numbers, first_label = labels.index.to_numpy(), self.task.labels.index.first_label
         patches, rows, cols = labels[["patch", "row", "col"]].to_numpy().T
         size = 4 * len(self.names)
-        holds = len(self.task.labels) * size <= self._room
-        for part in bar("Forest features", np.split(np.arange(len(labels)), np.flatnonzero(np.diff(patches)) + 1)):
+        holds = len(self.task.labels) * size <= self._room and not self.task.patches.are_streamed
+
+        def of_patch(part: np.ndarray) -> np.ndarray:
             patch = int(patches[part[0]])
             scene = self.task.patches.scenes[int(self.task.patches.corners[patch, 0])]
             if not holds:
-                yield pixel_features(scene, rows[part], cols[part], self.sides)
-                continue
+                return pixel_features(scene, rows[part], cols[part], self.sides)
             if patch not in self._held:
                 pixels = self.task.labels.of_patch(patch)
                 self._held[patch] = pixel_features(scene, pixels["row"], pixels["col"], self.sides)
-            yield self._held[patch][numbers[part] - first_label[patch]]
+            return np.asarray(self._held[patch][numbers[part] - first_label[patch]])
+
+        yield from bar("Forest features", self.task.patches.each(of_patch, patches), len(np.unique(patches)))
 
     @property
     def names(self) -> list[str]:

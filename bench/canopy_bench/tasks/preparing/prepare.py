@@ -50,13 +50,14 @@ def prepare(file: TaskFile, path: Path, folds: int | None, cores: int | None = N
         log.info(note)
     shelved = Shelved(prepared.shelf, restore=lambda: preparer.attempt().shelf)
     corners, digests = corners_of(manifest.codes, index.side), index.digests[index.codes.searchsorted(manifest.codes)]
+    moments, (streamed, _) = ShelvedMoments(manifest, shelved), scenes.streamed(corners)
     split = replace(split, block=manifest.block_pixels, block_m=None, patch=index.side)
     return Task(
         name=file.name,
         scheme=file.scheme,
         split=split,
         training=file.training,
-        patches=Patches(scenes, index.side, corners, digests, ShelvedMoments(manifest, shelved), preparer.files),
+        patches=Patches(scenes, index.side, corners, digests, moments, preparer.files, streamed > 0),
         labels=LabelShards(manifest, shelved),
         folds=split_blocks(manifest.blocks, split, folds),
         block_m=manifest.block_m,
