@@ -17,6 +17,12 @@ from tests.bench.io.raster_fixtures import write_raster
 from tests.sites import TASK, landscape, values, write_npz_site, write_site
 
 
+@pytest.fixture
+def no_training(monkeypatch):
+    for step in ("neural.trainee.Trainee.learn", "forest.trees.grow"):
+        monkeypatch.setattr(f"canopy_bench.methods.{step}", lambda *_: pytest.fail("Training began."))
+
+
 def weights(folder):
     return {**load_file(f"{folder}/backbone.safetensors"), **load_file(f"{folder}/head.safetensors")}
 
@@ -215,13 +221,12 @@ def test_when_the_task_is_in_the_papers_npz_layout_then_it_trains(bench, quick, 
     ],
 )
 def test_when_input_is_bad_then_one_message_comes_before_any_training(
-    bench, tmp_path, private_cache, options, change, words
+    bench, tmp_path, no_training, options, change, words
 ):
     path = write_site(tmp_path, tracks=False)
     write_raster(tmp_path / "far.tif", landscape(32)[1], crs="EPSG:32633")
     path.write_text(TASK.replace('dem = "dem.tif"', "").replace(*change or ("", "")))
     assert bench("run", "--task", path, *options).refused(*words)
-    assert not list(private_cache.iterdir())
 
 
 def test_when_the_loss_diverges_then_it_is_an_error_and_no_result(bench, site, quick):
@@ -229,7 +234,7 @@ def test_when_the_loss_diverges_then_it_is_an_error_and_no_result(bench, site, q
     assert not list(Path("results").rglob("result.json"))
 
 
-def test_when_a_run_is_dry_then_it_describes_the_task_and_draws_its_split(bench, site, private_cache):
+def test_when_a_run_is_dry_then_it_describes_the_task_and_draws_its_split(bench, site, no_training):
     about = json.loads(bench("run", "--task", site, "--dry-run", "--json").out)
     assert (about["bands"], about["dates"], about["tracks"], about["labels"]["kept"]) == (
         ["red", "green", "blue"],
@@ -239,7 +244,6 @@ def test_when_a_run_is_dry_then_it_describes_the_task_and_draws_its_split(bench,
     )
     assert [own["blocks"] for own in about["splits"]] == [33, 8, 19, 40]
     assert Path("results/site/split.png").read_bytes().startswith(b"\x89PNG")
-    assert not list(private_cache.iterdir())
 
 
 def test_when_the_demo_runs_then_no_geospatial_library_is_imported(tmp_path):
