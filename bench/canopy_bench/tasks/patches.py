@@ -36,8 +36,8 @@ class Patches:
         return self.scenes[scene].read(Window(row, col, self.side, self.side))
 
     def each(self, work: Callable[[np.ndarray], np.ndarray], patch: np.ndarray) -> Iterator[np.ndarray]:
-        """`work` on the places of each run of equal numbers in `patch`: on all cores, if it may have to decode."""
-        runs = np.split(np.arange(len(patch)), np.flatnonzero(np.diff(patch)) + 1)
+        """`work` on each of `runs_of(patch)`: on all cores, if it may have to decode."""
+        runs = runs_of(patch)
         return on_all_cores(work, runs) if self.are_streamed else map(work, runs)
 
     def band_statistics(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -54,6 +54,11 @@ class Patches:
     def __getstate__(self) -> dict[str, Any]:
         """Loader processes only read."""
         return {**vars(self), "moments": ()}
+
+
+def runs_of(numbers: np.ndarray) -> list[np.ndarray]:
+    """The places of each run of equal numbers."""
+    return np.split(np.arange(len(numbers)), np.flatnonzero(np.diff(numbers)) + 1)
 
 
 def patch_codes(scene: Any, row: Any, col: Any, side: int) -> Any:

@@ -9,18 +9,18 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import rasterio
-from pyproj import Transformer
 from rasterio.errors import RasterioError
 from rasterio.windows import Window
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.catalogues.remote_file import Access, RemoteFile, Span
 from canopy_bench.io.catalogues.web import Web
+from canopy_bench.io.rasters.geometry import transformer
 
 _HEADER_BYTES = 16 * 2**10
 _BLOCK_FRAME_BYTES = 4  # A cloud-optimised GeoTIFF has these before and after each block.
@@ -45,15 +45,10 @@ class Centres:
         """Fractional rows and columns, which broadcast to the shape."""
         if raster.crs not in self._in_crs:
             x, y = np.broadcast_arrays(*self._in_crs[self.crs])
-            self._in_crs[raster.crs] = _transformer(self.crs, raster.crs).transform(x, y)
+            self._in_crs[raster.crs] = transformer(self.crs, raster.crs).transform(x, y)
         x, y = self._in_crs[raster.crs]
         transform = raster.dataset.transform
         return (y - transform.f) / transform.e, (x - transform.c) / transform.a
-
-
-@lru_cache(maxsize=16)
-def _transformer(source: str, target: str) -> Transformer:
-    return Transformer.from_crs(source, target, always_xy=True)
 
 
 @dataclass(frozen=True)

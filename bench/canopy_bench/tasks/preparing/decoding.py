@@ -17,7 +17,7 @@ from canopy_bench.io.imagery.raster_scene import RasterPart
 from canopy_bench.io.imagery.scene import Window
 from canopy_bench.io.rasters import file_pool
 from canopy_bench.io.rasters.files import GDAL_CACHE_BYTES, bounded_cache
-from canopy_bench.tasks.patches import corners_of, patch_codes
+from canopy_bench.tasks.patches import corners_of, patch_codes, runs_of
 from canopy_bench.tasks.preparing.catalogue import Catalogue
 from canopy_bench.tasks.preparing.context import Context, key_of, stable_groups
 from canopy_bench.tasks.preparing.copies import read_from_copy
@@ -111,7 +111,7 @@ class Decoding:
     def _decode(self, key: str, paths: list[Path], patches: np.ndarray, only: int | None) -> bytes:
         _keep_freed_memory()
         found, records, scenes = list[Decoded](), list[bytes](), self._corners[patches, 0]
-        for rows in np.split(np.arange(len(patches)), np.flatnonzero(np.diff(scenes)) + 1):
+        for rows in runs_of(scenes):
             with bounded_cache():
                 parts = self._catalogue.opened(int(scenes[rows[0]])).parts
             for part in parts if only is None else [parts[only]]:

@@ -13,7 +13,7 @@ from canopy_bench.core.crew import Job
 from canopy_bench.core.digests import scramble
 from canopy_bench.core.row_file import RowFile
 from canopy_bench.io.imagery.scene import Window
-from canopy_bench.tasks.patches import corners_of
+from canopy_bench.tasks.patches import corners_of, runs_of
 from canopy_bench.tasks.preparing.context import Context, key_of
 from canopy_bench.tasks.preparing.decoding import Decoded, DecodingJob
 from canopy_bench.tasks.preparing.kept import KeptScenes
@@ -52,7 +52,7 @@ def _ground(context: Context, placement: Placement, scenes: KeptScenes, shard: i
     codes, several = codes_of(labels, side), labels[IN_SEVERAL].to_numpy()
     in_mask, slope, checksums = np.ones(len(labels), bool), np.full(len(labels), np.nan, np.float32), [np.empty((0, 2))]
     scene, row, col = labels[["scene", "row", "col"]].to_numpy().T
-    for rows in np.split(np.arange(len(labels)), np.flatnonzero(np.diff(codes)) + 1):
+    for rows in runs_of(codes):
         source, down, across = scenes[int(scene[rows[0]])], row[rows] % side, col[rows] % side
         window = Window(int(row[rows[0]] - down[0]), int(col[rows[0]] - across[0]), side, side)
         if (mask := source.mask(window)) is not None:

@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import shapely
 from pydantic import BaseModel, Field, model_validator
-from pyproj import Transformer
 from rasterio import features, windows
 from rasterio.transform import Affine
 from rasterio.windows import Window
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.areas import read_areas
+from canopy_bench.io.rasters.geometry import LON_LAT, transformer
 
 PIXEL_M = 10
 LARGEST_KM2 = 2500
@@ -22,7 +22,6 @@ ORDER = "--bbox takes west, south, east and north in degrees, so a longitude com
 _LONGEST_SIDE_KM = 200
 _UTM_LATITUDES = (-80, 84)
 _WINDOW = 512
-_LON_LAT = "EPSG:4326"
 
 
 class Place(BaseModel, frozen=True, extra="forbid"):
@@ -49,7 +48,7 @@ class Place(BaseModel, frozen=True, extra="forbid"):
     def degrees(self) -> tuple[float, float, float, float]:
         """West, south, east and north of the whole grid."""
         edges = windows.bounds(Window(0, 0, self.width, self.height), self.transform)
-        west, south, east, north = _transformer(self.crs, _LON_LAT).transform_bounds(*edges)
+        west, south, east, north = transformer(self.crs, LON_LAT).transform_bounds(*edges)
         if west > east:  # A corner lies just over the 180th meridian.
             west, east = (west, 180) if self.crs.endswith("60") else (-180, east)
         return west, south, east, north
@@ -76,7 +75,7 @@ class Place(BaseModel, frozen=True, extra="forbid"):
         return np.asarray(features.rasterize([self._shape], shape, transform=transform, all_touched=True, dtype="u1"))
 
     def holds(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-        return np.asarray(shapely.intersects_xy(self._shape, *_transformer(_LON_LAT, self.crs).transform(lon, lat)))
+        return np.asarray(shapely.intersects_xy(self._shape, *transformer(LON_LAT, self.crs).transform(lon, lat)))
 
     @cached_property
     def _shape(self) -> shapely.Geometry:
@@ -98,7 +97,7 @@ def place_of_box(bbox: Sequence[float]) -> Place:
             problem = f"South ({south:g}) is not less than north ({north:g})"
         raise InputError(f"{problem}. {ORDER} Fetch each side of the 180th meridian apart.")
     crs = _utm_zone(west, south, east, north)
-    return _covering(crs, _transformer(_LON_LAT, crs).transform_bounds(west, south, east, north))
+    return _covering(crs, transformer(LON_LAT, crs).transform_bounds(west, south, east, north))
 
 
 def place_of_polygons(path: Path, layer: str | None, crs: str | None) -> Place:
@@ -141,8 +140,3 @@ def _check_size(across_km: float, down_km: float) -> None:
             f"The place spans {across_km:,.0f} x {down_km:,.0f} km, and the limit is {LARGEST_KM2:,} km2 with sides of "
             f"{_LONGEST_SIDE_KM} km. Fetch it in parts, each with its own --out. If it should be smaller: {ORDER}"
         )
-
-
-@lru_cache(maxsize=8)
-def _transformer(source: str, target: str) -> Transformer:
-    return Transformer.from_crs(source, target, always_xy=True)

@@ -15,6 +15,7 @@ from canopy_bench.scoring.prediction_table import FAMILIAR, FAMILIARITY, UNFAMIL
 from canopy_bench.scoring.task_table import quantile_columns, true_columns
 from canopy_bench.tasks import Role, Task
 from canopy_bench.tasks.label_values import Columns, Predict
+from canopy_bench.tasks.patches import runs_of
 from canopy_bench.workflows.mapping.quantiles import Finish, FoldMean, with_border
 from canopy_bench.workflows.mapping.stored import FoldModel, StoredModel
 from canopy_bench.workflows.mapping.training_ground import learnt_from
@@ -52,7 +53,7 @@ class Abroad:
         fold = self.task.folds[0]
         for part in self.task.parts(fold, Role.TEST, columns=_PIXEL):
             may_test = self._rows.read("folds", part.index.to_numpy())["may_test"]
-            patches = np.split(np.arange(len(part)), np.flatnonzero(np.diff(part["patch"])) + 1)
+            patches = runs_of(part["patch"].to_numpy())
             found = [self._on_patch(part.iloc[rows], may_test[rows]) for rows in bar("Predicting", patches)]
             columns = {name: np.concatenate([each[name] for each in found]) for name in found[0]}
             self._rows.write("predicted", part.index.to_numpy(), columns)
