@@ -18,8 +18,9 @@ from canopy_bench.results.folder import RECORD_FILE, file_of
 from canopy_bench.scoring.outputs import Output
 from canopy_bench.scoring.prediction_table import TableOptions
 from canopy_bench.scoring.table_values import Encodings
-from canopy_bench.views import ResultSet, ResultView
+from canopy_bench.views import ResultSet, ResultView, loading_of
 from canopy_bench.workflows.score import score_table
+from canopy_evaluators.bootstrap import RESAMPLES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,11 +63,14 @@ def fetch(*, out: str | Path, quiet: bool = False, **options: Any) -> Path | str
 
 
 @as_input_errors()
-def describe_task(task: str | Path = "demo", folds: int | None = None, out: str | Path | None = None) -> dict[str, Any]:
+def describe_task(
+    task: str | Path = "demo", folds: int | None = None, out: str | Path | None = None, *, quiet: bool = False
+) -> dict[str, Any]:
     """`bench run --dry-run`: what a task holds. It draws the split in `out`."""
     from canopy_bench.workflows.run_request import RunRequest, dry_run
 
-    return dry_run(RunRequest(task, folds=folds, out=out))
+    with showing_messages(quiet):
+        return dry_run(RunRequest(task, folds=folds, out=out))
 
 
 @as_input_errors()
@@ -89,9 +93,12 @@ def score(
     independent: bool = False,
     family: str | None = None,
     scheme: Mapping[str, Any] | None = None,
+    task_name: str | None = None,
+    resamples: int = RESAMPLES,
     recalibrate: bool = False,
     out: str | Path | None = None,
     overwrite: bool = False,
+    quiet: bool = False,
     **values: Any,
 ) -> ResultView:
     """Score a prediction table as `bench score` does. With `recalibrate`, gives the recalibrated result.
@@ -101,10 +108,11 @@ def score(
     encodings = [_encoding(values, prefix) for prefix in ("", "prediction_", "sd_")]
     if values:
         raise InputError(f"score has no option '{min(values)}'.")
-    options = TableOptions(label, block, independent, family, scheme=dict(scheme or {}))
+    options = TableOptions(label, block, independent, family, resamples, dict(scheme or {}), task_name)
     options = replace(options, columns=columns or {}, encodings=Encodings(*encodings))
     output = Output(Path(out) if out else None, overwrite)
-    results = score_table(predictions, output, options, name=name, task=task, folds=folds, recalibrate=recalibrate)
+    with showing_messages(quiet):
+        results = score_table(predictions, output, options, name=name, task=task, folds=folds, recalibrate=recalibrate)
     return ResultView(results[-1])
 
 
@@ -115,11 +123,14 @@ def _encoding(values: dict[str, Any], prefix: str) -> Encoding:
 
 
 @as_input_errors()
-def split(task: str | Path = "demo", folds: int | None = None, features: bool = False) -> "pd.DataFrame":
+def split(
+    task: str | Path = "demo", folds: int | None = None, features: bool = False, *, quiet: bool = False
+) -> "pd.DataFrame":
     """`bench split`: a row for each label and fold, with its `role` there. `features` adds the forest's."""
     from canopy_bench.workflows.split import split
 
-    return split(task, folds=folds, features=features)
+    with showing_messages(quiet):
+        return split(task, folds=folds, features=features)
 
 
 @as_input_errors()
@@ -138,23 +149,23 @@ def transfer(
     out: str | Path | None = None,
     fold: int | None = None,
     overwrite: bool = False,
-    head: str | None = None,
-    backbone: str | None = None,
-    device: str = "auto",
-    precision: str = "auto",
+    resamples: int = RESAMPLES,
     quiet: bool = False,
+    **options: Any,
 ) -> ResultSet:
-    """`bench transfer`: a stored result, or all in a run's folder, scored on the labels of another task."""
-    from canopy_bench.methods.base import GivenPlugin, Loading
-    from canopy_bench.methods.neural.runtime import Runtime
+    """`bench transfer`: a stored result, or all in a run's folder, scored on the labels of another task.
+
+    It also takes `head`, `backbone`, `head_options`, `backbone_options`, `device` and `precision`.
+    """
     from canopy_bench.workflows.transferring.transfer import TransferRequest, transfer
 
     if isinstance(result, ResultSet):
         raise InputError(f"Give the folder of these results, or one of them: {', '.join(result)}.")
     folder = file_of(result.results[0], "model").parent if isinstance(result, ResultView) else Path(result)
-    loading = Loading(Runtime.choose(device, precision), {"head": GivenPlugin(head), "backbone": GivenPlugin(backbone)})
     with showing_messages(quiet):
-        return ResultSet(transfer(TransferRequest(folder, task, out, fold, overwrite), loading))
+        return ResultSet(
+            transfer(TransferRequest(folder, task, out, fold, overwrite, resamples), loading_of(**options))
+        )
 
 
 def assert_calibrated(

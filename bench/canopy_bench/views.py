@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from canopy_bench.core.errors import InputError, as_input_errors, did_you_mean
+from canopy_bench.core.progress import showing_messages
 from canopy_bench.core.text import printable
 from canopy_bench.io.maps.published import OF_LABEL, OF_TRUE_VALUE
 from canopy_bench.report.entries import by_task, section_of
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+    from canopy_bench.methods.base import Loading
     from canopy_bench.methods.neural.runtime import Runtime
     from canopy_bench.workflows.mapping.stored import StoredModel
 
@@ -111,7 +113,9 @@ class ResultView(_View):
         return pd.read_parquet(file_of(self.results[0], PREDICTIONS_FILE))
 
     @as_input_errors()
-    def predict(self, image: np.ndarray, *, slope: np.ndarray | None = None, **options: Any) -> np.ndarray:
+    def predict(
+        self, image: np.ndarray, *, slope: np.ndarray | None = None, quiet: bool = False, **options: Any
+    ) -> np.ndarray:
         """(bands, dates, rows, columns), in the task's units and with NaN for nodata, to (levels, rows, columns).
 
         Where the task's labels have an SD, these are quantiles of the true value, without that noise.
@@ -119,45 +123,38 @@ class ResultView(_View):
         """
         from canopy_bench.workflows.predict import predict_array
 
-        stored, _ = self._stored(**options)
-        return predict_array(stored, image, slope)
+        with showing_messages(quiet):
+            stored, _ = self._stored(**options)
+            return predict_array(stored, image, slope)
 
     @as_input_errors()
-    def map(self, task: str | Path, out: str | Path, *, overwrite: bool = False, **options: Any) -> list[Path]:
-        """`bench predict`. It also takes `raw`, `fold`, `head`, `backbone`, `device` and `precision`."""
+    def map(
+        self, task: str | Path, out: str | Path, *, overwrite: bool = False, quiet: bool = False, **options: Any
+    ) -> list[Path]:
+        """`bench predict`. It has a keyword for each option: `raw`, `fold`, `head`, `device` and so on."""
         from canopy_bench.workflows.predict import map_task
 
-        stored, runtime = self._stored(**options)
-        return map_task(stored, str(task), Path(out), runtime, overwrite)
+        with showing_messages(quiet):
+            stored, runtime = self._stored(**options)
+            return map_task(stored, str(task), Path(out), runtime, overwrite)
 
     @as_input_errors()
     def estimate(
-        self, task: str | Path, areas: str | Path, out: str | Path | None = None, **options: Any
+        self, task: str | Path, areas: str | Path, out: str | Path | None = None, *, quiet: bool = False, **options: Any
     ) -> "pd.DataFrame":
         """`bench estimate`, with a keyword for each option: `threshold`, `layer` and so on, and those of `map`."""
         from canopy_bench.workflows.estimating.estimate import EstimateRequest, estimate
 
         asked = {field.name: options.pop(field.name) for field in fields(EstimateRequest) if field.name in options}
-        stored, runtime = self._stored(**options)
-        return estimate(stored, EstimateRequest(task, Path(areas), Path(out) if out else None, **asked), runtime)
+        with showing_messages(quiet):
+            stored, runtime = self._stored(**options)
+            return estimate(stored, EstimateRequest(task, Path(areas), Path(out) if out else None, **asked), runtime)
 
-    def _stored(
-        self,
-        *,
-        raw: bool = False,
-        fold: int | None = None,
-        head: str | None = None,
-        backbone: str | None = None,
-        device: str = "auto",
-        precision: str = "auto",
-    ) -> tuple["StoredModel", "Runtime"]:
-        from canopy_bench.methods.base import GivenPlugin, Loading
-        from canopy_bench.methods.neural.runtime import Runtime
+    def _stored(self, *, raw: bool = False, fold: int | None = None, **options: Any) -> tuple["StoredModel", "Runtime"]:
         from canopy_bench.workflows.mapping.stored import StoredModel
 
-        runtime = Runtime.choose(device, precision)
-        loading = Loading(runtime, {"head": GivenPlugin(head), "backbone": GivenPlugin(backbone)})
-        return StoredModel.load(file_of(self.results[0], "model").parent, loading, raw=raw, fold=fold), runtime
+        folder, loading = file_of(self.results[0], "model").parent, loading_of(**options)
+        return StoredModel.load(folder, loading, raw=raw, fold=fold), loading.runtime
 
 
 class ResultSet(_View, Mapping[str, ResultView]):
@@ -177,6 +174,26 @@ class ResultSet(_View, Mapping[str, ResultView]):
 
     def __len__(self) -> int:
         return len(self.results)
+
+
+def loading_of(
+    *,
+    head: str | None = None,
+    backbone: str | None = None,
+    head_options: Mapping[str, str] | None = None,
+    backbone_options: Mapping[str, str] | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    **unknown: Any,
+) -> "Loading":
+    """Gather the keywords of every call that loads a stored model."""
+    from canopy_bench.methods.base import GivenPlugin, Loading
+    from canopy_bench.methods.neural.runtime import Runtime
+
+    if unknown:
+        raise InputError(f"This call has no option '{min(unknown)}'. Its keywords are its command's options.")
+    plugins = {"head": GivenPlugin(head, head_options or {}), "backbone": GivenPlugin(backbone, backbone_options or {})}
+    return Loading(Runtime.choose(device, precision), plugins)
 
 
 def _numbers(metrics: Mapping[str, Estimate], end: str) -> dict[str, float | None]:

@@ -33,6 +33,13 @@ def given(arguments: Namespace, settings: type) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def refuse(arguments: Namespace, options: Sequence[str], reason: str) -> None:
+    """Refuse options that this mode of a command would ignore. They are named as `arguments` names them."""
+    for option, flag in getattr(arguments, "typed", {}).items():
+        if option in options:
+            raise InputError(f"{flag} {reason}. Leave it out.")
+
+
 def report_failures(failures: Sequence[InputError]) -> int:
     for error in failures:
         log.error(f"error: {error}")

@@ -6,7 +6,7 @@ from functools import partial
 
 from tabulate import tabulate
 
-from canopy_bench.cli.common import report_failures
+from canopy_bench.cli.common import refuse, report_failures
 from canopy_bench.core.errors import FAILED_CHECK
 from canopy_bench.core.progress import log
 from canopy_bench.core.text import printable
@@ -19,6 +19,7 @@ from canopy_heads.conformance import check_head
 def execute(arguments: Namespace) -> int:
     heads, broken = chosen_heads(arguments.check or [ALL], dict(arguments.head_option))
     if arguments.check is None:
+        refuse(arguments, ("head_option",), "is for --check")
         options = [" ".join(f"{key}={json.dumps(value)}" for key, value in head.defaults().items()) for head in heads]
         rows = [(head.name, head.summary, text) for head, text in zip(heads, options, strict=True)]
         rows += [(name, str(method.__doc__).partition("\n")[0], "") for name, method in registered().items()]

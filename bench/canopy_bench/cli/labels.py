@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from canopy_bench.cli.common import given, print_json
+from canopy_bench.cli.common import given, print_json, refuse
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.core.storage import write_whole
@@ -21,6 +21,8 @@ def execute(arguments: Namespace) -> None:
     out, files = arguments.out, expanded(arguments.files)
     if out:
         check_out(out)
+    else:
+        refuse(arguments, ("keep", "overwrite"), "is for --out")
     if out and out.resolve() in [file.resolve() for file in files]:
         raise InputError(f"{out} is one of the inputs. Choose another --out.")
     labels = read_labels(files, label_options(arguments, arguments.keep))

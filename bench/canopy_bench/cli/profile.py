@@ -6,7 +6,7 @@ from argparse import Namespace
 from contextlib import redirect_stdout
 
 from canopy_bench.backbones import InputShape
-from canopy_bench.cli.common import print_json, report_failures
+from canopy_bench.cli.common import print_json, refuse, report_failures
 from canopy_bench.core.errors import InputError
 from canopy_bench.methods.neural.plugins import chosen_backbone, chosen_heads
 from canopy_bench.methods.neural.runtime import Runtime
@@ -27,6 +27,8 @@ def execute(arguments: Namespace) -> int:
     runtime = Runtime.choose(arguments.device, arguments.precision, arguments.compile)
     if arguments.out:
         check_room(arguments.out, overwrite=arguments.overwrite)
+    else:
+        refuse(arguments, ("overwrite",), "is for --out")
     with redirect_stdout(sys.stderr):  # a plugin may print
         heads, failures = chosen_heads(arguments.heads or ["quantile"], dict(arguments.head_option))
         backbone = chosen_backbone(arguments.backbone, dict(arguments.backbone_option), arguments.pretrained)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from canopy_bench.cli.common import print_results
+from canopy_bench.cli.common import print_results, refuse
 from canopy_bench.cli.labels import encoding_of, label_options
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
@@ -22,10 +22,18 @@ from canopy_bench.workflows.score import score_table
 SCORES = Path("results", "scores")
 _FOR_LABEL_FILES = (
     *("labels", "height", "lon", "lat", "track", "shot", "year", "crs", "layer", "min_sensitivity", "reduce"),
-    *("power_beams", "night", "label_sd", "label_sd_scale", "label_sd_nodata", "label_sd_valid_range"),
+    *(
+        "power_beams",
+        "night",
+        "quality_filter",
+        "label_sd",
+        "label_sd_scale",
+        "label_sd_nodata",
+        "label_sd_valid_range",
+    ),
 )
 _FIXED_BY_A_TASK = (
-    *("target", "unit", "bins", "by", "block", "independent", "label", "scale", "nodata", "valid_range"),
+    *("target", "unit", "bins", "by", "block", "independent", "label", "scale", "nodata", "valid_range", "task_name"),
     *_FOR_LABEL_FILES,
 )
 
@@ -39,7 +47,7 @@ def execute(arguments: Namespace) -> None:
 
 
 def _score_table(arguments: Namespace) -> list[Result]:
-    _refuse(arguments, ("sd", "overlap", *_FOR_LABEL_FILES), "is for --map")
+    refuse(arguments, ("sd", "overlap", *_FOR_LABEL_FILES), "is for --map")
     encodings = Encodings(encoding_of(arguments), encoding_of(arguments, "map_"), encoding_of(arguments, "sd_"))
     options = replace(_table_options(arguments), columns=dict(arguments.column), encodings=encodings)
     task = None
@@ -62,7 +70,7 @@ def _score_map(arguments: Namespace) -> list[Result]:
     from canopy_bench.tasks import load_task
     from canopy_bench.workflows import score_map as workflow
 
-    _refuse(arguments, ("column",), "is for a table")
+    refuse(arguments, ("column",), "is for a table")
     published = PublishedMap(
         paths=expanded(arguments.map),
         sd_paths=expanded(arguments.sd),
@@ -73,14 +81,16 @@ def _score_map(arguments: Namespace) -> list[Result]:
     )
     name = published.paths[0].stem if arguments.name is None else arguments.name
     if arguments.task:
-        _refuse(arguments, _FIXED_BY_A_TASK, "cannot go with --task, which settles it")
+        refuse(arguments, _FIXED_BY_A_TASK, "cannot go with --task, which settles it")
+        if arguments.sd:
+            refuse(arguments, ("levels",), "cannot go with --task, which settles it")
         task = load_task(arguments.task, arguments.folds)
         options = TableOptions(family=arguments.family, resamples=arguments.resamples)
         output = _output_of(arguments, default_out(task.name))
         return workflow.score_map(name, published, task, options, output, arguments.recalibrate)
     if not arguments.labels:
         raise InputError("A map needs labels to be scored against. Give --labels FILE or --task FILE.toml.")
-    _refuse(arguments, ("label", "folds"), "is not for --labels, whose label column is --height")
+    refuse(arguments, ("label", "folds"), "is not for --labels, whose label column is --height")
     labels = workflow.LabelFiles(expanded(arguments.labels), label_options(arguments))
     output = _output_of(arguments, SCORES)
     return workflow.score_map(name, published, labels, _table_options(arguments), output, arguments.recalibrate)
@@ -102,9 +112,3 @@ def _table_options(arguments: Namespace) -> TableOptions:
 
 def _output_of(arguments: Namespace, default: Path) -> Output:
     return Output(arguments.out or default, arguments.overwrite, command_line(arguments.argv))
-
-
-def _refuse(arguments: Namespace, options: tuple[str, ...], reason: str) -> None:
-    for option in options:
-        if getattr(arguments, option):
-            raise InputError(f"--{option.replace('_', '-')} {reason}. Leave it out.")

@@ -207,14 +207,14 @@ def test_when_nothing_can_be_placed_then_it_says_why(estimate, tmp_path):
     assert not Path("out.csv").exists()
 
 
-def test_when_labels_are_too_few_then_there_is_a_mean_and_no_interval(stands, tmp_path, caplog):
+def test_when_labels_are_too_few_then_there_is_a_mean_and_no_interval(stands, tmp_path, capsys):
     task = write_site(tmp_path / "site", labels=lambda frame: frame.sample(200, random_state=0))
     rows = train(task, tmp_path / "run").estimate(task, stands, threshold=20)
     assert rows["mean"][0] == pytest.approx(HEIGHT[10:40, 10:30].mean(), abs=2)
     assert rows[["low", "high", "above_low_ha", "above_high_ha"]].isna().all(axis=None)
     assert "total" not in rows
     assert "Too few labels" in rows["note"][0]
-    assert "--folds" in caplog.text
+    assert "--folds" in capsys.readouterr().err
 
 
 def test_when_a_result_is_of_format_1_then_it_estimates_all_but_the_unfamiliar_share(tmp_path):

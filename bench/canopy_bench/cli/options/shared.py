@@ -36,5 +36,6 @@ def output_options(parser: ArgumentParser, default: str) -> None:
     add("--out", type=Path, metavar="DIR", help=f"default: {default}")
     add("--overwrite", action="store_true", help="replace results that were made with other settings")
     add("--resamples", type=int, default=1000, metavar="N", help="of the blocks, for intervals; default: 1000")
+    add = parser.add_mutually_exclusive_group().add_argument
     add("--all-tables", action="store_true", help="also print the tables by bin, after recalibration, and the rest")
     add("--json", action="store_true", help="print the records as JSON")
