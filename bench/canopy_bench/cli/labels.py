@@ -10,9 +10,9 @@ from canopy_bench.cli.common import given, print_json, refuse
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.core.storage import write_whole
-from canopy_bench.core.text import spreadsheet_text
 from canopy_bench.io.globs import expanded
 from canopy_bench.io.labels import LabelOptions, read_labels
+from canopy_bench.io.tables.writing import as_csv
 from canopy_bench.io.values import Encoding
 from canopy_bench.report.overview import describe_counts
 
@@ -46,16 +46,10 @@ def check_out(out: Path) -> None:
 
 
 def write_table(frame: pd.DataFrame, out: Path, overwrite: bool) -> None:
-    content = _as_csv(frame) if out.suffix.lower() == ".csv" else frame.to_parquet(index=False)
+    content = as_csv(frame) if out.suffix.lower() == ".csv" else frame.to_parquet(index=False)
     if out.exists() and not overwrite and out.read_bytes() != content:
         raise InputError(f"{out} exists and holds something else. Choose another --out, or pass --overwrite.")
     write_whole(out, content)
-
-
-def _as_csv(frame: pd.DataFrame) -> bytes:
-    names = [name for name in frame if pd.api.types.is_string_dtype(frame[name])]
-    texts = {name: frame[name].map(spreadsheet_text, na_action="ignore") for name in names}
-    return frame.assign(**texts).to_csv(index=False, lineterminator="\n").encode()
 
 
 def label_options(arguments: Namespace, keep: Sequence[str] = ()) -> LabelOptions:

@@ -1,4 +1,4 @@
-"""The usual names of quantiles, means and SDs, in the columns of tables and the bands of maps."""
+"""The usual names of columns and bands: other spellings of one name, and those of quantiles, means and SDs."""
 
 import re
 from collections.abc import Iterable
@@ -24,6 +24,16 @@ class _Spelt(NamedTuple):
     stem: int
     number: str
     percent: bool
+
+
+def same_name(one: str, other: str) -> bool:
+    """Whether two names are spellings of one: rh98 and rh_98, or shot_number and what a join makes of it."""
+    return plain_name(one) == plain_name(other)
+
+
+def plain_name(name: str) -> str:
+    name = re.sub(r"^geolocation[/._]|[._](x|y|l2a|l2b|l4a)$", "", name)
+    return re.sub(r"[ _]|(?<=[a-z])\.|(?<=^rh)0+(?=[0-9])", "", name)
 
 
 def role_of(name: str) -> str | None:

@@ -11,7 +11,7 @@ from tabulate import tabulate
 
 from canopy_bench.core.pictures import as_png, short, styled
 from canopy_bench.core.text import printable
-from canopy_bench.io.imagery.quicklook import quicklook
+from canopy_bench.io.imagery.quicklook import north_up, picture_sides, quicklook
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.report.figures.style import panels
 from canopy_bench.report.overview import describe_counts
@@ -23,6 +23,7 @@ _SCENES = 6
 _PICTURE_PIXELS = 700
 _LARGEST_PICTURED = 4096
 _READ = 512
+_AXIS_NAMES = {"col": "Column", "row": "Row"}
 _POINTS = 30_000
 _MEDIAN_OF = 1_000_000
 
@@ -102,14 +103,17 @@ def split_picture(task: Task) -> bytes:
         for number, axis in zip(numbers, axes, strict=True):
             scene, shown = task.patches.scenes[number], labels[labels["scene"] == number]
             window = _pictured(scene, int(shown["row"].median()), int(shown["col"].median()))
-            box = (window.col, window.col + window.width, window.row + window.height, window.row)
+            across, down = picture_sides(scene.grid)
+            ends = {"col": (window.col, window.col + window.width), "row": (window.row, window.row + window.height)}
+            (left, right), (top, bottom) = ends[across.index][:: across.step], ends[down.index][:: down.step]
+            box = (left, right, bottom, top)
             axis.imshow(_thumbnail(scene, window), extent=box, alpha=0.75)
             size = float(np.clip(3e4 / len(shown), 1.5, 16))
             palette: dict[str, Any] = {"cmap": ListedColormap(_COLOURS), "vmin": 0, "vmax": len(Role) - 1}
-            axis.scatter(
-                shown["col"], shown["row"], size, shown["role"], edgecolors="black", linewidths=size / 40, **palette
-            )
-            axis.set(title=short(scene.name), xlabel="Column", ylabel="Row", xlim=box[:2], ylim=box[2:])
+            x, y = shown[across.index], shown[down.index]
+            axis.scatter(x, y, size, shown["role"], edgecolors="black", linewidths=size / 40, **palette)
+            axis.set(xlabel=_AXIS_NAMES[across.index], ylabel=_AXIS_NAMES[down.index], xlim=box[:2], ylim=box[2:])
+            axis.set_title(short(scene.name))
         _add_key(figure)
         return as_png(figure)
 
@@ -135,4 +139,4 @@ def _thumbnail(scene: Scene, window: Window) -> np.ndarray:
         return scene.read(Window(window.row + row, window.col + col, *size))[..., ::step, ::step].copy()
 
     rows = [[part(row, col) for col in range(0, window.width, side)] for row in range(0, window.height, side)]
-    return quicklook(np.block(rows), scene.layout)
+    return quicklook(north_up(np.block(rows), scene.grid), scene.layout)

@@ -10,10 +10,11 @@ import pyarrow as pa
 from canopy_bench.core.digests import scramble
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.ground import Places
+from canopy_bench.io.coordinates import named_as_degrees, pairs_among
 from canopy_bench.io.imagery.scene import METRES_A_DEGREE
 from canopy_bench.io.tables import Table
 from canopy_bench.scoring.cells import distinct_texts
-from canopy_bench.scoring.positions import DEGREES, PLANAR, could_be_degrees, points_of
+from canopy_bench.scoring.positions import could_be_degrees, points_of
 
 MAX_BLOCKS = 1_000_000
 WANTED_BLOCKS = 100
@@ -41,10 +42,10 @@ class BlockSource:
             return cls(independent=True)
         if column or "block" in table.columns:
             return cls(table.find(column or "block", "--block"))
-        pair = next((pair for pair in DEGREES + PLANAR if set(pair) <= set(table.columns) - {label}), None)
-        if pair is None:
+        pairs = pairs_among(set(table.columns) - {label})
+        if not pairs:
             return cls()
-        source = cls(coordinates=pair)
+        source = cls(coordinates=pairs[0])
         source._choose_side(table)
         return source
 
@@ -78,12 +79,12 @@ class BlockSource:
             if len(x) == 0:
                 continue
             in_degrees = could_be_degrees(x, y)
-            if self.coordinates in DEGREES and not in_degrees:
+            if named_as_degrees(self.coordinates) and not in_degrees:
                 raise InputError(
                     f"{table.name}: {' and '.join(self.coordinates)} are not degrees, or are swapped. "
                     "Name projected coordinates x and y."
                 )
-            if self.coordinates in PLANAR and in_degrees and not self.side:
+            if not named_as_degrees(self.coordinates) and in_degrees and not self.side:
                 break  # Such a small x and y could be anything.
             self.side = self.side or (_SMALLEST_M / METRES_A_DEGREE if in_degrees else _SMALLEST_M)
             occupied = _one_a_square(np.hstack([occupied, [x, y]]), self.side)

@@ -9,10 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from canopy_bench.core.ground import Plane
+from canopy_bench.io.coordinates import DEGREES, PLANAR, named_as_degrees, pairs_among
 from canopy_bench.io.values import is_fill
 
-DEGREES = [("lon", "lat"), ("longitude", "latitude"), ("lon_lowestmode", "lat_lowestmode")]
-PLANAR = [("x", "y"), ("easting", "northing")]
 _OF_A_TASK = ("east_m", "north_m")
 _AROUND_THE_EARTH_M = 4e7
 _PENDING_BOXES = 2_000_000
@@ -22,7 +21,7 @@ def points_of(batch: pa.RecordBatch, columns: tuple[str, ...]) -> np.ndarray:
     """(2, rows). A fill is no number of degrees, but -9999 is an easting unless the northing is the same."""
     x, y = points = np.stack([batch[name].to_numpy(zero_copy_only=False) for name in columns])
     unknown = is_fill(points).any(axis=0)
-    if columns not in DEGREES:
+    if not named_as_degrees(columns):
         unknown &= (x == y) | (np.abs(points).max(axis=0) > _AROUND_THE_EARTH_M)
     return np.where(unknown, np.nan, points)
 
@@ -70,8 +69,7 @@ class PositionSurvey:
     """Finds the middle of each block's bounding box, which unlike a mean is the same for any order of rows."""
 
     def __init__(self, candidates: Collection[str]) -> None:
-        pairs = [_OF_A_TASK, *DEGREES, *PLANAR]
-        self.columns: tuple[str, ...] = next((pair for pair in pairs if set(pair) <= set(candidates)), ())
+        self.columns: tuple[str, ...] = next(iter(pairs_among(candidates, [_OF_A_TASK, *DEGREES, *PLANAR])), ())
         self._parts = [_Boxes(np.empty(0, np.uint64), np.empty((2, 0)), np.empty((2, 0)))]
 
     def add(self, batch: pa.RecordBatch, block_keys: np.ndarray, kept: np.ndarray) -> None:
@@ -89,7 +87,7 @@ class PositionSurvey:
             return None
         middles, plane = (boxes.low + boxes.high) / 2, None
         if self.columns != _OF_A_TASK and could_be_degrees(*middles):
-            if self.columns in PLANAR:
+            if not named_as_degrees(self.columns):
                 return None  # Such a small x and y could be anything.
             across_the_antimeridian = boxes.high[0] - boxes.low[0] > 180
             middles[0, across_the_antimeridian] = boxes.high[0, across_the_antimeridian]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from canopy_bench.io.imagery.quicklook import quicklook
+from canopy_bench.io.imagery.quicklook import north_up, quicklook
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.base import Predictor
 from canopy_bench.scoring.outputs import Description
@@ -30,9 +30,10 @@ def sample_patch(
     )
     found = fold_quantiles(predictor, finish, scene, window, mapped_pixels(scene, window), task.scheme.border_step)
     levels = (finish.recalibration or predictor).levels
-    at = dict(zip(levels, found.quantiles.astype(np.float32), strict=True))
+    at = dict(zip(levels, north_up(found.quantiles, scene.grid).astype(np.float32), strict=True))
     width = {"patch_width": at[0.9] - at[0.1]} if {0.1, 0.9} <= set(at) else {}
-    return {"patch_image": quicklook(scene.read(window), task.layout), "patch_median": at[0.5], **width}
+    image = quicklook(north_up(scene.read(window), scene.grid), task.layout)
+    return {"patch_image": image, "patch_median": at[0.5], **width}
 
 
 def suspect_images(task: Task, patch: tuple[Scene, Window], tests: Sequence[Predict]) -> dict[str, np.ndarray]:
@@ -50,7 +51,8 @@ def suspect_images(task: Task, patch: tuple[Scene, Window], tests: Sequence[Pred
     images, reach, reference = [], _SUSPECT_SIDE // 2, scene.read(window)
     for label in worst.itertuples():
         window = Window(label.row - reach, label.col - reach, _SUSPECT_SIDE, _SUSPECT_SIDE)
-        images.append(quicklook(task.patches.scenes[label.scene].read(window), task.layout, reference))
+        scene = task.patches.scenes[label.scene]
+        images.append(quicklook(north_up(scene.read(window), scene.grid), task.layout, reference))
     return {"suspect_images": np.stack(images)}
 
 

@@ -1,13 +1,38 @@
 """Imagery as a picture."""
 
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 
-from canopy_bench.io.imagery.scene import Layout
+from canopy_bench.io.imagery.scene import Grid, Layout
 
 _COLOURS = (("red", "green", "blue"), ("b4", "b3", "b2"), ("b04", "b03", "b02"), ("near infrared", "red", "green"))
 _SENTINEL_2_BANDS = 12
+
+
+class Side(NamedTuple):
+    """What runs along one side of a picture."""
+
+    index: str
+    """`row` or `col`."""
+    step: int
+    """-1 where it counts down."""
+
+
+def picture_sides(grid: Grid) -> tuple[Side, Side]:
+    """What runs from west to east, and from north to south, to the nearest quarter turn."""
+    east_by_col, east_by_row, _, north_by_col, north_by_row, _ = grid.transform
+    if abs(east_by_row * north_by_col) > abs(east_by_col * north_by_row):
+        return Side("row", 1 if east_by_row > 0 else -1), Side("col", 1 if north_by_col < 0 else -1)
+    return Side("col", 1 if east_by_col > 0 else -1), Side("row", 1 if north_by_row < 0 else -1)
+
+
+def north_up(array: np.ndarray, grid: Grid) -> np.ndarray:
+    """The array, whose last two axes are the grid's rows and columns, with north at the top and east on the right."""
+    across, down = picture_sides(grid)
+    turned = array.swapaxes(-1, -2) if across.index == "row" else array
+    return turned[..., :: down.step, :: across.step]
 
 
 def quicklook(image: np.ndarray, layout: Layout, reference: np.ndarray | None = None) -> np.ndarray:

@@ -4,6 +4,7 @@ import re
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.labels.options import option
+from canopy_bench.io.spellings import plain_name, same_name
 from canopy_bench.io.tables import Table
 
 OUTPUT_COLUMNS = ["lon", "lat", "label", "track", "shot_number"]
@@ -21,16 +22,6 @@ GEDI_FIELDS = {
     "beam": ("beam", "beam_name"),
     "delta_time": ("delta_time",),
 }
-
-
-def same_name(one: str, other: str) -> bool:
-    """Such as rh98 and rh_98, or shot_number and what a join or a subsetter makes of it."""
-    return _plain(one) == _plain(other)
-
-
-def _plain(name: str) -> str:
-    name = re.sub(r"^geolocation[/._]|[._](x|y|l2a|l2b|l4a)$", "", name)
-    return re.sub(r"[ _]|(?<=[a-z])\.|(?<=^rh)0+(?=[0-9])", "", name)
 
 
 def spelled(table: Table, name: str) -> str | None:
@@ -64,7 +55,7 @@ def named_column(table: Table, name: str, key: str) -> str:
 
 def _counts_from_one(table: Table) -> bool:
     """gediDB and R number the percentiles 0 to 100 from 1 to 101."""
-    names = set(map(_plain, table.columns))
+    names = set(map(plain_name, table.columns))
     return "rh101" in names and "rh0" not in names
 
 
@@ -75,7 +66,7 @@ def gedi_column(table: Table, field: str) -> str | None:
 def height_column(table: Table, height: str | None, notes: list[str]) -> str:
     if height is not None:
         column = named_column(table, height, "height")
-        if _counts_from_one(table) and (number := re.fullmatch("rh([0-9]+)", _plain(column))):
+        if _counts_from_one(table) and (number := re.fullmatch("rh([0-9]+)", plain_name(column))):
             notes.append(f"{table.name} counts rh from 1, so its column '{column}' is RH{int(number[1]) - 1}.")
         return column
     if "label" in table.columns:

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.labels.columns import gedi_column, is_own_output, same_name, spelled
+from canopy_bench.io.labels.columns import gedi_column, is_own_output, spelled
 from canopy_bench.io.labels.options import NO_QUALITY_FILTER, LabelOptions, option
 from canopy_bench.io.labels.products import L2A, L2B, L4A, product_of
 from canopy_bench.io.labels.shots import COVERAGE_BEAMS, UNKNOWN
 from canopy_bench.io.labels.source import Source
+from canopy_bench.io.spellings import same_name
 from canopy_bench.io.tables import Table
 
 

@@ -5,21 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.labels.columns import is_own_output, named_column, spelled
+from canopy_bench.io.coordinates import DEGREES, PLANAR, pairs_among
+from canopy_bench.io.labels.columns import is_own_output, named_column
 from canopy_bench.io.labels.options import LON_AND_LAT, LabelOptions, option
 from canopy_bench.io.labels.source import Loaded, Source
-from canopy_bench.io.tables import Table
 from canopy_bench.io.values.fills import HUGE
 
 WGS84 = "EPSG:4326"
-DEGREE_PAIRS = (
-    ("lon", "lat"),
-    ("long", "lat"),
-    ("lng", "lat"),
-    ("longitude", "latitude"),
-    ("lon_lowestmode", "lat_lowestmode"),
-)
-PLANE_PAIRS = (("x", "y"), ("easting", "northing"))
 GEOMETRY_COLUMNS = (".geo", "wkt", "geometry")
 GEDI_LATITUDES = (-56, 56)  # the space station reaches 51.6 degrees
 VEGETATED_LATITUDES = (-60, 84)
@@ -55,8 +47,8 @@ def find_position(source: Source, options: LabelOptions) -> Position:
         return Position(_declared_crs(source, options), "lon_lowestmode", "lat_lowestmode")
     if source.geometry:
         return Position(_declared_crs(source, options), geometry=source.geometry)
-    degrees = [("lon", "lat")] if is_own_output(table) else _pairs(table, DEGREE_PAIRS)
-    planes = _pairs(table, PLANE_PAIRS)
+    degrees = [("lon", "lat")] if is_own_output(table) else pairs_among(table.columns, DEGREES)
+    planes = pairs_among(table.columns, PLANAR)
     pairs = degrees + planes if options.crs else degrees or planes
     if len(pairs) > 1:
         choices = "; ".join(" and ".join(pair) for pair in pairs)
@@ -123,11 +115,6 @@ def checked_longitudes(lon: np.ndarray, lat: np.ndarray, name: str, is_gedi: boo
             f"give {WGS84} with {option('crs')}."
         )
     return np.where(lon > 180, lon - 360, lon)
-
-
-def _pairs(table: Table, spellings: tuple[tuple[str, str], ...]) -> list[tuple[str, str]]:
-    found = [(spelled(table, x), spelled(table, y)) for x, y in spellings]
-    return [(x, y) for x, y in found if x and y]
 
 
 def _declared_crs(source: Source, options: LabelOptions) -> str:

@@ -11,12 +11,13 @@ from rasterio.windows import Window
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid
-from canopy_bench.io.labels.columns import GEDI_FIELDS, same_name
+from canopy_bench.io.labels.columns import GEDI_FIELDS
 from canopy_bench.io.labels.options import SETTINGS, LabelOptions, option
 from canopy_bench.io.labels.years import TIME_COLUMNS, year_column
 from canopy_bench.io.rasters.files import grid_of, open_raster, read_unscaled
 from canopy_bench.io.rasters.geometry import covering
 from canopy_bench.io.rasters.units import stated_unit
+from canopy_bench.io.spellings import same_name
 from canopy_bench.io.values import Encoding
 
 WINDOW_PIXELS = 2**18

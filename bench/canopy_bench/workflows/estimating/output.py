@@ -15,8 +15,8 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.storage import flush
-from canopy_bench.core.text import spreadsheet_text
 from canopy_bench.io.areas import Areas
+from canopy_bench.io.tables.writing import as_csv
 
 LAYER = "estimates"
 _GIVEN = "_input"
@@ -60,7 +60,7 @@ def write(table: pa.Table, areas: Areas, out: Path, overwrite: bool) -> None:
     with TemporaryDirectory(prefix=".estimates-", dir=out.parent) as folder:
         draft = Path(folder, f"draft{out.suffix.lower()}")
         if is_csv:
-            _write_csv(table, draft)
+            draft.write_bytes(as_csv(as_frame(table)))
         else:
             _write_geopackage(table, areas, draft)
         if out.exists() and not overwrite:
@@ -69,14 +69,6 @@ def write(table: pa.Table, areas: Areas, out: Path, overwrite: bool) -> None:
             raise InputError(f"{out} holds other estimates. Choose another --out, or pass --overwrite.")
         flush(draft)
         draft.replace(out)
-
-
-def _write_csv(table: pa.Table, path: Path) -> None:
-    frame = as_frame(table)
-    for field in table.schema:
-        if pa.types.is_string(field.type):
-            frame[field.name] = frame[field.name].map(spreadsheet_text, na_action="ignore")
-    frame.rename(columns=spreadsheet_text).to_csv(path, index=False, lineterminator="\n")
 
 
 def _write_geopackage(table: pa.Table, areas: Areas, path: Path) -> None:

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Colormap, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Affine2D
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar  # type: ignore[import-untyped]
 from pyproj import CRS
 
@@ -41,7 +42,8 @@ def picture_of(path: Path, grid: Grid, scheme: Scheme, title: str) -> bytes:
             else:
                 name, palette = styles[band]
                 low, high = np.quantile(known, [0.005, 0.995])
-            image = axis.imshow(values, cmap=palette, vmin=low, vmax=high, extent=frame.extent, aspect=frame.aspect)
+            placed = frame.from_pixels + axis.transData
+            image = axis.imshow(values, cmap=palette, vmin=low, vmax=high, extent=frame.pixels, transform=placed)
             bar = figure.colorbar(image, ax=axis, location="bottom", shrink=0.8, pad=0.02)
             if band == UNFAMILIAR_BAND:
                 bar.set_ticks([0.25, 0.75], labels=["familiar", "unfamiliar"])
@@ -61,23 +63,24 @@ def _reduced_bands(path: Path, wanted: list[str]) -> dict[str, np.ndarray]:
 
 
 class _Frame:
-    """A grid's coordinates, at true proportions. A turned grid has none along its sides, and shows its pixels."""
+    """A grid's coordinates at true proportions, with north at the top however its pixels are stored."""
 
     def __init__(self, grid: Grid) -> None:
-        x_step, x_turn, left, y_turn, y_step, top = grid.transform
-        if x_turn or y_turn:
-            x_step, y_step, left, top = 1, 1, 0, 0
-            self.x_name, self.y_name = "Column", "Row"
-        else:
-            self.x_name, self.y_name = _axis_names(grid)
-        down_m, across_m = pixel_metres(grid, grid.height / 2, grid.width / 2)
-        self.extent = (left, left + x_step * grid.width, top + y_step * grid.height, top)
-        self.aspect = abs(down_m / y_step * x_step / across_m)
-        self.width_m = across_m * grid.width
-        self.shape = down_m * grid.height / self.width_m
+        a, b, c, d, e, f = grid.transform
+        self.from_pixels = Affine2D.from_values(a, d, b, e, c, f)
+        self.pixels = (0, grid.width, grid.height, 0)
+        corners = self.from_pixels.transform([(col, row) for col in (0, grid.width) for row in (0, grid.height)])
+        (west, south), (east, north) = corners.min(axis=0), corners.max(axis=0)
+        step = np.hypot(a, d)
+        at_centre = Grid(1, 1, grid.crs, (step, 0, (west + east) / 2, 0, -step, (south + north) / 2))
+        down_m, across_m = pixel_metres(at_centre, 0, 0)
+        self.width_m = across_m * (east - west) / step
+        self.shape = down_m * (north - south) / step / self.width_m
+        self._limits = {"xlim": (west, east), "ylim": (south, north), "aspect": down_m / across_m}
+        self.x_name, self.y_name = _axis_names(grid)
 
     def label(self, axis: Axes) -> None:
-        axis.set(xlabel=self.x_name, ylabel=self.y_name)
+        axis.set(xlabel=self.x_name, ylabel=self.y_name, **self._limits)
         axis.ticklabel_format(style="plain", useOffset=False)
         axis.xaxis.set_major_locator(MaxNLocator(4, prune="upper"))
         axis.label_outer()
