@@ -31,6 +31,9 @@ from canopy_evaluators.statistics import SPREAD_COLUMNS, Predictions
 METADATA_KEY = "canopy_bench"
 FAMILIARITY = "familiarity"
 FAMILIAR, UNFAMILIAR = "familiar", "unfamiliar"
+IMAGERY_YEAR, IMAGERY_SIGNATURE = "imagery_year", "imagery_signature"
+_FOR_ESTIMATES = ("track", IMAGERY_YEAR, IMAGERY_SIGNATURE)
+"""They tell which labels share their noise, and on which imagery each was tested."""
 
 
 @dataclass(frozen=True)
@@ -154,8 +157,8 @@ class PredictionTable:
         numbers = [name for name in optional if name in present and name not in self.categories]
         numbers += [name for name, edges in self.scheme.columns.items() if edges]
         others = [*(name for name in ("label_id", "border") if name in present), *self.categories]
-        if "track" in present and self.about.get("task"):  # Estimates tell the labels' own noise by it.
-            others.append("track")
+        if self.about.get("task"):
+            others += [name for name in _FOR_ESTIMATES if name in present]
         reader = PredictionReader(self.table.name, self.predictions, Target.of(self.scheme), encodings, self._unjudged)
         for read in self._batches([*self.predictions.names, *numbers], others):
             batch, label, keys = read.cells, self._labels.decode(read.stored_labels), read.block_keys

@@ -27,7 +27,8 @@ def load_task(source: str, folds: int | None = None, cores: int | None = None) -
 
     file = _task_file(source, need_labels=True)
     refuse_folds(file.split, folds)
-    return held_out(prepare(file, Path(source), folds, cores))
+    task = held_out(prepare(file, Path(source), folds, cores))
+    return replace(task, noisy_labels=file.label_options.noisy)
 
 
 def load_scenes(source: str) -> list[Scene]:
@@ -46,6 +47,11 @@ def load_scenes(source: str) -> list[Scene]:
     for note in notes:
         log.info(note)
     return list(scenes)
+
+
+def states_noisy_labels(source: str) -> bool | None:
+    """`noisy` under a task's `[labels]`, if it is given. No label is read."""
+    return None if source in SIMULATED_TASKS else _task_file(source, need_labels=False).label_options.noisy
 
 
 def _task_file(source: str, need_labels: bool) -> "TaskFile":

@@ -48,6 +48,8 @@ class Task:
     simulation: Simulation | None = None
     reduction: str | None = None
     """How label rasters finer than the imagery were reduced to its pixels."""
+    noisy_labels: bool | None = None
+    """`noisy` under `[labels]`, if the task file gives it."""
     transfer: Mapping[str, Any] | None = None
     """With a hold-out, the `transfer` of a record's task."""
     _facts: dict[int, FoldFacts] = field(default_factory=dict, init=False, repr=False)
@@ -126,6 +128,7 @@ class Task:
             "split": self._split_settings(),
             "block_m": self.block_m,
             "reduction": self.reduction,
+            "noisy_labels": self.noisy_labels,
             "transfer": self.transfer,
             "scheme": self.scheme.to_json(),
         }

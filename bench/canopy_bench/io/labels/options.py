@@ -3,7 +3,7 @@
 import math
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.values import Encoding, Settings
@@ -45,6 +45,8 @@ class LabelOptions:
     sd_nodata: tuple[float, ...] = ()
     sd_valid_range: tuple[float, float] | None = None
     reduce: str = "mean"
+    noisy: bool | None = field(default=None, repr=False)
+    """Whether labels scatter about the truth. It changes no label, so it stays out of the cache's keys."""
     keep: tuple[str, ...] = ()
 
     @property
