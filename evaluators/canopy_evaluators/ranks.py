@@ -19,14 +19,17 @@ _WIS = "wis"
 
 
 def shared_ranks(results: Mapping[str, Sequence[BlockSums]]) -> dict[str, int | None]:
-    """Ranks by WIS, from each result's seeds. None with too few blocks to judge.
+    """Rank results by WIS, from the seeds of each. Ranks are None with too few blocks to judge."""
+    beaten_by = pairwise_losses(results)
+    return dict.fromkeys(results) if beaten_by is None else ranks_from(beaten_by)
+
+
+def ranks_from(beaten_by: Mapping[str, set[str]]) -> dict[str, int | None]:
+    """Turn pairwise losses into ranks. A result may share its rank with one that beats it.
 
     Rank 1 is a model confidence set: the results that no other beats, and any with a lower WIS than one of those.
     The next rank is the same among the rest.
     """
-    if any(sums.blocks < MIN_BLOCKS for seeds in results.values() for sums in seeds):
-        return dict.fromkeys(results)
-    beaten_by = _beaten_by(results)
     ranks: dict[str, int | None] = {}
     while left := [name for name in beaten_by if name not in ranks]:
         last = max(place for place, name in enumerate(left) if beaten_by[name].isdisjoint(left))
@@ -34,8 +37,10 @@ def shared_ranks(results: Mapping[str, Sequence[BlockSums]]) -> dict[str, int | 
     return ranks
 
 
-def _beaten_by(results: Mapping[str, Sequence[BlockSums]]) -> dict[str, set[str]]:
-    """Lowest WIS first."""
+def pairwise_losses(results: Mapping[str, Sequence[BlockSums]]) -> dict[str, set[str]] | None:
+    """Give each result, lowest WIS first, with those that beat it beyond noise. With too few blocks, give None."""
+    if any(sums.blocks < MIN_BLOCKS for seeds in results.values() for sums in seeds):
+        return None
     if len(results) < 2:
         return {name: set() for name in results}
     like = with_regions(sums for name in sorted(results) for sums in results[name])
@@ -44,12 +49,12 @@ def _beaten_by(results: Mapping[str, Sequence[BlockSums]]) -> dict[str, set[str]
         for name in results
     }
     means = {name: Resampled.combined([(1 / len(runs), run) for run in runs], [_WIS]) for name, runs in seeds.items()}
-    luck = _seed_noise({name: runs for name, runs in seeds.items() if len(runs) > 1})
+    seed_noise = _seed_noise({name: runs for name, runs in seeds.items() if len(runs) > 1})
     most_freedom = sum(len(runs) - 1 for runs in seeds.values()) or np.inf
     tail = _tail_of_a_pair(len(results))
     beaten_by = {name: set[str]() for name in sorted(means, key=lambda name: float(means[name].values[_WIS]))}
     for better, worse in combinations(beaten_by, 2):
-        of_seeds = luck.get(better, Noise()) + luck.get(worse, Noise())
+        of_seeds = seed_noise.get(better, Noise()) + seed_noise.get(worse, Noise())
         # Pooled variances share their evidence, which must not count twice.
         of_seeds = Noise(of_seeds.variance, min(of_seeds.freedom, most_freedom))
         noise = difference_noise(means[better], means[worse], [_WIS])[_WIS] + of_seeds

@@ -85,8 +85,9 @@ def test_when_there_is_one_block_then_nothing_changes_however_many_labels_it_has
     fitted = fit(known, SIGNED)
     assert corrected(fitted, known) == pytest.approx(known.quantiles, abs=0.01)
     assert next(describe([fitted])) == (
-        "Recalibrated on 5,000 labels in 1 block(s), enough to apply 0% of the change of width that they show, and 0% "
-        "of the shift. Mostly pooled, for want of blocks: predicted value; slope; border."
+        "Recalibrated on 5,000 labels in 1 block(s). To avoid fitting noise, the correction is 0% of the measured "
+        "change of width, and 0% of the measured shift. These bins have too few blocks to be corrected much on their "
+        "own: predicted value; slope; border."
     )
 
 

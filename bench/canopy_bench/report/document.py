@@ -14,7 +14,7 @@ from canopy_bench.report.score_tables import ranking
 from canopy_bench.report.sheet import Sheet
 from canopy_bench.report.standings import Standings, standings_of
 from canopy_bench.report.transfer import transfer_sentences, transfer_tables
-from canopy_bench.report.verdict import verdict
+from canopy_bench.report.verdict import listed, verdict
 from canopy_bench.results.folder import folder_name
 from canopy_bench.results.profiles import Profile
 from canopy_bench.results.record import Measured
@@ -42,6 +42,8 @@ class Part:
     section: Section
     figures: dict[str, str]
     """Captions by file name."""
+    shows: dict[str, list[str]] = field(default_factory=dict)
+    """For a figure that was not drawn from today's rows, the `Entry.key` of those that it was drawn from."""
 
 
 @dataclass
@@ -142,23 +144,30 @@ def _add_transfer(page: _Page, part: Part) -> None:
     sentences = markdown_text(" ".join(transfer_sentences(section)))
     page.add(f"**{link}**, {KINDS[section.task.data]}, {extent(section)}. {sentences}")
     if _TRANSFER_FIGURE in part.figures:
-        page.add(f"![Coverage at home, abroad, and with local labels]({part.folder}/{_TRANSFER_FIGURE})")
+        page.add(f"![Coverage on the source, on the target, and with local labels]({part.folder}/{_TRANSFER_FIGURE})")
 
 
 def _add_standings(page: _Page, standings: Standings) -> None:
     page.add(f"**{markdown_text(standings.headline())}**")
+    page.add_list(map(markdown_text, standings.limits()))
     page.add(f"![Skill against the forest and win rate of each method, with 95% intervals]({STANDINGS_FIGURE})")
     page.add_table("", standings.sheet())
 
 
 def _summary(part: Part, standings: Standings | None) -> str:
     sentences = verdict(part.section)
-    if standings:
-        sentences = sentences[:2]
-        if part.section.task.data == "real" and part.folder not in standings.tasks:
-            sentences.append("It has no forest to compare with, so it is not in the table above.")
+    if standings and part.section.task.data == "real" and part.folder not in standings.tasks:
+        sentences.append("It is not in the table above, which needs a forest to compare with and takes a task once.")
     link = f"[{markdown_text(part.section.task.name)}]({part.folder}/{README})"
     return f"**{link}**, {extent(part.section)}. {markdown_text(' '.join(sentences))}"
+
+
+def _drawn_from(part: Part, file: str) -> str:
+    if file not in part.shows:
+        return ""
+    names = [entry.name for entry in part.section.entries if entry.key in part.shows[file]]
+    gone = ", and from results that have since been replaced or removed" if len(names) < len(part.shows[file]) else ""
+    return f" Drawn from {listed(names)}{gone}."
 
 
 def _task_page(part: Part, page: _Page) -> _Page:
@@ -180,8 +189,7 @@ def _task_page(part: Part, page: _Page) -> _Page:
     if part.figures:
         page.add("## Figures")
     for file, caption in part.figures.items():
-        page.add(
-            f"![{file.removesuffix('.png').replace('-', ' ')}]({page.link(folder + file)})", markdown_text(caption)
-        )
+        title = file.partition(".")[0].replace("-", " ")
+        page.add(f"![{title}]({page.link(folder + file)})", markdown_text(caption + _drawn_from(part, file)))
     page.add_commands(seed.record for entry in section.entries for seed in entry.seeds)
     return page

@@ -7,13 +7,14 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
+from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import printable
 from canopy_bench.results import Result
 from canopy_bench.results.record import Bin, ModelInfo, TaskInfo
 from canopy_evaluators.bootstrap import Estimate
 from canopy_evaluators.levels import central_intervals
-from canopy_evaluators.ranks import shared_ranks
+from canopy_evaluators.ranks import pairwise_losses, ranks_from
 from canopy_evaluators.scheme import Scheme
 from canopy_evaluators.sums import BlockSums
 
@@ -36,6 +37,12 @@ class Entry:
     @property
     def name(self) -> str:
         return self.first.name
+
+    @property
+    def key(self) -> str:
+        """A digest of the seed that figures show."""
+        scores = [self.first.metrics.get(name) for name in ("wis", "mae")]
+        return digest(self.name, self.first.record.seed, scores)[:12]
 
     @property
     def model(self) -> ModelInfo:
@@ -120,13 +127,20 @@ class Section:
         return sorted(entries, key=lambda entry: (entry.value(self.score), entry.name))
 
     @cached_property
-    def ranks(self) -> dict[str, int | None]:
+    def beaten_by(self) -> dict[str, set[str]] | None:
+        """For each ranked result, those that beat it beyond noise. It is None where no test can be made."""
         sums = {
             entry.name: [seed.sums if self.score == "wis" else _at_the_median(seed.sums) for seed in entry.seeds]
             for entry in self.scored
             if not entry.model.reference
         }
-        return shared_ranks(sums)
+        # An older leaderboard's records hold only the sums of the score that it was ranked by then.
+        testable = all("pinball" in seed.statistics for seeds in sums.values() for seed in seeds)
+        return pairwise_losses(sums) if testable else None
+
+    @cached_property
+    def ranks(self) -> dict[str, int | None]:
+        return ranks_from(self.beaten_by or {})
 
 
 def by_task(results: Iterable[Result]) -> list[list[Result]]:
@@ -141,7 +155,7 @@ def section_of(results: Iterable[Result]) -> Section:
     named: dict[str, dict[int | None, Result]] = defaultdict(dict)
     for result in results:
         seeds = named[result.name]
-        if any(_settings(other) != _settings(result) for other in seeds.values()):
+        if any(settings_of(other) != settings_of(result) for other in seeds.values()):
             raise InputError(
                 f"Two results of one task are named '{printable(result.name)}' but were made with different "
                 "settings or predictions. Leave one out, or score it under another --name."
@@ -169,7 +183,8 @@ def _task_order(result: Result) -> tuple[int, str, str]:
     return list(KINDS).index(task.data), task.name, task.fingerprint
 
 
-def _settings(result: Result) -> dict[str, Any]:
+def settings_of(result: Result) -> dict[str, Any]:
+    """Give the settings that all seeds of a result share."""
     return {key: value for key, value in result.record.settings.items() if key not in _MACHINE_SETTINGS}
 
 

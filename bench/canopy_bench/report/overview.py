@@ -34,7 +34,10 @@ def introduction(section: Section) -> str:
             f"A figure with ± is the mean and SD over up to {seeds} training seeds; figures, counts and bins "
             "show the first seed. "
         )
-    return text + "Intervals are 95%, from resampling blocks."
+    text += "Intervals are 95%, from resampling blocks."
+    if len(section.ranks) > 1 and any(entry.model.method for entry in section.entries if entry.name in section.ranks):
+        text += " Ranks and verdicts are of this one split of the blocks: training on another can change them."
+    return text
 
 
 def remarks(section: Section, *, brief: bool = False) -> list[str]:

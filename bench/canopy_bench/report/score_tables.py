@@ -47,7 +47,10 @@ def ranking(section: Section) -> Sheet:
         if section.score == "wis"
         else "No result has all the task's levels, so ranks are by the median alone."
     )
-    note += " Results share a rank (=) unless one is beaten, at 95% over the whole table."
+    note += (
+        " Each result below the first rank is beaten by one of an earlier rank, at 95% over the whole table. Results "
+        "that share a rank (=) are not shown to be equal, and one may beat another."
+    )
     if not all(section.ranks.get(entry.name) for entry in section.entries):
         note += " A reference row, or a result with other levels or too few blocks, has no rank."
     return Sheet("ranking", f"Ranking by {section.score.upper()}", headers, rows, note)

@@ -36,7 +36,7 @@ def fastest_in_words(records: Sequence[Measured]) -> str:
     if not level:
         return f"{lead} {best.model.base} has the fastest inference, beyond the spread."
     rest = "; the rest are slower beyond it" if len(level) < len(others) else ""
-    return f"{lead} {listed([best.model.base, *level])} are level at inference, within the spread{rest}."
+    return f"{lead} {best.model.base} has the fastest inference, but is within the spread of {listed(level)}{rest}."
 
 
 def about_spread(records: Sequence[Measured]) -> str:
@@ -44,11 +44,11 @@ def about_spread(records: Sequence[Measured]) -> str:
     if not together:
         return _DRIFT
     text = (
-        "Heads are timed in turns, and the SD is between rounds, so it holds the machine's drift: times whose ranges "
-        "overlap are level."
+        "Heads are timed in turns, and the SD is between rounds, so it includes the machine's drift: times whose "
+        "ranges overlap cannot be told apart."
     )
     if apart := [record.name for record in records if record.cost.inference_ms and record not in together]:
-        text += f" No SD holds the drift between these and what was timed at another moment: {', '.join(apart)}."
+        text += f" These were timed at another moment, so a gap to them may be drift: {', '.join(apart)}."
     return text
 
 

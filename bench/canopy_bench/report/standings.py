@@ -10,7 +10,6 @@ from scipy.special import stdtr
 
 from canopy_bench.report.entries import Entry, Section
 from canopy_bench.report.sheet import Cell, Sheet, estimated
-from canopy_bench.report.verdict import listed
 from canopy_evaluators.bootstrap import MIN_BLOCKS, RESAMPLES, Estimate
 from canopy_evaluators.compare import difference_noise, with_regions
 from canopy_evaluators.noise import Noise
@@ -27,10 +26,10 @@ class _Ratio(NamedTuple):
     noise: Noise | None
     """Of the log. None with too few blocks."""
 
-    def skill(self, tail: float = _TAIL) -> Estimate:
+    def skill(self) -> Estimate:
         if self.noise is None:
             return Estimate(-float(np.expm1(self.log)))
-        margin = self.noise.margin(tail)
+        margin = self.noise.margin(_TAIL)
         return Estimate(*(0.0 - float(np.expm1(self.log + step)) for step in (0, margin, -margin)))
 
 
@@ -43,8 +42,6 @@ class Standing:
     skill: Estimate = Estimate(None)  # noqa: RUF009
     win_rate: Estimate = Estimate(None)  # noqa: RUF009
     """Only a method that ran on every task has these two."""
-    beats_the_forest: bool = False
-    """Beyond noise, allowing for the number of methods that try."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +49,10 @@ class Standings:
     tasks: Sequence[str]
     methods: Sequence[Standing]
     """Best first."""
+    training_shares: Sequence[float]
+    """Of the blocks outside the test split, the share that the forest learnt from, for each task that records it."""
+    most_labels: int | None
+    """The most that any task's forest was allowed to learn from."""
 
     def sheet(self) -> Sheet:
         rows: list[list[Cell]] = []
@@ -64,28 +65,35 @@ class Standings:
             "Skill is 1 − WIS / the forest's WIS, with the geometric mean of that ratio over tasks. Win rate is the "
             "share of tasks and rivals against which a method has the lower WIS. Each method, the forest too, stands "
             "at the better of its raw and recalibrated rows. Intervals are 95%, from paired resamples of blocks: "
-            "they speak of these sites and seeds, not of others."
+            "they are of these sites, splits and seeds, not of others."
         )
         if any(method.skill.value is None for method in self.methods):
-            note += " A method that is missing from a task has no overall figures, and is nobody's rival."
+            note += " A method that is missing from a task has no overall figures, and counts in no win rate."
         headers = ["Method", "Skill against the forest", "Win rate", *self.tasks]
         return Sheet("standings", "Across the real tasks", headers, rows, note)
 
     def headline(self) -> str:
-        where = f"{len(self.tasks)} real tasks" if len(self.tasks) > 1 else "one real task"
+        """Say what was measured. No winner is named, since the intervals leave out the noise of the split."""
+        where = f"{len(self.tasks)} real tasks, each split once" if len(self.tasks) > 1 else "one real task, split once"
         rivals = [method for method in self.methods if method.name != FOREST and method.skill.value is not None]
         if not rivals:
-            return f"No method but the forest ran on all of the {where}, so they compare task by task only."
-        first = rivals[0]
-        skill = first.skill.value or 0.0
-        if skill > 0:
-            lead = f"On {where}, {first.name} leads, with a WIS {skill:.1%} below the forest's."
-        else:
-            lead = f"On {where}, the forest leads; next is {first.name}, with a WIS {abs(skill):.1%} above it."
-        if first.skill.low is None:
-            return f"{lead} There are too few blocks to tell whether that is more than noise."
-        winners = [method.name for method in rivals if method.beats_the_forest]
-        return f"{lead} Beyond noise, the forest is beaten by {listed(winners) if winners else 'no method'}."
+            return "No method but the forest ran on every real task, so methods compare task by task only."
+        first, skill = rivals[0], rivals[0].skill.value or 0.0
+        gap = f"{abs(skill):.1%} {'below' if skill > 0 else 'above'} this forest's"
+        return f"On {where}, the lowest overall WIS among the forest's rivals is that of {first.name}: {gap}."
+
+    def limits(self) -> list[str]:
+        """Say what the table cannot show, whichever method comes first."""
+        shares = sorted(self.training_shares) if len(self.training_shares) == len(self.tasks) else []
+        span = " to ".join(dict.fromkeys(f"{share:.0%}" for share in shares[:1] + shares[-1:]))
+        part = f"about {span}" if span else "a part"
+        cap = f", and at most {self.most_labels:,} labels" if self.most_labels else ""
+        return [
+            f"The forest here learnt from the training split alone: {part} of the blocks outside the test split{cap}. "
+            "Yours could learn from them all, so a lead over this forest does not show a lead over yours.",
+            "Each task's blocks were dealt into splits once. Training on another deal can change the order of the "
+            "methods, and no interval or verdict on these pages allows for that.",
+        ]
 
 
 class _Task:
@@ -116,6 +124,9 @@ class _Task:
 def standings_of(sections: Mapping[str, Section]) -> Standings | None:
     """Over the real tasks that have the forest. None if there is none, or for a report of one task."""
     chosen = {folder: section for folder, section in sections.items() if _has_the_forest(section)}
+    # A site that has pages for several splits counts once, by the page that was published first.
+    first_pages = {chosen[folder].task.name: chosen[folder].task.fingerprint for folder in sorted(chosen, reverse=True)}
+    chosen = {folder: section for folder, section in chosen.items() if section.task.fingerprint in first_pages.values()}
     if len(sections) < 2 or not chosen:
         return None
     tasks = {folder: _Task(section) for folder, section in chosen.items()}
@@ -132,10 +143,13 @@ def standings_of(sections: Mapping[str, Section]) -> Standings | None:
             methods.append(Standing(name, family, by_task))
             continue
         mean = _geometric_mean(list(ratios.values()))
-        least = mean.skill(_TAIL / max(len(everywhere) - 1, 1)).low or 0.0
-        methods.append(Standing(name, family, by_task, mean.skill(), _win_rate(duels[name]), least > 0))
+        methods.append(Standing(name, family, by_task, mean.skill(), _win_rate(duels[name])))
     methods.sort(key=lambda method: (method.skill.value is None, -(method.skill.value or 0), method.name))
-    return Standings(list(tasks), methods)
+    splits = filter(None, (section.task.to_json().get("split") for section in chosen.values()))
+    shares = [split["train"] / (1 - split["test"]) for split in splits]
+    forests = [task.entries[FOREST].first.record.settings.get(FOREST, {}) for task in tasks.values()]
+    caps = [settings.get("most_labels") for settings in forests]
+    return Standings(list(tasks), methods, shares, max(caps) if all(caps) else None)
 
 
 def _method_name(entry: Entry) -> str:

@@ -1,4 +1,4 @@
-"""A transfer in tables and words: at home, abroad, and with a few local labels."""
+"""A transfer in tables and words: on the source, on the target, and with a few local labels."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -10,7 +10,7 @@ from canopy_bench.results.record import Trial
 from canopy_evaluators.bootstrap import Estimate
 from canopy_evaluators.recalibration.trials import DRAWS, SPREAD
 
-_KEPT_APART = "Nothing here was trained or calibrated on these labels, and nothing is ranked with models that were."
+_KEPT_APART = "No model that was run here was trained or calibrated on the target's labels."
 
 
 def at_home(entry: Entry, metric: str) -> Estimate:
@@ -30,7 +30,7 @@ def transfer_tables(section: Section) -> Iterator[Sheet]:
 
 
 def transfer_sentences(section: Section) -> list[str]:
-    """About the result with the lowest score abroad."""
+    """About the result with the lowest score on the target."""
     crossing, picp = section.task.transfer, section.at_coverage("picp")
     if not crossing:
         return []
@@ -47,9 +47,13 @@ def transfer_sentences(section: Section) -> list[str]:
         return sentences
     best, coverages = models[0], [entry.value(picp) for entry in models]
     home = at_home(best, picp).value
-    covered = f"{best.value(picp):.0%} abroad" + ("" if home is None else f", against {home:.0%} at home")
+    covered = f"{best.value(picp):.0%} of the target's labels"
+    if home is not None:
+        covered += f", against {home:.0%} of the source's"
     if len(models) > 2:
-        covered += f"; the {len(models)} results cover from {min(coverages):.0%} to {max(coverages):.0%} abroad"
+        covered += (
+            f"; the {len(models)} results cover from {min(coverages):.0%} to {max(coverages):.0%} of the target's"
+        )
     sentences.append(f"The {section.coverage:.0%} intervals of {best.name} cover {covered}.")
     raw = next((entry for entry in section.raw if best in (entry, section.recalibrated(entry))), best)
     if trials := raw.first.record.local_labels:
@@ -58,7 +62,8 @@ def transfer_sentences(section: Section) -> list[str]:
         if value is not None:
             sentences.append(
                 f"Recalibrated on {largest.blocks} local blocks ({largest.labels:,} labels), "
-                f"{raw.name} covers {value:.0%}, and from {low:.0%} to {high:.0%} in {SPREAD:.0%} of draws."
+                f"{raw.name} covers {value:.0%} in the median draw of those blocks, and {low:.0%} to {high:.0%} "
+                f"in {SPREAD:.0%} of draws."
             )
     return sentences
 
@@ -71,11 +76,11 @@ def _home_and_abroad(section: Section) -> Sheet:
     for entry in section.entries:
         pairs = [_shown(each, name) for name in paired for each in (at_home(entry, name), entry.estimate(name))]
         rows.append([entry.name, *pairs, _shown(entry.estimate("bias"), "bias")])
-    headers = ["Result", *(f"{title} {place}" for title in paired.values() for place in ("at home", "abroad"))]
+    headers = ["Result", *(f"{title}, {place}" for title in paired.values() for place in ("source", "target"))]
     note = _KEPT_APART
     if home := next(filter(None, (entry.first.record.at_home for entry in section.entries)), None):
-        note += f" Home is {home.labels:,} labels in {home.blocks:,} blocks, each predicted without learning from it."
-    return Sheet("transfer", "Transfer: at home and abroad", [*headers, f"Bias ({unit}) abroad"], rows, note)
+        note += f" The source is where they were trained: {home.labels:,} held-out labels in {home.blocks:,} blocks."
+    return Sheet("transfer", "Transfer: source and target", [*headers, f"Bias ({unit}), target"], rows, note)
 
 
 def _local_labels(section: Section) -> Iterator[Sheet]:
@@ -91,7 +96,7 @@ def _local_labels(section: Section) -> Iterator[Sheet]:
         level = f"{section.coverage or 0:g}"
         headers = ["Result", "Local blocks", "Local labels", f"PICP {level}", f"MPIW {level} ({unit})", f"WIS ({unit})"]
         note = (
-            "The raw model is recalibrated on blocks drawn at random abroad, and scored on the other blocks there. "
+            "The raw model is recalibrated on blocks drawn at random from the target, and scored on its other blocks. "
             f"Each figure is the median of {DRAWS} draws. The brackets hold a further draw {SPREAD:.0%} of the time."
         )
         yield Sheet("local-labels", "Transfer: what a few local labels buy", headers, rows, note)

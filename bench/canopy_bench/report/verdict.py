@@ -15,6 +15,8 @@ from canopy_evaluators.levels import central_intervals
 
 _TAIL = 0.025
 _MOST_NAMED = 3
+_CLOSE = 0.05
+"""Intervals are said to hold only if their coverage is shown to be this close to nominal."""
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,16 @@ def _which_is_best(section: Section, best: Entry, others: Sequence[Entry]) -> st
     size = f"{number(best.value(section.score))} {section.scheme.unit}{_against_climatology(section, best)}"
     if not others:
         return f"The {score} of {best.name} is {size}."
-    lead = f"The lowest {score} is that of {best.name} ({size})"
-    if section.ranks[best.name] is None:
+    lower = [f"{entry.name}'s" for entry in section.scored[: section.scored.index(best)]]
+    aside = f", apart from the {listed(lower)}," if lower else ""
+    lead = f"The lowest {score}{aside} is that of {best.name} ({size})"
+    if section.beaten_by is None:
         return f"{lead}, but there are too few blocks to tell whether that is more than noise."
-    tied = [entry.name for entry in others if section.ranks[entry.name] == 1]
+    # A shared rank is no tie: the best may beat a result that has its rank.
+    tied = [entry.name for entry in others if best.name not in section.beaten_by[entry.name]]
     if not tied:
         return f"{lead}, and it is the best beyond noise."
-    rest = "; the rest are worse beyond noise" if len(tied) < len(others) else ""
+    rest = f"; it beats the other {len(others) - len(tied)} beyond noise" if len(tied) < len(others) else ""
     return f"{lead}, but it cannot be told apart from {listed(tied, 'or')}{rest}."
 
 
@@ -75,7 +80,7 @@ def _against_climatology(section: Section, best: Entry) -> str:
         return ""
     text = f", {abs(skill.value):.0%} {'below' if skill.value >= 0 else 'above'} the climatology's"
     if skill.low is not None and skill.high is not None and skill.low <= 0 <= skill.high:
-        return f"{text}, which is within noise"
+        return f"{text}, a gap that is within noise"
     return text
 
 
@@ -90,13 +95,15 @@ def _whether_intervals_hold(section: Section, best: Entry) -> Iterator[str]:
         yield f"{covers}; to tell whether they hold takes {MIN_BLOCKS} blocks, and there are too few."
         return
     covers += f" (95% interval {overall.low:.1%} to {overall.high:.1%})"
-    hold = overall.low <= nominal <= overall.high
-    if hold:
-        yield f"{covers}, so overall they hold, within noise."
-    else:
+    is_off = not overall.low <= nominal <= overall.high
+    if is_off:
         fault = "too few" if overall.value < nominal else "too many"
         yield f"{covers}: {fault}, beyond noise{_once_recalibrated(section, best)}."
-    yield from _where_they_fail(section, best, nominal, hold_overall=hold)
+    elif nominal - _CLOSE <= overall.low and overall.high <= nominal + _CLOSE:
+        yield f"{covers}, so overall they hold, to within {100 * _CLOSE:g} points."
+    else:
+        yield f"{covers}: they are not shown to be off, nor to hold to within {100 * _CLOSE:g} points."
+    yield from _where_they_fail(section, best, nominal, off_overall=is_off)
 
 
 def _once_recalibrated(section: Section, raw: Entry) -> str:
@@ -104,7 +111,7 @@ def _once_recalibrated(section: Section, raw: Entry) -> str:
     return f"; recalibrated, they cover {entry.value(picp):.1%}" if entry and entry.has(picp) else ""
 
 
-def _where_they_fail(section: Section, best: Entry, nominal: float, *, hold_overall: bool) -> Iterator[str]:
+def _where_they_fail(section: Section, best: Entry, nominal: float, *, off_overall: bool) -> Iterator[str]:
     counts, picp = best.first.record.labels, section.at_coverage("picp")
     in_bins = [
         _coverage(_place(section, binning, part.bin), nominal, part.metrics[picp], part.labels, part.blocks)
@@ -114,7 +121,7 @@ def _where_they_fail(section: Section, best: Entry, nominal: float, *, hold_over
     ]
     bins = list(filter(None, in_bins))
     # Once one level fails overall, it is no news that the others do.
-    looked_at = bins + _other_levels(best, nominal) if hold_overall else bins
+    looked_at = bins if off_overall else bins + _other_levels(best, nominal)
     failing = [coverage for coverage in looked_at if coverage.fails(len(looked_at))]
     failing.sort(key=lambda coverage: -abs(coverage.value - coverage.nominal))
     unjudged = len(in_bins) - len(bins)
@@ -123,8 +130,8 @@ def _where_they_fail(section: Section, best: Entry, nominal: float, *, hold_over
         places = listed([f"{coverage.where} ({coverage.value:.1%})" for coverage in failing[:_MOST_NAMED]])
         yield f"{lead}, beyond noise, {places}."
     elif bins:
-        rest = f"; too few blocks lie in {unjudged} more to tell" if unjudged else ""
-        yield f"No bin of the {len(bins)} looked at is off by more than its own noise{rest}."
+        rest = f"; too few blocks lie in another {unjudged} to tell" if unjudged else ""
+        yield f"No bin of the {len(bins)} looked at is off beyond noise, allowing for their number{rest}."
     elif unjudged:
         yield "Every bin has too few blocks to tell whether they hold there."
 

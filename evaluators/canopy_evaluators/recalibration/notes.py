@@ -11,9 +11,9 @@ def describe(by_fold: Sequence[Recalibration]) -> Iterator[str]:
         labels = _span((fitted.labels for fitted in by_fold), ",")
         yield (
             f"Recalibrated on {labels} labels in {_span((support.blocks for support in supports), ',')} block(s)"
-            f"{' a fold' if len(by_fold) > 1 else ''}, enough to apply "
-            f"{_span((support.widening for support in supports), '.0%')} of the change of width that they show, and "
-            f"{_span((support.shift for support in supports), '.0%')} of the shift.{_pooled(supports)}"
+            f"{' a fold' if len(by_fold) > 1 else ''}. To avoid fitting noise, the correction is "
+            f"{_span((support.widening for support in supports), '.0%')} of the measured change of width, and "
+            f"{_span((support.shift for support in supports), '.0%')} of the measured shift.{_pooled(supports)}"
         )
     if unbounded := sorted({level for fitted in by_fold for level in fitted.unbounded_levels}):
         yield (
@@ -29,7 +29,7 @@ def _pooled(supports: Sequence[Support]) -> str:
         bins = dict.fromkeys(title for titles in by_fold for title in titles)
         name = quantity.replace("_height", " value")
         parts.append(f"{name} {', '.join(bins)}" if all(by_fold) else name)
-    return f" Mostly pooled, for want of blocks: {'; '.join(parts)}." if parts else ""
+    return f" These bins have too few blocks to be corrected much on their own: {'; '.join(parts)}." if parts else ""
 
 
 def _span(values: Iterable[float], style: str) -> str:

@@ -63,7 +63,7 @@ def test_when_tasks_differ_then_each_has_a_page_behind_one_that_puts_real_first_
     write_leaderboard(results, board := Path("leaderboard"), Publishing(paper=True))
     first = (board / "README.md").read_text()
     assert re.findall("^## (.*)", first, re.MULTILINE) == ["Real data", "Simulated data", "The paper (quoted)"]
-    assert "On 2 real tasks, blend leads" in first
+    assert "On 2 real tasks, each split once" in first
     assert list(pd.read_csv(board / "tables/standings.csv")["Method"]) == ["blend", "forest"]
     pages = sorted(board.rglob("README.md"))
     assert [page.parent.name for page in pages] == ["leaderboard", "demo", "north", "quoted", "south"]

@@ -19,9 +19,9 @@ def row(name, mean, sd, rounds=20, timing="one"):
     ("rows", "words"),
     [
         ([row("b", 12, 0.9), row("a", 10, 0.9), row("a+shift", 10, 0.9)], "a has the fastest inference"),
-        ([row("b", 12, 1.1), row("a", 10, 1.1)], "a and b are level at inference, within the spread."),
-        ([row("b", 12, 0.9, rounds=4), row("a", 10, 0.9, rounds=4)], "a and b are level"),
-        ([row("b", 11, 1), row("a", 10, 1), row("c", 20, 1)], "a and b are level at inference, within the spread; the"),
+        ([row("b", 12, 1.1), row("a", 10, 1.1)], "a has the fastest inference, but is within the spread of b."),
+        ([row("b", 12, 0.9, rounds=4), row("a", 10, 0.9, rounds=4)], "within the spread of b"),
+        ([row("b", 11, 1), row("a", 10, 1), row("c", 20, 1)], "within the spread of b; the"),
     ],
 )
 def test_when_heads_were_timed_in_turns_then_only_a_gap_beyond_the_spread_is_called_one(rows, words):
@@ -30,8 +30,8 @@ def test_when_heads_were_timed_in_turns_then_only_a_gap_beyond_the_spread_is_cal
 
 def test_when_a_row_was_timed_at_another_moment_then_it_is_named_and_not_called_faster():
     note = next(cost_tables([row("a", 10, 1), row("b", 11, 1), row("later", 5, 0.1, timing="two")])).note
-    assert "a and b are level at inference, within the spread." in note
-    assert "at another moment: later." in note
+    assert "within the spread of" in note
+    assert "may be drift: later." in note
     assert fastest_in_words([row("a", 10, 1, timing=None), row("b", 20, 1, timing=None)]) == ""
 
 

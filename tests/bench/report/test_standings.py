@@ -21,17 +21,15 @@ def wis(result):
 def test_when_truths_are_known_then_intervals_on_skill_and_win_rate_hold_them():
     noises = {"forest": (0.5, 0.9), "close": (0.49, 0.89), "mixed": (0.2, 1.0)}
     skill = 1 - np.sqrt(np.prod(expected_wis(np.array(noises["mixed"])) / expected_wis(np.array(noises["forest"]))))
-    held, rates, false_wins = [], [], []
+    held, rates = [], []
     for seed in range(120):
         sites = [Site([seed, task], per_block=4) for task in range(2)]
         tasks = {f"t{n}": [site.result(name, sd[n]) for name, sd in noises.items()] for n, site in enumerate(sites)}
         methods = by_name(standings(**tasks))
         held.append(methods["mixed"].skill.low <= skill <= methods["mixed"].skill.high)
         rates.append(methods["close"].win_rate.low <= 0.75 <= methods["close"].win_rate.high)
-        false_wins.append(methods["close"].beats_the_forest)
     assert 0.9 <= np.mean(held) < 1
     assert np.mean(rates) >= 0.95
-    assert np.mean(false_wins) <= 0.07
 
 
 def test_when_each_method_has_two_rows_then_the_better_counts_in_a_geometric_mean():
@@ -44,7 +42,7 @@ def test_when_each_method_has_two_rows_then_the_better_counts_in_a_geometric_mea
     assert [method.by_task[task].value for task in "ab"] == pytest.approx([1 - ratio for ratio in ratios])
     assert method.skill.value == pytest.approx(1 - np.sqrt(np.prod(ratios)))
     assert (method.win_rate, by_name(found)["forest"].win_rate) == ((1, 1, 1), (0, 0, 0))
-    assert found.headline().endswith("the forest is beaten by m.")
+    assert f"that of m: {method.skill.value:.1%} below" in found.headline()
 
 
 def test_when_a_method_ran_on_one_task_then_it_has_no_overall_figure_and_changes_nobody_elses():
@@ -61,4 +59,3 @@ def test_when_a_task_is_simulated_or_has_few_blocks_then_it_is_left_out_or_gets_
     sites = {"few": Site(1, blocks=9), "demo": Site(2, data="simulated")}
     found = standings(**{name: [site.result("forest", 1), site.result("m")] for name, site in sites.items()})
     assert (found.tasks, found.methods[0].skill.low, found.methods[0].win_rate.low) == (["few"], None, None)
-    assert "too few blocks" in found.headline()

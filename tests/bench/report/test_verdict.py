@@ -18,7 +18,8 @@ def share(phrase, texts):
 
 def test_when_a_model_is_calibrated_then_it_is_seldom_said_to_fail_overall_or_in_any_bin():
     texts = [said(Site(seed).result("true", bins=True)) for seed in range(150)]
-    assert share("overall they hold", texts) >= 0.9
+    assert share("too few, beyond noise", texts) + share("too many, beyond noise", texts) <= 0.1
+    assert share("overall they hold", texts) >= 0.4
     assert share("No bin of the 10 looked at", texts) >= 0.93
 
 

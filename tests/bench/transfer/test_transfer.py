@@ -50,7 +50,7 @@ def test_when_a_taller_forest_is_scored_then_coverage_falls_and_local_labels_win
     monkeypatch.setattr("canopy_bench.scoring.transfer_trials.MOST_LABELS", 720)
     task, source = elsewhere(tmp_path / "far", taller=6), trained[0] / "quantile"
     ran = bench("transfer", source, "--task", task)
-    assert "Transfer: at home and abroad" in ran.out
+    assert "Transfer: source and target" in ran.out
     assert "10 local blocks (200 labels)" in ran.out.replace("\n", " ")
     results = canopy_bench.load("results/site-to-far")
     for name, options in (("quantile", ["--raw"]), ("quantile+conformal", [])):

@@ -28,8 +28,8 @@ def across_tasks(standings: Standings, colours: Colours) -> Figure:
             text = f"on {len(method.by_task)} of {len(standings.tasks)} tasks"
             overall.text(0.02, row, text, transform=overall.get_yaxis_transform(), color=GUIDE, va="center")
     overall.set_yticks(range(len(methods)), [short(method.name, 26) for method in methods])
-    overall.set(ylim=(len(methods) - 0.4, -0.6), xlabel="Right of the line beats the forest")
-    overall.set_title("Skill against the forest", fontweight="bold")
+    overall.set(ylim=(len(methods) - 0.4, -0.6), xlabel="Right of the line: a lower WIS")
+    overall.set_title("Skill against this forest", fontweight="bold")
     wins.set_title("Win rate", fontweight="bold")
     wins.set(xlim=(-0.06, 1.06), xticks=(0, 0.5, 1))
     for task, axis in zip(tasks, by_task, strict=True):

@@ -1,4 +1,4 @@
-"""Coverage at home and abroad, and what local labels win back."""
+"""Coverage on the source and on the target, and what local labels win back."""
 
 from collections.abc import Iterator
 
@@ -26,7 +26,7 @@ def home_and_abroad(section: Section, colours: Colours) -> Iterator[Drawing]:
     figure = Figure(figsize=(WIDTH_INCHES if tried else 6, max(0.3 * len(rows) + 1.2, 3.6)), layout="constrained")
     axes = figure.subplots(1, 2 if tried else 1, squeeze=False)[0]
     _moves(axes[0], rows, section, colours)
-    caption = "Each line runs from a result's coverage at home (hollow) to its coverage abroad (filled)."
+    caption = "Each line runs from a result's coverage on the source (hollow) to that on the target (filled)."
     if tried:
         _local(axes[1], tried, picp, colours)
         axes[1].axhline(section.coverage or 0, color=GUIDE, linewidth=0.8, zorder=1)
@@ -50,7 +50,7 @@ def _moves(axis: Axes, rows: list[Entry], section: Section, colours: Colours) ->
         axis.plot(abroad, row, "o", color=colour, markersize=7)
     axis.axvline(section.coverage or 0, color=GUIDE, linewidth=0.8, zorder=1)
     axis.set_yticks(range(len(rows)), [short(entry.name, 26) for entry in rows])
-    axis.set(ylim=(len(rows) - 0.4, -0.6), xlim=(-0.02, 1.02), title="At home (hollow) and abroad (filled)")
+    axis.set(ylim=(len(rows) - 0.4, -0.6), xlim=(-0.02, 1.02), title="Source (hollow) and target (filled)")
     axis.set_xlabel(f"Coverage of the {section.coverage:.0%} interval")
 
 
@@ -63,4 +63,6 @@ def _local(axis: Axes, entries: list[Entry], picp: str, colours: Colours) -> Non
         axis.vlines(places, low, high, color=colours[entry.family], linewidth=1.2, alpha=0.6)
         axis.plot(places, value, **line_style(entry, colours))
     axis.set_xticks(range(len(sizes)), list(map(str, sizes)))
-    axis.set(ylim=(0, 1.02), xlabel="Local blocks", ylabel="Coverage abroad", title="Recalibrated on local labels")
+    axis.set(
+        ylim=(0, 1.02), xlabel="Local blocks", ylabel="Coverage on the target", title="Recalibrated on local labels"
+    )
