@@ -60,6 +60,18 @@ def test_when_labels_follow_a_known_law_then_the_forest_covers_and_scores_as_ano
     assert scores[0] == pytest.approx(scores[1], rel=0.02)
 
 
+@given(st.integers(0, 99), st.sampled_from([1e-3, 1, 3000]))
+def test_when_rows_walk_the_stored_arrays_then_they_end_where_scikit_learn_puts_them(seed, scale):
+    random = np.random.default_rng(seed)
+    # Neighbouring float32 values, between which a float64 threshold has to be rounded the right way.
+    features = np.float32(scale) + np.spacing(np.float32(scale)) * random.integers(0, 9, (60, 3)).astype("f4")
+    features[random.random(features.shape) < 0.05] = np.nan
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("canopy_bench.methods.forest.trees.TREES", 12)
+        arrays = grow(features, random.random(60), seed)
+    assert (QuantileForest(arrays).leaves(features) == arrays["leaf_of_label"] + arrays["starts"][:-1]).all()
+
+
 def test_when_most_features_are_noise_then_the_forest_finds_the_one_that_is_not(monkeypatch):
     monkeypatch.setattr("canopy_bench.methods.forest.trees.TREES", 10)
     features = np.random.default_rng(0).random((1200, 600)).astype("f4")

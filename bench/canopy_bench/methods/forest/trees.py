@@ -2,8 +2,6 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -14,7 +12,10 @@ TRIED_FEATURES = 80
 KEPT_FEATURES = 256
 # Labels are rounded to this many of their own quantiles, so that a prediction is a histogram and needs no sorting.
 _STEPS = 512
-_BATCH = 8192
+# A batch of rows walks a group of trees at once. Both are small enough to stay in the processor's cache.
+_BATCH = 2048
+_GROUP = 10
+_LEVELS_A_ROUND = 5
 _LEAF = -1
 
 
@@ -52,9 +53,17 @@ class QuantileForest:
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Raises ValueError for arrays that are not a forest."""
         self.arrays = arrays
-        self._trees = [_tree(arrays, slice(start, stop)) for start, stop in pairwise(arrays["starts"])]
-        nodes = (arrays["leaf_of_label"] + arrays["starts"][:-1]).ravel()
-        steps = arrays["step_of_label"].repeat(len(self._trees))
+        self._roots = arrays["starts"][:-1].astype(np.intp)
+        self._is_leaf = arrays["left_child"] == _LEAF
+        self._children = _children(arrays).ravel()
+        self._feature = np.where(self._is_leaf, 0, arrays["feature"]).astype(np.intp)
+        if self._feature.min() < 0 or self._feature.max() >= len(arrays["fill"]):
+            raise ValueError("a tree splits on a feature that there is not")
+        # Rounded down, a threshold sends every float32 the way that it did as a float64.
+        rounded = arrays["threshold"].astype(np.float32)
+        self._threshold = np.where(rounded > arrays["threshold"], np.nextafter(rounded, np.float32(-np.inf)), rounded)
+        nodes = (arrays["leaf_of_label"] + self._roots).ravel()
+        steps = arrays["step_of_label"].repeat(len(self._roots))
         weights = (1 / np.bincount(nodes)[nodes]).astype(np.float32)
         self._histograms = csr_array((weights, (nodes, steps)), shape=(self.nodes, len(arrays["steps"])))
 
@@ -67,28 +76,44 @@ class QuantileForest:
         parts = [self._quantiles(features[start : start + _BATCH], levels) for start in range(0, len(features), _BATCH)]
         return np.concatenate(parts, axis=1)
 
+    def leaves(self, features: np.ndarray) -> np.ndarray:
+        """(rows, features) to (rows, trees): the node in which each row ends."""
+        if features.shape[1] != len(self.arrays["fill"]):
+            raise ValueError(f"The forest was grown on {len(self.arrays['fill'])} features, not {features.shape[1]}.")
+        features = np.where(np.isnan(features), self.arrays["fill"], features)
+        by_feature = np.ascontiguousarray(features.T, np.float32)
+        groups = [self._roots[start : start + _GROUP] for start in range(0, len(self._roots), _GROUP)]
+        return np.concatenate([self._walk(by_feature, roots) for roots in groups]).T
+
+    def _walk(self, by_feature: np.ndarray, roots: np.ndarray) -> np.ndarray:
+        """Every row goes down every tree a level at a time. Those that have arrived leave after each round."""
+        count, values = by_feature.shape[1], by_feature.ravel()
+        nodes, rows = roots.repeat(count), np.tile(np.arange(count), len(roots))
+        leaves, walking = np.empty_like(nodes), np.arange(len(nodes))
+        while len(walking):
+            for _ in range(_LEVELS_A_ROUND):
+                goes_right = values.take(self._feature.take(nodes) * count + rows) > self._threshold.take(nodes)
+                nodes = self._children.take(2 * nodes + goes_right)
+            leaves[walking] = nodes
+            further = np.flatnonzero(~self._is_leaf.take(nodes))
+            nodes, rows, walking = nodes.take(further), rows.take(further), walking.take(further)
+        return leaves.reshape(len(roots), count)
+
     def _quantiles(self, features: np.ndarray, levels: Sequence[float]) -> np.ndarray:
-        features, count = np.where(np.isnan(features), self.arrays["fill"], features), len(self._trees)
-        leaves = np.stack([tree.apply(features) for tree in self._trees], axis=1) + self.arrays["starts"][:-1]
+        leaves, count = self.leaves(features), len(self._roots)
         shares = np.full(leaves.size, 1 / count, np.float32)
         reached = csr_array((shares, leaves.ravel(), np.arange(0, leaves.size + 1, count)), (len(leaves), self.nodes))
         below = (reached @ self._histograms).toarray().cumsum(axis=1)[:, :-1]
         return np.stack([self.arrays["steps"][np.count_nonzero(below < level, axis=1)] for level in levels])
 
 
-def _tree(arrays: Mapping[str, np.ndarray], part: slice) -> Any:
-    """scikit-learn's compiled tree, which checks no index: so they are checked here."""
-    from sklearn.tree._tree import NODE_DTYPE, Tree
-
-    nodes = np.zeros(len(arrays["feature"][part]), NODE_DTYPE)
-    for name in ("left_child", "right_child", "feature", "threshold"):
-        nodes[name] = arrays[name][part]
-    splits, width = np.flatnonzero(nodes["left_child"] != _LEAF), len(arrays["fill"])
-    children = np.stack([nodes["left_child"][splits], nodes["right_child"][splits]])
-    leads_down = ((children > splits) & (children < len(nodes))).all()
-    if not (len(nodes) and leads_down and ((nodes["feature"][splits] >= 0) & (nodes["feature"][splits] < width)).all()):
+def _children(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+    """(nodes, 2), numbered through all the trees. A leaf is its own child, so that a row can wait in it."""
+    starts, sizes = arrays["starts"], np.diff(arrays["starts"])
+    own = np.arange(len(arrays["feature"]))[:, None]
+    children = np.stack([arrays["left_child"], arrays["right_child"]], axis=1) + starts[:-1].repeat(sizes)[:, None]
+    is_leaf = (arrays["left_child"] == _LEAF)[:, None]
+    leads_down = (children > own) & (children < starts[1:].repeat(sizes)[:, None])
+    if starts[0] != 0 or not sizes.all() or not (is_leaf | leads_down).all():
         raise ValueError("a tree points outside itself")
-    tree = Tree(width, np.ones(1, np.intp), 1)
-    state = {"max_depth": len(nodes), "node_count": len(nodes), "nodes": nodes, "values": np.zeros((len(nodes), 1, 1))}
-    tree.__setstate__(state)
-    return tree
+    return np.where(is_leaf, own, children).astype(np.intp)
