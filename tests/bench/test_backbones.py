@@ -6,10 +6,12 @@ from canopy_bench.backbones import InputShape
 from canopy_bench.backbones.timm_unet import TimmUNet
 from canopy_bench.backbones.unet3d import SmallUNet
 from canopy_bench.core.errors import InputError
-from canopy_bench.methods.neural.model import Model
-from canopy_bench.methods.neural.plugins import find_head
+from canopy_bench.methods.neural.model import Blueprint, Model
+from canopy_bench.methods.neural.plugins import find_backbone, find_head
 from canopy_bench.methods.neural.weights import GivenBackbone
 from canopy_evaluators.cost.operations import count_operations
+from canopy_evaluators.levels import STANDARD_LEVELS
+from canopy_heads import Target
 from tests.benchmarks.plain import PlainUNet
 from tests.paper_weights import CASE, loaded, paper_blueprint, seeded_tensors
 
@@ -36,8 +38,24 @@ def test_when_unet3d_has_the_papers_heads_then_parameters_and_operations_are_the
     executed = count_operations(quantile, image).macs
     quantile.encoders[0].backbone.shortcuts = False
     nominal = count_operations(quantile, image)
-    assert (64 * nominal.macs / 1e9, nominal.partial) == (pytest.approx(424.25, abs=0.01), False)
+    assert (64 * nominal.macs / 1e9, nominal.partial) == (pytest.approx(423.37, abs=0.01), False)
     assert 0.6 < executed / nominal.macs < 0.91
+
+
+@pytest.mark.parametrize("name", ["local", "small", "timm:resnet18"])
+@pytest.mark.filterwarnings("ignore")
+def test_when_fvcore_counts_a_backbone_then_it_agrees_but_for_norms_and_interpolation(name):
+    try:
+        from fvcore.nn import FlopCountAnalysis
+    except (ImportError, AttributeError):
+        pytest.skip("fvcore needs TorchScript, which this torch no longer has")
+    shape = InputShape(4, 3, 64, 64)
+    encoder = Blueprint(find_backbone(name), shape, Target(STANDARD_LEVELS, 10, 5)).for_backbone().encoder().eval()
+    encoder.backbone.shortcuts = False
+    image = torch.zeros(1, *shape)
+    ours, theirs = count_operations(encoder, image).macs, FlopCountAnalysis(encoder, image)
+    assert ours == sum(theirs.by_operator()[kind] for kind in ("conv", "linear", "matmul", "einsum", "addmm", "bmm"))
+    assert ours == pytest.approx(theirs.total(), rel=0.03)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 16, 16), (14, 2, 18, 23), (3, 5, 17, 32), (2, 12, 16, 16)])

@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 import torch
 
+import canopy_bench
 from canopy_bench.backbones import InputShape
 from canopy_bench.core.errors import InputError
 from canopy_bench.methods.neural.cost.isolation import MeasuringProcess, in_this_process
@@ -53,7 +54,7 @@ class ProcessId:
 def test_when_many_things_are_measured_then_one_process_serves_until_something_fails():
     process, which = MeasuringProcess(), partial(dict, pid=ProcessId())
     first, second = process.measure(which), process.measure(which)
-    with pytest.raises(InputError, match="could not be measured: ValueError"):
+    with pytest.raises(InputError, match="ValueError"):
         process.measure(partial(int, "x"))
     assert first == second != {"pid": os.getpid()}
     assert process.measure(which) not in (first, None)
@@ -86,3 +87,19 @@ def test_when_results_come_from_two_machines_then_cost_has_a_table_for_each():
         "table-5-2",
         "table-5-2-head",
     ]
+
+
+def test_when_a_cost_cannot_be_measured_then_it_is_a_labelled_gap_and_every_result_is_stored(bench, site, monkeypatch):
+    def broken(*_):
+        raise ImportError("cannot import name 'script' from '/home/some one/lib/jit.py'\nand more")
+
+    monkeypatch.setattr("canopy_bench.report.figures.draw_figures", lambda *_: {})
+    monkeypatch.setattr("torch.utils.flop_counter.FlopCounterMode.__enter__", broken)
+    monkeypatch.setattr("tracemalloc.start", broken)
+    ran = bench("run", "--task", site, "--head", "blend", "--no-shift", "--out", "out")
+    assert (ran.status, "not measured" in ran.out, "could not be measured" in ran.err) == (0, True, True)
+    costs = {name: result.record["cost"] for name, result in canopy_bench.load("out").items()}
+    reason = "ImportError: cannot import name 'script' from 'jit.py'"
+    assert (costs["quantile"]["not_measured"], costs["quantile"]["macs"]) == ({"counts": reason}, None)
+    assert costs["quantile"]["inference_ms"] > 0
+    assert (costs["forest"]["not_measured"], costs["blend"]["inference_ms"]) == ({"inference": reason}, None)

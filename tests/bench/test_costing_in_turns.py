@@ -120,8 +120,9 @@ def test_when_a_plugin_breaks_early_or_late_then_the_others_are_still_timed_toge
     measuring = profiler_of([GAUSSIAN, with_loss(loss), POINT], "head")
     first, broken, last = measuring.rows
     assert len(timings(measuring.cost(*first)) | timings(measuring.cost(*last))) == 1
-    with pytest.raises(ZeroDivisionError):
-        measuring.cost(*broken)
+    gappy = measuring.cost(*broken)
+    assert gappy.not_measured == {"training": "ZeroDivisionError: division by zero"}
+    assert (gappy.training_ms, gappy.inference_ms > 0) == (None, True)
 
 
 def test_when_a_plugin_ends_the_measuring_process_then_it_fails_alone(bench):
@@ -130,7 +131,8 @@ def test_when_a_plugin_ends_the_measuring_process_then_it_fails_alone(bench):
     heads = ("--head", "./mine.py:Dying", "--head", "point")
     ran = bench("profile", *heads, "--train", "head", "--shape", "3x1x16x16", "--seconds", 0, "--json")
     assert (ran.status, "Dying: The cost could not be measured" in ran.err) == (2, True)
-    assert [record["name"] for record in json.loads(ran.out)] == ["point"]
+    gaps = {record["name"]: list(record["cost"]["not_measured"]) for record in json.loads(ran.out)}
+    assert gaps == {"Dying": ["training"], "point": []}
 
 
 def test_when_they_do_not_fit_together_then_like_is_still_timed_with_like(monkeypatch, uncounted):

@@ -10,6 +10,7 @@ import numpy as np
 import pydantic
 import pytest
 import rasterio
+import torch
 
 import canopy_bench
 from canopy_bench import InputError
@@ -104,3 +105,14 @@ def test_when_a_method_is_one_new_file_then_it_is_run_recalibrated_reported_and_
     assert "flat+conformal" in (tmp_path / "out/report/README.md").read_text()
     with rasterio.open(tmp_path / "map.tif") as raster:
         assert raster.read(6).mean() == pytest.approx(16, abs=2)
+
+
+def test_when_a_call_trains_then_the_callers_determinism_is_as_it_was(bench, site, quick):
+    torch.use_deterministic_algorithms(True)
+    try:
+        canopy_bench.run(site, "point", shift=False, forest=False, out="out")
+        assert torch.are_deterministic_algorithms_enabled()
+        assert not torch.is_deterministic_algorithms_warn_only_enabled()
+        assert torch.utils.deterministic.fill_uninitialized_memory
+    finally:
+        torch.use_deterministic_algorithms(False)

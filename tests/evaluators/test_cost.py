@@ -18,10 +18,21 @@ def test_when_a_convolution_is_counted_then_it_matches_the_closed_form():
     assert (counted.macs, counted.partial) == (3 * 8 * 9 * 100, False)
 
 
+def test_when_attention_or_a_padded_convolution_is_counted_then_it_matches_the_closed_form():
+    tokens, width, hidden = 10, 8, 16
+    layer = nn.TransformerEncoderLayer(width, 2, hidden, batch_first=True).eval()
+    macs = tokens * (4 * width**2 + 2 * tokens * width + 2 * width * hidden)
+    assert count_operations(layer, torch.zeros(1, tokens, width)) == (macs, [])
+    assert count_operations(nn.Conv2d(3, 8, 3, padding="same"), torch.zeros(1, 3, 10, 10)) == (3 * 8 * 9 * 100, [])
+
+
 def test_when_an_operator_that_multiplies_is_not_counted_then_the_total_is_partial():
-    counted = count_operations(nn.Conv2d(3, 8, 3, padding="same"), torch.zeros(1, 3, 10, 10))
-    assert counted.partial
-    assert counted.uncounted == ["aten::_convolution_mode"]
+    class Spectral(nn.Linear):
+        def forward(self, x):
+            return torch.fft.rfft(super().forward(x))
+
+    counted = count_operations(Spectral(4, 8), torch.zeros(3, 4))
+    assert (counted.macs, counted.partial, counted.uncounted) == (96, True, ["fft_rfft"])
 
 
 def test_when_tensors_come_and_go_then_the_peak_is_the_most_at_once_and_not_what_came_before():

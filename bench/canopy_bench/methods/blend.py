@@ -133,6 +133,12 @@ def _both(head: Cost, forest: Cost) -> Cost:
     first, second = head.to_json(), forest.to_json()
     summed = {key: first[key] + second[key] for key in _SUMMED if first.get(key) and second.get(key)}
     spread = (head.inference_ms_sd or 0) + (forest.inference_ms_sd or 0)  # Both meet the same drift.
+    gaps = {**head.not_measured, **forest.not_measured}
     return Cost(
-        **summed, inference_ms_sd=spread, inference_vram_mib=head.inference_vram_mib, input_shape=head.input_shape
+        **summed,
+        inference_ms_sd=spread if "inference_ms" in summed else None,
+        inference_vram_mib=head.inference_vram_mib,
+        input_shape=head.input_shape,
+        out_of_memory=tuple(stage for stage in head.out_of_memory if stage != "training"),
+        not_measured={stage: why for stage, why in gaps.items() if stage != "training"},
     )

@@ -7,6 +7,7 @@ from canopy_bench.report.speed import about_spread, fastest_in_words
 from canopy_bench.results.record import Cost, Hardware, Measured
 
 OUT_OF_MEMORY = Value("out of memory")
+NOT_MEASURED = Value("not measured")
 _STAGES = {"inference": "Inference", "training": "Training step"}
 _COUNTS = {"macs": "MACs", "executed_macs": "Executed MACs", "flops": "FLOPs"}
 
@@ -71,6 +72,8 @@ def _note(measured: Sequence[Measured], on_gpu: bool, brief: bool) -> str:
         sentences.append("VRAM was not measured.")
     if any(record.cost.macs_partial for record in measured):
         sentences.append("A count marked partial misses operators that result.json lists as uncounted.")
+    if any(record.cost.not_measured for record in measured):
+        sentences.append("Where a cost was not measured, result.json says why.")
     return " ".join(sentences)
 
 
@@ -81,20 +84,22 @@ def _table(costs: dict[str, Cost], on_gpu: bool, brief: bool) -> tuple[list[str]
 
 
 def cost_cells(cost: Cost, on_gpu: bool, brief: bool) -> dict[str, Cell]:
-    def unless_out_of_memory(stage: str, value: Value) -> Value:
-        return OUT_OF_MEMORY if stage in cost.out_of_memory else value
+    def or_gap(stage: str, value: Value) -> Value:
+        if stage in cost.out_of_memory:
+            return OUT_OF_MEMORY
+        return NOT_MEASURED if stage in cost.not_measured and value.text == plain(None).text else value
 
     cells: dict[str, Cell] = {}
     memories = {"vram": "VRAM", "nvml": "NVML"} if on_gpu else {"host": "Host memory"}
     for kind, title in memories.items():
         for stage in _STAGES:
             memory = getattr(cost, f"{stage}_{kind}_mib", None)
-            cells[f"{title}, {stage} (MiB)"] = unless_out_of_memory(stage, plain(memory, 1))
+            cells[f"{title}, {stage} (MiB)"] = or_gap(stage, plain(memory, 1))
     for stage, title in _STAGES.items():
-        cells[f"{title} (ms)"] = unless_out_of_memory(stage, _time(cost, stage, brief))
+        cells[f"{title} (ms)"] = or_gap(stage, _time(cost, stage, brief))
     for key in ["macs"] if brief else _COUNTS:
-        cells[f"{_COUNTS[key]} (G)"] = unless_out_of_memory("counts", _giga(getattr(cost, key), cost.macs_partial))
-    return cells | {"Parameters": unless_out_of_memory("counts", plain(cost.params, 0))}
+        cells[f"{_COUNTS[key]} (G)"] = or_gap("counts", _giga(getattr(cost, key), cost.macs_partial))
+    return cells | {"Parameters": or_gap("counts", plain(cost.params, 0))}
 
 
 def _time(cost: Cost, stage: str, brief: bool) -> Value:

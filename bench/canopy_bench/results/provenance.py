@@ -7,13 +7,27 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
+from canopy_bench.core.errors import InputError
+
 _OUTSIDE_PATH = re.compile(r"(^|=)(?:[/~\\]|[A-Za-z]:[/\\]|(?:[^=]*[/\\])?\.\.[/\\])(?:.*[/\\])?(?=.)")
+_FOLDERS = re.compile(r"(?<![\w.])(?:[A-Za-z]:|~)?(?:[/\\][^/\\'\"]+)+[/\\]")
+_LONGEST_REASON = 200
 _OUTPUT_ONLY = {"--json": 0, "--all-tables": 0, "--overwrite": 0, "--quiet": 0, "--out": 1}
 
 
-def package_versions(*others: str) -> dict[str, str]:
+def package_versions(*others: str) -> dict[str, str | None]:
+    """A package that is not installed, as ours is not when it runs from a clone, has None."""
     packages = ("canopy-bench", "numpy", "scipy", "pyarrow", *others)
-    return {"python": platform.python_version()} | {name: metadata.version(name) for name in packages}
+    found = {name: next(iter(metadata.distributions(name=name)), None) for name in packages}
+    versions = {name: package.version if package else None for name, package in found.items()}
+    return {"python": platform.python_version(), **versions}
+
+
+def reason_of(error: Exception) -> str:
+    """The first line of an error, without folders."""
+    line = str(error).partition("\n")[0]
+    line = _FOLDERS.sub("", line)[:_LONGEST_REASON]
+    return line if isinstance(error, InputError) else f"{type(error).__name__}: {line}"
 
 
 def without_folders(value: Any) -> Any:

@@ -97,8 +97,15 @@ class Cost(Frozen):
     inference_vram_mib: float | None = None
     training_vram_mib: float | None = None
     out_of_memory: tuple[str, ...] = ()
+    not_measured: Mapping[str, str] = {}
+    """The error that left a gap in `counts`, `inference` or `training`."""
     input_shape: tuple[int, ...] | None = None
     head: "Cost | None" = None
+
+    @property
+    def gaps_in_words(self) -> str:
+        reasons = "; ".join(dict.fromkeys(self.not_measured.values()))
+        return f"The cost could not be measured in full ({', '.join(self.not_measured)}): {reasons}"
 
 
 class Hardware(Frozen):

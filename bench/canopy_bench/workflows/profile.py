@@ -27,7 +27,7 @@ def profiler_of(backbone: Component, shape: InputShape, runtime: Runtime, second
 def profile(
     profiler: Profiler, heads: Sequence[Component], trains: Sequence[str], shift: bool
 ) -> Iterator[Measured | InputError]:
-    """A record for each head and way of training, or the error of a plugin that fails."""
+    """A record for each head and way of training, and an error for each that could not be measured in full."""
     backbone, (versions, hardware) = profiler.blueprint.backbone, profiler.environment()
     radius = int(shift)
     profiler = replace(profiler, rows=[Row(head, train, radius) for head in heads for train in trains])
@@ -48,3 +48,5 @@ def profile(
             settings = {"head": head.describe(), "backbone": backbone.describe(), "shift": shift, "train": train}
             identity = identity.replaced(settings=without_folders(settings))
             yield Measured(**dict(identity), cost=cost, versions=versions, hardware=hardware)
+            if cost.not_measured:
+                yield InputError(f"{identity.name}: {cost.gaps_in_words}")

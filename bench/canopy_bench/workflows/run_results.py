@@ -42,6 +42,8 @@ class ResultWriter:
         tests = [partial(_unlabelled, fitted) for fitted in folds]
         log.info(f"{method.identity.name}: measuring its cost and scoring.")
         about = method.describe(folds)
+        if about.cost.not_measured:
+            log.warning(f"{method.identity.name}: {about.cost.gaps_in_words}")
         model = about.identity.model.replaced(input=self._input)
         identity = about.identity.replaced(model=model)
         about = replace(about, identity=identity)

@@ -1,11 +1,14 @@
 """Peak memory of the tensors that a piece of work makes. What was there before it does not count."""
 
 import gc
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 from torch.autograd import profiler
@@ -43,6 +46,13 @@ def peak_memory(device: torch.device) -> Iterator[Peak]:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces each start and stop
     with profiler.profile(profile_memory=True) as profiled:
         yield peak
-    events = [event for event in profiled.kineto_results.events() if event.name() == "[memory]"]
-    events.sort(key=lambda event: event.start_ns())
-    peak.host_mib = max(accumulate(event.nbytes() for event in events), default=0) / MIB
+    peak.host_mib = max(accumulate(_allocations(profiled)), default=0) / MIB
+
+
+def _allocations(profiled: profiler.profile) -> list[int]:
+    """Bytes taken and given back, in order. Only the trace has each one: the profiler's events add them up."""
+    with TemporaryDirectory() as folder:
+        trace = Path(folder, "trace.json")
+        profiled.export_chrome_trace(str(trace))
+        events = [event for event in json.loads(trace.read_bytes())["traceEvents"] if event["name"] == "[memory]"]
+    return [event["args"]["Bytes"] for event in sorted(events, key=lambda event: event["ts"])]

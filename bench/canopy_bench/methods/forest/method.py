@@ -3,7 +3,6 @@
 import tracemalloc
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 
@@ -24,7 +23,7 @@ from canopy_bench.methods.registry import register
 from canopy_bench.results import Result
 from canopy_bench.results.arrays import load_fold, save_folds
 from canopy_bench.results.folder import MODEL_FILE, file_of
-from canopy_bench.results.provenance import package_versions
+from canopy_bench.results.provenance import package_versions, reason_of
 from canopy_bench.results.record import Cost, Identity, ModelInfo
 from canopy_bench.scoring.outputs import Description
 from canopy_bench.scoring.task_table import quantile_columns
@@ -79,6 +78,9 @@ class Forest(Method):
     _cost: Cost | None = None
 
     def __init__(self, run: RunContext) -> None:
+        import sklearn  # Its absence is told now, and not once the networks are trained.
+
+        self.library_version = sklearn.__version__
         self.features, self.seed, self.cache = LabelFeatures(run.task), run.seed, run.cache
         recipe = {
             "trees": trees.TREES,
@@ -101,7 +103,7 @@ class Forest(Method):
         seed = derived_seed(self.seed, "forest")
         sample = split.sample(Role.TRAIN, MOST_LABELS, seed)
         features, labels = np.concatenate(list(self.features.batches(sample))), sample["label"].to_numpy()
-        key = digest(features, labels, seed, version("scikit-learn"), file_digest(Path(trees.__file__)))
+        key = digest(features, labels, seed, self.library_version, file_digest(Path(trees.__file__)))
         if stored := self.cache.get(key):
             arrays = safetensors.numpy.load(stored)
         else:
@@ -112,7 +114,10 @@ class Forest(Method):
         return FittedForest(forest, split.task.scheme.levels, self.features.sides, self.features, predicted)
 
     def describe(self, folds: Sequence[FittedForest]) -> Description:
-        self._cost = self._cost or _patch_cost(folds[0], self.features.task)
+        try:
+            self._cost = self._cost or _patch_cost(folds[0], self.features.task)
+        except Exception as error:  # The grown forest is worth more than its cost.
+            self._cost = Cost(params=folds[0].forest.nodes, not_measured={"inference": reason_of(error)})
         return Description(self.identity, self._cost, package_versions("scikit-learn"))
 
     def save(self, folds: Sequence[FittedForest], folder: Path) -> None:

@@ -51,19 +51,15 @@ class Runtime:
     @contextmanager
     def active(self) -> Iterator["Runtime"]:
         """Around a whole command. No process leaves before the others: torchrun would kill those that stay."""
-        was_deterministic = torch.are_deterministic_algorithms_enabled()
-        # Without it, a CPU adds the gradients of labels that share a pixel in any order.
-        torch.use_deterministic_algorithms(self.device.type == "cpu", warn_only=True)
-        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-        try:
-            with self.computing():
-                if self.device.type == "cuda":
-                    torch.cuda.set_device(self.device)
-                if self.size > 1:
-                    distributed.init_process_group("nccl" if self.device.type == "cuda" else "gloo", timeout=_WAIT)
-                yield self
-        finally:
-            torch.use_deterministic_algorithms(was_deterministic, warn_only=True)
+        # Without determinism, a CPU adds the gradients of labels that share a pixel in any order.
+        with _determinism(self.device.type == "cpu"), self.computing():
+            if self.device.type == "cuda":
+                # From torch 2.15 each product would take a new workspace, which would count as the model's VRAM.
+                os.environ.setdefault("TORCH_CUBLAS_WORKSPACE_CACHE", "1")
+                torch.cuda.set_device(self.device)
+            if self.size > 1:
+                distributed.init_process_group("nccl" if self.device.type == "cuda" else "gloo", timeout=_WAIT)
+            yield self
         # Not after an error, when it could wait for processes that are themselves waiting for this one.
         if self.size > 1:
             self._meet()
@@ -132,6 +128,21 @@ def _as_memory_errors() -> Iterator[None]:
 
 
 @contextmanager
+def _determinism(wanted: bool) -> Iterator[None]:
+    """The caller's own settings come back afterwards."""
+    settings: Any = torch.utils.deterministic
+    enabled, fills = torch.are_deterministic_algorithms_enabled(), settings.fill_uninitialized_memory
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(wanted, warn_only=True)
+    settings.fill_uninitialized_memory = False
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(enabled, warn_only=warn_only)
+        settings.fill_uninitialized_memory = fills
+
+
+@contextmanager
 def _without_tf32() -> Iterator[None]:
     """By default cuDNN rounds the inputs of a float32 convolution to 10 bits."""
     cudnn: Any = torch.backends.cudnn
@@ -149,7 +160,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """In hardware: emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def _device(name: str) -> torch.device:

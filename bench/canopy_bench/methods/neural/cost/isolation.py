@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.results.provenance import reason_of
 
 Measurement = Callable[[], dict[str, Any]]
 
@@ -46,7 +47,7 @@ class MeasuringProcess:
         if not isinstance(answer, dict):
             self.close()  # An error can leave CUDA unusable.
         if isinstance(answer, str):
-            raise InputError(f"The cost could not be measured: {answer}")
+            raise InputError(answer)
         return answer
 
     def close(self) -> None:
@@ -59,7 +60,7 @@ class MeasuringProcess:
     def _start(self) -> None:
         # A fork server has imported torch and used nothing of it, so a process starts both fresh and fast.
         context: Any = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
-        context.set_forkserver_preload(["canopy_bench.methods.neural.cost.profiler", "torch._dynamo"])
+        context.set_forkserver_preload(["canopy_bench.methods.neural.cost.profiler"])
         self._pipe, far_end = context.Pipe()
         process = context.Process(target=_serve, args=(far_end,), daemon=True)
         process.start()
@@ -82,4 +83,4 @@ def _answer(measure: bytes) -> dict[str, Any] | str | None:
     try:
         return in_this_process(pickle.loads(measure))
     except Exception as error:
-        return f"{type(error).__name__}: {error}"
+        return reason_of(error)

@@ -16,7 +16,7 @@ from canopy_bench.methods.neural.cost.workloads import Workload, time_in_turns
 from canopy_bench.methods.neural.model import Blueprint
 from canopy_bench.methods.neural.plugins import Component
 from canopy_bench.methods.neural.runtime import Runtime
-from canopy_bench.results.provenance import package_versions
+from canopy_bench.results.provenance import package_versions, reason_of
 from canopy_bench.results.record import Cost, Hardware
 from canopy_evaluators.hardware import describe_host
 
@@ -25,7 +25,7 @@ _MEMORY = ("vram_mib", "nvml_mib", "host_mib")
 _TIMES = ("ms", "ms_sd", "ms_median", "repeats", "rounds", "timing_id")
 
 Outcome = dict[str, Any] | Exception | None
-"""None is out of memory. An error waits until its head's cost is asked for, so that no other head fails by it."""
+"""Figures, or the error that measuring ended in. None is out of memory."""
 
 
 class Row(NamedTuple):
@@ -55,6 +55,7 @@ class Profiler:
     _times: dict[Workload, Outcome] = field(default_factory=dict)
 
     def cost(self, head: Component, train: str, radius: int) -> Cost:
+        """What cannot be measured is a gap in it, so that no trained result is lost for want of a cost."""
         row = Row(head, train, radius)
         whole, alone = self.whole_model(row), self._head_alone(row)
         if not {*whole, *alone} <= self._times.keys():
@@ -79,7 +80,7 @@ class Profiler:
         }
         if device.type == "cuda":
             hardware |= {"tf32": False, "cudnn_benchmark": True}
-        versions = {**package_versions("torch", "timm", "fvcore"), "cuda": torch.version.cuda}
+        versions = {**package_versions("torch", "timm"), "cuda": torch.version.cuda}
         return versions, Hardware.model_validate(describe_host() | hardware)
 
     @cached_property
@@ -94,15 +95,19 @@ class Profiler:
         return _Stages(inference, replace(inference, train=row.train, radius=row.radius))
 
     def _cost(self, stages: _Stages) -> Cost:
-        counts = _figures(self._counts[stages.inference])
-        cost: dict[str, Any] = {key: counts and counts[key] for key in _COUNTS}
-        short_of_memory = [] if counts else ["counts"]
+        parts = [("counts", "", _COUNTS, self._counts[stages.inference])]
         for stage, workload in stages._asdict().items():
-            memory, times = _figures(self._memory[workload]), _figures(self._times[workload])
-            cost |= {f"{stage}_{key}": memory and memory[key] for key in _MEMORY}
-            cost |= {f"{stage}_{key}": times and times[key] for key in _TIMES}
-            short_of_memory += [] if times else [stage]
-        return Cost(**cost, out_of_memory=tuple(short_of_memory))
+            parts += [(stage, f"{stage}_", _MEMORY, self._memory[workload])]
+            parts += [(stage, f"{stage}_", _TIMES, self._times[workload])]
+        figures: dict[str, Any] = {}
+        short_of_memory, failed = set[str](), dict[str, str]()
+        for stage, prefix, keys, outcome in parts:
+            figures |= {prefix + key: outcome[key] if isinstance(outcome, dict) else None for key in keys}
+            if outcome is None:
+                short_of_memory.add(stage)
+            elif isinstance(outcome, Exception):
+                failed[stage] = reason_of(outcome)
+        return Cost(**figures, out_of_memory=tuple(sorted(short_of_memory)), not_measured=failed)
 
     def _measure(self, rows: Sequence[Row]) -> None:
         asked: list[Workload] = []
@@ -118,7 +123,8 @@ class Profiler:
             if workload.train is None:
                 self._counts[workload] = self._attempt(workload.counts)
             self._memory[workload] = self._attempt(workload.memory)
-        runnable = [workload for workload in workloads if isinstance(self._memory[workload], dict)]
+        # What ran out of memory alone is not timed. After any other error, time may still be measurable.
+        runnable = [workload for workload in workloads if self._memory[workload] is not None]
         self._times |= dict.fromkeys(workloads)
         self._time(runnable)
         timed = [workload for workload in runnable if isinstance(self._times[workload], dict)]
@@ -158,12 +164,6 @@ class Profiler:
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # They hold the model.
             return error
-
-
-def _figures(outcome: Outcome) -> dict[str, Any] | None:
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome
 
 
 def _like_beside_like(workload: Workload) -> tuple[int, str]:

@@ -143,7 +143,7 @@ def _as_in_use(runtime: Runtime, models: int) -> Iterator[None]:
             return
         torch.compiler.reset()
         # After a few models it would stop compiling without a word, and after two shapes compile for any shape.
-        config = torch._dynamo.config
+        config: Any = torch.compiler.config
         with config.patch(
             recompile_limit=models * config.recompile_limit,
             accumulated_recompile_limit=models * config.accumulated_recompile_limit,
