@@ -1,7 +1,6 @@
-"""A user's polygons, from a GeoPackage, GeoJSON or shapefile. One that cannot be used keeps its row."""
+"""A user's polygons, from any vector file. One that cannot be used keeps its row."""
 
 import json
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,17 +8,17 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyogrio
 import shapely
 from pyproj import CRS, Geod
-from pyproj.exceptions import ProjError
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import printable
-from canopy_bench.io.labels.vectors import check_shapefile_length, reporting_damage
+from canopy_bench.io.crs import check_crs, settled_crs
 from canopy_bench.io.rasters.geometry import LON_LAT, parsed_crs, transformer
+from canopy_bench.io.vectors.formats import FORMATS, VECTOR_SUFFIXES
+from canopy_bench.io.vectors.kml import KmlLayer
+from canopy_bench.io.vectors.opening import Layer, only_layer, open_layers
 
-_SUFFIXES = (".gpkg", ".geojson", ".json", ".shp", ".zip")
 _LONGEST_EDGE_M = 500.0
 """A straight edge of this length stays straight, to a centimetre or so, in another CRS."""
 _METRES_A_RADIAN = 6_371_000
@@ -73,32 +72,55 @@ class Areas:
 
 def read_areas(path: Path, layer: str | None = None, crs: str | None = None) -> Areas:
     """`crs` is for a file that names none."""
-    if path.suffix.lower() not in _SUFFIXES or not path.is_file():
+    if path.suffix.lower() not in (*VECTOR_SUFFIXES, ".zip") or not path.is_file():
         cause = "is not a file of polygons" if path.exists() else "does not exist"
-        raise InputError(f"{path} {cause}. Give --areas a GeoPackage (.gpkg), GeoJSON or shapefile (.shp or .zip).")
-    # GDAL's warnings are about single features, which are named later.
-    with reporting_damage(str(path)), warnings.catch_warnings(action="ignore"):
-        if path.suffix.lower() == ".shp":
-            check_shapefile_length(path, str(path))
-        layer = _layer(path, layer)
-        info = pyogrio.read_info(path, layer=layer)
-        # Only this reader turns curves into lines, and only the next keeps integers that have gaps.
-        _, ids, stored, _ = pyogrio.raw.read(path, layer=layer, columns=[], force_2d=True, return_fids=True)
-        attributes = pa.table({})
-        if len(info["fields"]):
-            encoding = None if info["encoding"] == "UTF-8" else info["encoding"]
-            _, attributes = pyogrio.read_arrow(path, layer=layer, read_geometry=False, encoding=encoding)
-    if len(ids) < (listed := max(info["features"], _listed(path) if info["driver"] == "GeoJSON" else 0)):
-        raise InputError(f"Only {len(ids):,} of the {listed:,} features of {path} can be read. Export it again.")
+        raise InputError(f"{path} {cause}. Give --areas {FORMATS}, or a zip of one.")
+    with open_layers(path, layer, "--layer") as layers:
+        likely = [each for each in layers if each.kind and "Point" not in each.kind and "Line" not in each.kind]
+        if not likely:
+            raise _no_polygon(path)
+        chosen = only_layer(path, likely, "--layer")
+        attributes, stored = _features(chosen)
+        declared = chosen.declared_crs(crs)
     shapes = shapely.from_wkb(stored, on_invalid="ignore")
     if not (shapely.get_dimensions(shapes) == 2).any():
-        raise InputError(f"{path} holds no polygon. For plots that are points, buffer them first.")
-    system = _crs(path, info["crs"], crs, shapely.total_bounds(shapes), info["driver"].startswith("GeoJSON"))
+        raise _no_polygon(path)
+    for number in np.flatnonzero(shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION):
+        shapes[number] = _polygons_in(shapes[number])
+    system = _crs(path, declared, crs, shapely.total_bounds(shapes))
     is_polygon = np.isin(shapely.get_type_id(shapes), (shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON))
     usable = is_polygon & shapely.is_valid(shapes) & ~shapely.is_empty(shapes)
     problems = {int(number): _problem(shapes[number]) for number in np.flatnonzero(~usable)}
     polygons = shapely.segmentize(np.where(usable, shapes, None), _LONGEST_EDGE_M / _unit_m(parsed_crs(system)))
-    return Areas(path, _with_ids(attributes, ids, info["fid_column"] or "id"), stored, system, polygons, problems)
+    return Areas(path, attributes, stored, system, polygons, problems)
+
+
+def _no_polygon(path: Path | str) -> InputError:
+    return InputError(f"{path} holds no polygon. For plots that are points, buffer them first.")
+
+
+def _features(layer: Layer) -> tuple[pa.Table, np.ndarray]:
+    """The attributes, and the geometries as WKB."""
+    batches = list(layer.batches(layer.fields))
+    if not batches:
+        raise _no_polygon(layer.file)
+    ids = np.concatenate([batch.ids for batch in batches])
+    stored = np.concatenate([batch.geometries.to_numpy(zero_copy_only=False) for batch in batches])
+    attributes = _with_ids(pa.concat_tables([pa.table(batch.columns) for batch in batches]), ids, layer.key)
+    if isinstance(layer, KmlLayer):  # Google Earth's pins lie among the polygons.
+        kept = shapely.get_dimensions(shapely.from_wkb(stored)) != 0
+        return attributes.filter(kept), stored[kept]
+    if layer.path.suffix.lower().endswith("json") and len(ids) < (listed := _listed(layer.path)):
+        raise InputError(f"Only {len(ids):,} of the {listed:,} features of {layer.file} can be read. Export it again.")
+    return attributes, stored
+
+
+def _polygons_in(collection: shapely.Geometry) -> shapely.Geometry:
+    """Clipping leaves stray points and lines beside them, and so do conversions of KML."""
+    parts = shapely.get_parts(shapely.get_parts(collection))
+    polygons = parts[shapely.get_type_id(parts) == shapely.GeometryType.POLYGON]
+    is_whole = np.count_nonzero(shapely.get_dimensions(parts) == 2) == len(polygons) > 0
+    return shapely.multipolygons(polygons) if is_whole else collection
 
 
 def _listed(geojson: Path) -> int:
@@ -108,37 +130,12 @@ def _listed(geojson: Path) -> int:
     return 0
 
 
-def _layer(path: Path, wanted: str | None) -> str:
-    layers = {name: kind for name, kind in pyogrio.list_layers(path) if kind}
-    likely = [name for name, kind in layers.items() if "Point" not in kind and "Line" not in kind] or list(layers)
-    if wanted in layers or (wanted is None and len(likely) == 1):
-        return str(wanted or likely[0])
-    if not layers:
-        raise InputError(f"{path} holds no polygon: it has no layer with geometries.")
-    problem = f"has no layer '{printable(wanted)}'" if wanted else f"has {len(likely)} layers"
-    raise InputError(f"{path} {problem}. Name one of {printable(', '.join(likely))} with --layer.")
-
-
-def _crs(path: Path, declared: str | None, given: str | None, bounds: np.ndarray, is_geojson: bool) -> str:
-    # GDAL reports longitude and latitude for any GeoJSON that names no CRS, whatever its numbers are.
-    is_assumed = is_geojson and declared in (LON_LAT, "EPSG:4979")
-    if (declared and "undefined" in declared[:40].lower()) or (given and is_assumed):
-        declared = None
-    if (crs := declared or given) is None:
+def _crs(path: Path, declared: str | None, given: str | None, bounds: np.ndarray) -> str:
+    if (crs := settled_crs(path, declared, given, "--crs")) is None:
         raise InputError(f"{path} names no CRS. Give it with --crs, as in EPSG:32616, or put its .prj file beside it.")
-    try:
-        system = parsed_crs(crs)
-        transformer(crs, LON_LAT)
-        if given and not system.equals(parsed_crs(given), ignore_axis_order=True):
-            raise InputError(
-                f"{path} declares the CRS {system.name}, but --crs is {given}. Leave it out, or correct the file."
-            )
-    except ProjError as error:
-        raise InputError(
-            f"{path}: '{printable(given or crs)[:60]}' is not a CRS on the Earth, such as EPSG:32616."
-        ) from error
+    check_crs(path, crs, "--crs")
     west, south, east, north = bounds
-    if system.is_geographic and (max(-south, north) > 90 or max(-west, east) > 360):
+    if parsed_crs(crs).is_geographic and (max(-south, north) > 90 or max(-west, east) > 360):
         raise InputError(
             f"{path}: x from {west:.8g} to {east:.8g} and y from {south:.8g} to {north:.8g} are not longitudes and "
             "latitudes. If they are projected, give their CRS with --crs. If they are swapped, export the file again."

@@ -9,9 +9,10 @@ from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.areas import read_areas
 from canopy_bench.io.rasters.geometry import LON_LAT, transformer
+from canopy_bench.io.vectors.formats import FORMATS
 
 _KEY = "[split] hold_out_areas"
-_REMEDY = "Give a GeoPackage, GeoJSON or shapefile that has one layer of polygons, and names its CRS."
+_REMEDY = f"Give {FORMATS} that has one layer of polygons, and names its CRS."
 
 
 class HeldOutAreas:

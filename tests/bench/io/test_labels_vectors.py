@@ -88,11 +88,11 @@ def test_when_a_geopackage_has_two_layers_then_one_must_be_named(tmp_path):
     assert_expected(read(path, layer="shots"))
 
 
-def test_when_features_are_polygons_then_coordinate_columns_must_be_named(tmp_path):
-    triangle = struct.pack("<BIII8d", 1, 3, 1, 4, 0, 0, 1, 0, 1, 1, 0, 0)
-    table = pa.table({**FIELDS, "lon": LON, "lat": LAT, "geometry": [triangle] * 3})
+def test_when_features_are_lines_then_coordinate_columns_must_be_named(tmp_path):
+    line = struct.pack("<BII4d", 1, 2, 2, 0, 0, 1, 1)
+    table = pa.table({**FIELDS, "lon": LON, "lat": LAT, "geometry": [line] * 3})
     path = tmp_path / "a.gpkg"
-    pyogrio.write_arrow(table, path, geometry_name="geometry", geometry_type="Polygon", crs="EPSG:3857")
+    pyogrio.write_arrow(table, path, geometry_name="geometry", geometry_type="LineString", crs="EPSG:3857")
     with pytest.raises(InputError, match=r"not a single point.*--lon"):
         read(path)
     assert_expected(read(path, lon="lon", lat="lat"))

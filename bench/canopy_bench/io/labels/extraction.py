@@ -92,7 +92,7 @@ def _part(
 ) -> pa.Table:
     table, position, track = source.table, columns.position, columns.tracks
     stored = loaded.numbers[columns.height]
-    x, y = position.coordinates(loaded, table.name)
+    x, y = position.coordinates(loaded, table.name, has_label=~np.isnan(stored))
     shots = read_shots(table, len(stored), loaded, track.shot, track.orbit, track.beam)
     fields = {name: loaded.numbers[column] for name, column in columns.filters.items()}
     reasons = dict(failures(fields, shots.beam, options, table.name))

@@ -2,14 +2,12 @@
 
 import json
 import math
-import zipfile
-import zlib
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
+from pathlib import Path
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.archives import members_of, unpacked
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels.options import LabelOptions
 from canopy_bench.io.labels.source import Findings, Source
@@ -17,10 +15,9 @@ from canopy_bench.io.rasters.stamps import Stamp
 from canopy_bench.io.tables import Table, open_table
 from canopy_bench.io.tables.opening import first_bytes
 from canopy_bench.io.values import Target
+from canopy_bench.io.vectors.formats import FORMATS, SHAPEFILE_PARTS, VECTOR_SUFFIXES, vector_members
 
 GRANULE_SUFFIXES = (".h5", ".hdf5")
-VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson")
-SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
 RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".jp2", ".asc")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -83,10 +80,10 @@ def _file_sources(path: Path, name: str, options: LabelOptions) -> Iterator[Sour
 
         with granule_source(path, name, options) as source:
             yield source
-    elif start.startswith((b"SQLite format 3", b"{")) or suffix in (*VECTOR_SUFFIXES, ".json"):
-        from canopy_bench.io.labels.vectors import vector_source
+    elif start.startswith((b"SQLite format 3", b"{")) or suffix in VECTOR_SUFFIXES:
+        from canopy_bench.io.labels.vectors import vector_sources
 
-        yield vector_source(path, name, options)
+        yield from vector_sources(path, options)
     else:
         yield _table_source(open_table(path))
 
@@ -107,21 +104,14 @@ def _table_source(table: Table) -> Source:
 
 
 def _zipped_sources(path: Path, options: LabelOptions) -> Iterator[Source]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            # macOS adds a hidden twin of each file.
-            names = sorted(name for name in archive.namelist() if not PurePosixPath(name).name.startswith("."))
-            members = [name for name in names if name.lower().endswith(GRANULE_SUFFIXES + VECTOR_SUFFIXES)]
-            if not members:
-                raise InputError(f"{path} holds no granule, shapefile, GeoPackage or GeoJSON. Unzip it first.")
-            for member in members:
-                # HDF5 seeks back and forth, which a compressed stream can do only by starting again.
-                with TemporaryDirectory() as folder:
-                    if member.lower().endswith(".shp"):
-                        parts = {member[:-4].lower() + suffix for suffix in SHAPEFILE_PARTS}
-                        archive.extractall(folder, [name for name in names if name.lower() in parts])
-                    yield from _file_sources(Path(archive.extract(member, folder)), f"{path}/{member}", options)
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise InputError(f"{path} is a truncated or damaged zip archive. Download it again.") from error
-    except (OSError, RuntimeError) as error:
-        raise InputError(f"{path} cannot be unpacked ({error}). Unzip it first.") from error
+    members = members_of(path)
+    granules = [member for member in members if member.lower().endswith(GRANULE_SUFFIXES)]
+    for granule in granules:  # One at a time, as each may take gigabytes.
+        with unpacked(path, [granule]) as copies:
+            yield from _file_sources(copies[granule], f"{path}/{granule}", options)
+    if vector_members(members):
+        from canopy_bench.io.labels.vectors import vector_sources
+
+        yield from vector_sources(path, options)
+    elif not granules:
+        raise InputError(f"{path} holds no granule, nor {FORMATS}. Unzip it first.")

@@ -1,25 +1,52 @@
-"""The x and y of a geometry column: WKB, WKT, GeoJSON text or GeoArrow."""
+"""The points, or the centres of the plots, in a geometry column: WKB, WKT, GeoJSON text or GeoArrow."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
+from pyproj import Geod
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.crs import check_crs
 from canopy_bench.io.labels.cells import as_floats
-from canopy_bench.io.labels.options import LON_AND_LAT
+from canopy_bench.io.labels.options import LON_AND_LAT, option
+from canopy_bench.io.rasters.geometry import LON_LAT, transformer
+
+LARGEST_PLOT_RADIUS_M = 75
+"""From a plot's centre to its farthest corner. That of a square hectare is 71 m."""
 
 
-def point_coordinates(column: pa.Array, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """NaN where a geometry is missing or empty."""
+def centres(column: pa.Array, crs: str, name: str, has_label: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """NaN where a geometry is missing or empty. A feature with no label, such as a site's outline, may be anything."""
     shapes = _shapes(column.storage if isinstance(column, pa.ExtensionArray) else column)
-    if (unusable := shapely.is_missing(shapes) | (shapely.get_num_coordinates(shapes) > 1)).any():
+    is_plot = shapely.get_dimensions(shapes) == 2
+    unusable = shapely.is_missing(shapes) | (~is_plot & (shapely.get_num_coordinates(shapes) > 1))
+    if (unusable := unusable & has_label).any():
         raise InputError(
-            f"{name}: the geometry of feature {unusable.argmax() + 1} is not a single point. Export points or "
-            f"centroids, or name coordinate columns with {LON_AND_LAT}."
+            f"{name}: the geometry of feature {unusable.argmax() + 1} is not a single point or a polygon. Export "
+            f"points, or name coordinate columns with {LON_AND_LAT}."
         )
-    corners = shapely.bounds(shapes)
-    return corners[:, 0], corners[:, 1]
+    points = shapes.copy()
+    points[is_plot] = shapely.centroid(shapes[is_plot])
+    x, y, _, _ = shapely.bounds(points).T
+    if (is_plot & has_label).any():
+        _refuse_stands(np.where(is_plot & has_label, shapes, None), x, y, crs, name)
+    return x, y
+
+
+def _refuse_stands(polygons: np.ndarray, x: np.ndarray, y: np.ndarray, crs: str, name: str) -> None:
+    """The mean of a whole stand is not the value of the pixel at its centre."""
+    check_crs(name, crs, option("crs"))
+    corners, feature = shapely.get_coordinates(polygons, return_index=True)
+    in_degrees = transformer(crs, LON_LAT).transform
+    _, _, metres = Geod(ellps="WGS84").inv(*in_degrees(*corners.T), *in_degrees(x[feature], y[feature]))
+    if (too_far := metres > LARGEST_PLOT_RADIUS_M).any():
+        number = feature[too_far.argmax()]
+        raise InputError(
+            f"{name}: the polygon of feature {number + 1} reaches {metres[feature == number].max():,.0f} m from its "
+            f"centre. A label is one pixel's, so a plot may reach {LARGEST_PLOT_RADIUS_M} m at most. For stands, give "
+            "the polygons to `bench estimate --areas`. If each value does hold at its centre, export the centroids."
+        )
 
 
 def _shapes(column: pa.Array) -> np.ndarray:

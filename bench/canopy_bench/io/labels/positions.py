@@ -26,12 +26,12 @@ class Position:
     y: str | None = None
     geometry: str | None = None
 
-    def coordinates(self, loaded: Loaded, name: str) -> tuple[np.ndarray, np.ndarray]:
+    def coordinates(self, loaded: Loaded, name: str, has_label: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.x and self.y:
             return loaded.numbers[self.x], loaded.numbers[self.y]
-        from canopy_bench.io.labels.points import point_coordinates
+        from canopy_bench.io.labels.points import centres
 
-        return point_coordinates(loaded.stored[str(self.geometry)], name)
+        return centres(loaded.stored[str(self.geometry)], self.crs, name, has_label)
 
 
 def find_position(source: Source, options: LabelOptions) -> Position:
@@ -74,15 +74,11 @@ def has_no_position(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 def to_lon_lat(x: np.ndarray, y: np.ndarray, crs: str, name: str) -> tuple[np.ndarray, np.ndarray]:
     if crs.upper() == WGS84:
         return x, y
-    from pyproj.exceptions import ProjError
-
+    from canopy_bench.io.crs import check_crs
     from canopy_bench.io.rasters import geometry
 
-    try:
-        transformer = geometry.transformer(crs, WGS84)
-    except ProjError as error:
-        raise _unknown_crs(crs, name) from error
-    lon, lat = transformer.transform(x, y)
+    check_crs(name, crs, option("crs"))
+    lon, lat = geometry.transformer(crs, WGS84).transform(x, y)
     in_degrees = len(x) and np.all(np.abs(x) <= 180) and np.all(np.abs(y) <= 90)
     system = geometry.parsed_crs(crs)
     if (system.is_projected and in_degrees) or not np.isfinite([lon, lat]).all():
@@ -121,27 +117,12 @@ def _declared_crs(source: Source, options: LabelOptions) -> str:
     """The file's own CRS or the user's; they must not disagree."""
     name = source.table.name
     if source.crs and options.crs and source.crs != options.crs:
-        from pyproj import CRS
-        from pyproj.exceptions import CRSError
+        from canopy_bench.io.crs import settled_crs
 
-        try:
-            declared, given = CRS(source.crs), CRS(options.crs)
-        except CRSError as error:
-            raise _unknown_crs(options.crs, name) from error
-        if not declared.equals(given, ignore_axis_order=True):
-            raise InputError(
-                f"{name} declares the CRS {declared.name}, but {option('crs')} is {options.crs}. "
-                "Leave the option out, or correct the file."
-            )
+        settled_crs(name, source.crs, options.crs, option("crs"))
     if crs := source.crs or options.crs:
         return crs
     raise InputError(
         f"{name} has no CRS, and its coordinates may be projected. Give the CRS with {option('crs')}: "
         f"{WGS84} for longitude and latitude."
-    )
-
-
-def _unknown_crs(crs: str, name: str) -> InputError:
-    return InputError(
-        f"{name}: '{crs[:60]}' is not a CRS on the Earth. Give one such as EPSG:32616 with {option('crs')}."
     )
