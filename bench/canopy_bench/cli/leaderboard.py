@@ -2,14 +2,17 @@
 
 from argparse import Namespace
 
-from canopy_bench.core.errors import FAILED_CHECK, InputError
-from canopy_bench.report.leaderboard import Publishing, stale_files, write_leaderboard
+from canopy_bench.cli.common import refuse
+from canopy_bench.core.errors import FAILED_CHECK
+from canopy_bench.report.leaderboard import Publishing, stale_files, update_leaderboard
 from canopy_bench.results import Result, find_results
 from canopy_bench.results.folder import RECORD_FILE
 from canopy_bench.results.profiles import PROFILE_FILE, Profile, load_profile
 
 
 def execute(arguments: Namespace) -> int:
+    if arguments.check:
+        refuse(arguments, ("paper", "metrics_only", "credit", "remove", "overwrite"), "cannot go with --check")
     results: list[Result] = []
     profiles: list[Profile] = []
     for folder in arguments.results:
@@ -23,9 +26,9 @@ def execute(arguments: Namespace) -> int:
             return FAILED_CHECK
         print(f"{arguments.out} is up to date.")
         return 0
-    if not results and not profiles:
-        raise InputError("Give one or more folders of results, such as results/demo.")
     publishing = Publishing(arguments.paper, arguments.metrics_only, dict(arguments.credit))
-    write_leaderboard(results, arguments.out, publishing, profiles)
+    update_leaderboard(
+        results, arguments.out, publishing, profiles, remove=arguments.remove, overwrite=arguments.overwrite
+    )
     print(f"Wrote {arguments.out / 'README.md'}.")
     return 0

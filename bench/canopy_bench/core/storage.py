@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-_WORK = ".canopy-bench"
+WORK_FOLDER = ".canopy-bench"
 
 
 @contextmanager
@@ -35,7 +35,7 @@ def write_whole(path: Path, content: bytes) -> None:
 @contextmanager
 def locked(parent: Path) -> Iterator[Path]:
     """Be the only writer in `parent`. Gives a hidden folder there for unfinished work."""
-    work = parent / _WORK
+    work = parent / WORK_FOLDER
     work.mkdir(parents=True, exist_ok=True)
     with FileLock(work / "lock"):
         (work / ".gitignore").write_text("*\n")
@@ -68,13 +68,13 @@ def whole_folder(folder: Path, own_files: Collection[str]) -> Iterator[Path]:
 
 def recover(parent: Path, own_files: Collection[str]) -> None:
     """Put right a replacement that was killed between its two renames."""
-    if any((parent / _WORK / "old").glob("*")):
+    if any((parent / WORK_FOLDER / "old").glob("*")):
         with locked(parent):
             _settle(parent, own_files)
 
 
 def _settle(parent: Path, own_files: Collection[str]) -> None:
-    for old in list((parent / _WORK / "old").glob("*")):
+    for old in list((parent / WORK_FOLDER / "old").glob("*")):
         current = parent / old.name
         if not current.exists():
             old.rename(current)

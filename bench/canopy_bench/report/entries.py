@@ -83,6 +83,10 @@ class Section:
         return self.entries[0].first.record.task
 
     @property
+    def keys(self) -> frozenset[str]:
+        return frozenset(entry.key for entry in self.entries)
+
+    @property
     def scheme(self) -> Scheme:
         return self.task.scheme
 

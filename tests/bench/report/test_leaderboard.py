@@ -81,8 +81,8 @@ def test_when_no_task_has_a_forest_then_the_first_page_gives_each_tasks_answer(b
     assert bench("leaderboard", "scores0", "scores1").status == 0
     assert Path("leaderboard/README.md").read_text().count("Its 80% intervals cover") == 2
     assert not Path("leaderboard/standings.png").exists()
-    bench("leaderboard", "scores0", "--paper")
-    (page,) = Path("leaderboard").rglob("*.md")
+    bench("leaderboard", "scores0", "--paper", "--out", "one")
+    (page,) = Path("one").rglob("*.md")
     assert all((page.parent / link).exists() for link in links_of(page))
 
 
@@ -134,7 +134,7 @@ def test_when_the_folder_holds_the_users_files_then_none_is_replaced_or_deleted(
     assert bench("leaderboard", "one", "--out", ".").refused("README.md exists")
     bench("leaderboard", "one")
     (notes := next(Path("leaderboard").glob("labels-*")) / "notes.txt").write_text("mine")
-    bench("leaderboard", "two")
+    bench("leaderboard", "two", "--remove", notes.parent.name)
     assert [path.name for path in notes.parent.iterdir()] == ["notes.txt"]
     assert Path("README.md").read_text() == "mine"
 
