@@ -1,11 +1,14 @@
 """The bands and dates that the scenes of a task must share."""
 
+import re
 from collections.abc import Sequence
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Layout
 from canopy_bench.io.imagery.spec import SceneSpec
 from canopy_bench.io.rasters.source import Raster, bands_of
+
+_REMEDY = "Every date and scene needs the same bands in the same order."
 
 
 def check_outlines(specs: Sequence[SceneSpec]) -> None:
@@ -31,20 +34,39 @@ def _outline(spec: SceneSpec) -> str:
 
 
 def _shared_names(rasters: list[Raster]) -> list[str | None]:
-    remedy = "Every date and scene needs the same bands in the same order."
     first = rasters[0][0].path
-    names = [band.name for band in bands_of(rasters[0])]
-    named_in = [first] * len(names)
-    for raster in rasters:
-        path, bands = raster[0].path, bands_of(raster)
-        if len(bands) != len(names):
-            raise InputError(f"{path} has {len(bands)} bands, but {first} has {len(names)}. {remedy}")
-        for index, band in enumerate(bands):
-            if names[index] is None:
-                names[index], named_in[index] = band.name, path
-            elif band.name not in (None, names[index]):
-                raise InputError(
-                    f"Band {index + 1} is '{band.name}' in {path}, but '{names[index]}' in {named_in[index]}. "
-                    f"{remedy} If only the names differ, set them with `rio edit-info --description`."
-                )
-    return names
+    given = [[band.name for band in bands_of(raster)] for raster in rasters]
+    for raster, names in zip(rasters, given, strict=True):
+        if len(names) != len(given[0]):
+            raise InputError(f"{raster[0].path} has {len(names)} bands, but {first} has {len(given[0])}. {_REMEDY}")
+    compared = given
+    if _first_clash(given):
+        is_one_file = all(raster[0].path == first for raster in rasters)
+        compared = [_without_date(names) if len(names) > 1 or is_one_file else names for names in given]
+    if clash := _first_clash(compared):
+        band, one, other = clash
+        raise InputError(
+            f"Band {band + 1} is '{given[other][band]}' in {rasters[other][0].path}, but '{given[one][band]}' in "
+            f"{rasters[one][0].path}. {_REMEDY} If only the names differ, set them with `rio edit-info --description`."
+        )
+    return [next(filter(None, names), None) for names in zip(*compared, strict=True)]
+
+
+def _first_clash(of_rasters: list[list[str | None]]) -> tuple[int, int, int] | None:
+    """A band, and two rasters that name it differently."""
+    first_named: dict[int, int] = {}
+    for raster, names in enumerate(of_rasters):
+        for band, name in enumerate(names):
+            if name and name != of_rasters[first := first_named.setdefault(band, raster)][band]:
+                return band, first, raster
+    return None
+
+
+def _without_date(names: list[str | None]) -> list[str | None]:
+    """Without the words that all begin or end with: Earth Engine names a date's bands 0_B4 and 0_B8, or B4_1, B8_1."""
+    words = [re.split("[_ ]", name or "") for name in names]
+    for end in (0, -1):
+        while all(words) and len({each[end] for each in words}) == 1:
+            for each in words:
+                each.pop(end)
+    return ["_".join(each) or None for each in words]

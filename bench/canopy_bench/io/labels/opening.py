@@ -18,7 +18,7 @@ from canopy_bench.io.values import Target
 from canopy_bench.io.vectors.formats import FORMATS, SHAPEFILE_PARTS, VECTOR_SUFFIXES, vector_members
 
 GRANULE_SUFFIXES = (".h5", ".hdf5")
-RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".jp2", ".asc")
+RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".jp2", ".asc", ".nc", ".nc4", ".cdf")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
@@ -55,7 +55,8 @@ def open_sources(
 
 
 def is_raster(path: Path) -> bool:
-    if _is_empty_export(path):
+    # OPeNDAP serves a subset of a granule as NAME.h5.nc4.
+    if _is_empty_export(path) or path.name.lower().endswith(".h5.nc4"):
         return False
     return first_bytes(path).startswith(TIFF_SIGNATURES) or path.suffix.lower() in RASTER_SUFFIXES
 

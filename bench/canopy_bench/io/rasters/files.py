@@ -15,10 +15,12 @@ from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.text import first_few
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.rasters.geometry import LON_LAT, pixel_metres, transformer
 
 GDAL_CACHE_BYTES = 64 * 2**20
+NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf")
 NO_CRS = "has no CRS or no position. Set them, for example with `rio edit-info`."
 _DAMAGED = "is truncated or damaged. Copy or export it again."
 _ALPHA_SAMPLE = 24  # pixels on a side
@@ -41,25 +43,41 @@ def open_raster(path: Path, *, need_crs: bool = True) -> DatasetReader:
 
 
 def open_dataset(path: Path, variable: str | None = None) -> DatasetReader:
-    """Whatever GDAL opens, unchecked."""
+    """Whatever can be opened, unchecked."""
     if not path.is_file():
         raise InputError(f"{path} does not exist. Check the path.")
+    if path.suffix.lower() in NETCDF_SUFFIXES:
+        return _open_netcdf(path, variable)
     try:
         with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-            return rasterio.open(f'NETCDF:"{path}":{variable}' if variable else path)
+            raster = rasterio.open(path)
     except (RasterioError, UnicodeError) as error:
         raise InputError(f"{path} is truncated or is not a raster. Give a GeoTIFF. ({error})") from error
+    if raster.driver != "netCDF":
+        return raster
+    raster.close()
+    return _open_netcdf(path, variable)
+
+
+def _open_netcdf(path: Path, variable: str | None) -> DatasetReader:
+    from canopy_bench.io.rasters.netcdf import NetCdfRaster  # Its libraries are slow to import.
+
+    try:
+        return NetCdfRaster(path, variable)
+    except InputError:
+        raise
+    except (OSError, ValueError, TypeError, LookupError) as error:
+        raise InputError(f"{path} is truncated or is not a netCDF file. Copy or export it again. ({error})") from error
 
 
 def variables_of(raster: DatasetReader) -> list[str]:
-    return [name.rpartition(":")[2] for name in raster.subdatasets if name.lower().startswith("netcdf:")]
+    """Those of a netCDF file whose variables lie on several grids."""
+    return list(raster.subdatasets) if raster.driver == "netCDF" else []
 
 
 def fault_of(raster: DatasetReader, *, need_crs: bool) -> str | None:
     if not raster.count:
-        return (
-            f"holds several variables ({', '.join(variables_of(raster))}). Export the one that you need as a GeoTIFF."
-        )
+        return f"holds several rasters ({first_few(raster.subdatasets, 5)}). Export the one you need as a GeoTIFF."
     if any(dtype.startswith("complex") for dtype in raster.dtypes):
         return "holds complex numbers. Export real ones, such as the amplitude."
     grid = grid_of(raster)

@@ -38,18 +38,12 @@ def _band_file(spec: RasterSpec, path: Path, name: str) -> Source:
 def _file_sources(spec: RasterSpec, path: Path) -> Raster:
     stamp = Stamp.of(path)
     with open_dataset(path) as file:
-        if file.count:
+        if not (variables := variables_of(file)):
             return (_source(spec, stamp, file, None),)
-        variables = variables_of(file)
     sources = []
     for variable in variables:
         with open_dataset(path, variable) as file:
-            # The bounds of coordinates are variables too, but lie on no grid.
-            is_coordinate = file.tags(1).get("standard_name") in ("latitude", "longitude")
-            if not file.transform.is_identity and not is_coordinate:
-                sources.append(_source(spec, stamp, file, variable))
-    if not sources:
-        raise InputError(f"{path} has no variable on a grid with a position. Export it as a GeoTIFF.")
+            sources.append(_source(spec, stamp, file, variable))
     return tuple(sources)
 
 
@@ -67,8 +61,6 @@ def _source(spec: RasterSpec, stamp: Stamp, file: DatasetReader, variable: str |
         if spec.scale is not None or spec.offset is not None:
             scale, offset = spec.scale or 1.0, spec.offset or 0.0
         name = (names[index] or "").strip() or None
-        if variable:
-            name = variable if file.count == 1 else f"{variable} {number}"
         nodata = () if tags[index] is None else (tags[index],)
         bands.append(SourceBand(number, name, nodata, scale, offset, tagged not in ((1, 0), (scale, offset))))
     behind = file.files[1:] if file.driver == "VRT" else []

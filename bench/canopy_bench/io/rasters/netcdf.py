@@ -1,0 +1,222 @@
+"""A netCDF file as a raster with north at the top, placed by its coordinates alone.
+
+GDAL takes the last two dimensions for rows and columns, and some versions believe a GeoTransform attribute that
+cropping has made stale. This reader has the part of rasterio's interface that the others use.
+"""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyproj
+from rasterio.crs import CRS
+from rasterio.enums import MaskFlags
+from rasterio.errors import RasterioIOError
+from rasterio.transform import Affine
+from rasterio.windows import Window
+
+from canopy_bench.core.errors import InputError
+from canopy_bench.io.rasters.geometry import LON_LAT
+from canopy_bench.io.rasters.netcdf_variables import Variable, open_variables
+
+# What marks an axis: its name, or its attribute axis, standard_name or units.
+_LONGITUDE = {"lon", "long", "longitude", "degrees_east", "degree_east", "degrees_e", "degree_e"}
+_X = {"x", "easting", "projection_x_coordinate", *_LONGITUDE}
+_Y = {"y", "northing", "projection_y_coordinate", "lat", "latitude", "degrees_north", "degree_north"}
+_CRS_TEXTS = ("crs_wkt", "spatial_ref", "proj4", "esri_pe_string")
+_KILOMETRES = ("km", "kilometre", "kilometres", "kilometer", "kilometers")
+_UNCHUNKED_BLOCK = 256
+# What netCDF writes in cells that were never set.
+_DEFAULT_FILLS = {"int16": -32767, "uint16": 65535, "int32": -(2**31) + 1, "uint32": 2**32 - 1}
+_DEFAULT_FILLS_OF_FLOATS = 9.969209968386869e36
+
+
+class _Axis(NamedTuple):
+    dimension: str
+    length: int
+    lowest_edge: float
+    step: float
+    rises: bool
+
+
+class _Band(NamedTuple):
+    variable: str
+    index: tuple[int, ...]
+    """Along the other dimensions, such as time."""
+
+
+class NetCdfRaster:
+    """Each variable on the grid gives a band for each step of its other dimensions.
+
+    A file with several grids has no band but `subdatasets`, each of which can be opened as a `variable`.
+    """
+
+    driver = "netCDF"
+    colorinterp = ()
+
+    def __init__(self, path: Path, variable: str | None = None) -> None:
+        self.name, self._closing = str(path), ExitStack()
+        self._variables: dict[str, Variable] = {}
+        try:
+            self._variables = open_variables(path, self._closing)
+            self._describe(variable)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._variables.clear()
+        self._closing.close()
+
+    def tags(self) -> dict[str, str]:
+        return {}
+
+    def read(self, bands: Sequence[int], window: Window) -> np.ndarray:
+        rows, cols = window.toslices()
+        if self._y.rises:
+            rows = slice(self.height - rows.stop, self.height - rows.start)
+        if not self._x.rises:
+            cols = slice(self.width - cols.stop, self.width - cols.start)
+        try:
+            stored = np.stack([self._stored(band, rows, cols) for band in bands])
+        except OSError as error:
+            raise RasterioIOError(str(error)) from error
+        return stored[:, :: -1 if self._y.rises else 1, :: 1 if self._x.rises else -1]
+
+    @cached_property
+    def transform(self) -> Affine:
+        x, y, unit = self._x, self._y, 1.0
+        if self.crs and self.crs.is_projected and self._attributes(x.dimension).get("units") in _KILOMETRES:
+            unit = 1000 / self.crs.linear_units_factor[1]
+        north = y.lowest_edge + y.step * y.length
+        return Affine(unit * x.step, 0, unit * x.lowest_edge, 0, -unit * y.step, unit * north)
+
+    def _describe(self, wanted: str | None) -> None:
+        grids = {name: grid for name in self._variables if wanted in (None, name) and (grid := self._grid_of(name))}
+        if not grids:
+            raise InputError(
+                f"{self.name} has no variable on a grid with x and y, or longitude and latitude, as its coordinates. "
+                "Export it as a GeoTIFF."
+            )
+        self.subdatasets = list(grids) if len(set(grids.values())) > 1 else []
+        self._x, self._y = map(self._axis, next(iter(grids.values())))
+        self.height, self.width = self._y.length, self._x.length
+        self._bands: list[_Band] = []
+        self.descriptions: list[str | None] = []
+        for name in () if self.subdatasets else grids:
+            sizes = self._by_dimension(name, self._variables[name].data.shape)
+            indexes = list(np.ndindex(*(size for dimension, size in sizes.items() if dimension not in grids[name])))
+            self._bands += [_Band(name, index) for index in indexes]
+            names = [name] if len(indexes) == 1 else [f"{name} {number + 1}" for number in range(len(indexes))]
+            self.descriptions += names if wanted or len(grids) > 1 else [None] * len(names)
+        variables = [band.variable for band in self._bands]
+        self.count, self.indexes = len(variables), range(1, len(variables) + 1)
+        self.crs = self._crs_of(next(iter(grids)))
+        self.scales = [float(self._attributes(name).get("scale_factor", 1)) for name in variables]
+        self.offsets = [float(self._attributes(name).get("add_offset", 0)) for name in variables]
+        self.units = [str(self._attributes(name).get("units", "")) for name in variables]
+        self.dtypes = [self._dtype(name).name for name in variables]
+        self.nodatavals = [self._nodata(name) for name in variables]
+        self.block_shapes = [self._block(name) for name in variables]
+        self.mask_flag_enums = [[MaskFlags.nodata if self._fills(name) else MaskFlags.all_valid] for name in variables]
+
+    def _attributes(self, name: str) -> dict[str, Any]:
+        return self._variables[name].attributes
+
+    def _by_dimension(self, name: str, values: Sequence[int]) -> dict[str, int]:
+        return dict(zip(self._variables[name].dimensions, values, strict=True))
+
+    def _marks(self, dimension: str) -> set[str]:
+        if dimension not in self._variables or self._variables[dimension].dimensions != (dimension,):
+            return set()
+        given = [self._attributes(dimension).get(key) for key in ("axis", "standard_name", "units")]
+        return {str(text).lower() for text in (dimension.rpartition("/")[2], *given)}
+
+    def _grid_of(self, name: str) -> tuple[str, str] | None:
+        """Its x and y dimensions."""
+        dimensions = self._variables[name].dimensions
+        x, y = ([dimension for dimension in dimensions if self._marks(dimension) & marks] for marks in (_X, _Y))
+        is_coordinate = self._attributes(name).get("standard_name") in ("longitude", "latitude")
+        is_numeric = self._variables[name].data.dtype.kind in "iuf"
+        return (x[0], y[0]) if len(x) == len(y) == 1 and x != y and is_numeric and not is_coordinate else None
+
+    def _axis(self, dimension: str) -> _Axis:
+        stored, attributes = np.array(self._variables[dimension].data), self._attributes(dimension)
+        centres = stored.astype(float) * attributes.get("scale_factor", 1) + attributes.get("add_offset", 0)
+        if len(centres) > 1:
+            if self._marks(dimension) & _LONGITUDE:
+                centres = np.unwrap(centres, period=360)
+            even, step = np.linspace(centres[0], centres[-1], len(centres), retstep=True)
+            rounding = 2 * np.spacing(np.abs(stored).max()) if stored.dtype.kind == "f" else 0
+            if step and np.abs(centres - even).max() <= 0.01 * abs(step) + rounding:
+                return _Axis(dimension, len(centres), float(even.min() - abs(step) / 2), float(abs(step)), step > 0)
+        raise InputError(
+            f"{self.name}: the {len(centres):,} values of '{dimension}' do not rise or fall in even steps, so they "
+            "are no grid of pixels. Sort or resample it."
+        )
+
+    def _crs_of(self, name: str) -> CRS | None:
+        """Arithmetic in xarray drops the attribute that names the grid mapping, but keeps the mapping."""
+        named = str(self._attributes(name).get("grid_mapping", "")).partition(":")[0]
+        mappings = [
+            variable.attributes
+            for key, variable in self._variables.items()
+            if not variable.attributes.keys().isdisjoint((*_CRS_TEXTS, "grid_mapping_name"))
+            and named in ("", key.rpartition("/")[2])
+        ]
+        if len(mappings) != 1:
+            return CRS.from_string(LON_LAT) if self._marks(self._x.dimension) & _LONGITUDE else None
+        text = next(filter(None, map(mappings[0].get, _CRS_TEXTS)), None)
+        try:
+            return CRS.from_wkt((pyproj.CRS(str(text)) if text else pyproj.CRS.from_cf(mappings[0])).to_wkt())
+        except (pyproj.exceptions.CRSError, KeyError):
+            return None
+
+    def _dtype(self, name: str) -> np.dtype:
+        """Classic files have only signed integers."""
+        dtype = np.dtype(self._variables[name].data.dtype.name)
+        is_unsigned = dtype.kind == "i" and str(self._attributes(name).get("_Unsigned")).lower() == "true"
+        return np.dtype(f"u{dtype.name}") if is_unsigned else dtype
+
+    def _numbers(self, name: str, key: str) -> np.ndarray:
+        """An attribute, as the variable would store it."""
+        numbers = np.ravel(self._attributes(name).get(key, ()))
+        is_of_its_type = self._dtype(name).kind == "f" or numbers.dtype.kind in "iu"
+        return numbers.astype(self._dtype(name) if is_of_its_type else float)
+
+    def _fills(self, name: str) -> list[float]:
+        return [*self._numbers(name, "_FillValue").tolist(), *self._numbers(name, "missing_value").tolist()]
+
+    def _nodata(self, name: str) -> float | None:
+        dtype = self._dtype(name)
+        default = _DEFAULT_FILLS_OF_FLOATS if dtype.kind == "f" else _DEFAULT_FILLS.get(dtype.name)
+        return next(iter(self._fills(name)), default)
+
+    def _block(self, name: str) -> tuple[int, int]:
+        data = self._variables[name].data
+        sides = self._by_dimension(name, getattr(data, "chunks", None) or [_UNCHUNKED_BLOCK] * len(data.shape))
+        return min(sides[self._y.dimension], self.height), min(sides[self._x.dimension], self.width)
+
+    def _stored(self, band: int, rows: slice, cols: slice) -> np.ndarray:
+        """(rows, columns) in the file's directions, with one nodata value for all that the file calls missing."""
+        (name, index), nodata = self._bands[band - 1], self.nodatavals[band - 1]
+        dimensions, others = self._variables[name].dimensions, iter(index)
+        window = {self._y.dimension: rows, self._x.dimension: cols}
+        key = tuple(window[dimension] if dimension in window else next(others) for dimension in dimensions)
+        stored: np.ndarray = self._variables[name].data[key].astype(self._dtype(name))
+        is_missing = np.isin(stored, self._fills(name)[1:])
+        # A range in fractions beside packed integers is in another unit than they are.
+        if len(limits := self._numbers(name, "valid_range")) == 2 and limits.dtype == stored.dtype:
+            is_missing |= (stored < limits[0]) | (stored > limits[1])
+        if nodata is not None and is_missing.any():
+            stored[is_missing] = nodata
+        return stored.T if dimensions.index(self._x.dimension) < dimensions.index(self._y.dimension) else stored
