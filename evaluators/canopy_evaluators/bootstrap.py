@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit, ndtr, ndtri, stdtrit
 
-from canopy_evaluators.metrics import LEAST, coverage_levels, is_share, settled
+from canopy_evaluators.metrics import LEAST, MOST, compute, coverage_levels, is_share, nearest_to_nominal, nominal
 from canopy_evaluators.resampling import Resampled
 from canopy_evaluators.scheme import EvaluationError
 from canopy_evaluators.sums import BlockSums, Sums
@@ -43,7 +43,7 @@ def estimate(sums: BlockSums, resamples: int = RESAMPLES) -> dict[str, Estimate]
     check_resamples(resamples)
     resampled = Resampled.of(sums, resamples)
     smooth = {name: value for name, value in resampled.values.items() if np.isfinite(value)}
-    values = settled(smooth)
+    values = {name: value for name, value in compute(sums.totals()).items() if np.isfinite(value)}
     if resampled.blocks < MIN_BLOCKS:
         return {name: Estimate(float(value)) for name, value in values.items()}
     draws = {name: resampled.draws[name] + resampled.shifts[name] for name in smooth}
@@ -54,16 +54,28 @@ def estimate(sums: BlockSums, resamples: int = RESAMPLES) -> dict[str, Estimate]
     lows, highs = {}, {}
     for (name, value), ends in zip(smooth.items(), percentiles.T, strict=True):
         lows[name], highs[name] = (_stretched(float(value), end, stretches[name], _scale_of(name)) for end in ends)
-    # Ties leave a coverage open between its least and its most, and its interval spans both.
+    # A count's interval reaches down over the range that ties allow, so that a calibrated model's holds nominal.
     estimates = {
-        name: Estimate(float(values[name]), lows.get(LEAST + name, lows[name]), highs[name])
-        for name in values
-        if name in smooth
+        name: Estimate(float(values[name]), lows.get(LEAST + name, lows[name]), highs[name]) for name in smooth
     }
     if "calibration_error" in values:
         widening = {name: stretch * critical / ndtri(1 - _TAIL) for name, stretch in stretches.items()}
         estimates["calibration_error"] = _calibration_error(smooth, draws, widening)
     return estimates
+
+
+def tie_range(metrics: Mapping[str, Estimate], name: str) -> tuple[float, float] | None:
+    """The least and the most that ties allow a coverage to be. None without ties, and for any other metric."""
+    least, most = (metrics.get(end + name, Estimate(None)).value for end in (LEAST, MOST))
+    return None if least is None or most is None else (least, most)
+
+
+def allowing_for_ties(metrics: Mapping[str, Estimate], name: str) -> Estimate:
+    """What a metric is judged by. Where labels tie, that is their range: its point nearest to nominal, its interval."""
+    ends, level = tie_range(metrics, name), nominal(name)
+    if ends is None or level is None:
+        return metrics.get(name, Estimate(None))
+    return Estimate(float(np.clip(level, *ends)), metrics[LEAST + name].low, metrics[MOST + name].high)
 
 
 def _quantiles(draws: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -105,7 +117,7 @@ def _calibration_error(values: Sums, draws: Sums, widening: Mapping[str, float])
     A percentile interval of a mean of absolute values would never hold 0.
     """
     levels = coverage_levels(values)
-    names = [name for name in values if name.removeprefix(LEAST) in levels]
+    names = [name for name in values if name.removeprefix(LEAST).removeprefix(MOST) in levels]
     found = np.array([values[name] for name in names])
     # On the logit scale, since a share near 0 or 1 has skewed noise.
     centres = logit(np.clip(found, 1e-4, 1 - 1e-4))
@@ -115,8 +127,8 @@ def _calibration_error(values: Sums, draws: Sums, widening: Mapping[str, float])
     margin = spread * np.nanquantile(worst, 1 - 2 * _TAIL) * [widening[name] for name in names]
 
     def gaps(shares: np.ndarray) -> np.ndarray:
-        coverages = settled(dict(zip(names, shares, strict=True)))
-        return np.array([coverages[name] - level for name, level in levels.items()])
+        coverages = dict(zip(names, shares, strict=True))
+        return np.array([nearest_to_nominal(coverages, name) - level for name, level in levels.items()])
 
     low, high = gaps(np.minimum(expit(centres - margin), found)), gaps(np.maximum(expit(centres + margin), found))
     nearest, furthest = np.abs(np.clip(0, low, high)), np.maximum(-low, high)

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import ndtri
 
-_COVERAGES = ("ec_", "picp_", "clean_picp_", "least_")
+_COVERAGES = ("ec_", "picp_", "clean_picp_", "least_", "most_")
 
 
 class CalibrationNoise(NamedTuple):

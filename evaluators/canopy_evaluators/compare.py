@@ -1,13 +1,13 @@
 """Paired comparisons: two results on the same labels, under the same resamples."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from canopy_evaluators.bootstrap import RESAMPLES
-from canopy_evaluators.metrics import LEAST, nominal, settled
+from canopy_evaluators.metrics import LEAST, MOST, nearest_to_nominal, nominal
 from canopy_evaluators.noise import Noise
 from canopy_evaluators.resampling import Resampled
 from canopy_evaluators.statistics import SLACK
@@ -17,14 +17,17 @@ from canopy_evaluators.sums import BlockSums
 class Change(NamedTuple):
     before: float
     after: float
+    """Both allow for ties."""
     worse_by: float
     """In the metric's own unit; for a coverage, the growth of its distance from nominal."""
     noise: Noise
+    unpaired_noise: Noise
+    """Of the later value by itself."""
 
 
 def changes(before: BlockSums, after: BlockSums) -> dict[str, Change]:
     """Of each coverage, score and width that both have. Both need labels in two blocks or more."""
-    # Results of one task are recalibrated on the same labels, so that luck pairs up too.
+    # Results of one task are recalibrated on the same labels, so their sampling error pairs up too.
     calibration = max(before.calibration, after.calibration)
     slack = [name for name in before.statistics + after.statistics if name.startswith(SLACK)]
     like = with_regions([after, before])
@@ -35,20 +38,24 @@ def changes(before: BlockSums, after: BlockSums) -> dict[str, Change]:
     names = [name for name in old.values if np.isfinite(old.values[name] + new.values.get(name, np.nan))]
     paired = difference_noise(old, new, names)
     alone = {name: noise + new.calibration_noise(name) for name, noise in new.label_noise(names).items()}
-    old_values, new_values = settled(old.values), settled(new.values)
     found = {}
-    for name in filter(old_values.__contains__, names):
-        was, now, level = float(old_values[name]), float(new_values[name]), nominal(name)
-        noise = paired[name].at_least(paired.get(LEAST + name, Noise()))
+    for name in (name for name in names if not name.startswith((LEAST, MOST))):
+        was, now = (float(nearest_to_nominal(result.values, name)) for result in (old, new))
+        level, noise, unpaired = nominal(name), _of_range(paired, name), _of_range(alone, name)
         if level is None:
             worse_by = {"r2": was - now, "skill": was - now, "bias": abs(now) - abs(was)}.get(name, now - was)
         else:
             worse_by = abs(now - level) - abs(was - level)
             if (was - level) * (now - level) < 0:
-                # Across nominal, pairing cannot cancel the labels' luck: it decides which side looks further.
-                noise = noise.at_least(alone[name])
-        found[name] = Change(was, now, worse_by, noise)
+                # Across nominal, pairing cannot cancel the labels' sampling error: it decides which side looks further.
+                noise = noise.at_least(unpaired)
+        found[name] = Change(was, now, worse_by, noise, unpaired)
     return found
+
+
+def _of_range(noise: Mapping[str, Noise], name: str) -> Noise:
+    """Where labels tie, a coverage has the noise of the noisier end of their range."""
+    return noise[LEAST + name].at_least(noise[MOST + name]) if LEAST + name in noise else noise[name]
 
 
 def with_regions(results: Iterable[BlockSums]) -> BlockSums | None:

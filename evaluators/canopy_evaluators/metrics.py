@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from canopy_evaluators.levels import central_intervals
-from canopy_evaluators.statistics import SLACK, SPREAD_COLUMNS
+from canopy_evaluators.statistics import EXCESS, SLACK, SPREAD_COLUMNS
 from canopy_evaluators.sums import Sums
 
-LEAST = "least_"
+LEAST, MOST = "least_", "most_"
+"""Before a coverage's name: the ends of the range that ties allow. Without ties there are no such metrics."""
 
 _MEAN_OF = {
     "bias": "error",
@@ -37,28 +38,28 @@ def nominal(metric: str) -> float | None:
 
 
 def is_share(metric: str) -> bool:
-    return metric.removeprefix(LEAST).startswith(("ec_", "picp_", "clean_picp_", "true_picp_")) or metric.endswith(
-        "_rate"
-    )
+    return metric.startswith(("ec_", "picp_", "clean_picp_", "true_picp_", LEAST, MOST)) or metric.endswith("_rate")
 
 
 def compute(sums: Sums) -> dict[str, np.ndarray]:
     """Every metric that these statistics allow; NaN where it is undefined."""
-    return settled(smooth_metrics(sums))
+    metrics = smooth_metrics(sums)
+    gaps = [nearest_to_nominal(metrics, name) - level for name, level in coverage_levels(metrics).items()]
+    if gaps and "wis" in metrics:
+        metrics["calibration_error"] = np.abs(gaps).mean(axis=0)
+    return metrics
 
 
 def smooth_metrics(sums: Sums) -> dict[str, np.ndarray]:
-    """The metrics that have no kink, and so have noise that can be scaled.
-
-    A coverage is the most that ties allow. Where they allow less, `least_` before its name gives how little.
-    """
+    """The metrics that have no kink, and so have noise that can be scaled."""
     count = sums["count"]
     with np.errstate(divide="ignore", invalid="ignore"):
         metrics = {name: sums[source] / count for name, source in _MEAN_OF.items() if source in sums}
         metrics |= {name: total / count for name, total in sums.items() if name.startswith(_MEANS)}
         for name in sums:
             if SLACK + name in sums:
-                metrics[LEAST + name] = (sums[name] - sums[SLACK + name]) / count
+                most = sums[name] - sums.get(EXCESS + name, 0)
+                metrics[LEAST + name], metrics[MOST + name] = (most - sums[SLACK + name]) / count, most / count
         if "squared_error" in sums:
             metrics["rmse"] = np.sqrt(metrics["mse"])
         if "label_squared" in sums:
@@ -72,16 +73,12 @@ def smooth_metrics(sums: Sums) -> dict[str, np.ndarray]:
     return metrics
 
 
-def settled(smooth: Sums) -> dict[str, np.ndarray]:
-    """Each coverage as near to nominal as its ties allow, and the calibration error of those."""
-    metrics = {name: values for name, values in smooth.items() if not name.startswith(LEAST)}
-    for name, most in metrics.items():
-        if (level := nominal(name)) is not None and LEAST + name in smooth:
-            metrics[name] = np.minimum(np.maximum(level, smooth[LEAST + name]), most)
-    gaps = [metrics[name] - level for name, level in coverage_levels(metrics).items()]
-    if gaps and "wis" in metrics:
-        metrics["calibration_error"] = np.abs(gaps).mean(axis=0)
-    return metrics
+def nearest_to_nominal(metrics: Sums, name: str) -> np.ndarray:
+    """What a metric is judged by: its value or, where labels tie, the point of their range nearest to nominal."""
+    level = nominal(name)
+    if level is None or LEAST + name not in metrics:
+        return metrics[name]
+    return np.asarray(np.clip(level, metrics[LEAST + name], metrics[MOST + name]))
 
 
 def coverage_levels(metrics: Sums) -> dict[str, float]:

@@ -12,8 +12,8 @@ SPREAD_COLUMNS = ("aleatoric_sd", "epistemic_sd")
 LABEL_SD, TRUE_VALUE = "label_sd", "true_value"
 SIMULATED_TRUTHS = ("clean_label", TRUE_VALUE)
 """Columns that no method may see."""
-SLACK = "slack_"
-"""Before a coverage's name: how much less than that statistic ties allow it to be. Absent without ties."""
+EXCESS, SLACK = "excess_", "slack_"
+"""Before a coverage's name: its count less the most that ties allow, and that most less the least. 0 if absent."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def label_statistics(
     if (suspect := rows.suspect(suspect_rule)) is not None:
         statistics["suspect"] = suspect
     statistics.update({name: rows.columns[name] for name in SPREAD_COLUMNS if name in rows.columns})
-    return statistics | _shared_among_ties(statistics, Atoms.find(label, quantiles, rows.levels, signed))
+    return statistics | _of_ties(statistics, Atoms.find(label, quantiles, rows.levels, signed))
 
 
 def mean_pinball(label: np.ndarray, quantiles: np.ndarray, levels: tuple[float, ...]) -> np.ndarray:
@@ -92,16 +92,16 @@ def _of_the_true_value(rows: Predictions) -> dict[str, np.ndarray]:
     return statistics
 
 
-def _shared_among_ties(counted: Mapping[str, np.ndarray], atoms: Atoms) -> dict[str, np.ndarray]:
-    """The coverages that atoms touch, with the most that each label may count for, and the slack below that."""
+def _of_ties(counted: Mapping[str, np.ndarray], atoms: Atoms) -> dict[str, np.ndarray]:
+    """The excess and the slack of each coverage that a tie touches."""
     statistics = {}
 
     def share(name: str, touched: np.ndarray, shares: Shares) -> None:
         if touched.any():
-            most, slack = counted[name].astype(np.float64), np.zeros(len(counted[name]))
-            most[atoms.rows[touched]] = shares.most[touched]
+            excess, slack = np.zeros((2, len(counted[name])))
+            excess[atoms.rows[touched]] = 1 - shares.most[touched]
             slack[atoms.rows[touched]] = (shares.most - shares.least)[touched]
-            statistics.update({name: most, SLACK + name: slack})
+            statistics.update({EXCESS + name: excess, SLACK + name: slack})
 
     for index, level in enumerate(atoms.levels):
         share(f"ec_{level:g}", atoms.tied[index], atoms.at_or_below(index))

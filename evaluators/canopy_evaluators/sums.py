@@ -10,7 +10,7 @@ from scipy.sparse import csc_array
 from canopy_evaluators.bins import PREDICTED, Binning
 from canopy_evaluators.calibration_noise import CalibrationNoise
 from canopy_evaluators.regions import Regions
-from canopy_evaluators.statistics import SLACK
+from canopy_evaluators.statistics import EXCESS, SLACK
 
 MAX_UNITS = 500
 """More blocks than this are dealt into this many units. Position plays no part, so results of one task always pair."""
@@ -91,8 +91,9 @@ class BlockSums:
         return self._with(tuple(dict.fromkeys([*self.statistics, *statistics])))
 
     def reduced(self, statistics: Collection[str], binnings: Collection[str] = ()) -> Self:
-        """Only these statistics, with their slack, in those of these binnings that there are; else as totals."""
-        kept = self._with(tuple(name for name in self.statistics if name.removeprefix(SLACK) in statistics))
+        """Only these statistics, with their ties, in those of these binnings that there are; else as totals."""
+        wanted = {prefix + name for name in statistics for prefix in ("", EXCESS, SLACK)}
+        kept = self._with(tuple(name for name in self.statistics if name in wanted))
         if binnings:
             return kept._mapped(lambda sums: {name: sums[name] for name in sums if name in (PREDICTED, *binnings)})
         return kept._mapped(lambda sums: {PREDICTED: sums[PREDICTED].sum(axis=1, keepdims=True)})

@@ -1,7 +1,8 @@
-"""Coverage of labels that sit on an atom of their prediction, as bare ground does at exactly 0.
+"""The coverage that ties allow, where labels equal a quantile, as on bare ground or in whole metres.
 
-Such a label's PIT is uniform between F(y-) and F(y) (Czado, Gneiting and Held, 2009). Quantiles only bracket those
-two, each between a pair of levels, so the label's share in a coverage has a least and a most.
+Such a label sits on an atom of its prediction, and the plain count takes it as wholly covered. Its PIT is uniform
+between F(y-) and F(y) (Czado, Gneiting and Held, 2009). Quantiles only bracket those two, each between a pair of
+levels, so the label's share in a coverage has a least and a most.
 """
 
 from dataclasses import dataclass
@@ -28,16 +29,18 @@ class Atoms:
 
     @classmethod
     def find(cls, label: np.ndarray, quantiles: np.ndarray, levels: tuple[float, ...], signed: bool) -> Self:
-        """A lone tie away from 0 is a coincidence of rounding, not an atom."""
+        """A tie with one quantile is a coincidence, unless it is at 0 or the prediction is in whole numbers."""
         equal = quantiles == label
         rows = np.flatnonzero(equal.any(axis=0))
-        rows = rows[(label[rows] == 0) | (equal[:, rows].sum(axis=0) > 1)]
+        whole = (quantiles[:, rows] % 1 == 0).all(axis=0)
+        rows = rows[(label[rows] == 0) | whole | (equal[:, rows].sum(axis=0) > 1)]
         tied = equal[:, rows]
         first = tied.argmax(axis=0)
         last = len(levels) - 1 - tied[::-1].argmax(axis=0)
         at, before, after = np.array(levels), np.array([0, *levels[:-1]]), np.array([*levels[1:], 1])
         latest_start = at[first]
         if not signed:
+            # Nothing lies below 0, so F(0-) is 0.
             latest_start[(first == 0) & (label[rows] == 0)] = 0
         return cls(rows, tied, at, Shares(before[first], latest_start), Shares(at[last], after[last]))
 

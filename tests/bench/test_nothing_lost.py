@@ -168,7 +168,7 @@ def test_when_the_cache_is_full_or_cleared_then_only_its_own_oldest_entries_go(b
 @pytest.mark.parametrize(
     ("file", "change", "words"),
     [
-        ("result.json", lambda stored: json.dumps({**json.loads(stored), "format": 3}).encode(), "has format 3"),
+        ("result.json", lambda stored: json.dumps({**json.loads(stored), "format": 4}).encode(), "has format 4"),
         ("result.json", lambda stored: stored[:100], "damaged"),
         ("sums.npz", lambda stored: stored[:100], "damaged"),
     ],

@@ -8,7 +8,7 @@ from scipy.stats import norm, poisson
 
 from canopy_bench import score
 from canopy_evaluators.levels import STANDARD_LEVELS, column_of
-from canopy_evaluators.metrics import compute, nominal
+from canopy_evaluators.metrics import compute, nearest_to_nominal, nominal
 from canopy_evaluators.statistics import Predictions, label_statistics
 
 LEVELS = np.array(STANDARD_LEVELS)[:, None]
@@ -20,7 +20,7 @@ def metrics_of(label, quantiles, signed=False):
 
 
 def worst_gap(metrics):
-    return max(abs(value - nominal(name)) for name, value in metrics.items() if nominal(name))
+    return max(abs(nearest_to_nominal(metrics, name) - nominal(name)) for name in metrics if nominal(name))
 
 
 def censored_table(rows=12_000, sd=40):
@@ -44,9 +44,10 @@ def test_when_an_atom_is_in_the_middle_of_a_signed_target_then_a_perfect_model_i
     assert worst_gap(metrics_of(change((np.arange(2000) + 0.5) / 2000), change(LEVELS), signed=True)) < 1e-3
 
 
-def test_when_labels_are_small_counts_then_a_perfect_model_is_nearly_calibrated():
-    label = poisson.ppf((np.arange(2000) + 0.5) / 2000, 0.7)
-    assert metrics_of(label, poisson.ppf(LEVELS, 0.7))["calibration_error"] < 0.01
+@given(st.floats(0.1, 200))
+def test_when_labels_are_counts_of_any_size_then_ties_allow_a_perfect_model_its_nominal_coverage(mean):
+    label = poisson.ppf((np.arange(2000) + 0.5) / 2000, mean)
+    assert worst_gap(metrics_of(label, poisson.ppf(LEVELS, mean))) < 1e-3
 
 
 def test_when_zeros_are_likelier_in_some_places_then_a_perfect_model_is_calibrated_overall_and_by_bin():
@@ -73,14 +74,16 @@ def test_when_zeros_tie_then_the_gate_passes_a_perfect_model_and_fails_a_narrow_
 @pytest.mark.parametrize(("zeros", "picp"), [(0.28, 0.28 * 0.8 / 0.95), (0, 0)])
 def test_when_a_model_predicts_zero_at_every_level_then_ties_do_not_make_it_calibrated(zeros, picp):
     found = metrics_of(np.maximum(np.arange(1, 101) - 100 * zeros, 0).round(), np.zeros_like(LEVELS))
-    assert found["picp_0.8"] == pytest.approx(picp)
+    assert found["picp_0.8"] == pytest.approx(zeros)
+    assert nearest_to_nominal(found, "picp_0.8") == pytest.approx(picp)
     assert found["calibration_error"] > 0.3
 
 
 @pytest.mark.parametrize(("zeros", "ec"), [(0.1, 0.1 * 0.2 / 0.25), (0.7, 0.7 * 0.2 / 0.5)])
 def test_when_low_quantiles_are_zero_everywhere_then_the_share_of_zeros_must_fit_them(zeros, ec):
     label = np.maximum((np.arange(1000) + 0.5) / 1000 - zeros, 0)
-    assert metrics_of(label, np.where(LEVELS <= 0.25, 0, LEVELS))["ec_0.2"] == pytest.approx(ec)
+    found = metrics_of(label, np.where(LEVELS <= 0.25, 0, LEVELS))
+    assert (found["ec_0.2"], nearest_to_nominal(found, "ec_0.2")) == pytest.approx((zeros, ec))
 
 
 @given(st.lists(st.lists(st.integers(0, 3), min_size=12, max_size=12), min_size=1, max_size=8), st.booleans())
@@ -88,9 +91,9 @@ def test_when_ties_are_anywhere_even_among_crossed_quantiles_then_a_label_counts
     label, *quantiles = np.array(rows, float).T
     statistics = label_statistics(Predictions(label, STANDARD_LEVELS, np.array(quantiles)), 0, None, signed)
     for name in filter(nominal, statistics):
-        most = statistics[name].astype(float)
+        most = statistics[name] - statistics.get(f"excess_{name}", 0.0)
         least = most - statistics.get(f"slack_{name}", 0)
-        assert ((least >= -1e-12) & (least <= most + 1e-12) & (most <= 1 + 1e-12)).all()
+        assert ((least >= -1e-12) & (least <= most + 1e-12) & (most <= statistics[name] + 1e-12)).all()
 
 
 def test_when_labels_are_finlands_biomass_then_their_climatology_is_calibrated(real_data):
@@ -101,4 +104,4 @@ def test_when_labels_are_finlands_biomass_then_their_climatology_is_calibrated(r
     label = np.concatenate(chips).astype(float)
     found = metrics_of(label[::2], np.quantile(label[1::2], LEVELS))
     assert found["calibration_error"] < 0.02
-    assert found["picp_0.8"] == pytest.approx(0.8, abs=0.01)
+    assert nearest_to_nominal(found, "picp_0.8") == pytest.approx(0.8, abs=0.01)

@@ -3,28 +3,53 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from statistics import stdev
+from statistics import fmean, stdev
 
 from canopy_bench.report.entries import Entry, Section
 from canopy_bench.report.sheet import DASH, Cell, Sheet, Value, estimated, number, plain
-from canopy_evaluators.bootstrap import Estimate
+from canopy_bench.results.record import Metrics
+from canopy_evaluators.bootstrap import Estimate, tie_range
 from canopy_evaluators.levels import central_intervals
+
+_SMALLEST_TIES = 0.001
 
 
 def metric(entry: Entry, name: str, *, interval: bool = False) -> Value:
     """One seed's value, with its interval if asked for; or the mean and SD over several."""
     several = len(entry.seeds) > 1 and entry.has(name)
     mean = _shown(entry.estimate(name), name, interval=interval and not several)
-    if not several:
-        return mean
-    spread = stdev(seed.metrics[name].value or 0.0 for seed in entry.seeds)
-    decimals = len(mean.text.partition(".")[2])
-    return Value(f"{mean.text} ±{spread:.{decimals}f}", {**mean.numbers, " seed_sd": spread})
+    if several:
+        spread = stdev(seed.metrics[name].value or 0.0 for seed in entry.seeds)
+        decimals = len(mean.text.partition(".")[2])
+        mean = Value(f"{mean.text} ±{spread:.{decimals}f}", {**mean.numbers, " seed_sd": spread})
+    return with_ties(mean, mean_tie_range([seed.metrics for seed in entry.seeds], name))
 
 
 def in_bin(entry: Entry, binning: str, title: str, name: str) -> Value:
     part = entry.bins(binning).get(title)
-    return _shown(part.metrics.get(name, Estimate(None)), name, interval=False) if part else plain(None)
+    if not part:
+        return plain(None)
+    return with_ties(
+        _shown(part.metrics.get(name, Estimate(None)), name, interval=False), tie_range(part.metrics, name)
+    )
+
+
+def mean_tie_range(seeds: Sequence[Metrics], name: str) -> tuple[float, float] | None:
+    """The mean over seeds of the range that ties allow. For a seed without ties, both ends are its count."""
+    if not any(tie_range(metrics, name) for metrics in seeds):
+        return None
+    ranges = [tie_range(metrics, name) or (metrics[name].value or 0.0,) * 2 for metrics in seeds]
+    return fmean(ends[0] for ends in ranges), fmean(ends[1] for ends in ranges)
+
+
+def with_ties(count: Value, ends: tuple[float, float] | None) -> Value:
+    """A coverage with the range that ties allow. The text leaves out a range that is too small to show."""
+    value = count.numbers.get("")
+    if ends is None or value is None:
+        return count
+    least, most = ends
+    shown = f" (ties {least:.3f} to {most:.3f})" if max(value, most) - least >= _SMALLEST_TIES else ""
+    return Value(count.text + shown, {**count.numbers, " least": least, " most": most})
 
 
 def ranking(section: Section) -> Sheet:
@@ -51,6 +76,8 @@ def ranking(section: Section) -> Sheet:
         " Each result below the first rank is beaten by one of an earlier rank, at 95% over the whole table. Results "
         "that share a rank (=) are not shown to be equal, and one may beat another."
     )
+    if any(" (ties " in metric(entry, section.at_coverage("picp")).text for entry in section.entries):
+        note += " Where labels tie with a quantile, a coverage is judged by the range that ties allow, not its count."
     if not all(section.ranks.get(entry.name) for entry in section.entries):
         note += " A reference row, or a result with other levels or too few blocks, has no rank."
     return Sheet("ranking", f"Ranking by {section.score.upper()}", headers, rows, note)

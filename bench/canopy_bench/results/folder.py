@@ -14,7 +14,7 @@ from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.storage import recover, whole_folder
 from canopy_bench.core.text import printable
-from canopy_bench.results.migration import record_from_format_1
+from canopy_bench.results.migration import record_from_format_1, result_from_format_2
 from canopy_bench.results.record import CONFORMAL, FORMAT, Identity, Record, newer_format
 from canopy_bench.results.result import Result
 from canopy_evaluators.sums import BlockSums
@@ -114,6 +114,8 @@ def load_result(folder: Path) -> Result:
         sums = BlockSums.from_arrays(_read_arrays(folder / SUMS_FILE))
         if sums.totals()["count"] != record.labels.scored:
             raise ValueError("its sums are of other labels than its record")
+        if record.format == 2:
+            record, sums = result_from_format_2(record, sums)
         figures = _read_arrays(folder / FIGURES_FILE) if (folder / FIGURES_FILE).exists() else {}
     except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"The result in {folder} is damaged ({error}). Make it again.") from error

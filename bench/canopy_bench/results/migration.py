@@ -1,19 +1,29 @@
 """From what earlier formats stored to what this one does."""
 
 import json
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors import safe_open
 
+from canopy_bench.results.record import Metrics, Record
+from canopy_evaluators.bootstrap import estimate
+from canopy_evaluators.metrics import LEAST, MOST, nominal
 from canopy_evaluators.recalibration import from_format_1
+from canopy_evaluators.statistics import EXCESS, SLACK, Predictions, label_statistics
+from canopy_evaluators.sums import BlockSums
 
 _GAP_REASONS = ("missing_prediction", "not_on_map", "nodata", "outside_raster")
+_NOT_COUNTS = (
+    "Where labels tie with a quantile, {} the value nearest to nominal that ties allow, as an earlier release "
+    "stored it, and not the plain count. Run or score it again for that."
+)
 
 
 def record_from_format_1(old: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 told some of what a result is by its name alone."""
+    """Format 1 told some of what a result is by its name alone. Its coverages are plain counts, as now."""
     name, model, labels = old["name"], old["model"], old["labels"]
     reference = name in ("oracle", "climatology") and "predictions" not in old["settings"]
     base = name.removesuffix("+conformal") if model.get("conformal") else name
@@ -26,11 +36,73 @@ def record_from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     unpredicted = sum(labels["dropped"].get(reason, 0) for reason in _GAP_REASONS) if labels["gaps"] else 0
     return {
         **old,
-        "format": 2,
+        "format": 3,
+        "ties_unknown": True,
         "model": model | added,
         "labels": {**labels, "unpredicted": unpredicted},
         "recalibration": [from_format_1(fold) for fold in old.get("recalibration", ())],
     }
+
+
+def result_from_format_2(record: Record, sums: BlockSums) -> tuple[Record, BlockSums]:
+    """Format 2 summed the most that ties allow in place of a count, and recorded the value nearest to nominal."""
+    record = record.replaced(format=3)
+    tied = [name for name in sums.statistics if SLACK + name in sums.statistics]
+    if not tied:
+        # A leaderboard keeps no sums of coverage, so there only the values show that labels tied.
+        if not any(map(nominal, sums.statistics)) and not _are_counts(record):
+            record = record.replaced(notes=(*record.notes, _NOT_COUNTS.format("a coverage is")))
+        return record, sums
+    counted = None if record.task.scheme.signed else _with_zeros_counted(sums, record.levels, tied)
+    renewed = [prefix + name for name in tied for prefix in (("", LEAST, MOST) if counted else (LEAST, MOST))]
+    sums, notes = counted or sums, record.notes
+    if not counted or record.at_home or record.local_labels:
+        notes += (_NOT_COUNTS.format("a coverage at home or with local labels is" if counted else "a coverage is"),)
+
+    def with_ties(metrics: Metrics, part: BlockSums) -> Metrics:
+        found = estimate(part.reduced(["count", *tied])) if metrics else {}
+        return {**metrics, **{name: found[name] for name in renewed if name in found}}
+
+    bins = {
+        binning: tuple(
+            part.replaced(metrics=with_ties(part.metrics, sums.within(binning, index)))
+            for index, part in enumerate(parts)
+        )
+        for binning, parts in record.bins.items()
+    }
+    return record.replaced(metrics=with_ties(record.metrics, sums), bins=bins, notes=notes), sums
+
+
+def _are_counts(record: Record) -> bool:
+    coverages = {name: found.value for name, found in record.metrics.items() if nominal(name) and found.value}
+    on_nominal = any(value == nominal(name) for name, value in coverages.items())
+    return not on_nominal and _is_whole(np.array(list(coverages.values())) * record.labels.scored)
+
+
+def _with_zeros_counted(sums: BlockSums, levels: tuple[float, ...], tied: list[str]) -> BlockSums | None:
+    """The sums with plain counts, if all ties are of zeros with their lowest quantiles. Otherwise None.
+
+    There is one kind of such a tie for each number of quantiles at 0, and each kind leaves another slack in the ECs.
+    So the slacks give the number of ties of each kind, and those give what the counts have over the stored sums.
+    """
+    size = len(levels)
+    kinds = label_statistics(Predictions(np.zeros(size), levels, np.tri(size, k=-1)), 0, None)
+    slacks = [f"{SLACK}ec_{level:g}" for level in levels]
+    to_kinds = np.linalg.inv(np.column_stack([kinds[name] for name in slacks]))
+    counted = deepcopy(sums.including([EXCESS + name for name in tied]))
+    for named in map(counted.named, [*counted.values.values(), *counted.regional.values()]):
+        ties = np.stack([named.get(name, 0 * named["count"]) for name in slacks], axis=-1) @ to_kinds
+        if not _is_whole(ties) or ties.round().min() < 0:
+            return None
+        for name in tied:
+            excess = ties.round() @ kinds[EXCESS + name]
+            named[name][...] += excess
+            named[EXCESS + name][...] = excess
+    return counted
+
+
+def _is_whole(values: np.ndarray) -> bool:
+    return np.allclose(values, values.round(), rtol=0, atol=1e-4)
 
 
 def domain_from_format_1(backbone_file: Path, fold: int) -> dict[str, np.ndarray]:

@@ -12,7 +12,7 @@ from canopy_evaluators.recalibration import Recalibration
 from canopy_evaluators.scheme import Scheme
 from canopy_evaluators.true_value import TrueValueRule
 
-FORMAT = 2
+FORMAT = 3
 CONFORMAL = "+conformal"
 
 Metrics = Mapping[str, Annotated[Estimate, PlainSerializer(Estimate._asdict)]]
@@ -197,6 +197,8 @@ class Record(Measured):
     """Where labels have an SD: each fold's rule before, and after, any recalibration."""
     seeds: tuple[Seed, ...] = ()
     """Only in a baseline."""
+    ties_unknown: bool = False
+    """Whether it was scored before ties were recorded."""
     notes: tuple[str, ...] = ()
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from canopy_evaluators.bootstrap import Estimate
-from canopy_evaluators.metrics import compute
+from canopy_evaluators.metrics import LEAST, MOST, compute
 from canopy_evaluators.recalibration.fitting import CalibrationSet, fit
 from canopy_evaluators.scheme import Scheme
 from canopy_evaluators.statistics import Predictions, label_statistics
@@ -16,7 +16,7 @@ DRAWS = 39
 SPREAD = 0.9
 """A further draw is as likely to fall in each of the 40 gaps that 39 leave, and 36 lie from the 2nd to the 38th."""
 _GROUPS = 5
-_KEPT = ("wis", "mae", "bias", "picp_", "mpiw_")
+_KEPT = ("wis", "mae", "bias", "picp_", "mpiw_", f"{LEAST}picp_", f"{MOST}picp_")
 
 
 class Trial(NamedTuple):
@@ -36,7 +36,7 @@ def with_local_labels(known: CalibrationSet, scheme: Scheme, seed: int = 0) -> l
     for size in (size for size in SIZES if 2 * size <= blocks):
         drawn = [np.isin(known.block, random.choice(blocks, size, replace=False)) for _ in range(DRAWS)]
         scores = [_metrics(_totals_on_the_rest(known, fitted_on, scheme)) for fitted_on in drawn]
-        ordered = {name: sorted(each[name] for each in scores) for name in scores[0] if all(name in s for s in scores)}
+        ordered = {name: sorted(values) for name, values in _in_every_draw(scores).items()}
         metrics = {name: Estimate(values[DRAWS // 2], values[1], values[-2]) for name, values in ordered.items()}
         trials.append(Trial(size, int(np.median(np.sum(drawn, axis=1))), metrics))
     return trials
@@ -59,6 +59,16 @@ def cross_fitted(known: CalibrationSet, scheme: Scheme) -> Trial | None:
     # Few labels leave a point model's outer levels unbounded, and then a part lacks that interval.
     partial = {name for name in totals if name.startswith(_KEPT) and not all(name in part for part in parts)}
     return _trial(known, {name: total for name, total in totals.items() if name not in partial})
+
+
+def _in_every_draw(scores: list[dict[str, float]]) -> dict[str, list[float]]:
+    """Each metric that all draws have. In a draw without ties, both ends of their range are the count."""
+    found = {}
+    for name in dict.fromkeys(name for score in scores for name in score):
+        counted = name.removeprefix(LEAST).removeprefix(MOST)
+        if all(counted in score for score in scores):
+            found[name] = [score.get(name, score[counted]) for score in scores]
+    return found
 
 
 def _trial(known: CalibrationSet, totals: dict[str, float]) -> Trial:

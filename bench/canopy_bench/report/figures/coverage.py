@@ -10,6 +10,7 @@ from canopy_bench.report.entries import Entry, Section
 from canopy_bench.report.figures.style import GUIDE, Colours, Drawing, add_legend, featured, line_style, panels
 from canopy_bench.results.record import Metrics
 from canopy_evaluators.bins import LABEL, PREDICTED
+from canopy_evaluators.bootstrap import allowing_for_ties
 
 _FEWEST_LABELS = 30
 _TICKS = (0, 0.25, 0.5, 0.75, 1)
@@ -42,7 +43,8 @@ def overall(section: Section, colours: Colours) -> Iterator[Drawing]:
     add_legend(figure, styles)
     caption = (
         "Share of labels at or below each quantile; a calibrated model follows the grey line. "
-        "The lower row is the distance from that line, with 95% intervals."
+        "The lower row is the distance from that line, with 95% intervals. "
+        "Where labels tie with a quantile, curves take the point nearest to the line that ties allow."
     )
     yield Drawing("coverage", figure, caption)
 
@@ -115,6 +117,6 @@ def _variant(entry: Entry) -> str:
 
 
 def _curve(entry: Entry, metrics: Metrics) -> np.ndarray:
-    """Rows of level, value, low and high."""
-    points = [(level, *metrics[f"ec_{level:g}"]) for level in entry.first.record.levels]
+    """Rows of level, value, low and high, allowing for ties."""
+    points = [(level, *allowing_for_ties(metrics, f"ec_{level:g}")) for level in entry.first.record.levels]
     return np.array(points, float).T
