@@ -11,7 +11,7 @@ import numpy as np
 from canopy_bench.core.errors import InputError, as_input_errors, did_you_mean
 from canopy_bench.core.progress import showing_messages
 from canopy_bench.gate.checks import Limits, Tolerances, run_checks
-from canopy_bench.gate.summary import as_text
+from canopy_bench.gate.summary import as_text, require_judged
 from canopy_bench.io.values import Encoding
 from canopy_bench.results import find_results
 from canopy_bench.results.folder import RECORD_FILE, file_of
@@ -184,6 +184,7 @@ def assert_calibrated(
     with as_input_errors():
         known = None if baseline is None else _loaded(baseline).results
         verdict = run_checks(_loaded(results).results, known, limits, tolerances or Tolerances(), only)
+    require_judged(verdict)
     if not verdict.passed:
         raise AssertionError(as_text(verdict))
 

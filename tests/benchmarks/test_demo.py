@@ -18,7 +18,7 @@ from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.stored import load_network
 from canopy_bench.results import load_result
 from canopy_bench.tasks import Role, load_task
-from tests.bench.gate.trials import trial_failures
+from tests.bench.gate.trials import seed_outcomes, trial_failures
 from tests.benchmarks.measuring import cold_demo, whole_process
 from tests.sites import seam_ratio
 
@@ -100,3 +100,15 @@ def test_gate(benchmark, report):
     report(**shares)
     assert min(shares[fault] for fault in ("narrowed", "widened", "halved over 25 m")) >= 0.95
     assert max(shares["noise"], shares["noise, no tolerance"]) <= 0.05
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10])
+def test_gate_with_seeds(benchmark, report, seeds):
+    def trials():
+        equal = {f"equal, spread {spread}": seed_outcomes(200, seeds, spread) for spread in (0.01, 0.04, 0.1)}
+        return equal, seed_outcomes(50, seeds, 0.01, factor=0.7)
+
+    equal, narrowed = benchmark.pedantic(trials, rounds=1)
+    report(**{f"{case}: {name}": share for case, shares in equal.items() for name, share in shares.items()})
+    assert max(shares["failed"] for shares in equal.values()) <= 0.05
+    assert narrowed["failed"] == 1

@@ -108,3 +108,23 @@ def test_when_a_fault_is_small_or_local_then_the_default_tolerances_fail_it(benc
     assert ran.status == 1
     failed = [check for check in json.loads(ran.out)["checks"] if check["failed"]]
     assert (where, metric) in [(check["where"], check["metric"]) for check in failed]
+
+
+def check_against_seeds(bench, widths, candidate):
+    table = gaussian_table(blocks=100, per_block=60, shared=0.1)
+    for number, width in enumerate((candidate, *widths)):
+        canopy_bench.score(table.assign(sd=table["sd"] * width), out=f"run{number}")
+    assert bench("baseline", *(f"run{number + 1}" for number in range(len(widths))), "--out", "baseline").status == 0
+    return bench("check", "run0", "--baseline", "baseline")
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10])
+def test_when_intervals_are_narrowed_by_30_percent_then_they_fail_against_any_number_of_seeds(bench, seeds):
+    """The first two differ by 0.012 in coverage, which is much for two of the demo's."""
+    ran = check_against_seeds(bench, (1, 1.03, 0.98, 1.01, 0.99, 1.02, 0.97, 1.015, 0.985, 1.005)[:seeds], 0.7)
+    assert ran.status == 1
+    assert "--coverage-tolerance 0.02" in ran.out
+
+
+def test_when_one_seed_went_wrong_then_it_does_not_excuse_a_regression(bench):
+    assert check_against_seeds(bench, (1, 1.01, 0.99, 0.5), 0.87).refused("cannot judge", "a run that went wrong")

@@ -4,11 +4,12 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from canopy_bench.cli.common import print_json
+from canopy_bench.cli.common import print_json, refuse
 from canopy_bench.core.errors import FAILED_CHECK, InputError
 from canopy_bench.core.text import markdown_text
 from canopy_bench.gate.checks import Limits, Tolerances, run_checks
-from canopy_bench.gate.summary import as_markdown, as_text
+from canopy_bench.gate.summary import as_markdown, as_text, require_judged
+from canopy_bench.gate.verdict import Verdict
 from canopy_bench.results import find_results
 
 
@@ -17,6 +18,8 @@ def execute(arguments: Namespace) -> int:
     limits = Limits(dict(arguments.within), dict(arguments.at_most), dict(arguments.at_least))
     summary = arguments.summary or os.environ.get("GITHUB_STEP_SUMMARY")
     try:
+        if not arguments.baseline:
+            refuse(arguments, ("coverage_tolerance", "bin_coverage_tolerance", "score_tolerance"), "is for --baseline")
         baseline = arguments.baseline and find_results(arguments.baseline)
         verdict = run_checks(find_results(arguments.results), baseline, limits, tolerances, arguments.only)
     except InputError as error:
@@ -24,12 +27,25 @@ def execute(arguments: Namespace) -> int:
         raise
     _append(summary, as_markdown(verdict))
     if arguments.json:
-        worst = verdict.worst_bins
-        checks = [{**check._asdict(), "failed": check.failed, "worst_bin": check in worst} for check in verdict.checks]
-        print_json({"passed": verdict.passed, "checks": checks, "unjudged": verdict.unjudged})
-    else:
+        print_json(_as_json(verdict))
+    require_judged(verdict)
+    if not arguments.json:
         print(as_text(verdict))
     return 0 if verdict.passed else FAILED_CHECK
+
+
+def _as_json(verdict: Verdict) -> dict[str, object]:
+    worst = verdict.worst_bins
+    return {
+        "passed": verdict.passed,
+        "outcome": verdict.outcome,
+        "tolerances": verdict.tolerances,
+        "checks": [
+            {**check._asdict(), "outcome": check.outcome, "failed": check.failed, "worst_bin": check in worst}
+            for check in verdict.checks
+        ],
+        "unjudged": verdict.unjudged,
+    }
 
 
 def _append(summary: Path | str | None, text: str) -> None:

@@ -10,7 +10,7 @@ from canopy_bench.results import Result
 from canopy_bench.results.folder import PREDICTIONS_FILE, drafting, folder_name, refuse_to_replace, write_result
 from canopy_bench.results.record import Seed
 from canopy_evaluators.bins import LABEL
-from canopy_evaluators.metrics import compute
+from canopy_evaluators.metrics import nearest_to_nominal, smooth_metrics
 
 _OF_THE_MACHINE = ("device", "precision", "processes")
 """Settings whose effect is like that of another seed."""
@@ -35,13 +35,13 @@ def baseline_of(results: Sequence[Result]) -> Result:
 
 
 def seeds_of(result: Result) -> tuple[Seed, ...]:
-    """A whole result, and a baseline in format 1, are one seed."""
+    """A result that lists no seeds is one."""
     if result.record.seeds:
         return result.record.seeds
     metrics: dict[str, dict[str, dict[str, float]]] = {}
     for cell, sums in cells_of(result).items():
-        values = compute(sums.totals())
-        judged = {name: float(value) for name, value in values.items() if cell.judges(name)}
+        values = smooth_metrics(sums.totals())
+        judged = {name: float(nearest_to_nominal(values, name)) for name in values if cell.judges(name)}
         metrics.setdefault(cell.binning, {})[cell.title] = judged
     return (Seed(seed=result.record.seed, metrics=metrics),)
 

@@ -40,7 +40,7 @@ def run_checks(
             unjudged.append(f"{name}: {reason}.")
     if not checks:
         raise InputError("There is nothing to check. Give --baseline, or a limit such as --within picp_0.8=0.03.")
-    return Verdict(checks, unjudged)
+    return Verdict(checks, unjudged, compared.tolerances)
 
 
 def named(results: Sequence[Result], only: Sequence[str], where: str) -> dict[str, Result]:

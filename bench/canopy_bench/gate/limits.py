@@ -10,7 +10,7 @@ from canopy_bench.gate.cells import Cell, require_blocks
 from canopy_bench.gate.verdict import OVERALL, Check
 from canopy_bench.results import Result
 from canopy_evaluators.bins import LABEL, UNKNOWN
-from canopy_evaluators.bootstrap import MIN_BLOCKS
+from canopy_evaluators.bootstrap import MIN_BLOCKS, allowing_for_ties, tie_range
 from canopy_evaluators.metrics import nominal
 
 
@@ -40,11 +40,14 @@ def limit_checks(result: Result, limits: Limits, *, gaps_accepted: bool) -> Iter
                     f"{metric}={bound} is no limit. --within takes an EC or a PICP and a distance under 1, "
                     "as in picp_0.8=0.03; --at-most and --at-least take any metric."
                 )
+            ties = tie_range(result.metrics, metric)
+            least, most = ties or (value, value)
             if kind == "within" and level is not None:
-                yield Check(result.name, OVERALL, metric, level, value, abs(value - level), bound)
+                yield Check(result.name, OVERALL, metric, level, value, abs(value - level), bound, ties)
+            elif kind == "at_most":
+                yield Check(result.name, OVERALL, metric, bound, least, least - bound, 0.0, ties)
             else:
-                beyond = value - bound if kind == "at_most" else bound - value
-                yield Check(result.name, OVERALL, metric, bound, value, beyond, 0.0)
+                yield Check(result.name, OVERALL, metric, bound, most, bound - most, 0.0, ties)
 
 
 def unjudged_bins(result: Result, limits: Limits) -> str:
@@ -54,7 +57,7 @@ def unjudged_bins(result: Result, limits: Limits) -> str:
     for metric in limits.within or ["picp_0.8"]:
         for binning, bins in result.record.bins.items():
             for entry in bins:
-                value = entry.metrics[metric].value if metric in entry.metrics else None
+                value = allowing_for_ties(entry.metrics, metric).value
                 if value is not None and binning != LABEL and entry.bin != UNKNOWN and entry.blocks >= MIN_BLOCKS:
                     where = Cell(binning, entry.bin).where(result.record.task.scheme.unit)
                     distances[f"{where}, where {metric} is {value:.3f}"] = abs(value - (nominal(metric) or 0))
@@ -62,7 +65,8 @@ def unjudged_bins(result: Result, limits: Limits) -> str:
 
 
 def _measured(result: Result, metric: str) -> float:
-    values = {name: estimate.value for name, estimate in result.metrics.items() if estimate.value is not None}
+    judged = {name: allowing_for_ties(result.metrics, name).value for name in result.metrics}
+    values = {name: value for name, value in judged.items() if value is not None}
     if metric not in values:
         hint = "Choose results with --only." if metric in result.metrics else did_you_mean(metric, values)
         raise InputError(f"'{printable(result.name)}' has no metric '{metric}'. {hint.strip()}")

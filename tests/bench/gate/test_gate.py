@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +64,21 @@ def test_when_a_change_is_real_but_within_tolerance_then_it_passes():
     assert failures(scaled(0.9), scaled(0.93), Tolerances(0, 0, 0))
 
 
+def test_when_few_labels_could_explain_a_change_beyond_the_tolerance_then_it_is_no_pass(bench):
+    table = gaussian_table(blocks=30, per_block=4)
+    score(table, out="old")
+    score(table.assign(sd=0.88 * table["sd"]), out="new")
+    options = ("check", "new", "--baseline", "old")
+    assert bench(*options, "--summary", "summary.md").refused(
+        "cannot judge", "more blocks", "--coverage-tolerance 0.02"
+    )
+    assert Path("summary.md").read_text().count("###") == 1
+    ran = bench(*options, "--json")
+    assert (ran.status, json.loads(ran.out)["outcome"]) == (2, "cannot judge")
+    with pytest.raises(InputError, match="cannot judge"):
+        assert_calibrated("new", "old")
+
+
 def test_when_the_gate_fails_then_it_says_what_moved_and_writes_markdown(bench):
     score(TABLE, out="old")
     assert bench("baseline", "old", "--out", "baseline").status == 0
@@ -110,6 +126,7 @@ def test_when_the_gate_cannot_judge_then_it_is_status_2_and_never_a_pass(bench, 
         (1, ("--within", "picp_0.8=3"), 2),
         (1, ("--at-most", "mae=nan"), 2),
         (1, (), 2),
+        (1, ("--at-most", "mae=9", "--score-tolerance", "0.1"), 2),
     ],
 )
 def test_when_given_absolute_limits_then_no_baseline_is_needed(bench, factor, limit, status):

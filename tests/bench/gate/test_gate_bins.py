@@ -50,6 +50,19 @@ def test_when_the_gate_passes_then_it_still_shows_the_worst_bin():
     assert any("border" in line and "ok, worst bin" in line for line in as_text(found).splitlines())
 
 
+def test_when_a_bins_labels_are_too_few_to_tell_a_change_from_noise_then_it_is_named_as_not_judged():
+    table = TABLE.assign(border=TABLE.index % 150 == 0)
+    found = verdict(table.assign(sd=table["sd"] * np.where(table["border"], 0.8, 1)), scored(table))
+    assert found.passed
+    assert "m: border, worse than the tolerance but within the labels' noise." in found.unjudged
+    assert "some were not judged" in as_text(found).splitlines()[0]
+
+
+def test_when_one_seed_went_wrong_in_one_bin_then_a_result_as_wrong_as_their_mean_does_not_pass():
+    baseline = baseline_of([scored(), scored(narrowed(TABLE["border"], 0.5))])
+    assert verdict(narrowed(TABLE["border"], 0.72), baseline).outcome == "cannot judge"
+
+
 def test_when_a_category_is_new_then_the_others_are_matched_by_name_and_it_is_not_judged():
     found = verdict(TABLE.assign(species=TABLE["species"].replace("birch", "yew")))
     assert {check.worse_by for check in found.checks} == {0}

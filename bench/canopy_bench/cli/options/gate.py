@@ -16,16 +16,22 @@ def _check(parser: ArgumentParser) -> None:
     add("--at-most", **limit, metavar="METRIC=V")
     add("--at-least", **limit, metavar="METRIC=V")
     add("--only", action="append", default=[], metavar="NAME", help="check only this result; repeats")
-    add("--coverage-tolerance", type=float, metavar="D", help="over all labels")
-    add("--bin-coverage-tolerance", type=float, metavar="D", help="within a bin")
-    add("--score-tolerance", type=float, metavar="SHARE", help="of the baseline's WIS and MAE")
+    add("--coverage-tolerance", type=float, metavar="D", help="over all labels; default: 0.02")
+    add("--bin-coverage-tolerance", type=float, metavar="D", help="within a bin; default: 0.05")
+    add("--score-tolerance", type=float, metavar="SHARE", help="of the baseline's WIS and MAE; default: 0.03")
     add("--summary", type=Path, metavar="FILE.md", help="append Markdown here; default: $GITHUB_STEP_SUMMARY")
     add("--json", action="store_true", help="print every check as JSON")
 
 
 def _baseline(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("results", type=Path, nargs="+", metavar="DIR", help="one for each seed; several measure the tolerances")
+    add(
+        "results",
+        type=Path,
+        nargs="+",
+        metavar="DIR",
+        help="one for each seed; several measure the noise of retraining",
+    )
     add("--out", type=Path, required=True, metavar="DIR")
     add("--only", action="append", default=[], metavar="NAME", help="default: all that the run did not add unasked")
     add("--overwrite", action="store_true", help="replace a baseline that was made with other settings")
