@@ -139,7 +139,7 @@ def test_when_run_with_folds_then_every_label_is_tested_once_against_its_folds_c
     records = bench("run", "--task", write_site(tmp_path, tracks=False), "--folds", 3, "--no-forest", "--json").records
     assert sorted(records) == ["climatology", "quantile", "quantile+conformal"]
     table = pd.read_parquet("results/site/climatology/predictions.parquet")
-    assert sorted(table["label_id"]) == list(range(3200))
+    assert len(table) == table["label_id"].nunique() == 3200
     assert table["quantile_0.5"].nunique() == 3
     assert values(records["climatology"])["skill"] == pytest.approx(0, abs=1e-12)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
 from canopy_bench.core.digests import scramble
 from canopy_bench.core.errors import InputError
@@ -62,9 +63,15 @@ def on_shared_labels(results: Sequence[Result]) -> list[Result]:
     if len({result.record.labels.gaps for result in results}) < 2:
         return list(results)
     tables = [_stored_table(result) for result in results]
-    missed = [_ids(c).filter(np.isnan(c.rows.quantiles).any(axis=0)) for t in tables for c in t.chunks()]
+    # Tables that hold the same labels in the same order match, whatever ids the release that stored them gave.
+    is_ordered = len({_order_digest(table) for table in tables}) == 1
+    missed = [
+        ids.filter(np.isnan(chunk.rows.quantiles).any(axis=0))
+        for table in tables
+        for ids, chunk in _with_ids(table, is_ordered)
+    ]
     gaps = pc.unique(pa.chunked_array(missed))
-    rescored = [_without(result, table, gaps) for result, table in zip(results, tables, strict=True)]
+    rescored = [_without(result, table, gaps, is_ordered) for result, table in zip(results, tables, strict=True)]
     if len({result.record.labels.gaps for result in rescored}) > 1:
         raise InputError(
             "These results have different gaps, and their rows cannot be matched. "
@@ -88,8 +95,19 @@ def _column(chunks: Sequence[Chunk], name: str) -> np.ndarray | None:
     return np.hstack([chunk.rows.columns[name] for chunk in chunks]) if name in chunks[0].rows.columns else None
 
 
-def _ids(chunk: Chunk) -> pa.Array:
-    return chunk.carried["label_id"].cast(pa.string())
+def _with_ids(table: PredictionTable, is_ordered: bool) -> Iterator[tuple[pa.Array, Chunk]]:
+    first = 0
+    for chunk in table.chunks():
+        numbers = pa.array(first + np.arange(len(chunk.key)))
+        yield numbers if is_ordered else chunk.carried["label_id"].cast(pa.string()), chunk
+        first += len(numbers)
+
+
+def _order_digest(table: PredictionTable) -> int:
+    hashed = xxhash.xxh3_64()
+    for chunk in table.chunks():
+        hashed.update(chunk.key.tobytes())
+    return hashed.intdigest()
 
 
 def _stored_table(result: Result) -> PredictionTable:
@@ -101,8 +119,8 @@ def _stored_table(result: Result) -> PredictionTable:
     return PredictionTable(open_table(result.folder / PREDICTIONS_FILE), TableOptions())
 
 
-def _without(result: Result, table: PredictionTable, gaps: pa.Array) -> Result:
-    ids = [_ids(chunk) for chunk in table.chunks()]
+def _without(result: Result, table: PredictionTable, gaps: pa.Array, is_ordered: bool) -> Result:
+    ids = [ids for ids, _ in _with_ids(table, is_ordered)]
     # One look-up for all rows: each call builds its own hash table of the gaps.
     masks = np.split(pc.is_in(pa.chunked_array(ids), gaps).to_numpy(), np.cumsum(list(map(len, ids)))[:-1])
     masked = (

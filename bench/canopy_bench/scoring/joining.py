@@ -45,14 +45,15 @@ class JoinedTable:
         if not batches:
             raise InputError(f"{table.name} has no rows.")
         rows = pa.Table.from_batches(batches).combine_chunks().to_batches()[0]
-        labels = task.labels.frame(["label_id", "label"])
+        labels = task.labels.frame(["label_id", "label", "shot_number"])
         self._ids, heights = labels["label_id"].to_numpy(), labels["label"].to_numpy(np.float64)
         self._roles = np.stack([fold.roles_of(labels["block"].to_numpy()) for fold in task.folds])
-        self._label = self._find_labels(rows["label_id"])
+        given = measured(rows[label]) if label else np.array([np.nan])
+        self._label = self._find_labels(rows["label_id"], labels, bool(np.isfinite(given).all()))
         self._fold = self._find_folds(rows)
         self._row = self._index_rows()
         if label:
-            self._check_labels(measured(rows[label]), heights)
+            self._check_labels(given, heights)
         if "role" in others:
             self._check_roles(rows["role"])
         reader = PredictionReader(table.name, columns, Target.of(task.scheme), options.encodings, judging=True)
@@ -78,18 +79,36 @@ class JoinedTable:
     def _id(self, label: int) -> int:
         return int(self._ids[label])
 
-    def _find_labels(self, ids: pa.Array) -> np.ndarray:
-        known = pa.array(self._ids).cast(pa.string())
-        texts = pc.replace_substring_regex(id_texts(ids), r"[.,]0*$", "")
-        found = pc.index_in(texts, known)
+    def _find_labels(self, ids: pa.Array, labels: pd.DataFrame, has_values: bool) -> np.ndarray:
+        """Tables stored before ids followed from the labels hold shot numbers, or places in the task's order."""
+        texts = _digits(ids)
+        found = _places(texts, self._ids)
+        if found.null_count and "shot_number" in labels:
+            found = min(found, _places(texts, labels["shot_number"].to_numpy()), key=lambda each: each.null_count)
+        elif found.null_count == len(found) and pc.all(pc.match_substring_regex(texts, r"^\d{1,10}$")).as_py():
+            found = self._by_order(texts, has_values)
         if found.null_count:
             first = texts.filter(found.is_null())[0].as_py() or "an empty one"
             raise InputError(
                 f"{self._table.name} has {found.null_count:,} label_id that {self._task.name} does not, such as "
-                f"{printable(first)}. Take them from `bench split` for this task, and keep them as integers or text: "
-                "floats and spreadsheets round long ones."
+                f"{printable(first)}. Take them from `bench split` for this task, and keep all their digits: float32 "
+                "rounds them, and so does a spreadsheet that saves a number as it shows it, such as 1.23457E+14."
             )
         return np.asarray(found)
+
+    def _by_order(self, texts: pa.Array, has_values: bool) -> pa.Array:
+        """The order of a task's labels changes with its settings, so only their values can confirm this match."""
+        if not has_values:
+            raise InputError(
+                f"The label_id of {self._table.name} are row numbers, which name other labels once a task's files or "
+                "`patch` change. Take the ids from `bench split` again, or add the `label` column of the split that "
+                "the table was made from, so that the match can be checked."
+            )
+        numbers = np.unique(texts.drop_null().cast(pa.int64()))
+        tested = np.flatnonzero((self._roles == Role.TEST).any(axis=0))
+        if len(numbers) == len(tested):  # A hold-out leaves gaps in the numbers.
+            return pa.array(tested).take(_places(texts, numbers))
+        return _places(texts, np.arange(len(self._ids)))
 
     def _find_folds(self, rows: pa.RecordBatch) -> np.ndarray:
         """Without a `fold` column, a row stands for the fold in which its label is tested."""
@@ -155,3 +174,17 @@ class JoinedTable:
             f"{name} lacks predictions for {len(labels):,} of the {wanted.sum():,} {role.name.lower()} labels of "
             f"{self._task.name}, such as label_id {self._id(label)}. {remedy}"
         )
+
+
+def _digits(ids: pa.Array) -> pa.Array:
+    """Ids as plain digits, also where a program wrote them as 123.0 or 1.23e+2. A longer id is never rounded."""
+    texts = pc.utf8_trim_whitespace(id_texts(ids))
+    is_float = pc.match_substring_regex(texts, r"^\d([.,]\d*)?[eE]\+?(0?\d|1[0-4])$")
+    floats = pc.replace_substring(pc.if_else(is_float, texts, None), ",", ".").cast(pa.float64())
+    whole = pc.if_else(pc.equal(pc.floor(floats), floats), floats, None).cast(pa.int64()).cast(pa.string())
+    return pc.coalesce(whole, pc.replace_substring_regex(texts, r"[.,]0*$", ""))
+
+
+def _places(texts: pa.Array, known: np.ndarray) -> pa.Array:
+    """Null for an id that is not among them."""
+    return pc.index_in(texts, pa.array(known).cast(pa.string()))

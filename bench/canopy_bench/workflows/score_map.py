@@ -12,6 +12,7 @@ import pyarrow as pa
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.io.labels import LabelOptions, read_labels
+from canopy_bench.io.labels.extraction import YEAR
 from canopy_bench.io.labels.products import GEDI_BINS, GEDI_TARGETS
 from canopy_bench.io.labels.reduction import reduction_note
 from canopy_bench.io.maps.published import LOWEST_TAG, NOISE_BAND, OF_TRUE_VALUE, QUANTILES_TAG, PublishedMap
@@ -28,6 +29,7 @@ from canopy_bench.scoring.outputs import Output
 from canopy_bench.scoring.prediction_table import METADATA_KEY, PredictionTable, TableOptions
 from canopy_bench.scoring.task_table import calibration_sets, quantile_columns, recalibrated, task_table, true_columns
 from canopy_bench.tasks import Role, Task
+from canopy_bench.tasks.label_ids import LabelIds
 from canopy_bench.tasks.seen_labels import FORMAT_1_MAP_TAG, MAP_TAG, Seen
 from canopy_evaluators.levels import is_true_column
 from canopy_evaluators.scheme import Scheme
@@ -75,10 +77,10 @@ def _score_on_files(
     labels = read_labels(files.paths, reading, Target.of(scheme), grids)
     for note in labels.notes:
         log.info(note)
-    frame = labels.frame.sort_values(["lon", "lat", "label"], ignore_index=True)
+    dated = labels.frame.assign(**{YEAR: labels.years})
+    frame = labels.frame.assign(label_id=LabelIds([dated]).of(dated))
+    frame = frame.sort_values(["lon", "lat", "label"], ignore_index=True)
     sample = _sample(published, frame, scheme)
-    if frame["shot_number"].notna().all():
-        frame["label_id"] = frame["shot_number"]
     rows = pa.Table.from_pandas(frame.assign(**sample.columns), preserve_index=False)
     notes = [reduction_note(labels.reduction)] if labels.reduction else []
     if _seen(published).holds_places(frame["lon"].to_numpy(), frame["lat"].to_numpy(), grids[0].nominal_pixel_m).any():

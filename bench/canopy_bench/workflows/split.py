@@ -15,7 +15,7 @@ def split(task: str | Path = "demo", *, folds: int | None = None, features: bool
     """A row for each label and fold, with its `role` there. `features` adds the forest's, as `feature_...`."""
     loaded = load_task(str(task), folds)
     # A label that has no place on Earth, as in the demo, has empty coordinates.
-    columns = [*_COLUMNS, LABEL_SD] if loaded.has_label_sd else _COLUMNS
+    columns = [*_COLUMNS, *(name for name in (LABEL_SD, "shot_number") if name in loaded.labels)]
     labels = loaded.labels.frame(columns).reindex(columns=columns)
     labels["scene"] = np.array([scene.name for scene in loaded.patches.scenes])[labels["scene"]]
     roles = np.array([role.name.lower() for role in Role])

@@ -80,12 +80,13 @@ def test_when_two_processes_run_then_each_label_is_scored_once_and_as_one_proces
     record = json.loads(torchrun("-m", "canopy_bench", "run", *options))[0]
     assert record["settings"]["processes"] == 2
     table = pd.read_parquet("results/site/quantile+shift/predictions.parquet")
-    assert table["label_id"].tolist() == task.sample(task.folds[0], Role.TEST).index.tolist()
+    tested = task.sample(task.folds[0], Role.TEST)
+    assert table["label_id"].tolist() == tested["label_id"].tolist()
     alone = Runtime(torch.device("cpu"))
     model = load_network(load_result(Path("results/site/quantile+shift")), 0, Loading(alone)).model
     feed = Feed(Examples(task, task.folds[0], Role.TEST, 8), alone)
     predict_labels(feed, {"": quantile_predictor(model, alone)}, rows := RowFile(len(task.labels)))
-    predicted = rows.read("", table["label_id"].to_numpy())
+    predicted = rows.read("", tested.index.to_numpy())
     np.testing.assert_allclose(table[list(predicted)].to_numpy().T, list(predicted.values()), atol=1e-4)
     assert record["metrics"]["mae"]["value"] == pytest.approx(np.abs(table["label"] - predicted["quantile_0.5"]).mean())
 

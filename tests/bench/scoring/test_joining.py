@@ -46,7 +46,7 @@ def on_test(rows):
 def test_when_a_split_is_written_then_it_has_the_runs_roles(bench, task, name, read):
     assert bench("split", "--task", task, "--folds", 3, "--out", name).status == 0
     written, loaded = read(name), load_task(str(task), 3)
-    assert list(written) == ["label_id", "label", "block", "scene", "row", "col", "lon", "lat", "fold", "role"]
+    assert " ".join(written) == "label_id label block scene row col lon lat shot_number fold role"
     assert sorted(on_test(written)["label_id"]) == sorted(loaded.labels.frame()["label_id"])
     assert written.groupby(["fold", "block"])["role"].nunique().max() == 1
     trained = written.query("fold == 1 and role == 'train'")["label"]
@@ -95,6 +95,9 @@ def test_when_a_runs_predictions_come_back_bare_then_they_give_that_runs_row(ben
     [
         lambda rows: rows,
         lambda rows: on_test(rows)[["label_id", "mean", "sd"]][::-1],
+        lambda rows: rows.astype({"label_id": float}),
+        lambda rows: rows.assign(label_id=rows["label_id"].map("{:.18e}".format)),
+        lambda rows: rows.assign(label_id=rows["shot_number"]),
         lambda rows: on_test(rows).assign(label=rows["label"].round(1)),
         lambda rows: rows.rename(columns={"mean": "value"}).drop(columns="sd").assign(quantile=0.5),
     ],
@@ -119,12 +122,12 @@ def test_when_recalibrated_then_the_calibration_rows_alone_repair_coverage(joine
     [
         (lambda rows: on_test(rows)[3:], (), ("lacks predictions for 3 of", "test labels")),
         (lambda rows: on_test(rows).assign(mean=rows["mean"].where(rows["label"] < 20)), (), ("lacks predictions",)),
-        (lambda rows: rows.assign(label=np.roll(rows["label"], 1)), (), ("disagrees", "label_id 2065905")),
+        (lambda rows: rows.assign(label=np.roll(rows["label"], 1)), (), ("disagrees", "label_id")),
         (lambda rows: rows[rows["fold"] == 0], (), ("from fold 0, where it is a",)),
         (lambda rows: rows.drop(columns="fold"), (), ("repeats a label_id", "`fold` column")),
         (lambda rows: rows.assign(fold=rows["fold"] + 1), (), ("a fold 3", "--folds")),
         (lambda rows: rows.assign(fold=(rows["fold"] + 1) % 3), (), ("another split",)),
-        (lambda rows: rows.astype({"label_id": float}), (), ("label_id that site does not", "round")),
+        (lambda rows: rows.astype({"label_id": "float32"}), (), ("label_id that site does not", "round")),
         (lambda rows: rows.drop(columns="label_id"), (), ("needs the label_id",)),
         (lambda rows: rows.assign(mean=100 * rows["mean"]).drop(columns="label"), (), ("--prediction-scale 0.01",)),
         (lambda rows: rows.rename(columns={"sd": "se"}), (), ("--column se=sd",)),

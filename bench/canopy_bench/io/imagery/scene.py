@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import xxhash
 
 SLOPE_SQUARE_M = 140.0
 METRES_A_DEGREE = 111_320.0
+_KEYED_PIXELS = 256
 
 
 class Window(NamedTuple):
@@ -68,6 +70,15 @@ class Scene(Protocol):
 
     def mask(self, window: Window) -> np.ndarray | None:
         """True (height, width) where to train, score and map; None without a mask. `read` ignores it."""
+
+
+def chip_key(scene: Scene) -> int:
+    """Names a scene that has no position, whatever its files are called, by the middle of its first input."""
+    height, width = min(scene.grid.height, _KEYED_PIXELS), min(scene.grid.width, _KEYED_PIXELS)
+    middle = Window((scene.grid.height - height) // 2, (scene.grid.width - width) // 2, height, width)
+    image = scene.read(middle)[: scene.layout.leading_bands]
+    # The bits of a NaN differ between platforms.
+    return xxhash.xxh3_64_intdigest(np.nan_to_num(image).astype("<f4").tobytes()) >> 1
 
 
 def crop(array: np.ndarray, window: Window) -> np.ndarray:

@@ -11,6 +11,7 @@ from canopy_bench.core.bundles import as_bytes, from_bytes
 from canopy_bench.core.digests import digest
 from canopy_bench.core.shelves import insist
 from canopy_bench.tasks.blocks import POSITION, Site
+from canopy_bench.tasks.label_ids import LabelIds
 from canopy_bench.tasks.label_shards import LabelIndex, Shelved, write_shards
 from canopy_bench.tasks.preparing.choice import Choice
 from canopy_bench.tasks.preparing.context import Context
@@ -55,7 +56,7 @@ def write_manifest(
     totals: PatchTotals,
     choice: Choice,
 ) -> Manifest:
-    catalogue, side, columns = scenes.catalogue, scenes.patches.side, _Columns(choice)
+    catalogue, side, columns = scenes.catalogue, scenes.patches.side, _Columns(choice, scenes)
     site = Site(catalogue.grids, catalogue.same_chip, lambda: choice.parts(POSITION))
     squares, codes = site.squares(split), list[np.ndarray]()
 
@@ -85,7 +86,8 @@ def write_manifest(
 class _Columns:
     """What must be known of all labels before any is finished."""
 
-    def __init__(self, choice: Choice) -> None:
+    def __init__(self, choice: Choice, scenes: KeptScenes) -> None:
+        self._ids = LabelIds(choice.parts(), scenes)
         self._are_named, self._empty = True, {"slope", "lon", "lat"}
         tracks = []
         for labels in choice.parts(["shot_number", "track", *self._empty]):
@@ -97,8 +99,8 @@ class _Columns:
     def finished(self, labels: pd.DataFrame, first: int) -> pd.DataFrame:
         within, names = pd.factorize(labels["track"])
         track = np.append(self._tracks.searchsorted(_encoded(names)), -1)[within]
-        ids = labels["shot_number"] if self._are_named else np.arange(first, first + len(labels))
-        return labels.assign(track=track, label_id=ids).drop(columns=[*self._empty, "shot_number"], errors="ignore")
+        unused = [*self._empty, *([] if self._are_named else ["shot_number"])]
+        return labels.assign(track=track, label_id=self._ids.of(labels, first)).drop(columns=unused, errors="ignore")
 
 
 def _encoded(names: pd.Index) -> np.ndarray:
