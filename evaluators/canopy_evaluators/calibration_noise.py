@@ -1,7 +1,7 @@
 """The noise that a recalibration takes from its own labels.
 
-A recalibration makes the coverage of its labels nominal, so their luck becomes its error. Those labels are drawn as
-the test labels are, so a second, independent resample of the test blocks shows that luck, once scaled to their number.
+A recalibration makes the coverage of its labels nominal, so their sampling error becomes its own. They are drawn as
+the test labels are, so a second, independent resample of the test blocks shows that error, once scaled to their number.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ class CalibrationNoise(NamedTuple):
 
     variance: float = 0.0
     overlap: float = 0.0
-    """The covariance with the test labels' luck: under folds, a label calibrates one fold and tests another."""
+    """The covariance with the test labels' error: under folds, a label calibrates one fold and tests another."""
 
     @classmethod
     def of(cls, tested: np.ndarray, calibrating: np.ndarray, sizes: np.ndarray, trust: Sequence[float]) -> Self:
@@ -29,29 +29,29 @@ class CalibrationNoise(NamedTuple):
         return cls(float(sizes @ in_calibration**2 / unit), float(sizes @ (in_calibration * in_test) / unit))
 
     def shifts(self, values: Mapping[str, np.ndarray], second: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """How far the calibration's luck moves each smooth metric, given a second set of draws of them.
+        """How far the calibration's sampling error moves each smooth metric, given a second set of draws of them.
 
         WIS and MAE are flat at a calibrated quantile, so they do not move.
         """
-        luck = {name: second[name] - values[name] for name in values if name.startswith(_COVERAGES)}
-        # Luck that both sets of labels share cancels in a coverage, but never credits it below the test's own noise.
+        errors = {name: second[name] - values[name] for name in values if name.startswith(_COVERAGES)}
+        # Error that both sets of labels share cancels in a coverage, but never credits it below the test's own noise.
         in_coverage = np.sqrt(max(self.variance - 2 * self.overlap, 0))
-        shifts = {name: in_coverage * moved for name, moved in luck.items()}
+        shifts = {name: in_coverage * moved for name, moved in errors.items()}
         for name, (coverage, slope) in _slopes(values).items():
-            if name in values and coverage in luck:
-                shifts[name] = np.sqrt(self.variance) * slope * luck[coverage]
-        return shifts | self._of_the_true_value(values, luck, shifts)
+            if name in values and coverage in errors:
+                shifts[name] = np.sqrt(self.variance) * slope * errors[coverage]
+        return shifts | self._of_the_true_value(values, errors, shifts)
 
     def _of_the_true_value(
-        self, values: Mapping[str, np.ndarray], luck: Mapping[str, np.ndarray], shifts: Mapping[str, np.ndarray]
+        self, values: Mapping[str, np.ndarray], errors: Mapping[str, np.ndarray], shifts: Mapping[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
-        """Its interval is the label's less a fixed noise, in quadrature, which magnifies the labels' luck."""
+        """Its interval is the label's less a fixed noise, in quadrature, which magnifies their sampling error."""
         found = {}
         for level in (name.removeprefix("true_mpiw_") for name in values if name.startswith("true_mpiw_")):
             if values[f"true_mpiw_{level}"] > 0:
                 gain = values[f"mpiw_{level}"] / values[f"true_mpiw_{level}"]
                 found[f"true_mpiw_{level}"] = gain * shifts[f"mpiw_{level}"]
-                found[f"true_picp_{level}"] = gain**2 * np.sqrt(self.variance) * luck[f"picp_{level}"]
+                found[f"true_picp_{level}"] = gain**2 * np.sqrt(self.variance) * errors[f"picp_{level}"]
         return found
 
 

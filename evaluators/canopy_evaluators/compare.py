@@ -72,6 +72,6 @@ def difference_noise(first: Resampled, second: Resampled, names: Sequence[str]) 
             for name, correlated in result.label_noise(names).items():
                 independent = result.block_noise(name).variance
                 gain = correlated.variance / independent if independent else 1
-                borrowed = Noise(gain * difference.block_noise(name).variance, correlated.freedom)
+                borrowed = Noise(gain * difference.block_noise(name).variance, correlated.degrees_of_freedom)
                 noise[name] = noise[name].at_least(borrowed)
     return {name: noise[name] + difference.calibration_noise(name) for name in names}

@@ -42,12 +42,12 @@ def noise_of_totals(residuals: np.ndarray, counts: np.ndarray, layout: np.ndarra
     # Each wave against what it would have without correlation, so that noisy regions and outliers mimic none.
     alone = waves**2 @ residuals**2
     power = np.divide((waves @ residuals) ** 2, alone, out=np.ones_like(alone), where=alone > 0) + 1e-9
-    log_gain, doubt = _log_gain(power / power.mean(axis=0))
+    log_gain, log_gain_variance = _log_gain(power / power.mean(axis=0))
     # Student's t with the kurtosis of a Gaussian whose variance is log-normal.
-    freedom = 4 + 2 / np.expm1(doubt + 1e-9)
-    freedom = 1 / (1 / freedom + 1 / (regions - 1))
-    variance = np.exp(log_gain + doubt / 2) * (residuals**2).sum(axis=0) * regions / (regions - 1)
-    return list(map(Noise, variance.tolist(), freedom.tolist()))
+    degrees_of_freedom = 4 + 2 / np.expm1(log_gain_variance + 1e-9)
+    degrees_of_freedom = 1 / (1 / degrees_of_freedom + 1 / (regions - 1))
+    variance = np.exp(log_gain + log_gain_variance / 2) * (residuals**2).sum(axis=0) * regions / (regions - 1)
+    return list(map(Noise, variance.tolist(), degrees_of_freedom.tolist()))
 
 
 def _log_gain(power: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

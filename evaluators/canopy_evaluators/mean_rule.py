@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 from scipy.special import stdtrit
 
+from canopy_evaluators.noise import effective_count
+
 _EXPECTED_SDS = 0.1
 """How much the integral is expected to miss, in SDs of the error: a lognormal's tail beyond 0.95 holds about this."""
 _SURPRISE = 0.95
@@ -55,7 +57,7 @@ def _believed(miss: float, unexplained: np.ndarray, block: np.ndarray) -> float:
     _, number, sizes = np.unique(block, return_inverse=True, return_counts=True)
     if len(sizes) == 1:
         return 0.0
-    blocks = sizes.sum() ** 2 / (sizes @ sizes)  # Kish's count: a few large blocks among many small ones are few
+    blocks = effective_count(sizes)
     totals, variance = np.bincount(number, unexplained) / len(block), unexplained.var()
     # One more block, all of it an SD off, is added to those seen: a few blocks may agree by chance.
     noise = (totals @ totals + variance / blocks**2) * blocks / (blocks - 1)

@@ -6,10 +6,15 @@ import numpy as np
 from scipy.special import stdtrit
 
 
+def effective_count(sizes: np.ndarray) -> float:
+    """Kish's count of groups of these sizes: a few large groups among many small ones count as few."""
+    return float(sizes.sum() ** 2 / (sizes @ sizes))
+
+
 @dataclass(frozen=True)
 class Noise:
     variance: float = 0.0
-    freedom: float = np.inf
+    degrees_of_freedom: float = np.inf
 
     @classmethod
     def of_draws(cls, draws: np.ndarray, blocks: int) -> "Noise":
@@ -21,13 +26,13 @@ class Noise:
     def __add__(self, other: "Noise") -> "Noise":
         """Of a sum of independent parts, with the degrees of freedom of Satterthwaite (1946)."""
         variance = self.variance + other.variance
-        doubt = self.variance**2 / self.freedom + other.variance**2 / other.freedom
-        return Noise(variance, variance**2 / doubt if doubt else np.inf)
+        denominator = self.variance**2 / self.degrees_of_freedom + other.variance**2 / other.degrees_of_freedom
+        return Noise(variance, variance**2 / denominator if denominator else np.inf)
 
     def at_least(self, other: "Noise") -> "Noise":
         """The more cautious reading of two estimates of one variance."""
-        return Noise(max(self.variance, other.variance), min(self.freedom, other.freedom))
+        return Noise(max(self.variance, other.variance), min(self.degrees_of_freedom, other.degrees_of_freedom))
 
     def margin(self, tail: float) -> float:
         """What this noise exceeds with probability `tail`, on one side."""
-        return float(-stdtrit(self.freedom, tail) * np.sqrt(self.variance))
+        return float(-stdtrit(self.degrees_of_freedom, tail) * np.sqrt(self.variance))

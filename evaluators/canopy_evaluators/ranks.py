@@ -50,13 +50,13 @@ def pairwise_losses(results: Mapping[str, Sequence[BlockSums]]) -> dict[str, set
     }
     means = {name: Resampled.combined([(1 / len(runs), run) for run in runs], [_WIS]) for name, runs in seeds.items()}
     seed_noise = _seed_noise({name: runs for name, runs in seeds.items() if len(runs) > 1})
-    most_freedom = sum(len(runs) - 1 for runs in seeds.values()) or np.inf
+    most_degrees = sum(len(runs) - 1 for runs in seeds.values()) or np.inf
     tail = _tail_of_a_pair(len(results))
     beaten_by = {name: set[str]() for name in sorted(means, key=lambda name: float(means[name].values[_WIS]))}
     for better, worse in combinations(beaten_by, 2):
         of_seeds = seed_noise.get(better, Noise()) + seed_noise.get(worse, Noise())
         # Pooled variances share their evidence, which must not count twice.
-        of_seeds = Noise(of_seeds.variance, min(of_seeds.freedom, most_freedom))
+        of_seeds = Noise(of_seeds.variance, min(of_seeds.degrees_of_freedom, most_degrees))
         noise = difference_noise(means[better], means[worse], [_WIS])[_WIS] + of_seeds
         gap = means[worse].values[_WIS] - means[better].values[_WIS]
         if gap > noise.margin(tail) and not np.isclose(gap, 0, atol=1e-12 * means[worse].values[_WIS]):
@@ -82,7 +82,7 @@ def _seed_noise(seeds: Mapping[str, Sequence[Resampled]]) -> dict[str, Noise]:
     for name, spread in _moderated(spreads).items():
         deviations = np.array([run.draws[_WIS] - run.values[_WIS] for run in seeds[name]])
         counted = deviations.var(axis=0, ddof=1).mean()
-        noise[name] = Noise(max(spread.variance - counted, 0) / len(seeds[name]), spread.freedom)
+        noise[name] = Noise(max(spread.variance - counted, 0) / len(seeds[name]), spread.degrees_of_freedom)
     return noise
 
 
@@ -91,7 +91,7 @@ def _moderated(spreads: Mapping[str, Noise]) -> dict[str, Noise]:
     varied = {name: spread for name, spread in spreads.items() if spread.variance > 0}
     if len(varied) < _FEWEST_TO_POOL:
         return dict(spreads)
-    half = np.array([spread.freedom / 2 for spread in varied.values()])
+    half = np.array([spread.degrees_of_freedom / 2 for spread in varied.values()])
     logs = np.log([spread.variance for spread in varied.values()]) - digamma(half) + np.log(half)
     unlike = logs.var(ddof=1) - polygamma(1, half).mean()
     # The others can lend no more degrees of freedom than they have.
@@ -101,8 +101,8 @@ def _moderated(spreads: Mapping[str, Noise]) -> dict[str, Noise]:
     typical = np.exp(logs.mean())
     moderated = dict(spreads)
     for name, spread in varied.items():
-        freedom = spread.freedom + lent
-        drawn = (spread.freedom * spread.variance + lent * typical) / freedom
+        degrees_of_freedom = spread.degrees_of_freedom + lent
+        drawn = (spread.degrees_of_freedom * spread.variance + lent * typical) / degrees_of_freedom
         # Never down: the one unsteady model in a table must not pass for as steady as the rest.
-        moderated[name] = Noise(max(drawn, spread.variance), freedom)
+        moderated[name] = Noise(max(drawn, spread.variance), degrees_of_freedom)
     return moderated

@@ -42,7 +42,7 @@ class Resampled:
     draws: Sums
     """Over resamples of the blocks."""
     shifts: Sums
-    """What the luck of the calibration labels adds to each draw."""
+    """What the sampling error of the calibration labels adds to each draw."""
     residuals: Residuals | None
     blocks: int
 

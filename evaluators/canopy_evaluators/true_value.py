@@ -17,7 +17,7 @@ MAX_LABELS = 40_000
 _LABELS_A_CLASS, _MAX_CLASSES = 300, 8
 _SCALES = np.geomspace(0.05, 5, 25)
 _LEAST_SD = 0.2
-"""Of the labels' SD. A smaller one is lost in a doubt of 2% about what the labels state."""
+"""Of the labels' SD. A smaller one is lost in an uncertainty of 2% about what the labels state."""
 _CLIP, _CLIPPED_NOISE = 2.0, 0.781
 """The mean of min(|z|, 2) for a standard normal z. Clipped, so that outliers hide no overstated SD."""
 _PRIOR_SD = 0.5

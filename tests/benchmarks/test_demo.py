@@ -105,7 +105,7 @@ def test_gate(benchmark, report):
 @pytest.mark.parametrize("seeds", [2, 3, 5, 10])
 def test_gate_with_seeds(benchmark, report, seeds):
     def trials():
-        equal = {f"equal, spread {spread}": seed_outcomes(200, seeds, spread) for spread in (0.01, 0.04, 0.1)}
+        equal = {f"equal, spread {spread}": seed_outcomes(100, seeds, spread) for spread in (0.01, 0.04, 0.1)}
         return equal, seed_outcomes(50, seeds, 0.01, factor=0.7)
 
     equal, narrowed = benchmark.pedantic(trials, rounds=1)

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import norm
 
+from canopy_bench.results.migration import recalibration_from_format_1
 from canopy_evaluators.levels import STANDARD_LEVELS
-from canopy_evaluators.recalibration import CalibrationSet, Recalibration, describe, fit, from_format_1
+from canopy_evaluators.recalibration import CalibrationSet, Recalibration, describe, fit
 from canopy_evaluators.recalibration.correction import Curve
 from canopy_evaluators.scheme import EvaluationError, Scheme
 from canopy_evaluators.statistics import mean_pinball
@@ -223,7 +224,7 @@ def test_when_a_format_1_recalibration_is_migrated_then_each_bin_gets_its_correc
     random = np.random.default_rng(0)
     by_bin = random.normal(0, 0.3, (len(edges) + 1, 11))
     stored = {"source_levels": STANDARD_LEVELS, "levels": STANDARD_LEVELS, "unbounded_levels": [], "labels": 9}
-    fields = from_format_1({**stored, "edges": edges, "width_floor": 2.0, "corrections": by_bin.tolist()})
+    fields = recalibration_from_format_1({**stored, "edges": edges, "width_floor": 2.0, "corrections": by_bin.tolist()})
     migrated = Recalibration(**{**fields, "curves": [Curve(**curve) for curve in fields.get("curves", ())]})
     median = np.array([*random.uniform(-5, 30, 500), *edges, *np.nextafter(edges, -99)])
     quantiles = (median + random.uniform(0, 3, len(median)) * SCORES).astype(dtype)

@@ -172,7 +172,7 @@ def _geometric_mean(ratios: Sequence[_Ratio]) -> _Ratio:
     if len(noises) < len(ratios):
         return _Ratio(log, None)
     total = sum(noises, Noise())
-    return _Ratio(log, Noise(total.variance / len(ratios) ** 2, total.freedom))
+    return _Ratio(log, Noise(total.variance / len(ratios) ** 2, total.degrees_of_freedom))
 
 
 def _win_rate(duels: Sequence[_Ratio]) -> Estimate:
@@ -188,8 +188,8 @@ def _win_rate(duels: Sequence[_Ratio]) -> Estimate:
     if len(noises) < len(duels):
         return Estimate(rate)
     statistics = logs / np.sqrt([max(noise.variance, 1e-24) for noise in noises])
-    freedom = [noise.freedom for noise in noises]
-    won, lost = (_surely_false(stdtr(freedom, side * statistics)) for side in (1, -1))
+    degrees_of_freedom = [noise.degrees_of_freedom for noise in noises]
+    won, lost = (_surely_false(stdtr(degrees_of_freedom, side * statistics)) for side in (1, -1))
     return Estimate(rate, won / len(duels), 1 - lost / len(duels))
 
 

@@ -1,6 +1,7 @@
 """From what earlier formats stored to what this one does."""
 
 import json
+import math
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,9 @@ import numpy as np
 from safetensors import safe_open
 
 from canopy_bench.results.record import Metrics, Record
+from canopy_evaluators.bins import PREDICTED
 from canopy_evaluators.bootstrap import estimate
 from canopy_evaluators.metrics import LEAST, MOST, nominal
-from canopy_evaluators.recalibration import from_format_1
 from canopy_evaluators.statistics import EXCESS, SLACK, Predictions, label_statistics
 from canopy_evaluators.sums import BlockSums
 
@@ -40,8 +41,21 @@ def record_from_format_1(old: dict[str, Any]) -> dict[str, Any]:
         "ties_unknown": True,
         "model": model | added,
         "labels": {**labels, "unpredicted": unpredicted},
-        "recalibration": [from_format_1(fold) for fold in old.get("recalibration", ())],
+        "recalibration": [recalibration_from_format_1(fold) for fold in old.get("recalibration", ())],
     }
+
+
+def recalibration_from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a `Recalibration`, as JSON. A correction for each bin is a curve with two knots at each edge."""
+    by_bin, knots, values = stored["corrections"], [], []
+    for index, edge in enumerate(stored["edges"]):
+        knots += [math.nextafter(edge, -math.inf), edge]
+        values += [by_bin[index], by_bin[index + 1]]
+    kept = {name: stored[name] for name in ("source_levels", "levels", "unbounded_levels", "labels", "width_floor")}
+    if not knots:
+        return {**kept, "common": by_bin[0]}
+    curve = {"quantity": PREDICTED, "knots": knots, "values": values}
+    return {**kept, "common": [0.0] * len(stored["levels"]), "curves": [curve]}
 
 
 def result_from_format_2(record: Record, sums: BlockSums) -> tuple[Record, BlockSums]:

@@ -1,7 +1,7 @@
 """Recalibration of quantiles by predicted height, slope and border, as far as the calibration blocks support it."""
 
-from canopy_evaluators.recalibration.correction import Recalibration, from_format_1
+from canopy_evaluators.recalibration.correction import Recalibration
 from canopy_evaluators.recalibration.fitting import CalibrationSet, fit
 from canopy_evaluators.recalibration.notes import describe
 
-__all__ = ["CalibrationSet", "Recalibration", "describe", "fit", "from_format_1"]
+__all__ = ["CalibrationSet", "Recalibration", "describe", "fit"]

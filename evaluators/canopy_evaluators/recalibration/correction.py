@@ -1,9 +1,6 @@
 """A fitted recalibration: what is stored, and how it corrects quantiles."""
 
-import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -71,7 +68,7 @@ class Recalibration:
 
     @property
     def trust(self) -> float:
-        """How much of its labels' luck in coverage it takes on. A point model has no other source of a width."""
+        """How much of its labels' sampling error it takes on. A point model has no other source of a width."""
         return self.support.widening if self.support and len(self.source_levels) > 1 else 1.0
 
     def uses(self, quantity: str) -> bool:
@@ -118,16 +115,3 @@ class Recalibration:
             held = np.isin(self.levels, self.held_levels)[:, None]
             np.copyto(moved, self.lowest, where=held & (start <= self.lowest))
         return moved
-
-
-def from_format_1(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of a `Recalibration`, as JSON. A correction for each bin is a curve with two knots at each edge."""
-    by_bin, knots, values = stored["corrections"], [], []
-    for index, edge in enumerate(stored["edges"]):
-        knots += [math.nextafter(edge, -math.inf), edge]
-        values += [by_bin[index], by_bin[index + 1]]
-    kept = {name: stored[name] for name in ("source_levels", "levels", "unbounded_levels", "labels", "width_floor")}
-    if not knots:
-        return {**kept, "common": by_bin[0]}
-    curve = {"quantity": PREDICTED, "knots": knots, "values": values}
-    return {**kept, "common": [0.0] * len(stored["levels"]), "curves": [curve]}

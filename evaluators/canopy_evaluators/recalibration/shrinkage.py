@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from canopy_evaluators.noise import effective_count
 from canopy_evaluators.recalibration.design import Design
 
 # The sizes that are expected of a model's faults. A wrong width is common, and costs little to mend when it was
@@ -17,7 +18,7 @@ WIDENING = 0.3
 SHIFT = 0.07
 SKEW = 0.1
 SHAPE = 0.08
-_DOUBTFUL_BLOCKS = 1.0
+_PRIOR_BLOCKS = 1.0
 """Blocks whose labels all fall on one side, added to those that were seen: a few blocks may agree by chance."""
 _SURPRISE = 0.95
 """A fault beyond this quantile of its noise is believed even if it is larger than expected."""
@@ -29,25 +30,24 @@ class _Evidence:
 
     fault: np.ndarray
     noise: np.ndarray
-    freedom: float
+    degrees_of_freedom: float
 
     @classmethod
     def of(cls, levels: np.ndarray, column: np.ndarray, block: np.ndarray, misses: np.ndarray) -> Self:
         shares = np.bincount(block, column**2) / len(block)
-        # Kish's count: a few large blocks among many small ones count as few.
-        blocks = 1 / float(shares @ shares)
-        freedom = max(blocks - 1, 1e-9)
+        blocks = effective_count(shares)
+        degrees_of_freedom = max(blocks - 1, 1e-9)
         totals = np.array([np.bincount(block, column * row) for row in misses]) / len(block)
         scatter = totals - np.outer(totals.sum(axis=1), shares)
         of_one_label = np.minimum.outer(levels, levels) - np.outer(levels, levels)
-        of_coverage = (scatter @ scatter.T + _DOUBTFUL_BLOCKS * of_one_label / blocks**2) * blocks / freedom
+        of_coverage = (scatter @ scatter.T + _PRIOR_BLOCKS * of_one_label / blocks**2) * blocks / degrees_of_freedom
         density = normal_density(levels)
-        return cls(totals.sum(axis=1) / density, of_coverage / np.outer(density, density), freedom)
+        return cls(totals.sum(axis=1) / density, of_coverage / np.outer(density, density), degrees_of_freedom)
 
     def certain(self, pattern: np.ndarray) -> float:
         """The share of the fault's square, along a pattern, that is beyond its noise."""
         reader = _reader(pattern)
-        chance = stdtrit(max(self.freedom, 1), _SURPRISE) ** 2 * (reader @ self.noise @ reader)
+        chance = stdtrit(max(self.degrees_of_freedom, 1), _SURPRISE) ** 2 * (reader @ self.noise @ reader)
         found = (reader @ self.fault) ** 2
         return float(1 - chance / found) if found > chance else 0.0
 
