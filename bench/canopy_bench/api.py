@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 Results = ResultView | ResultSet | str | Path
 
 
-@as_input_errors()
+@as_input_errors("run")
 def run(
     task: str | Path = "demo", heads: str | Sequence[str] = ("quantile",), *, quiet: bool = False, **options: Any
 ) -> ResultSet:
@@ -133,7 +133,7 @@ def split(
         return split(task, folds=folds, features=features)
 
 
-@as_input_errors()
+@as_input_errors("estimate")
 def estimate(result: ResultView | str | Path, task: str | Path, areas: str | Path, **options: Any) -> "pd.DataFrame":
     """`bench estimate`: a row for each polygon of the file `areas`. The keywords are its options."""
     if not isinstance(view := _loaded(result), ResultView):
@@ -141,7 +141,7 @@ def estimate(result: ResultView | str | Path, task: str | Path, areas: str | Pat
     return view.estimate(task, areas, **options)
 
 
-@as_input_errors()
+@as_input_errors("transfer")
 def transfer(
     result: ResultView | str | Path,
     task: str | Path,

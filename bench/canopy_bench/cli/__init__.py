@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     printed, status = io.StringIO(), UNUSABLE_INPUT
     with showing_messages(arguments.quiet), redirect_stdout(printed):
         try:
-            with as_input_errors():
+            with as_input_errors(arguments.command):
                 status = int(import_module(f"canopy_bench.cli.{arguments.command}").execute(arguments) or 0)
         except InputError as error:
             log.error(f"error: {error}")

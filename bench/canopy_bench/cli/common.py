@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from canopy_bench.core.errors import UNUSABLE_INPUT, InputError
 from canopy_bench.core.progress import log
+from canopy_bench.io.values import Encoding
 
 if TYPE_CHECKING:
     from canopy_bench.results import Result
@@ -44,3 +45,8 @@ def report_failures(failures: Sequence[InputError]) -> int:
     for error in failures:
         log.error(f"error: {error}")
     return UNUSABLE_INPUT if failures else 0
+
+
+def encoding_of(arguments: Namespace, prefix: str = "") -> Encoding:
+    scale, nodata, valid_range = (getattr(arguments, prefix + key) for key in ("scale", "nodata", "valid_range"))
+    return Encoding(scale, tuple(nodata), valid_range)

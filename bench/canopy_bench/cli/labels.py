@@ -6,14 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from canopy_bench.cli.common import given, print_json, refuse
+from canopy_bench.cli.common import encoding_of, given, print_json, refuse
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.core.storage import write_whole
 from canopy_bench.io.globs import expanded
 from canopy_bench.io.labels import LabelOptions, read_labels
 from canopy_bench.io.tables.writing import as_csv
-from canopy_bench.io.values import Encoding
 from canopy_bench.report.overview import describe_counts
 
 
@@ -58,8 +57,3 @@ def label_options(arguments: Namespace, keep: Sequence[str] = ()) -> LabelOption
     sd = {"sd": arguments.label_sd, **{f"sd_{key}": value for key, value in vars(stored).items()}}
     lists = {"nodata": tuple(arguments.nodata), "keep": tuple(keep)}
     return LabelOptions(**{**given(arguments, LabelOptions), **lists, **sd})
-
-
-def encoding_of(arguments: Namespace, prefix: str = "") -> Encoding:
-    scale, nodata, valid_range = (getattr(arguments, prefix + key) for key in ("scale", "nodata", "valid_range"))
-    return Encoding(scale, tuple(nodata), valid_range)

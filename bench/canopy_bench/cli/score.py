@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from canopy_bench.cli.common import print_results, refuse
-from canopy_bench.cli.labels import encoding_of, label_options
+from canopy_bench.cli.common import encoding_of, print_results, refuse
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.io.globs import expanded
@@ -67,6 +66,7 @@ def _score_table(arguments: Namespace) -> list[Result]:
 
 
 def _score_map(arguments: Namespace) -> list[Result]:
+    from canopy_bench.cli.labels import label_options
     from canopy_bench.tasks import load_task
     from canopy_bench.workflows import score_map as workflow
 

@@ -15,6 +15,17 @@ _REMEDIES = {
     errno.EACCES: "Check its permissions, or choose another --out.",
     errno.EROFS: "Choose another --out.",
 }
+# The modules that each extra of pyproject.toml adds.
+EXTRAS = {
+    "geo": (
+        *("affine", "h5py", "pyogrio", "pyproj", "rasterio", "shapely"),
+        *("cloudpickle", "duckdb", "joblib", "pandas", "pooch", "requests"),
+    ),
+    "train": ("pynvml", "sklearn", "timm", "torch", "torchvision"),
+    "fetch": ("planetary_computer", "pystac", "pystac_client"),
+    "cluster": ("dask", "distributed"),
+}
+_NEED_TORCH = ("estimate", "heads", "predict", "profile", "run", "transfer")
 
 
 class InputError(ValueError):
@@ -28,12 +39,24 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 @contextmanager
-def as_input_errors() -> Iterator[None]:
-    """Around every command and Python call, so that both end in the same error."""
+def as_input_errors(command: str = "") -> Iterator[None]:
+    """Wraps every command and Python call, so that both end in the same error."""
     try:
         yield
     except EvaluationError as error:
         raise InputError(str(error)) from error
+    except ModuleNotFoundError as error:
+        module = str(error.name).partition(".")[0]
+        extra = next((extra for extra, modules in EXTRAS.items() if module in modules), None)
+        if extra is None:
+            raise
+        if extra == "geo" and command in _NEED_TORCH:
+            extra = "train"  # It includes `geo`, so one install is enough.
+        raise InputError(
+            f"This needs the extra `{extra}`, since {module} is not installed. "
+            f'In a clone, run: pip install ".[{extra}]". From a repository: '
+            f'pip install "canopy-bench[{extra}] @ git+URL".'
+        ) from error
     except OSError as error:
         raise InputError(f"{error}. {_REMEDIES.get(error.errno or 0, 'Check the path and the disk.')}") from error
     except MemoryError as error:

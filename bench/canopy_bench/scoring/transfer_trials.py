@@ -4,11 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from canopy_bench.results.record import Trial
 from canopy_bench.scoring.prediction_table import Chunk, PredictionTable
-from canopy_evaluators.levels import column_of
 from canopy_evaluators.recalibration import CalibrationSet, trials
 
 if TYPE_CHECKING:
@@ -26,7 +24,7 @@ class LocalSample:
         self._scheme, self._levels = table.scheme, table.predictions.levels
         self._random = np.random.default_rng(0)
         self._most_a_block = MOST_LABELS
-        self._rows: pd.DataFrame | None = None
+        self._rows: dict[str, np.ndarray] = {}
 
     def taken_from(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         for chunk in chunks:
@@ -34,29 +32,35 @@ class LocalSample:
             yield chunk
 
     def trials(self) -> tuple[Trial, ...]:
-        if (rows := self._rows) is None or rows.empty or 0.5 not in self._levels:
+        rows = self._rows
+        if not len(rows.get("label", ())) or 0.5 not in self._levels:
             return ()
         known = CalibrationSet(
-            label=rows["label"].to_numpy(),
+            label=rows["label"],
             levels=self._levels,
-            quantiles=rows[list(map(column_of, self._levels))].to_numpy().T,
-            block=rows["block"].to_numpy(),
-            slope=rows["slope"].to_numpy() if "slope" in rows else None,
-            border=rows["border"].to_numpy() if "border" in rows else None,
+            quantiles=rows["quantiles"],
+            block=rows["block"],
+            slope=rows.get("slope"),
+            border=rows.get("border"),
         )
         return tuple(Trial(**trial._asdict()) for trial in trials.with_local_labels(known, self._scheme))
 
     def _add(self, chunk: Chunk) -> None:
         """Blocks are numbered in a random order, so the lowest numbers are a random sample."""
-        columns = {name: values for name, values in chunk.rows.columns.items() if name in ("slope", "border")}
-        columns |= dict(zip(map(column_of, self._levels), chunk.rows.quantiles, strict=True))
-        lot = self._random.random(len(chunk.block))
-        rows = pd.DataFrame({"label": chunk.rows.label, "block": chunk.block, "lot": lot, **columns})
-        rows = pd.concat([self._rows, rows], ignore_index=True)
-        rows = rows[rows["block"].isin(np.unique(rows["block"])[:MOST_BLOCKS])]
-        if len(rows) > MOST_LABELS or self._most_a_block < MOST_LABELS:
-            self._most_a_block = MOST_LABELS // rows["block"].nunique()
-        self._rows = rows.sort_values("lot").groupby("block").head(self._most_a_block)
+        rows = {name: values for name, values in chunk.rows.columns.items() if name in ("slope", "border")}
+        rows |= {"label": chunk.rows.label, "quantiles": chunk.rows.quantiles, "block": chunk.block}
+        rows["lot"] = self._random.random(len(chunk.block))
+        if self._rows:
+            rows = {name: np.concatenate([self._rows[name], values], axis=-1) for name, values in rows.items()}
+        blocks = np.unique(rows["block"])[:MOST_BLOCKS]
+        order = np.argsort(rows["lot"])
+        in_order = rows["block"][order]
+        if np.isin(in_order, blocks).sum() > MOST_LABELS or self._most_a_block < MOST_LABELS:
+            self._most_a_block = MOST_LABELS // len(blocks)
+        kept = np.zeros(len(order), bool)
+        for block in blocks:
+            kept[np.flatnonzero(in_order == block)[: self._most_a_block]] = True
+        self._rows = {name: values[..., order[kept]] for name, values in rows.items()}
 
 
 def at_home(task: "Task", known: CalibrationSet, *, recalibrated: bool) -> Trial | None:

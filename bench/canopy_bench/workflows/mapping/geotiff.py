@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import rasterio
 import rasterio.shutil
-from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.transform import Affine
 from rasterio.windows import Window as RasterWindow
@@ -42,11 +41,10 @@ def write_cog(
                 for window, values in parts:
                     raster.write(values, window=_raster_window(window))
                     checksums[window] = _checksum(values)
-            options = {"compress": "deflate", "level": 1, "predictor": "yes", "overview_resampling": "average"}
-            rasterio.shutil.copy(scratch, path, "COG", blocksize=_TILE, bigtiff="if_safer", **options)
+            _copy_as_cog(scratch, path)
             with rasterio.open(path) as raster:
                 found = {window: _checksum(raster.read(window=_raster_window(window))) for window in checksums}
-    except (RasterioError, CPLE_BaseError) as error:
+    except RasterioError as error:
         raise InputError(f"The map could not be written ({error}). Free some disk space and run again.") from error
     finally:
         scratch.unlink(missing_ok=True)
@@ -61,6 +59,14 @@ def stored_tags(path: Path) -> dict[str, str]:
             return dict(raster.tags())
     except InputError:
         return {}
+
+
+def _copy_as_cog(source: Path, path: Path) -> None:
+    options = {"compress": "deflate", "level": 1, "predictor": "yes", "overview_resampling": "average"}
+    try:
+        rasterio.shutil.copy(source, path, "COG", blocksize=_TILE, bigtiff="if_safer", **options)
+    except Exception as error:  # This call passes on GDAL's own errors, whose classes are private.
+        raise RasterioError(error) from error
 
 
 def _raster_window(window: Window) -> RasterWindow:
