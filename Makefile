@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+UV := .venvs/uv/bin/uv
+OLDEST_PYTHON ?= 3.11
+NEWEST_PYTHON ?= 3.14
+PYTEST := pytest -n auto --maxprocesses 4
 SEEDS := 0 1 2
 SITES := finland british-columbia neon nicaragua
 # Five backbones a fold are affordable on the two smallest sites.
@@ -9,15 +13,40 @@ TRANSFERS := neon-mlbs-to-osbs neon-osbs-to-mlbs
 RUN := OMP_NUM_THREADS=1 $(BIN)/bench run --overwrite
 GATED := quantile quantile+shift quantile+conformal quantile+shift+conformal
 GPU := results/gpu
-TABLE_5 := $(BIN)/bench profile --device cuda --backbone unet3d --head quantile --head point --seconds 1 --overwrite
+# A GPU host has the torch that suits its driver, and often no network: so its own Python runs the clone as it is.
+HAS_TORCH = $(shell $(PYTHON) -c "from importlib.util import find_spec; print('yes' if find_spec('torch') else '')")
+GPU_PYTHON = PYTHONPATH="$(CURDIR)/bench:$(CURDIR)/evaluators:$(CURDIR)/heads:$$PYTHONPATH" $(if $(HAS_TORCH),$(PYTHON),$(BIN)/python)
+GPU_BENCH = $(GPU_PYTHON) -m canopy_bench
+TABLE_5 = $(GPU_BENCH) profile --device cuda --backbone unet3d --head quantile --head point --seconds 1 --overwrite
 
-.PHONY: demo test lint benchmarks leaderboard run-change baseline gpu-check
+.PHONY: demo test test-newest test-oldest test-light pins lint benchmarks leaderboard run-change baseline gpu-check
 
 demo: $(INSTALLED)
 	$(BIN)/bench run --head quantile
 
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
+
+test-newest: $(UV)
+	$(UV) venv --clear --python $(NEWEST_PYTHON) .venvs/newest
+	$(UV) pip install --python .venvs/newest --upgrade --editable ".[dev]"
+	OMP_NUM_THREADS=1 .venvs/newest/bin/$(PYTEST)
+
+# Only what a requirements file names is taken at its lowest, hence pyproject.toml beside the package itself.
+test-oldest: $(UV)
+	$(UV) venv --clear --python $(OLDEST_PYTHON) .venvs/oldest
+	$(UV) pip install --python .venvs/oldest --resolution lowest-direct --all-extras --requirements pyproject.toml --editable .
+	OMP_NUM_THREADS=1 .venvs/oldest/bin/$(PYTEST)
+
+test-light:
+	$(PYTHON) -m venv --clear .venvs/light
+	.venvs/light/bin/pip install --quiet --constraint constraints.txt .
+	.venvs/light/bin/python .ci/light_install.py
+
+# One set of versions for every platform and Python. Pins that still fit stay; UPGRADE=--upgrade renews them all.
+pins: $(UV)
+	$(UV) pip compile pyproject.toml --all-extras --universal --python-version $(OLDEST_PYTHON) --fork-strategy fewest \
+		--no-annotate --custom-compile-command "make pins" --output-file constraints.txt --quiet $(UPGRADE)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -32,7 +61,7 @@ benchmarks: $(INSTALLED)
 leaderboard: $(INSTALLED)
 	$(MAKE) --jobs 2 $(SITES:%=run-site-%) $(SEEDS:%=run-seed-%) $(TRANSFERS:%=run-transfer-%) run-change
 	$(BIN)/bench leaderboard $(SITES:%=results/%) $(SEEDS:%=results/seed%) $(TRANSFERS:%=results/%) \
-		results/change --paper --metrics-only nicaragua
+		results/change --paper --overwrite --metrics-only nicaragua
 
 run-site-%:
 	$(RUN) --task $* --folds 3 --head all
@@ -51,16 +80,21 @@ run-seed-%:
 baseline: $(INSTALLED)
 	$(BIN)/bench baseline $(SEEDS:%=results/seed%) --out .ci/baseline $(GATED:%=--only %) --overwrite
 
-gpu-check: $(INSTALLED)
-	@$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('gpu-check needs a CUDA GPU, and torch finds none.')"
-	$(BIN)/pytest tests/bench/neural/test_cuda.py
-	$(BIN)/bench run --device cuda --head quantile --overwrite --out $(GPU)/demo
+gpu-check:
+	@$(if $(HAS_TORCH),true,$(MAKE) $(INSTALLED))
+	@$(GPU_PYTHON) .ci/gpu_ready.py
+	$(GPU_PYTHON) -m pytest tests/bench/neural/test_cuda.py
+	$(GPU_BENCH) run --device cuda --head quantile --overwrite --out $(GPU)/demo
 	$(TABLE_5) --precision float32 --out $(GPU)/float32
 	$(TABLE_5) --precision auto --out $(GPU)/auto
-	$(BIN)/bench leaderboard $(GPU)/demo $(GPU)/float32 $(GPU)/auto --paper --out $(GPU)/leaderboard
+	$(GPU_BENCH) leaderboard $(GPU)/demo $(GPU)/float32 $(GPU)/auto --paper --overwrite --out $(GPU)/leaderboard
 	@echo "Table 5 stands beside the paper's in $(GPU)/leaderboard/profiles/README.md."
 
-$(INSTALLED): pyproject.toml
+$(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable ".[dev,fetch]"
+	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
 	touch $@
+
+$(UV):
+	$(PYTHON) -m venv .venvs/uv
+	.venvs/uv/bin/pip install --quiet uv

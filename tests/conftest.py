@@ -10,7 +10,6 @@ from hypothesis import settings
 
 from canopy_bench.cli import main
 from canopy_bench.results.record import Cost
-from tests.sites import write_site
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -83,6 +82,9 @@ def quick(monkeypatch):
 
 @pytest.fixture(scope="session")
 def site(tmp_path_factory):
+    # Imported here, since `make gpu-check` runs on hosts that have no geospatial library.
+    from tests.sites import write_site
+
     return write_site(tmp_path_factory.mktemp("site"))
 
 

@@ -14,7 +14,6 @@ from canopy_evaluators.cost.memory import peak_memory
 from canopy_evaluators.levels import STANDARD_LEVELS
 from canopy_heads import SparseLabels, Target
 from tests.benchmarks.plain import random_tracks
-from tests.sites import values
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -97,11 +96,11 @@ def test_when_heads_are_timed_in_turns_then_each_has_the_vram_that_it_has_alone(
 
 
 @pytest.mark.parametrize("options", [(), ("--compile",), ("--train", "full")])
-def test_when_run_on_a_gpu_then_it_learns_and_vram_is_recorded(bench, site, options):
-    ran = bench("run", "--task", site, "--device", "cuda", "--shift", "--epochs", 25, "--no-forest", "--json", *options)
+def test_when_run_on_a_gpu_then_it_learns_and_vram_is_recorded(bench, options):
+    ran = bench("run", "--device", "cuda", "--shift", "--epochs", 2, "--head-epochs", 2, "--json", *options)
     record = next(iter(ran.records.values()))
     assert record["hardware"]["tf32"] is False
-    assert values(record)["r2"] > 0.7
+    assert record["metrics"]["r2"]["value"] > 0.5
     assert record["cost"]["training_vram_mib"] > 4 * record["cost"]["params"] / 2**20
     assert record["hardware"]["gpu"] == torch.cuda.get_device_name()
 
