@@ -8,7 +8,11 @@ FORMATS = "a GeoPackage, GeoJSON, shapefile, KML or KMZ"
 
 
 def vector_members(members: list[str]) -> list[str]:
-    """The vector files and geodatabases in an archive. A KML beside them is taken for a copy to view."""
-    files = [member for member in members if member.lower().endswith(LAYER_SUFFIXES)]
+    """The vector files and geodatabases in an archive. Beside others, a KML is a copy to view, and JSON is metadata."""
+
+    def ending_in(*suffixes: str) -> list[str]:
+        return [member for member in members if member.lower().endswith(suffixes)]
+
     databases = {member[: member.index(".gdb/") + len(".gdb")] for member in members if ".gdb/" in member}
-    return files + sorted(databases) or [member for member in members if member.lower().endswith(KML_SUFFIXES)]
+    only_json = members if members == ending_in(".json") else []
+    return ending_in(*LAYER_SUFFIXES) + sorted(databases) or ending_in(*KML_SUFFIXES) or only_json

@@ -137,7 +137,7 @@ def reporting_damage(name: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (DataSourceError, DataLayerError, ExpatError, OSError, ValueError) as error:
+    except (DataSourceError, DataLayerError, ExpatError, OSError, RecursionError, ValueError) as error:
         raise InputError(
             f"{name} is truncated, or is not a complete GeoPackage, GeoJSON, shapefile or KML file. "
             f"Copy or export it again. ({error})"
