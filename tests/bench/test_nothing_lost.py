@@ -135,7 +135,7 @@ def test_when_killed_between_the_two_renames_then_the_old_result_comes_back(tmp_
 def test_when_cache_entries_are_damaged_then_the_result_is_still_right(bench, site, quick, private_cache, damage):
     options = ("run", "--task", site, "--no-shift", "--json")
     first = bench(*options).records["quantile"]["metrics"]
-    for path in private_cache.iterdir():
+    for path in filter(Path.is_file, private_cache.rglob("*")):
         path.write_bytes(damage(path.read_bytes()))
     again = bench(*options)
     assert (again.records["quantile"]["metrics"], "taken from the cache" in again.err) == (first, False)
@@ -159,7 +159,7 @@ def test_when_the_cache_is_full_or_cleared_then_only_its_own_oldest_entries_go(b
     for number in range(30):
         cache.put(digest(number), bytes(900))
         os.utime(private_cache / f"{digest(number)}.canopy", (number, number))
-        assert sum(status.st_size for _, status in cache.entries()) <= 10_000
+        assert sum(entry.size for entry in cache.entries()) <= 10_000
     assert (cache.get(digest(29)), cache.get(digest(0))) == (bytes(900), None)
     assert "0 entries" in bench("cache", "--clear").out
     assert [path.name for path in private_cache.iterdir()] == ["thesis.canopy"]

@@ -9,5 +9,5 @@ def execute(arguments: Namespace) -> None:
     cache = Cache()
     if arguments.clear:
         cache.trim(0)
-    sizes = [status.st_size for _, status in cache.entries()]
+    sizes = [entry.size for entry in cache.entries()]
     print(f"{cache.folder}: {len(sizes):,} entries, {sum(sizes) / 2**30:.2f} of {cache.limit / 2**30:g} GiB.")

@@ -9,7 +9,7 @@ from canopy_bench.workflows.prepare import prepare
 
 
 def execute(arguments: Namespace) -> None:
-    about = prepare(arguments.task, folds=arguments.folds, cores=arguments.cores)
+    about = prepare(arguments.task, folds=arguments.folds, jobs=arguments.jobs, scheduler=arguments.scheduler)
     if os.environ.get("RANK", "0") != "0":
         return
     if arguments.json:

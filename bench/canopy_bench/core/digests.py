@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,13 @@ def digest(*parts: object) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+@cache
+def source_digest(*layers: str) -> str:
+    """Covers the source of these layers of `canopy_bench`, or of all."""
+    root = Path(__file__).parents[1]
+    return digest(sorted(file_digest(path) for layer in layers or ("",) for path in (root / layer).rglob("*.py")))
 
 
 def derived_seed(*parts: object) -> int:

@@ -7,11 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from canopy_bench.core.digests import digest
 from canopy_bench.io.imagery.scene import Grid, Scene
-from canopy_bench.tasks.label_shards import as_parquet, from_parquet
 from canopy_bench.tasks.split import Fold, Role
 from canopy_bench.tasks.task import Task
 
@@ -148,15 +145,10 @@ def pixel_centres(task: Task, labels: pd.DataFrame) -> Iterator[tuple[np.ndarray
 
 def _block_boxes(task: Task) -> pd.DataFrame:
     """A row for each block in each scene: the box around its labels and, if it is known, its square."""
-    shelf, key = task.labels.shelved.shelf, digest(task.labels.index.key, "boxes of blocks", task.split.block)
-    if (stored := shelf.get(key)) is not None:
-        return from_parquet(stored)
     ends = {"top": ("row", "min"), "left": ("col", "min"), "bottom": ("row", "max"), "right": ("col", "max")}
     parts = [shard.groupby(["scene", "block"]).agg(**ends) for shard in task.labels.shards(["scene", "row", "col"])]
     pixels = pd.concat(parts).groupby(["scene", "block"]).agg({name: how for name, (_, how) in ends.items()})
-    table = _on_the_ground(task, pixels.reset_index())
-    shelf.put(key, as_parquet(pa.Table.from_pandas(table, preserve_index=False)))
-    return table
+    return _on_the_ground(task, pixels.reset_index())
 
 
 def _on_the_ground(task: Task, pixels: pd.DataFrame) -> pd.DataFrame:

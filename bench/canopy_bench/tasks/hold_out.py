@@ -13,13 +13,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from canopy_bench.core.bundles import as_bytes, from_bytes
-from canopy_bench.core.cache import Cache
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError, did_you_mean
-from canopy_bench.core.shelves import Lost, TemporaryShelf
 from canopy_bench.core.text import printable
-from canopy_bench.tasks.label_shards import LabelIndex, LabelShards, Shelved, write_shards
+from canopy_bench.tasks.label_shards import LabelShards
 from canopy_bench.tasks.patches import Patches
 from canopy_bench.tasks.settings import SplitSettings
 from canopy_bench.tasks.split import split_around
@@ -75,12 +72,8 @@ def held_out(task: Task) -> Task:
     if not task.split.holds_out:
         return task
     rule = _Rule(*_held_out_scenes(task), _areas(task.split))
-    key = digest(task.labels.index.key, "hold-out", rule.named, rule.dated, rule.areas and rule.areas.digest)
-    shelf = task.labels.shelved.shelf
-    if (stored := shelf.get(digest(key, "survey"))) is None:
-        stored = as_bytes(_survey(task, rule))
-        shelf.put(digest(key, "survey"), stored)
-    found = from_bytes(_Survey, stored)
+    key = digest("hold-out", rule.named, rule.dated, rule.areas and rule.areas.digest)
+    found = task.labels.remembered(key, _Survey, lambda: _survey(task, rule))
     if rule.areas and not found.in_areas:
         raise InputError(f"No label lies in the polygons of {rule.areas.path}. Check their CRS, and the labels' place.")
     if len(found.cut) or len(found.shared):
@@ -164,21 +157,7 @@ def _rewritten(task: Task, rule: _Rule, found: _Survey, key: str) -> LabelShards
             if (kept := held | ~np.isin(block, found.cut)).any():
                 yield shard[kept]
 
-    def write() -> tuple[LabelIndex, Cache]:
-        shelf = task.labels.shelved.shelf
-        try:
-            return write_shards(shards(), shelf, key), shelf
-        except Lost:
-            shelf = TemporaryShelf()
-            return write_shards(shards(), shelf, key), shelf
-
-    shelf = task.labels.shelved.shelf
-    if (stored := shelf.get(digest(key, "index"))) is not None:
-        index = from_bytes(LabelIndex, stored)
-    else:
-        index, shelf = write()
-        shelf.put(digest(key, "index"), as_bytes(index))
-    return LabelShards(index, Shelved(shelf, lambda: write()[1]))
+    return task.labels.rewritten(key, shards)
 
 
 @dataclass(frozen=True)

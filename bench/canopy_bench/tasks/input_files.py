@@ -1,5 +1,6 @@
 """The files that a task reads: which version of each it is, and noticing that one has changed since."""
 
+import copy
 import os
 import re
 import time
@@ -45,9 +46,17 @@ class InputFiles:
         beside = [self._sidecars.get(stem) for name in names for stem in _stems(name)] if self._sidecars else []
         return digest(self._states[[self._numbers[name] for name in names]], list(filter(None, beside)))
 
-    def refuse_if_changed(self, paths: Iterable[Path | str] | None = None) -> None:
+    def only(self, paths: Iterable[Path | str]) -> "InputFiles":
+        """Gives a small copy, with which a job notices that one of these has changed."""
+        some, names = copy.copy(self), dict.fromkeys(self._with_parts(paths))
+        some._numbers = {name: number for number, name in enumerate(names)}
+        some._states = self._states[[self._numbers[name] for name in names]]
+        some._behind, some._sidecars = {}, {}
+        return some
+
+    def refuse_if_changed(self) -> None:
         """A backup may touch a file's status without changing it, so that date is not looked at."""
-        for name in self._numbers if paths is None else self._with_parts(paths):
+        for name in self._numbers:
             path = os.path.join(self._folder, name)  # noqa: PTH118
             if _state(path)[:3] != self._states[self._numbers[name], :3].tolist():
                 raise changed_in_use(Path(path))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from canopy_bench.core.errors import InputError, did_you_mean
+from canopy_bench.core.jobs import Executor
 from canopy_bench.core.progress import log
 from canopy_bench.io.imagery.scene import Scene
 from canopy_bench.tasks.built_in.catalogue import DEMO, HELD_OUT_SITES, REAL_TASKS, SIMULATED_TASKS
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from canopy_bench.tasks.file.reading import TaskFile
 
 
-def load_task(source: str, folds: int | None = None, cores: int | None = None) -> Task:
+def load_task(source: str, folds: int | None = None, executor: Executor | None = None) -> Task:
     if source in SIMULATED_TASKS:
         from canopy_bench.tasks.simulated import change_task, demo_task
 
@@ -27,7 +28,7 @@ def load_task(source: str, folds: int | None = None, cores: int | None = None) -
 
     file = _task_file(source, need_labels=True)
     refuse_folds(file.split, folds)
-    task = held_out(prepare(file, Path(source), folds, cores))
+    task = held_out(prepare(file, Path(source), folds, executor or Executor()))
     return replace(task, noisy_labels=file.label_options.noisy)
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from canopy_bench.core.crew import on_all_cores
+from canopy_bench.core.jobs import Executor
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.tasks.input_files import InputFiles
 
@@ -25,8 +26,12 @@ class Patches:
     """Runs of (patches, 3, bands): count, sum and sum of squares of the values that are data."""
     files: InputFiles | None = None
     """None for scenes in memory, which cannot change."""
-    are_streamed: bool = False
-    """Whether some must be decoded from their files whenever they are read."""
+    rereading: Executor | None = None
+    """Where to decode those that must come from their files whenever they are read. None if there are none."""
+
+    @property
+    def are_streamed(self) -> bool:
+        return self.rereading is not None
 
     def read(self, patch: int) -> np.ndarray:
         """The pixels that `digests` stands for, or else an InputError."""
@@ -36,9 +41,9 @@ class Patches:
         return self.scenes[scene].read(Window(row, col, self.side, self.side))
 
     def each(self, work: Callable[[np.ndarray], np.ndarray], patch: np.ndarray) -> Iterator[np.ndarray]:
-        """`work` on each of `runs_of(patch)`: on all cores, if it may have to decode."""
+        """Yields `work` of each of `runs_of(patch)`. These are jobs if they may have to decode."""
         runs = runs_of(patch)
-        return on_all_cores(work, runs) if self.are_streamed else map(work, runs)
+        return self.rereading.map("Reading patches", work, runs) if self.rereading else map(work, runs)
 
     def band_statistics(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each band's mean and SD over the patches that are true. A constant or empty band gets an SD of 1."""
@@ -51,10 +56,6 @@ class Patches:
         variance = squares / np.maximum(count, 1) - mean**2
         return mean, np.sqrt(np.where(variance > 1e-12 * mean**2, variance, 1))
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Loader processes only read."""
-        return {**vars(self), "moments": ()}
-
 
 def runs_of(numbers: np.ndarray) -> list[np.ndarray]:
     """The places of each run of equal numbers."""
@@ -64,6 +65,11 @@ def runs_of(numbers: np.ndarray) -> list[np.ndarray]:
 def patch_codes(scene: Any, row: Any, col: Any, side: int) -> Any:
     """One integer for the patch of each pixel. Patches are in the order of these."""
     return (((scene << _AXIS_BITS) + row // side) << _AXIS_BITS) + col // side
+
+
+def codes_of(labels: pd.DataFrame, side: int) -> np.ndarray:
+    scene, row, col = (labels[name].to_numpy() for name in ("scene", "row", "col"))
+    return np.asarray(patch_codes(scene, row, col, side))
 
 
 def corners_of(codes: np.ndarray, side: int) -> np.ndarray:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from canopy_bench.core.bundles import as_bytes, from_bytes
 from canopy_bench.core.digests import digest
 from canopy_bench.io.imagery.scene import Layout
 from canopy_bench.tasks.fold_facts import FoldFacts, labels_digest
@@ -27,6 +26,11 @@ class Simulation:
     identity: str
     """Stands for the labels in the fingerprint, since their floats may differ between platforms."""
     true_quantiles: Callable[[pd.DataFrame], np.ndarray]
+
+
+@dataclass(frozen=True)
+class _Digest:
+    text: str
 
 
 @dataclass(frozen=True)
@@ -113,8 +117,8 @@ class Task:
 
     def facts(self, fold: Fold) -> FoldFacts:
         if fold.number not in self._facts:
-            stored = self._cached("facts", [fold], lambda: as_bytes(FoldFacts.of(self, fold)))
-            self._facts[fold.number] = from_bytes(FoldFacts, stored)
+            key = digest("facts", self.scheme.levels, fold.roles)
+            self._facts[fold.number] = self.labels.remembered(key, FoldFacts, lambda: FoldFacts.of(self, fold))
         return self._facts[fold.number]
 
     def describe(self) -> dict[str, Any]:
@@ -135,14 +139,8 @@ class Task:
 
     def _test_labels_digest(self) -> str:
         whole = replace(self, labels=replace(self.labels, hidden=None))
-        return self._cached("tests", self.folds, lambda: labels_digest(whole, self.folds, Role.TEST).encode()).decode()
-
-    def _cached(self, what: str, folds: Sequence[Fold], make: Callable[[], bytes]) -> bytes:
-        key = digest(self.labels.index.key, what, self.scheme.levels, *(fold.roles for fold in folds))
-        if (stored := self.labels.shelved.shelf.get(key)) is None:
-            stored = make()
-            self.labels.shelved.shelf.put(key, stored)
-        return stored
+        key = digest("tests", *(fold.roles for fold in self.folds))
+        return self.labels.remembered(key, _Digest, lambda: _Digest(labels_digest(whole, self.folds, Role.TEST))).text
 
     def _split_settings(self) -> dict[str, Any]:
         """The same split is the same, whether its blocks were given in pixels or in metres."""

@@ -5,24 +5,24 @@ from pathlib import Path
 from typing import Any
 
 from canopy_bench.core.cache import DECODED_SHARE
+from canopy_bench.core.jobs import Executor
 from canopy_bench.tasks import load_task
-from canopy_bench.tasks.preparing.kept import KeptScenes
-from canopy_bench.tasks.settings import require_between
-
-_MOST_CORES = 4096
+from canopy_bench.tasks.preparing.prepared_scenes import PreparedScenes
 
 
-def prepare(task: str | Path, *, folds: int | None = None, cores: int | None = None) -> dict[str, Any]:
+def prepare(
+    task: str | Path, *, folds: int | None = None, jobs: int | None = None, scheduler: str | None = None
+) -> dict[str, Any]:
     """Reads the task's files, unless that is done, and says what is now in the cache."""
-    require_between("--cores", 1 if cores is None else cores, 1, _MOST_CORES)
-    loaded = load_task(str(task), folds, cores)
+    loaded = load_task(str(task), folds, Executor(jobs, scheduler))
     for fold in loaded.folds:
         loaded.facts(fold)
     scenes, corners = loaded.patches.scenes, loaded.patches.corners
-    streamed, size = scenes.streamed(corners) if isinstance(scenes, KeptScenes) else (0, 0.0)
+    streamed, size = scenes.streamed(corners) if isinstance(scenes, PreparedScenes) else (0, 0.0)
     return {
         "task": loaded.name,
         "fingerprint": loaded.fingerprint,
+        "folder": str(scenes.folder) if isinstance(scenes, PreparedScenes) else None,
         "labels": len(loaded.labels),
         "patches": len(corners),
         "streamed_patches": streamed,

@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 from collections import Counter
@@ -17,15 +18,18 @@ import rasterio
 from canopy_bench.core.cache import Cache
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.jobs import Executor
+from canopy_bench.io.imagery.raster_scene import RasterPart
 from canopy_bench.io.imagery.scene import Window
 from canopy_bench.io.rasters import source
 from canopy_bench.io.rasters.source import Source
 from canopy_bench.tasks import Role, load_scenes, load_task
 from canopy_bench.tasks.preparing import decoding, label_files
 from tests.bench.io.raster_fixtures import NORTH, WEST, centres, north_up, write_raster
-from tests.sites import landscape, write_npz_site, write_site
+from tests.sites import code_blocks, landscape, write_npz_site, write_site
 
-linux = pytest.mark.skipif(sys.platform != "linux", reason="workers are forked")
+linux = pytest.mark.skipif(sys.platform != "linux", reason="the test forks")
+ALONE = Executor(jobs=1)
 SIDE, DATES = 100, 3
 SERIES = """[imagery]
 series = {paths = "date*.tif", scale = 0.0001}
@@ -69,16 +73,17 @@ def series(tmp_path, monkeypatch):
 
 @pytest.fixture
 def work(tmp_path, monkeypatch):
-    """How often any process has decoded each patch of each file, and read each label file, since last asked."""
-    log, run, read = tmp_path / "work.log", decoding.Decoding._run, label_files.open_sources
+    """How often each patch of each file was decoded and each label file read, outside workers, since last asked."""
+    log, decode, read = tmp_path / "work.log", RasterPart.stored, label_files.open_sources
 
     def note(*names):
         with log.open("a") as file:
             file.write("".join(f"{name}\n" for name in names))
 
-    def noted_run(self, part, patches, rows, records):
-        note(*(f"{part.path.name} {code}" for code in self.codes[patches[rows]]))
-        return run(self, part, patches, rows, records)
+    def noted_decode(part, window):
+        lefts = range(window.col, window.col + window.width, window.height)
+        note(*(f"{part.path.name} {window.row} {left}" for left in lefts))
+        return decode(part, window)
 
     def done():
         lines = log.read_text().splitlines()
@@ -86,7 +91,7 @@ def work(tmp_path, monkeypatch):
         return Counter(lines)
 
     log.touch()
-    monkeypatch.setattr(decoding.Decoding, "_run", noted_run)
+    monkeypatch.setattr(RasterPart, "stored", noted_decode)
     monkeypatch.setattr(label_files, "open_sources", lambda paths, *more: note(paths[0].name) or read(paths, *more))
     return done
 
@@ -96,11 +101,10 @@ def files_of(work):
 
 
 def divide_finely(monkeypatch):
-    monkeypatch.setattr("canopy_bench.tasks.label_shards.SHARD_LABELS", 150)
-    monkeypatch.setattr("canopy_bench.core.spill.BUCKET_ROWS", 200)
+    monkeypatch.setattr("canopy_bench.core.sorting.PART_ROWS", 150)
+    monkeypatch.setattr("canopy_bench.core.sorting.ROWS_IN_MEMORY", 200)
     monkeypatch.setattr("canopy_bench.io.labels.source.PART_ROWS", 300)
-    monkeypatch.setattr("canopy_bench.tasks.preparing.repeats._CELL_PIXELS", 5)
-    monkeypatch.setattr("canopy_bench.core.crew._ALONE_S", 0)
+    monkeypatch.setattr("canopy_bench.tasks.label_shards.GROUP_ROWS", 64)
     monkeypatch.setattr(decoding, "JOB_BYTES", 5000)
 
 
@@ -149,13 +153,15 @@ def overlapping_lidar(folder, labels='"lidar*.tif"'):
 )
 def test_when_work_is_divided_finely_among_cores_then_the_task_is_the_same(tmp_path, monkeypatch, write, duplicates):
     path = str(write(tmp_path))
-    whole = load_task(path, 3, cores=1)
+    whole = load_task(path, 3, ALONE)
+    by_patch = [whole.labels.of_patch(patch).tolist() for patch in range(len(whole.patches.corners))]
     monkeypatch.setenv("CANOPY_BENCH_CACHE", str(tmp_path / "another"))
     divide_finely(monkeypatch)
-    divided = load_task(path, 3)
+    divided = load_task(path, 3, Executor(jobs=2))
     assert (len(whole.labels.index.first_patch), len(divided.labels.index.first_patch) > 5) == (2, True)
     assert whole.dropped.get("duplicate", 0) == duplicates
     assert_same(whole, divided)
+    assert [divided.labels.of_patch(patch).tolist() for patch in range(len(by_patch))] == by_patch
 
 
 def test_when_labels_lie_in_many_shards_then_results_are_those_of_one(bench, site, quick, tmp_path, monkeypatch):
@@ -220,7 +226,7 @@ def test_when_some_patches_are_kept_then_any_window_reads_as_from_the_files(seri
 def test_when_a_task_is_prepared_then_later_runs_folds_and_dry_runs_read_no_file(
     bench, series, quick, work, monkeypatch
 ):
-    about = json.loads(bench("prepare", "--task", series, "--json").out)
+    about = json.loads(bench("prepare", "--task", series, "--jobs", 1, "--json").out)
     assert (about["labels"], about["patches"], about["streamed_patches"]) == (1550, 49, 0)
     assert Counter(work().values()) == {1: 2 + 49 * (DATES + 1)}
     read, reads = Source.read_declared, []
@@ -232,19 +238,23 @@ def test_when_a_task_is_prepared_then_later_runs_folds_and_dry_runs_read_no_file
 
 
 def test_when_one_file_changes_then_only_it_is_read_again(series, work, tmp_path, monkeypatch):
-    load_task(series)
+    load_task(series, executor=ALONE)
     work()
     write_date(tmp_path, 1, seed=7)
-    load_task(series)
+    load_task(series, executor=ALONE)
     assert files_of(work()) == {"date1.tif"}
     write_shots(tmp_path, 0, offset=1)
-    load_task(series)
+    load_task(series, executor=ALONE)
     assert files_of(work()) == {"shots0.csv"}
     (tmp_path / "coarse.tif.aux.xml").write_text(
         '<PAMDataset><PAMRasterBand band="1"><Scale>0.5</Scale></PAMRasterBand></PAMDataset>'
     )
-    patched = load_task(series)
+    patched = load_task(series, executor=ALONE)
     assert files_of(work()) == {"coarse.tif"}
+    Cache().trim(0)  # The three earlier versions go, and the one in use stays whole.
+    assert len(Cache().entries()) == 1
+    assert_same(patched, load_task(series, executor=ALONE))
+    assert not work()
     monkeypatch.setenv("CANOPY_BENCH_CACHE", str(tmp_path / "another"))
     assert_same(patched, load_task(series))
 
@@ -261,10 +271,10 @@ def test_when_a_series_is_jpeg_2000_then_it_is_the_same_task_and_no_file_is_deco
     monkeypatch.setattr(
         source, "read_unscaled", lambda file, *a, **k: drivers.update([file.driver]) or read(file, *a, **k)
     )
-    assert_same(plain, load_task(series, cores=1))
+    assert_same(plain, load_task(series, executor=ALONE))
     assert set(drivers) == {"GTiff"}
     monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", "0")
-    assert_same(plain, load_task(series, cores=1))
+    assert_same(plain, load_task(series, executor=ALONE))
     assert set(drivers) == {"GTiff", "JP2OpenJPEG"}
 
 
@@ -282,16 +292,20 @@ def test_when_npz_samples_are_kept_then_they_read_as_the_authors_scale_them(tmp_
     np.testing.assert_array_equal(patches.read(0)[:12], wanted.swapaxes(0, 1))
 
 
-def test_when_a_chip_is_added_then_most_others_are_not_decoded_again(tmp_path, work, monkeypatch):
-    monkeypatch.setattr(decoding, "_MOST_SCENES_A_JOB", 4)
+def test_when_a_chip_is_added_then_most_others_are_not_decoded_again(tmp_path, private_cache, monkeypatch):
+    def decoded():
+        """A shard that was taken over is a hard link to the same file."""
+        return {shard.stat().st_ino: len(np.load(shard)) for shard in private_cache.glob("*/pixels/*/0.npy")}
+
+    monkeypatch.setattr(decoding, "JOB_BYTES", 4 * 150 * 2 * 16**2)
     path = write_npz_site(tmp_path, 40, 16)
     rows = (tmp_path / "metadata.csv").read_text().splitlines(keepends=True)
     (tmp_path / "metadata.csv").write_text("".join(rows[:3] + rows[4:]))
     load_task(str(path))
-    assert len(files_of(work())) == 39
+    assert sum(decoded().values()) == 39
     (tmp_path / "metadata.csv").write_text("".join(rows))
     assert len(load_task(str(path)).labels) == 800
-    assert {"T1_2.npz"} <= (again := files_of(work())) and len(again) <= 16  # noqa: PT018
+    assert 1 <= sum(decoded().values()) - 39 <= 16
 
 
 def forked(function, **environment):
@@ -302,16 +316,15 @@ def forked(function, **environment):
 
 @linux
 def test_when_preparing_is_killed_then_it_goes_on_from_the_jobs_that_had_ended(series, work, tmp_path, monkeypatch):
-    decode, calls = decoding.Decoding._decode, []
+    decode = RasterPart.stored
 
-    def killed_in_the_sixth(*arguments):
-        calls.append(None)
-        return os.kill(os.getpid(), signal.SIGKILL) if len(calls) == 6 else decode(*arguments)
+    def killed_in_the_second_date(part, window):
+        return os.kill(os.getpid(), signal.SIGKILL) if part.path.name == "date1.tif" else decode(part, window)
 
     with monkeypatch.context() as patch:
-        patch.setattr(decoding.Decoding, "_decode", killed_in_the_sixth)
-        (process := forked(lambda: load_task(series, cores=1))).join()
-    before, resumed, after = work(), load_task(series), work()
+        patch.setattr(RasterPart, "stored", killed_in_the_second_date)
+        (process := forked(lambda: load_task(series, executor=ALONE))).join()
+    before, resumed, after = work(), load_task(series, executor=ALONE), work()
     assert (process.exitcode, len(before) > 40, len(after) > 40) == (-signal.SIGKILL, True, True)
     assert Counter((before + after).values()) == {1: 2 + 49 * (DATES + 1)}
     monkeypatch.setenv("CANOPY_BENCH_CACHE", str(tmp_path / "another"))
@@ -322,7 +335,7 @@ def test_when_preparing_is_killed_then_it_goes_on_from_the_jobs_that_had_ended(s
 @pytest.mark.parametrize("times", [1, 2])
 def test_when_two_machines_prepare_then_with_one_cache_they_do_nothing_twice(series, work, tmp_path, times):
     def prepare():
-        (tmp_path / os.environ["RANK"]).write_text(load_task(series).fingerprint)
+        (tmp_path / os.environ["RANK"]).write_text(load_task(series, executor=ALONE).fingerprint)
 
     caches = [str(tmp_path / f"cache{rank % times}") for rank in (0, 1)]
     processes = [forked(prepare, RANK=str(rank), WORLD_SIZE="2", CANOPY_BENCH_CACHE=caches[rank]) for rank in (0, 1)]
@@ -331,42 +344,77 @@ def test_when_two_machines_prepare_then_with_one_cache_they_do_nothing_twice(ser
     assert (tmp_path / "0").read_text() == (tmp_path / "1").read_text() == load_task(series).fingerprint
 
 
-@linux
-@pytest.mark.skipif(sys.platform == "linux" and len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
-def test_when_a_worker_is_killed_or_meets_a_damaged_file_then_the_error_is_clear(series, tmp_path, monkeypatch):
-    monkeypatch.setattr("canopy_bench.core.crew._ALONE_S", 0)
-    with monkeypatch.context() as patch:
-        patch.setattr(decoding.Decoding, "_decode", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
-        with pytest.raises(InputError, match="was killed"):
-            load_task(series)
+def test_when_a_worker_meets_a_damaged_file_then_the_error_names_it(bench, series, tmp_path):
     (tmp_path / "shots1.csv").write_text("lon,lat,height\n1,2,tall")
-    with pytest.raises(InputError, match=r"shots1\.csv"):
-        load_task(series)
+    assert bench("prepare", "--task", series, "--jobs", 2).refused("shots1.csv")
 
 
-@pytest.mark.parametrize("share", [0.3, 1])
-def test_when_entries_leave_the_cache_while_in_use_then_they_cost_only_time(series, private_cache, monkeypatch, share):
-    divide_finely(monkeypatch)
-    task, random = load_task(series, cores=1), np.random.default_rng(0)
-    labels, image = task.labels.frame(), task.patches.read(5)
-    for _ in range(4):
-        for path in sorted(private_cache.iterdir()):
-            if random.random() < share:
-                path.unlink()
-        pd.testing.assert_frame_equal(task.labels.frame(), labels)
-        np.testing.assert_array_equal(task.patches.read(5), image)
-    again = load_task(series, cores=1)
-    assert again.patches.scenes.streamed(again.patches.corners)[0] == 0
-    assert_same(task, again)
+def test_when_the_cache_is_cleared_then_a_folder_in_use_stays_until_it_is_let_go(bench, series, private_cache):
+    task = load_task(series)
+    labels = task.labels.frame()
+    assert "1 entries" in bench("cache", "--clear").out
+    pd.testing.assert_frame_equal(task.labels.frame(), labels)
+    del task
+    assert "0 entries" in bench("cache", "--clear").out
+    assert not list(private_cache.iterdir())
+
+
+@pytest.mark.parametrize("pattern", ["manifest.json", "*.parquet", "labels/*", "scenes/*/*", "pixels/*/*", "facts/*/*"])
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_when_part_of_a_folder_is_damaged_then_it_costs_only_time(series, private_cache, pattern, is_deleted):
+    task = load_task(series)
+    labels, images = task.labels.frame(), [task.patches.read(patch) for patch in range(49)]
+    facts = task.fingerprint, task.facts(task.folds[0]).band_sd.tolist()
+    for path in (paths := list(private_cache.glob(f"*/{pattern}"))):
+        stored = bytearray(path.read_bytes())
+        stored[len(stored) * 2 // 3] ^= 1
+        path.unlink() if is_deleted else path.write_bytes(stored)
+    again = load_task(series)
+    assert paths
+    assert (again.fingerprint, again.facts(again.folds[0]).band_sd.tolist()) == facts
+    pd.testing.assert_frame_equal(again.labels.frame(), labels)
+    np.testing.assert_array_equal([again.patches.read(patch) for patch in range(49)], images)
+
+
+def test_when_a_folder_is_deleted_while_in_use_then_pixels_come_from_the_files_and_labels_are_refused(
+    series, private_cache
+):
+    task = load_task(series)
+    image = task.patches.read(5)
+    shutil.rmtree(private_cache)
+    np.testing.assert_array_equal(task.patches.read(5), image)
+    with pytest.raises(InputError, match="deleted or damaged while in use"):
+        task.labels.frame()
+
+
+def test_when_other_tools_read_the_folder_as_documented_then_they_find_the_task(bench, series):
+    folder = json.loads(bench("prepare", "--task", series, "--json").out)["folder"]
+    task, found = load_task(series), {"folder": Path(folder)}
+    (example,) = [block for block in code_blocks("architecture.md", "python") if "pixels.parquet" in block]
+    exec(example, found)
+    pd.testing.assert_frame_equal(found["labels"], task.labels.frame())
+    np.testing.assert_allclose(found["image"], task.patches.read(0), rtol=1e-6)
+    assert np.isnan(found["image"]).any()
+
+
+@pytest.mark.parametrize("used", [[1], [0, 1], [1, 255], [0, 1, 255]])
+def test_when_bytes_have_gaps_then_no_value_is_taken_for_one(tmp_path, used):
+    path, random = write_site(tmp_path, 40), np.random.default_rng(0)
+    stored = random.integers(1, 200, (3, 40, 40)).astype(np.uint8)
+    stored[0, ::5, : len(used)] = stored[0, ::5, -len(used) :] = used
+    write_raster(tmp_path / "image.tif", stored)
+    patches, (files,) = load_task(str(path)).patches, load_scenes(str(path))
+    for patch, (_, row, col) in enumerate(patches.corners.tolist()):
+        np.testing.assert_array_equal(patches.read(patch), files.read(Window(row, col, 16, 16)))
 
 
 def test_when_patches_do_not_fit_then_prepare_names_a_limit_at_which_they_do(bench, series, monkeypatch):
     monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", "0.0005")
     assert "CANOPY_BENCH_CACHE_GIB of 1 or more" in bench("prepare", "--task", series).out
-    assert sum(status.st_size for _, status in Cache().entries()) <= 0.0005 * 2**30
+    assert sum(entry.size for entry in Cache().entries()) <= 0.0005 * 2**30
     monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", "1")
     assert bench("prepare", "--task", series).out == "Prepared task: 1,550 labels in 49 patches.\n"
-    assert bench("prepare", "--task", series, "--cores", 0).refused("--cores")
+    assert bench("prepare", "--task", series, "--jobs", 0).refused("--jobs")
 
 
 def test_when_only_a_late_part_of_a_table_shows_how_it_is_spelt_then_all_parts_are_read_so(tmp_path, monkeypatch):

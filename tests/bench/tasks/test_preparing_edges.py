@@ -12,7 +12,6 @@ from affine import Affine
 
 from canopy_bench.core.cache import Cache
 from canopy_bench.core.errors import InputError
-from canopy_bench.core.shelves import TemporaryShelf
 from canopy_bench.io.imagery.scene import Window
 from canopy_bench.io.labels import LabelOptions, read_labels, shots
 from canopy_bench.tasks import load_scenes, load_task
@@ -121,56 +120,52 @@ def test_when_a_sidecar_appears_then_its_file_alone_has_another_version(tmp_path
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
-def test_when_a_process_is_killed_then_the_next_deletes_its_shelf_and_no_other(tmp_path, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    alive = TemporaryShelf()
-    program = "import os, canopy_bench.core.shelves as s; shelf = s.TemporaryShelf(); os.kill(os.getpid(), 9)"
-    subprocess.run([sys.executable, "-c", program], env=os.environ | {"TMPDIR": str(tmp_path)}, check=False)
-    assert len(list(tmp_path.glob("canopy-bench-*"))) == 2
-    later = TemporaryShelf()
-    assert set(tmp_path.glob("canopy-bench-*")) == {alive.folder, later.folder}
+def test_when_a_process_without_a_cache_is_killed_then_the_next_deletes_its_folder_and_no_other(tmp_path, monkeypatch):
+    path, temporary = str(write_site(tmp_path / "site", 48)), tmp_path / "tmp"
+    temporary.mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(temporary))
+    monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", "0")
+    alive = load_task(path)
+    program = f"import os, canopy_bench.tasks as t; task = t.load_task({path!r}); os.kill(os.getpid(), 9)"
+    subprocess.run([sys.executable, "-c", program], env=os.environ | {"TMPDIR": str(temporary)}, check=False)
+    assert len(list(temporary.iterdir())) == 2
+    later = load_task(path)
+    assert set(temporary.iterdir()) == {alive.patches.scenes.folder, later.patches.scenes.folder}
     del alive, later
-    assert not list(tmp_path.glob("canopy-bench-*"))
+    assert not list(temporary.iterdir())
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
-@pytest.mark.parametrize(
-    "write",
-    [
-        "Spill().append(pd.DataFrame({'a': np.zeros(2**21)}))",
-        "RowFile(200).write('a', np.arange(200), {'a': np.zeros(200)})",
-        "TemporaryShelf().put('a' * 32, bytes(2000))",
-    ],
-)
-def test_when_the_temporary_disk_is_full_then_the_error_names_it(tmp_path, write):
+def test_when_the_cache_and_the_temporary_disk_are_full_then_the_error_names_the_second(tmp_path):
     program = f"""
-import resource, numpy as np, pandas as pd
+import resource, numpy as np
 from canopy_bench.core.row_file import RowFile
-from canopy_bench.core.shelves import TemporaryShelf
-from canopy_bench.core.spill import Spill
+from canopy_bench.tasks import load_task
 resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-try:
-    {write}
-except Exception as error:
-    print(repr(error))
+for write in (
+    lambda: RowFile(200).write('a', np.arange(200), dict(a=np.zeros(200))),
+    lambda: load_task({str(write_site(tmp_path / "site", 48))!r}),
+):
+    try:
+        write()
+    except Exception as error:
+        print(repr(error))
 """
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     ran = subprocess.run(
         [sys.executable, "-B", "-c", program], env=environment, capture_output=True, text=True, check=True
     )
-    assert ran.stdout.startswith(f"InputError('Temporary files cannot be written in {tmp_path} ")
-    assert not ran.stderr
+    assert ran.stdout.count(f"InputError('Temporary files cannot be written in {tmp_path} ") == 2
+    assert [line.startswith("The cache in") for line in ran.stderr.splitlines()] == [True]
 
 
-def test_when_other_processes_wrote_meanwhile_then_preparing_leaves_the_cache_within_its_limit(tmp_path, monkeypatch):
-    monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", "0.01")
-    path, put = write_site(tmp_path, 96), Cache.put_records
-
-    def beside_another_process(cache, key, records):
-        (cache.folder / f"{'0' * 32}.canopy").write_bytes(bytes(cache.limit))
-        os.utime(cache.folder / f"{'0' * 32}.canopy", (0, 0))
-        return put(cache, key, records)
-
-    monkeypatch.setattr(Cache, "put_records", beside_another_process)
-    load_task(str(path))
-    assert 0 < sum(status.st_size for _, status in Cache().entries()) <= Cache().limit
+def test_when_the_cache_is_full_then_a_new_folder_pushes_out_old_entries_unless_it_cannot_stay(tmp_path, monkeypatch):
+    monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", "0.0005")
+    cache, model = Cache(), bytes(400_000)
+    cache.put("0" * 32, model)
+    too_large = load_task(str(write_site(tmp_path / "large", 400)))
+    assert sum(entry.size for entry in cache.entries()) > 2 * cache.limit
+    del too_large
+    assert ([entry.path.suffix for entry in cache.entries()], cache.get("0" * 32)) == ([".canopy"], model)
+    load_task(str(write_site(tmp_path / "small", 96)))
+    assert [entry.path.suffix for entry in cache.entries()] == [".task"]

@@ -1,6 +1,6 @@
-"""A task's scenes, opened and vetted once. Later runs know them from a table, and open only those that they read."""
+"""A task's scenes, opened and validated once. Later runs know them from a table, and open only those that they read."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from canopy_bench.core.bundles import as_bytes, from_bytes
-from canopy_bench.core.crew import Job
 from canopy_bench.core.digests import digest
 from canopy_bench.io.imagery.npz_patches import NpzSample, PatchScene, open_sample, read_metadata
 from canopy_bench.io.imagery.parts import FileScene
@@ -21,8 +19,8 @@ from canopy_bench.io.rasters import file_pool
 from canopy_bench.io.rasters.files import bounded_cache
 from canopy_bench.io.rasters.opening import open_sources
 from canopy_bench.io.rasters.source import Raster
-from canopy_bench.tasks.preparing.context import Context, key_of
 from canopy_bench.tasks.preparing.copies import are_worth_copying, make_copy, read_from_copy
+from canopy_bench.tasks.preparing.steps import Step, Workspace, key_of
 
 _MOST_OPEN_SCENES = 256
 _OPENED_AT_ONCE = 64
@@ -54,18 +52,10 @@ class SceneTable:
 
 @dataclass
 class Catalogue:
-    key: str
     table: SceneTable
     specs: Sequence[SceneSpec]
     npz_folder: Path | None
     _open: dict[int, FileScene] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, context: Context, paths: Iterable[Path | str]) -> "Catalogue":
-        file = context.file
-        key = key_of("scenes", repr((file.scenes, file.npz_folder)), context.files.version(paths))
-        stored = context.crew.once(Job(key, lambda: as_bytes(_opened(context))))
-        return cls(key, from_bytes(SceneTable, stored), file.scenes, file.npz_folder)
 
     def __len__(self) -> int:
         return len(self.table.names)
@@ -100,39 +90,44 @@ class Catalogue:
     def paths(self, number: int) -> list[Path]:
         return [self.sample(number).path] if self.npz_folder else self.specs[number].imagery_paths()
 
+    def opener(self, number: int) -> Callable[[], FileScene]:
+        """Gives a call that is small enough to send to a worker."""
+        table = self.table
+        if self.npz_folder:
+            return partial(self.sample(number).scene, self.grid(number).height, table.whole_numbers[number])
+        return partial(reopen_scene, self.specs[number], table.verdict_lists[table.verdicts[number]], self.layout)
+
     def opened(self, number: int) -> FileScene:
         if number not in self._open:
             if len(self._open) >= _MOST_OPEN_SCENES:
                 del self._open[next(iter(self._open))]
-            if self.npz_folder:
-                self._open[number] = self.sample(number).scene(
-                    self.grid(number).height, self.table.whole_numbers[number]
-                )
-            else:
-                verdicts = self.table.verdict_lists[self.table.verdicts[number]]
-                self._open[number] = reopen_scene(self.specs[number], verdicts, self.layout)
+            self._open[number] = self.opener(number)()
         return self._open[number]
 
 
 @dataclass(frozen=True)
-class _Stored:
+class _Sampled:
     values: np.ndarray
 
 
-def _opened(context: Context) -> SceneTable:
-    file, samples, notes = context.file, list[NpzSample](), list[str]()
+def open_catalogue(workspace: Workspace, name: str) -> Catalogue:
+    table = workspace.run_here(SceneTable, lambda _: _opened(workspace), Step(name, workspace.files))
+    return Catalogue(table, workspace.file.scenes, workspace.file.npz_folder)
+
+
+def _opened(workspace: Workspace) -> SceneTable:
+    file, samples, notes = workspace.file, list[NpzSample](), list[str]()
     scenes: Sequence[FileScene]
     if file.npz_folder:
         samples = read_metadata(file.npz_folder)
-        scenes = _each(context, open_sample, samples)
+        scenes = _each(workspace, open_sample, samples)
     else:
-        scenes, notes = open_scenes(file.scenes, partial(_each, context, open_sources), partial(_samples, context))
-    context.files.refuse_if_changed()
+        scenes, notes = open_scenes(file.scenes, partial(_each, workspace, open_sources), partial(_samples, workspace))
     texts = list(dict.fromkeys(scene.grid.crs for scene in scenes))
     verdicts = list(map(_verdicts, scenes))
     numbered = {verdict: number for number, verdict in enumerate(dict.fromkeys(verdicts))}
-    imagery = [[(part.recipe, context.files.version([part.path])) for part in scene.parts] for scene in scenes]
-    terrain = [_terrain(context, spec, scene) for spec, scene in zip(file.scenes, scenes, strict=False)]
+    imagery = [[(part.recipe, workspace.files.version([part.path])) for part in scene.parts] for scene in scenes]
+    terrain = [_terrain(workspace, spec, scene) for spec, scene in zip(file.scenes, scenes, strict=False)]
     layout = scenes[0].layout
     return SceneTable(
         bands=list(layout.bands),
@@ -155,39 +150,42 @@ def _opened(context: Context) -> SceneTable:
     )
 
 
-def _each(context: Context, function: Any, items: Sequence[Any]) -> list[Any]:
+def _each(workspace: Workspace, function: Any, items: Sequence[Any]) -> list[Any]:
     runs = [items[start : start + _OPENED_AT_ONCE] for start in range(0, len(items), _OPENED_AT_ONCE)]
-    return [value for run in context.crew.map("Opening", lambda run: list(map(function, run)), runs) for value in run]
+    opened = workspace.executor.map("Opening", lambda run: list(map(function, run)), runs)
+    return [value for run in opened for value in run]
 
 
-def _samples(context: Context, rasters: Sequence[Raster], side: int) -> list[Sample]:
-    copying = are_worth_copying(context, [source for raster in rasters for source in raster])
-
-    def sampled(raster: Raster) -> bytes:
-        with bounded_cache(threads=1):
-            for source in raster if copying else ():
-                make_copy(context, source)
-                read_from_copy(context, source)
-            stored = Sample.of(raster, side).stored
-        file_pool.close_all()
-        return as_bytes(_Stored(stored))
-
-    def job(raster: Raster) -> Job:
+def _samples(workspace: Workspace, rasters: Sequence[Raster], side: int) -> list[Sample]:
+    steps = []
+    for raster in rasters:
         paths = [source.path for source in raster]
-        key = key_of("sample", [source.recipe for source in raster], context.files.version(paths), side)
-        return context.reading(paths, key, partial(sampled, raster))
+        key = key_of([source.recipe for source in raster], workspace.files.version(paths), side)
+        steps.append(Step(f"samples/{key}", workspace.files.only(paths), (raster,)))
+    copying = are_worth_copying((source for raster in rasters for source in raster), workspace.cache_limit)
+    sample = partial(_sample, side, workspace.scratch if copying else None)
+    found = workspace.run("Checking values", _Sampled, sample, steps)
+    return [Sample(raster, sampled.values) for raster, sampled in zip(rasters, found, strict=True)]
 
-    found = context.crew.results("Checking values", list(map(job, rasters)))
-    return [Sample(raster, from_bytes(_Stored, stored).values) for raster, stored in zip(rasters, found, strict=True)]
+
+def _sample(side: int, copies: Path | None, _: Path, raster: Raster) -> _Sampled:
+    with bounded_cache(threads=1):
+        if copies:
+            for source in raster:
+                make_copy(source, copies)
+                read_from_copy(source, copies)
+        stored = Sample.of(raster, side).stored
+    file_pool.close_all()
+    return _Sampled(stored)
 
 
-def _terrain(context: Context, spec: SceneSpec, scene: FileScene) -> int:
+def _terrain(workspace: Workspace, spec: SceneSpec, scene: FileScene) -> int:
     """0 for a scene with neither a DEM nor a mask."""
     paths = [path for raster in (spec.dem, spec.mask) if raster for path in raster.paths]
     if not paths:
         return 0
     # A DEM's fills are judged with those of the other scenes, so they can change while its file does not.
-    return _number([repr((spec.dem, spec.mask, scene.grid, _verdicts(scene))), context.files.version(paths)])
+    return _number([repr((spec.dem, spec.mask, scene.grid, _verdicts(scene))), workspace.files.version(paths)])
 
 
 def _verdicts(scene: FileScene) -> tuple[Verdict, ...]:

@@ -1,27 +1,26 @@
 """Decoding the labelled patches: one file at a time, in rectangles of its own blocks, so each block is decoded once."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 
-from canopy_bench.core.bundles import as_bytes, from_bytes
-from canopy_bench.core.cache import CHECKSUM_BYTES, DECODED_SHARE
-from canopy_bench.core.crew import Job
-from canopy_bench.core.digests import digest
-from canopy_bench.io.imagery.parts import Part
+from canopy_bench.core.cache import DECODED_SHARE
+from canopy_bench.io.imagery.parts import FileScene, Part, Slot
 from canopy_bench.io.imagery.raster_scene import RasterPart
-from canopy_bench.io.imagery.scene import Window
+from canopy_bench.io.imagery.scene import Layout, Window
 from canopy_bench.io.rasters import file_pool
 from canopy_bench.io.rasters.files import GDAL_CACHE_BYTES, bounded_cache
-from canopy_bench.tasks.patches import corners_of, patch_codes, runs_of
+from canopy_bench.tasks.patches import corners_of, patch_codes
 from canopy_bench.tasks.preparing.catalogue import Catalogue
-from canopy_bench.tasks.preparing.context import Context, key_of, stable_groups
 from canopy_bench.tasks.preparing.copies import read_from_copy
-from canopy_bench.tasks.preparing.records import as_records, measure
+from canopy_bench.tasks.preparing.pixel_shards import Shard, ShardWriter
+from canopy_bench.tasks.preparing.steps import Step, Workspace, key_of, stable_groups
 
 JOB_BYTES = 2**24
 _MOST_SCENES_A_JOB = 128
@@ -29,12 +28,12 @@ _RUN_VALUES = 2**18  # so that the arrays of a pass stay in the processor's cach
 _LONGEST_ALIGNED = 2048
 _BLOCKS_ACROSS_IF_UNALIGNED = 4
 _MOST_GDAL_BYTES = 2**30
-_RECORD_OVERHEAD = 1.1
+_STORAGE_OVERHEAD = 1.1
 
 
 @dataclass(frozen=True)
 class Decoded:
-    """What a job found. There is a row for each patch of each part."""
+    """What a job found. Each array has a row for each patch of each part."""
 
     rows: np.ndarray
     """The patch's place among those that the job was given."""
@@ -43,133 +42,183 @@ class Decoded:
     """(rows, 3, bands of the task)."""
     is_full: np.ndarray
     """Whether the part gives every pixel data, as only one of the first input can."""
-    partial_rows: np.ndarray
+    is_partial: np.ndarray
     partial_maps: np.ndarray
-    """Packed bits, for the rows that give some pixels data."""
-    record_bytes: np.ndarray
-    """0 for a patch that is not kept."""
+    """Packed bits, for only those rows that give some of the pixels data."""
+    places: np.ndarray
+    """(rows, 3): shard, position and checksum, or -1 for a patch that is not kept."""
+    shards: list[Shard]
 
 
-@dataclass(frozen=True)
-class DecodingJob:
-    job: Job
-    patches: np.ndarray
-    """Places in `Decoding.codes`, rising."""
+class _Region(NamedTuple):
+    source: Part | Callable[[], FileScene]
+    """One part of a large scene, or what opens a small one."""
+    corners: np.ndarray
+    kept: np.ndarray
 
 
 class Decoding:
-    def __init__(self, context: Context, catalogue: Catalogue, labelled: np.ndarray, side: int) -> None:
-        self._context, self._catalogue, self._side = context, catalogue, side
+    """The plan of which patches are decoded, which of them are kept, and by which jobs."""
+
+    def __init__(self, workspace: Workspace, catalogue: Catalogue, labelled: np.ndarray, side: int) -> None:
+        self._workspace, self._catalogue, self._side = workspace, catalogue, side
         # The forest looks beyond a label's patch, so the neighbours are kept too if there is room for all.
         self.codes = _with_neighbours(labelled, catalogue.table.shapes, side)
         if not self._fit(self.codes).all():
             self.codes = labelled
         self._corners, self._kept = corners_of(self.codes, side), self._fit(self.codes)
 
-    def jobs(self) -> list[DecodingJob]:
-        table, jobs, small = self._catalogue.table, list[DecodingJob](), []
+    def results(self) -> Iterator[tuple[str, np.ndarray, Decoded]]:
+        """Yields each job's folder, the place in `codes` of each of its rows, and what it found."""
+        steps, patches = zip(*self._steps(), strict=True)
+        decoder = _Decoder(self._catalogue.layout, self._side, self._workspace.scratch)
+        found = self._workspace.run("Decoding patches", Decoded, decoder, steps)
+        for step, given, decoded in zip(steps, patches, found, strict=True):
+            yield step.name, given[decoded.rows], decoded
+
+    def _fit(self, codes: np.ndarray) -> np.ndarray:
+        sizes = kept_bytes(self._catalogue, corners_of(codes, self._side)[:, 0], self._side)
+        return np.asarray(np.cumsum(sizes) <= DECODED_SHARE * self._workspace.cache_limit)
+
+    def _steps(self) -> Iterator[tuple[Step, np.ndarray]]:
+        catalogue, table, small = self._catalogue, self._catalogue.table, []
         scenes, starts = np.unique(self._corners[:, 0], return_index=True)
         sizes = table.shapes.prod(axis=1) * table.pixel_bytes
         for scene, patches in zip(scenes.tolist(), np.split(np.arange(len(self.codes)), starts[1:]), strict=True):
-            if sizes[scene] <= JOB_BYTES or self._catalogue.npz_folder:
+            if sizes[scene] <= JOB_BYTES or catalogue.npz_folder:
                 small.append((scene, patches))
             else:
-                jobs += self._of_large_scene(scene, patches)
+                yield from self._of_large_scene(scene, patches)
         usual = int(np.clip(JOB_BYTES // sizes[[scene for scene, _ in small]].max(initial=1), 1, _MOST_SCENES_A_JOB))
         for group in stable_groups(small, lambda each: table.names[each[0]], usual):
-            numbers, patches = [scene for scene, _ in group], np.concatenate([patches for _, patches in group])
-            paths = [path for scene in numbers for path in self._catalogue.paths(scene)]
-            jobs.append(self._job([table.imagery[numbers], [len(each) for _, each in group]], paths, patches, None))
-        return jobs
+            identity = [table.imagery[[scene for scene, _ in group]], [len(patches) for _, patches in group]]
+            paths = [path for scene, _ in group for path in catalogue.paths(scene)]
+            yield self._step(identity, paths, [(catalogue.opener(scene), patches) for scene, patches in group])
 
-    def _fit(self, codes: np.ndarray) -> np.ndarray:
-        """The same patches fit on every run, so none is evicted for another."""
-        sizes = kept_bytes(self._catalogue, corners_of(codes, self._side)[:, 0], self._side)
-        return np.asarray(np.cumsum(sizes) <= DECODED_SHARE * self._context.cache.limit)
-
-    def _of_large_scene(self, scene: int, patches: np.ndarray) -> Iterator[DecodingJob]:
+    def _of_large_scene(self, scene: int, patches: np.ndarray) -> Iterator[tuple[Step, np.ndarray]]:
         opened = self._catalogue.opened(scene)
-        for number, part in enumerate(opened.parts):
+        _, rows, cols = self._corners[patches].T
+        for part in opened.parts:
             height, width = _rectangle(part, self._side, opened.grid.width)
-            _, rows, cols = self._corners[patches].T
             rectangle = rows // height * opened.grid.width + cols // width
             order = np.argsort(rectangle, kind="stable")
-            identity = [part.recipe, self._context.files.version([part.path])]
+            identity = [part.recipe, self._workspace.files.version([part.path])]
             for inside in np.split(patches[order], np.flatnonzero(np.diff(rectangle[order])) + 1):
-                yield self._job(identity, [part.path], inside, number)
+                yield self._step(identity, [part.path], [(part, inside)])
 
-    def _job(self, identity: Sequence[object], paths: list[Path], patches: np.ndarray, part: int | None) -> DecodingJob:
-        layout, kept, cache = repr(self._catalogue.layout), self._kept[patches], self._context.cache
-        key = key_of("decoded", *identity, layout, self._side, self._corners[patches, 1:], kept)
-        job = self._context.reading(paths, key, partial(self._decode, key, paths, patches, part))
+    def _step(
+        self, identity: Sequence[object], paths: list[Path], sources: Sequence[tuple[Any, np.ndarray]]
+    ) -> tuple[Step, np.ndarray]:
+        patches = np.concatenate([patches for _, patches in sources])
+        layout = repr(self._catalogue.layout)
+        key = key_of(*identity, layout, self._side, self._corners[patches, 1:], self._kept[patches])
+        regions = [_Region(source, self._corners[each, 1:], self._kept[each]) for source, each in sources]
+        return Step(f"pixels/{key}", self._workspace.files.only(paths), (regions,)), patches
 
-        def is_whole(stored: bytes) -> bool:
-            return cache.holds(pixels_key(key)) or not from_bytes(Decoded, stored).record_bytes.any()
 
-        return DecodingJob(replace(job, is_whole=is_whole), patches)
+@dataclass(frozen=True)
+class _Decoder:
+    layout: Layout
+    side: int
+    copies: Path
 
-    def _decode(self, key: str, paths: list[Path], patches: np.ndarray, only: int | None) -> bytes:
+    def __call__(self, folder: Path, regions: Sequence[_Region]) -> Decoded:
         _keep_freed_memory()
-        found, records, scenes = list[Decoded](), list[bytes](), self._corners[patches, 0]
-        for rows in runs_of(scenes):
+        found, writer, first = [], ShardWriter(), 0
+        for region in regions:
             with bounded_cache():
-                parts = self._catalogue.opened(int(scenes[rows[0]])).parts
-            for part in parts if only is None else [parts[only]]:
-                with bounded_cache(self._blocks_at_hand(part, patches[rows]), threads=1):
+                parts = region.source().parts if callable(region.source) else [region.source]
+            for part in parts:
+                with bounded_cache(self._blocks_at_hand(part, region), threads=1):
                     if isinstance(part, RasterPart):
-                        read_from_copy(self._context, part.raster.source)
-                    found += [self._run(part, patches, run, records) for run in self._runs(part, patches, rows)]
+                        read_from_copy(part.raster.source, self.copies)
+                    for run in self._runs(part, region):
+                        found.append({"rows": first + run} | self._decode(part, region, run, writer))
                 file_pool.close_all()
-        self._context.files.refuse_if_changed(paths)
-        columns = {name: np.concatenate([vars(run)[name] for run in found]) for name in vars(found[0])}
-        firsts = np.cumsum([0, *(len(run.rows) for run in found)])
-        columns["partial_rows"] += np.repeat(firsts[:-1], [len(run.partial_rows) for run in found])
-        if records and not self._context.cache.put_records(pixels_key(key), records):
-            columns["record_bytes"][:] = 0
-        return as_bytes(Decoded(**columns))
+            first += len(region.corners)
+        writer.write(folder)
+        return Decoded(
+            **{name: np.concatenate([run[name] for run in found]) for name in found[0]}, shards=writer.shards
+        )
 
-    def _blocks_at_hand(self, part: Part, patches: np.ndarray) -> int:
-        """Bytes for the two rows of blocks that a row of patches may lie in."""
+    def _blocks_at_hand(self, part: Part, region: _Region) -> int:
+        """GDAL needs so many bytes for the two rows of blocks that a row of patches may lie in."""
         rows, cols = part.block
-        width = np.ptp(self._corners[patches, 2]) + self._side + 2 * cols
-        needed = (2 * rows + self._side) * width * part.layers * part.dtype.itemsize
+        width = np.ptp(region.corners[:, 1]) + self.side + 2 * cols
+        needed = (2 * rows + self.side) * width * part.layers * part.dtype.itemsize
         return int(np.clip(2 * needed, GDAL_CACHE_BYTES, _MOST_GDAL_BYTES))
 
-    def _runs(self, part: Part, patches: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
-        """Of patches that lie side by side, and so are read as one window."""
-        longest = max(_RUN_VALUES // (part.layers * self._side**2), 1)
-        for run in np.split(rows, np.flatnonzero(np.diff(self.codes[patches[rows]]) != 1) + 1):
+    def _runs(self, part: Part, region: _Region) -> Iterator[np.ndarray]:
+        """Patches that lie side by side are read as one window."""
+        longest = max(_RUN_VALUES // (part.layers * self.side**2), 1)
+        are_apart = (np.diff(region.corners, axis=0) != (0, self.side)).any(axis=1)
+        for run in np.split(np.arange(len(region.corners)), np.flatnonzero(are_apart) + 1):
             yield from np.split(run, range(longest, len(run), longest))
 
-    def _run(self, part: Part, patches: np.ndarray, run: np.ndarray, records: list[bytes]) -> Decoded:
-        side, layout, count = self._side, self._catalogue.layout, len(run)
-        _, top, left = self._corners[patches[run[0]]].tolist()
-        strip = part.stored(Window(top, left, side, count * side))
+    def _decode(self, part: Part, region: _Region, run: np.ndarray, writer: ShardWriter) -> dict[str, np.ndarray]:
+        side, count = self.side, len(run)
+        strip = part.stored(Window(*region.corners[run[0]].tolist(), side, count * side))
         stored = np.ascontiguousarray(np.moveaxis(strip.reshape(*strip.shape[:3], count, side), 3, 0))
-        measures = measure(stored, part.slot)
-        moments = np.zeros((count, 3, len(layout.bands)))
-        moments[..., part.slot.bands] = measures.moments
-        is_full: np.ndarray = np.full(count, part.slot.bands.start < layout.leading_bands)
-        partial_rows, maps = np.empty(0, np.int64), np.empty((0, math.ceil(side**2 / 8)), np.uint8)
-        if is_full[0] and measures.gaps is not None:
-            has_data = np.asarray(~measures.gaps.reshape(count, -1, side**2).all(axis=1))
+        moments = np.zeros((count, 3, len(self.layout.bands)))
+        moments[..., part.slot.bands], gaps = _moments(stored, part.slot)
+        is_full: np.ndarray = np.full(count, part.slot.bands.start < self.layout.leading_bands)
+        is_partial, maps = np.zeros(count, bool), np.empty((0, math.ceil(side**2 / 8)), np.uint8)
+        if is_full[0] and gaps is not None:
+            has_data = np.asarray(~gaps.reshape(count, -1, side**2).all(axis=1))
             is_full = np.asarray(has_data.all(axis=1))
-            partial_rows = np.flatnonzero(has_data.any(axis=1) & ~is_full)
-            maps = np.packbits(has_data[partial_rows], axis=1)
-        kept, sizes = int(self._kept[patches[run]].sum()), np.zeros(count, np.int64)
-        if kept:
-            records += as_records(stored[:kept], measures.gaps, part)
-            sizes[:kept] = [len(record) + CHECKSUM_BYTES for record in records[-kept:]]
-        return Decoded(run, measures.digests, moments, is_full, partial_rows, maps, sizes)
+            is_partial = has_data.any(axis=1) & ~is_full
+            maps = np.packbits(has_data[is_partial], axis=1)
+        places = np.full((count, 3), -1)
+        if kept := int(region.kept[run].sum()):  # Those that are kept come first.
+            places[:kept] = writer.add(stored[:kept], part.slot, part.dtype, has_gaps=gaps is not None)
+        return {
+            "digests": layer_digests(stored, part.slot),
+            "moments": moments,
+            "is_full": is_full,
+            "is_partial": is_partial,
+            "partial_maps": maps,
+            "places": places,
+        }
+
+
+def layer_digests(stored: np.ndarray, slot: Slot) -> np.ndarray:
+    """The digests of a patch's parts add up to its own, however its bands are spread over files.
+
+    `stored` is (patches, bands, stored dates, rows, columns), and contiguous.
+    """
+    patches, bands, dates = stored.shape[:3]
+    seeds = [
+        xxhash.xxh3_64_intdigest(struct.pack("<2H2d", band, slot.dates.start + date, scale, offset))
+        for band, (scale, offset) in enumerate(zip(slot.scales, slot.offsets, strict=True), slot.bands.start)
+        for date in range(dates)
+    ]
+    layers: Any = stored.reshape(patches * bands * dates, -1)
+    hashes = np.array(list(map(xxhash.xxh3_64_intdigest, layers, seeds * patches)), np.uint64)
+    return np.asarray(hashes.reshape(patches, -1).sum(axis=1))
+
+
+def _moments(stored: np.ndarray, slot: Slot) -> tuple[np.ndarray, np.ndarray | None]:
+    """Gives the (patches, 3, bands) count, sum and sum of squares of the physical values, and any gaps."""
+    patches, bands, dates = stored.shape[:3]
+    values, gaps = stored.reshape(patches, bands, -1).astype(np.float64), None
+    total, count = values.sum(axis=2), np.full((patches, bands), float(values.shape[2]))
+    if np.isnan(total).any():
+        gaps = np.isnan(stored)
+        np.copyto(values, 0, where=gaps.reshape(values.shape))
+        total, count = values.sum(axis=2), count - np.count_nonzero(gaps.reshape(values.shape), axis=2)
+    squares, scale, offset = np.einsum("pbv,pbv->pb", values, values), slot.scales, slot.offsets
+    physical = [
+        count,
+        scale * total + offset * count,
+        scale**2 * squares + 2 * scale * offset * total + offset**2 * count,
+    ]
+    repeats = (slot.dates.stop - slot.dates.start) // dates
+    return repeats * np.stack(physical, axis=1), gaps
 
 
 def kept_bytes(catalogue: Catalogue, scenes: np.ndarray, side: int) -> np.ndarray:
-    """About what a patch of each of these scenes takes in the cache."""
-    return np.asarray(catalogue.table.pixel_bytes[scenes] * side**2 * _RECORD_OVERHEAD)
-
-
-def pixels_key(job_key: str) -> str:
-    return digest(job_key, "pixels")
+    """A patch of each of these scenes takes about so many bytes in the cache."""
+    return np.asarray(catalogue.table.pixel_bytes[scenes] * side**2 * _STORAGE_OVERHEAD)
 
 
 def _keep_freed_memory() -> None:

@@ -9,26 +9,21 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from canopy_bench.core.bundles import as_bytes, from_bytes
-from canopy_bench.core.cache import Cache
-from canopy_bench.core.crew import Job
-from canopy_bench.core.digests import digest
-from canopy_bench.core.shelves import insist, needed
-from canopy_bench.io.imagery.npz_patches import sample_labels
+from canopy_bench.io.imagery.npz_patches import NpzSample, sample_labels
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels.chips import chip_labels
 from canopy_bench.io.labels.opening import RASTER_SUFFIXES, is_raster, open_sources
+from canopy_bench.io.labels.options import LabelOptions
 from canopy_bench.io.labels.reading import as_frame, good_labels
 from canopy_bench.io.labels.reduction import is_much_finer
 from canopy_bench.io.labels.source import Findings, column_types, in_parts, widest_schema
 from canopy_bench.io.labels.years import file_year
 from canopy_bench.io.rasters.files import grid_of, open_raster
 from canopy_bench.io.values import Target
-from canopy_bench.tasks.label_shards import as_parquet
+from canopy_bench.tasks.label_shards import opened_parquet, write_parquet
 from canopy_bench.tasks.preparing.catalogue import Catalogue
-from canopy_bench.tasks.preparing.context import Context, key_of, stable_groups
+from canopy_bench.tasks.preparing.steps import Step, Workspace, key_of, stable_groups
 
 SURVEY = "Survey"  # A working column; the user's are in lower case.
 _CHIPS_A_JOB = 64
@@ -37,7 +32,7 @@ _Read = Callable[[Findings], Iterable[pa.Table]]
 
 @dataclass(frozen=True)
 class LabelJob:
-    job: Job
+    step: Step
     first_scene: int = 0
     """Chips are numbered within their job."""
     survey: int = -1
@@ -57,13 +52,13 @@ class _Outcome:
     reduction: str | None
 
 
-def label_jobs(context: Context, catalogue: Catalogue) -> list[LabelJob]:
-    file = context.file
+def _label_jobs(workspace: Workspace, catalogue: Catalogue) -> list[LabelJob]:
+    file = workspace.file
     if not file.label_paths:
         groups = stable_groups(range(len(catalogue)), catalogue.table.names.__getitem__, _CHIPS_A_JOB)
-        return [LabelJob(_of_chips(context, catalogue, scenes), first_scene=scenes[0]) for scenes in groups]
+        return [LabelJob(_of_chips(workspace, catalogue, scenes), first_scene=scenes[0]) for scenes in groups]
     rasters = dict.fromkeys(filter(is_raster, file.label_paths))
-    jobs = [LabelJob(_of_files(context, [path], [])) for path in file.label_paths if path not in rasters]
+    jobs = [LabelJob(_of_files(workspace, [path], [])) for path in file.label_paths if path not in rasters]
     are_surveys = all(path.suffix.lower() in RASTER_SUFFIXES for path in file.label_paths)
     by_year: dict[int | None, list[Path]] = defaultdict(list)
     for path in rasters:
@@ -72,8 +67,8 @@ def label_jobs(context: Context, catalogue: Catalogue) -> list[LabelJob]:
         # Fine lidar is reduced to the pixels of its own year's imagery, and its tiles are read together.
         grids = _grids_of(year, catalogue)
         fine = dict.fromkeys(path for path in paths if _is_fine(path, grids))
-        together = [_of_files(context, [path], []) for path in paths if path not in fine]
-        together += [_of_files(context, list(fine), grids)] if fine else []
+        together = [_of_files(workspace, [path], []) for path in paths if path not in fine]
+        together += [_of_files(workspace, list(fine), grids)] if fine else []
         may_overlap = are_surveys and len(paths) > 1
         jobs += [LabelJob(job, survey=survey if may_overlap else -1, rasters=paths) for job in together]
     return jobs
@@ -82,9 +77,10 @@ def label_jobs(context: Context, catalogue: Catalogue) -> list[LabelJob]:
 class ReadLabels:
     """The parts of all jobs, as one table that is never whole in memory."""
 
-    def __init__(self, shelf: Cache, jobs: Sequence[LabelJob], results: Iterable[bytes]) -> None:
-        self._shelf = shelf
-        self._read = [(job, from_bytes(_Outcome, stored)) for job, stored in zip(jobs, results, strict=True)]
+    def __init__(self, workspace: Workspace, catalogue: Catalogue) -> None:
+        jobs, self._folder = _label_jobs(workspace, catalogue), workspace.folder
+        results = workspace.run("Reading labels", _Outcome, _write_parts, [job.step for job in jobs])
+        self._read = list(zip(jobs, results, strict=True))
         outcomes = [outcome for _, outcome in self._read]
         self.rows = sum(sum(outcome.rows) for outcome in outcomes)
         self.has_shot_numbers = any(outcome.has_shot_numbers for outcome in outcomes)
@@ -97,20 +93,21 @@ class ReadLabels:
     def rasters_of(self, survey: int) -> Sequence[Path]:
         return next(job.rasters for job, _ in self._read if job.survey == survey)
 
-    def frames(self) -> Iterator[pd.DataFrame]:
-        """Indexed by their place among all the files' labels."""
+    def frames(self, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
+        """Each label is indexed by its place among those of all files."""
         first = 0
-        for table in in_parts(self._tables()):
+        for table in in_parts(self._tables(columns)):
             yield as_frame(table).set_axis(pd.RangeIndex(first, first + len(table)))
             first += len(table)
 
-    def _tables(self) -> Iterator[pa.Table]:
-        schema = widest_schema([types for _, outcome in self._read for types in outcome.types])
+    def _tables(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
+        widest = widest_schema([types for _, outcome in self._read for types in outcome.types])
+        schema = pa.schema(field for field in widest if columns is None or field.name in columns)
         reduced = {job.survey for job, outcome in self._read if outcome.reduction}
         for job, outcome in self._read:
             for number in range(len(outcome.rows)):
-                stored = pa.BufferReader(needed(self._shelf.get(digest(job.job.key, number))))
-                table = pq.ParquetFile(stored).read(use_threads=False).cast(schema, safe=False)
+                with opened_parquet(self._folder / job.step.name / f"{number}.parquet") as file:
+                    table = file.read(schema.names, use_threads=False).cast(schema, safe=False)
                 if "scene" in schema.names:
                     scenes = pa.array(table["scene"].to_numpy() + job.first_scene)
                     table = table.set_column(schema.get_field_index("scene"), "scene", scenes)
@@ -131,37 +128,41 @@ def _is_fine(path: Path, grids: Sequence[Grid]) -> bool:
         return is_much_finer(grid_of(raster), grids)
 
 
-def _of_files(context: Context, paths: list[Path], grids: Sequence[Grid]) -> Job:
-    options, target = context.file.label_options, Target.of(context.file.scheme)
-
-    def read(findings: Findings) -> Iterable[pa.Table]:
-        return good_labels(open_sources(paths, options, target, grids, findings), options, target, findings)
-
-    return _job(context, paths, grids, read)
+def _of_files(workspace: Workspace, paths: list[Path], grids: Sequence[Grid]) -> Step:
+    read = partial(_file_labels, paths, workspace.file.label_options, Target.of(workspace.file.scheme), grids)
+    return _step(workspace, paths, grids, read)
 
 
-def _of_chips(context: Context, catalogue: Catalogue, scenes: list[int]) -> Job:
-    file = context.file
+def _of_chips(workspace: Workspace, catalogue: Catalogue, scenes: list[int]) -> Step:
+    file = workspace.file
     if file.npz_folder:
         samples = list(map(catalogue.sample, scenes))
-        paths = [sample.path for sample in samples]
-        return _job(context, paths, samples, lambda _: map(sample_labels, samples, range(len(samples))))
+        return _step(workspace, [sample.path for sample in samples], samples, partial(_npz_labels, samples))
     chips = [(catalogue.grids[scene], file.scenes[scene].labels) for scene in scenes]
     read = partial(chip_labels, chips, file.label_options, Target.of(file.scheme))
-    return _job(context, [path for _, paths in chips for path in paths], chips, read)
+    return _step(workspace, [path for _, paths in chips for path in paths], chips, read)
 
 
-def _job(context: Context, paths: list[Path], placing: object, read: _Read) -> Job:
-    settings = repr((paths, placing, context.file.label_options, Target.of(context.file.scheme)))
-    key = key_of("labels", settings, context.files.version(paths))
+def _step(workspace: Workspace, paths: list[Path], placing: object, read: _Read) -> Step:
+    settings = repr((paths, placing, workspace.file.label_options, Target.of(workspace.file.scheme)))
+    return Step(f"label-files/{key_of(settings, workspace.files.version(paths))}", workspace.files.only(paths), (read,))
 
-    def make() -> bytes:
-        findings, rows, types, numbered = Findings(), list[int](), [], False
-        for part in in_parts(read(findings)):
-            insist(context.shelf.put(digest(key, len(rows)), as_parquet(part)))
-            rows.append(len(part))
-            types.append(column_types(part))
-            numbered |= "shot_number" in part.column_names and bool(part["shot_number"].to_numpy().any())
-        return as_bytes(_Outcome(rows, types, numbered, findings.dropped, findings.notes, findings.reduction))
 
-    return context.reading(paths, key, make, has_parts=True)
+def _file_labels(
+    paths: list[Path], options: LabelOptions, target: Target, grids: Sequence[Grid], findings: Findings
+) -> Iterable[pa.Table]:
+    return good_labels(open_sources(paths, options, target, grids, findings), options, target, findings)
+
+
+def _npz_labels(samples: Sequence[NpzSample], _: Findings) -> Iterable[pa.Table]:
+    return map(sample_labels, samples, range(len(samples)))
+
+
+def _write_parts(folder: Path, read: _Read) -> _Outcome:
+    findings, rows, types, numbered = Findings(), list[int](), [], False
+    for part in in_parts(read(findings)):
+        write_parquet(part, folder / f"{len(rows)}.parquet")
+        rows.append(len(part))
+        types.append(column_types(part))
+        numbered |= "shot_number" in part.column_names and bool(part["shot_number"].to_numpy().any())
+    return _Outcome(rows, types, numbered, findings.dropped, findings.notes, findings.reduction)

@@ -1,72 +1,70 @@
 """Putting labels on the imagery: every scene and pixel that each could meet, stored in runs of whole patches."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from canopy_bench.core.bundles import as_bytes, from_bytes
-from canopy_bench.core.crew import Job
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
-from canopy_bench.core.shelves import insist, needed
-from canopy_bench.core.spill import Spill
+from canopy_bench.core.sorting import Sorter
 from canopy_bench.io.labels.duplicates import IS_GEDI
-from canopy_bench.io.labels.extraction import YEAR
 from canopy_bench.io.labels.reading import nothing_left
 from canopy_bench.io.rasters.geometry import LON_LAT, positions
 from canopy_bench.io.rasters.point_index import GridFinder
-from canopy_bench.tasks.label_shards import as_parquet, from_parquet, shard_of_patches
-from canopy_bench.tasks.patches import patch_codes
+from canopy_bench.tasks.label_shards import write_parquet
+from canopy_bench.tasks.patches import codes_of
 from canopy_bench.tasks.preparing.catalogue import Catalogue
-from canopy_bench.tasks.preparing.context import Context
-from canopy_bench.tasks.preparing.label_files import SURVEY, ReadLabels, label_jobs
+from canopy_bench.tasks.preparing.label_files import SURVEY, ReadLabels
 from canopy_bench.tasks.preparing.overlaps import Years
 from canopy_bench.tasks.preparing.repeats import distinct_labels, labels_of_chips
+from canopy_bench.tasks.preparing.steps import WORK, Step, Workspace
 
-NUMBER, IN_SEVERAL = "Number of the label", "Is in several scenes"  # Working columns; the user's are in lower case.
+# These are working columns. The user's are in lower case.
+NUMBER, IN_SEVERAL, _PATCH = "Number of the label", "Is in several scenes", "Code of the patch"
 
 
 @dataclass(frozen=True)
 class Placement:
-    key: str
     codes: np.ndarray
     """Of the patches that hold candidates: a row for each label in each scene that holds it."""
     shards: list[str]
     """A digest of each one's pixels."""
     first_patch: np.ndarray
     """Of each shard, and then the number of patches."""
+    first_row: np.ndarray
+    """Of each shard, and then the number of candidates."""
     in_several: int
     dropped: dict[str, int]
     notes: list[str]
     reduction: str | None
 
-    def candidates(self, context: Context, shard: int) -> pd.DataFrame:
-        return from_parquet(needed(context.shelf.get(digest(self.key, shard))))
+    def file(self, workspace: Workspace, shard: int) -> Path:
+        return workspace.folder / _step_name(workspace) / f"{shard}.parquet"
 
 
-def place_labels(context: Context, catalogue: Catalogue, side: int, key: str) -> Placement:
-    file = context.file
+def place_labels(workspace: Workspace, catalogue: Catalogue, side: int) -> Placement:
+    file = workspace.file
     if file.label_paths and not any(catalogue.table.crs_texts):
         raise InputError(
             f"The imagery has no CRS, so the labels of {file.label_paths[0]} cannot be placed on it. Give it one, "
             'or give each chip a label raster, as in path = "labels/{chip}.tif".'
         )
-    jobs = label_jobs(context, catalogue)
-    context.crew.take_share("Reading labels", [each.job for each in jobs])
-
-    def make() -> bytes:
-        read = ReadLabels(context.shelf, jobs, context.crew.results("Reading labels", [each.job for each in jobs]))
-        return as_bytes(_stored(context, read, _candidates(context, catalogue, read), side, key))
-
-    return from_bytes(Placement, context.crew.once(Job(key, make, has_parts=True)))
+    step = Step(_step_name(workspace), workspace.files)
+    return workspace.run_here(Placement, partial(_write_candidates, workspace, catalogue, side), step)
 
 
-def _candidates(context: Context, catalogue: Catalogue, read: ReadLabels) -> Iterator[pd.DataFrame]:
-    """Indexed by label. All the rows of a label are in one part."""
-    file, dropped = context.file, read.findings.dropped
+def _step_name(workspace: Workspace) -> str:
+    """Candidates outlast a kill, but are removed once the folder is complete."""
+    return f"{WORK}/candidates-{workspace.folder.stem}"
+
+
+def _candidates(workspace: Workspace, catalogue: Catalogue, read: ReadLabels) -> Iterator[pd.DataFrame]:
+    """Candidates are indexed by label. All the rows of a label are in one part."""
+    file, dropped = workspace.file, read.findings.dropped
     if file.npz_folder:
         if not read.rows:
             raise InputError(
@@ -76,24 +74,24 @@ def _candidates(context: Context, catalogue: Catalogue, read: ReadLabels) -> Ite
         return
     if not read.rows:
         raise nothing_left(file.label_paths or [path for spec in file.scenes for path in spec.labels], +dropped)
-    years = Years(catalogue.table.years, file.mosaic, context.path)
-    for part in _by_position(context, catalogue, read) if file.label_paths else _of_chips(catalogue, read):
+    years = Years(catalogue.table.years, file.mosaic, workspace.path)
+    for part in _by_position(workspace, catalogue, read) if file.label_paths else _of_chips(workspace, catalogue, read):
         suits = years.suit(part)
         dropped["other_year"] += part.index.nunique() - part.index[suits].nunique()
-        yield part[suits].drop(columns=[YEAR, IS_GEDI])
+        yield part[suits].drop(columns=IS_GEDI)
     years.conclude()
 
 
-def _of_chips(catalogue: Catalogue, read: ReadLabels) -> Iterator[pd.DataFrame]:
-    for part in labels_of_chips(read, catalogue):
+def _of_chips(workspace: Workspace, catalogue: Catalogue, read: ReadLabels) -> Iterator[pd.DataFrame]:
+    for part in labels_of_chips(read, catalogue, workspace.scratch):
         read.findings.dropped["duplicate"] += len(part) - part.index.nunique()
         yield part
 
 
-def _by_position(context: Context, catalogue: Catalogue, read: ReadLabels) -> Iterator[pd.DataFrame]:
+def _by_position(workspace: Workspace, catalogue: Catalogue, read: ReadLabels) -> Iterator[pd.DataFrame]:
     finder = GridFinder({number: grid for number, grid in enumerate(catalogue.grids) if grid.crs})
     count, placed, swapped, ends = 0, 0, False, []
-    for labels in distinct_labels(read, catalogue):
+    for labels in distinct_labels(read, catalogue, workspace.scratch):
         lon, lat = labels["lon"].to_numpy(), labels["lat"].to_numpy()
         found = finder.pixels(lon, lat)
         count, placed = count + len(labels), placed + found.index.nunique()
@@ -104,7 +102,7 @@ def _by_position(context: Context, catalogue: Catalogue, read: ReadLabels) -> It
         yield labels.iloc[found.index].assign(scene=scene, row=row, col=col)
     if not placed:
         raise InputError(
-            f"None of the {count:,} labels in {context.file.label_paths[0]} falls on the imagery: "
+            f"None of the {count:,} labels in {workspace.file.label_paths[0]} falls on the imagery: "
             + _why_nothing_fits(catalogue, swapped, *np.transpose(ends))
         )
     read.findings.dropped["outside_raster"] += count - placed
@@ -122,40 +120,28 @@ def _why_nothing_fits(catalogue: Catalogue, swapped: bool, lon: np.ndarray, lat:
     )
 
 
-def codes_of(labels: pd.DataFrame, side: int) -> np.ndarray:
-    scene, row, col = (labels[name].to_numpy() for name in ("scene", "row", "col"))
-    return np.asarray(patch_codes(scene, row, col, side))
-
-
-def _stored(context: Context, read: ReadLabels, parts: Iterable[pd.DataFrame], side: int, key: str) -> Placement:
-    waiting, counted, in_several = Spill(), [], 0
-    for part in parts:
+def _write_candidates(workspace: Workspace, catalogue: Catalogue, side: int, folder: Path) -> Placement:
+    read, by_patch, in_several = ReadLabels(workspace, catalogue), Sorter(_PATCH, workspace.scratch), 0
+    for part in _candidates(workspace, catalogue, read):
         several = part.index.duplicated(keep=False)
-        waiting.append(part.drop(columns=SURVEY).assign(**{IN_SEVERAL: several}))
-        counted.append(np.unique(codes_of(part, side), return_counts=True))
+        by_patch.add(part.drop(columns=SURVEY).assign(**{IN_SEVERAL: several, _PATCH: codes_of(part, side)}))
         in_several += int(several.sum())
-    codes, of_count = np.unique(np.concatenate([codes for codes, _ in counted]), return_inverse=True)
-    shard = shard_of_patches(np.bincount(of_count, np.concatenate([sizes for _, sizes in counted])).astype(np.int64))
-    by_shard, digests = Spill(), list[str]()
-    for part in waiting.buckets():
-        by_shard.add(part, shard[codes.searchsorted(codes_of(part, side))])
-    del waiting
-    for part in by_shard.buckets():
+    codes, sizes, digests = [], [], list[str]()
+    for part in by_patch.parts():
+        codes.append(np.unique(part.pop(_PATCH)))
+        sizes.append(len(part))
         part = _in_task_order(part.rename_axis(NUMBER).reset_index(), side)
-        insist(
-            context.shelf.put(digest(key, len(digests)), as_parquet(pa.Table.from_pandas(part, preserve_index=False)))
-        )
+        write_parquet(part, folder / f"{len(digests)}.parquet")
         digests.append(digest(part[["scene", "row", "col", IN_SEVERAL]].to_numpy(np.int64)))
-    findings = read.findings
     return Placement(
-        key=key,
-        codes=codes,
+        codes=np.concatenate(codes),
         shards=digests,
-        first_patch=shard.searchsorted(np.arange(len(digests) + 1)),
+        first_patch=np.cumsum([0, *map(len, codes)]),
+        first_row=np.cumsum([0, *sizes]),
         in_several=in_several,
-        dropped=findings.dropped,
-        notes=list(dict.fromkeys(findings.notes)),
-        reduction=findings.reduction,
+        dropped=read.findings.dropped,
+        notes=list(dict.fromkeys(read.findings.notes)),
+        reduction=read.findings.reduction,
     )
 
 

@@ -1,64 +1,79 @@
-"""From a task file to a task. Every stage is kept, so a later run starts from the manifest and reads no file."""
+"""From a task file to a task, through its prepared folder. A later run starts from the folder and reads no file."""
 
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+import secrets
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
-from canopy_bench.core.bundles import as_bytes, from_bytes
 from canopy_bench.core.cache import Cache
-from canopy_bench.core.crew import Crew, Job, usable_cores
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.jobs import Executor
 from canopy_bench.core.progress import log
-from canopy_bench.core.shelves import Lost, TemporaryShelf
+from canopy_bench.core.records import DRAFT, load_record, save_record
+from canopy_bench.core.storage import whole_file
 from canopy_bench.io.values import Target
 from canopy_bench.tasks.file.reading import TaskFile
 from canopy_bench.tasks.input_files import InputFiles
-from canopy_bench.tasks.label_shards import LabelShards, Shelved
+from canopy_bench.tasks.label_shards import LabelShards, write_parquet
 from canopy_bench.tasks.patch_side import patch_side
 from canopy_bench.tasks.patches import Patches, corners_of
-from canopy_bench.tasks.preparing.catalogue import Catalogue
+from canopy_bench.tasks.preparing.catalogue import Catalogue, SceneTable, open_catalogue
 from canopy_bench.tasks.preparing.choice import Choice
-from canopy_bench.tasks.preparing.context import Context, key_of
+from canopy_bench.tasks.preparing.decoded_patches import DecodedPatches
 from canopy_bench.tasks.preparing.decoding import Decoding
-from canopy_bench.tasks.preparing.kept import KeptScenes, PatchIndex
-from canopy_bench.tasks.preparing.manifest import Manifest, ShelvedMoments, write_manifest
-from canopy_bench.tasks.preparing.pixels import PatchTotals, examined, ground_jobs
+from canopy_bench.tasks.preparing.finishing import PATCH_TABLE, Manifest, StoredMoments, write_labels
 from canopy_bench.tasks.preparing.placement import place_labels
+from canopy_bench.tasks.preparing.prepared_scenes import PIXEL_TABLE, PreparedScenes
+from canopy_bench.tasks.preparing.steps import WORK, Workspace, key_of
 from canopy_bench.tasks.settings import SplitSettings
 from canopy_bench.tasks.split import split_blocks
 from canopy_bench.tasks.task import Task
 
 _NPZ_SAMPLE = 256
-_DECODING = "Decoding patches"
 
 
-@dataclass(frozen=True)
-class _Prepared:
-    scenes: KeptScenes
-    manifest: Manifest
-    shelf: Cache
+def prepare(file: TaskFile, path: Path, folds: int | None, executor: Executor) -> Task:
+    split, cache = _npz_split(file) if file.npz_folder else file.split, Cache()
+    imagery, labels = _imagery_paths(file), [*file.label_paths, *(path for spec in file.scenes for path in spec.labels)]
+    files = InputFiles([*imagery, *labels])
+    scenes_key = key_of(repr((file.scenes, file.npz_folder)), files.version(imagery))
+    label_settings = repr((file.label_paths, file.label_options, Target.of(file.scheme), file.mosaic))
+    key = key_of(
+        scenes_key, label_settings, files.version(labels), split.patch, split.block, split.block_m, cache.limit
+    )
 
+    def fill(folder: Path, cache_limit: int) -> Manifest:
+        log.info(f"Preparing {file.name}.")
+        scratch = folder / WORK / f"{DRAFT}{secrets.token_hex(8)}"
+        scratch.mkdir(parents=True)
+        try:
+            manifest = _fill(Workspace(file, path, files, folder, cache_limit, executor, scratch), scenes_key, split)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        for unfinished in [folder / WORK, *folder.glob(f"*/{DRAFT}*")]:
+            shutil.rmtree(unfinished, ignore_errors=True)
+        cache.keep_to_limit()
+        return manifest
 
-def prepare(file: TaskFile, path: Path, folds: int | None, cores: int | None = None) -> Task:
-    split = _npz_split(file) if file.npz_folder else file.split
-    preparer = _Preparer(file, path, split, min(cores or usable_cores(), usable_cores()))
-    prepared = preparer.attempt()
-    scenes, manifest, index = prepared.scenes, prepared.manifest, prepared.scenes.patches
-    for note in (*scenes.catalogue.table.notes, *manifest.notes):
+    held, manifest = cache.held_folder(key, Manifest, fill)
+    if (table := load_record(held.path / manifest.scenes, SceneTable)) is None:
+        raise InputError(f"{held.path} was deleted or damaged while in use. Run the same command again.")
+    for note in (*table.notes, *manifest.notes):
         log.info(note)
-    shelved = Shelved(prepared.shelf, restore=lambda: preparer.attempt().shelf)
-    corners, digests = corners_of(manifest.codes, index.side), index.digests[index.codes.searchsorted(manifest.codes)]
-    moments, (streamed, _) = ShelvedMoments(manifest, shelved), scenes.streamed(corners)
-    split = replace(split, block=manifest.block_pixels, block_m=None, patch=index.side)
+    catalogue, side = Catalogue(table, file.scenes, file.npz_folder), manifest.side
+    scenes = PreparedScenes(catalogue, held.path, side, manifest.shards, manifest.decoded_codes, manifest.digests)
+    corners, digests = corners_of(manifest.codes, side), scenes.digests[scenes.codes.searchsorted(manifest.codes)]
+    streamed, _ = scenes.streamed(corners)
+    rereading = Executor(executor.jobs) if streamed else None
+    split = replace(split, block=manifest.block_pixels, block_m=None, patch=side)
     return Task(
         name=file.name,
         scheme=file.scheme,
         split=split,
         training=file.training,
-        patches=Patches(scenes, index.side, corners, digests, moments, preparer.files, streamed > 0),
-        labels=LabelShards(manifest, shelved),
+        patches=Patches(scenes, side, corners, digests, StoredMoments(held), files, rereading),
+        labels=LabelShards(manifest, held),
         folds=split_blocks(manifest.blocks, split, folds),
         block_m=manifest.block_m,
         dropped=manifest.dropped,
@@ -67,87 +82,30 @@ def prepare(file: TaskFile, path: Path, folds: int | None, cores: int | None = N
     )
 
 
-class _Preparer:
-    def __init__(self, file: TaskFile, path: Path, split: SplitSettings, cores: int) -> None:
-        self._file, self._path, self._split, self._cache = file, path, split, Cache()
-        self._labels = [*file.label_paths, *(path for spec in file.scenes for path in spec.labels)]
-        self._crews = self._ever_more_careful(cores)
-
-    @cached_property
-    def files(self) -> InputFiles:
-        return InputFiles([*self._imagery, *self._labels])
-
-    def attempt(self) -> _Prepared:
-        """Called again if something that it gave is lost."""
-        for crew in self._crews:
-            try:
-                return self._stages(Context(self._file, self._path, self.files, self._cache, crew))
-            except Lost:
-                self.files.refuse_if_changed()
-        raise InputError(f"The temporary files of {self._path} were deleted while in use. Run the command again.")
-
-    def _ever_more_careful(self, cores: int) -> Iterator[Crew]:
-        yield Crew(self._cache, cores)
-        yield Crew(self._cache, cores, distrusts_parts=True)
-        log.info(
-            f"The cache cannot hold the prepared labels of {self._file.name}, so they last for this command only. "
-            "See CANOPY_BENCH_CACHE and CANOPY_BENCH_CACHE_GIB."
-        )
-        yield Crew(TemporaryShelf(), cores)
-
-    @cached_property
-    def _imagery(self) -> list[Path] | list[str]:
-        if not (folder := self._file.npz_folder):
-            return [path for spec in self._file.scenes for path in spec.imagery_paths()]
-        # Without `Path`, which would take longer than asking the disk.
-        tiles = sorted(str(tile) for tile in folder.glob("samples/*") if tile.is_dir())
-        samples = [f"{tile}{os.sep}{name}" for tile in tiles for name in sorted(os.listdir(tile))]  # noqa: PTH208
-        return [str(folder / "metadata.csv"), *(name for name in samples if name.endswith(".npz"))]
-
-    def _stages(self, context: Context) -> _Prepared:
-        file, crew, cache, split = self._file, context.crew, self._cache, self._split
-        catalogue = Catalogue.of(context, self._imagery)
-        side = patch_side(catalogue.table.shapes, catalogue.grid(0).nominal_pixel_m, split)
-        labels = repr((file.label_paths, file.label_options, Target.of(file.scheme), file.mosaic))
-        placed = key_of("placed", catalogue.key, labels, self.files.version(self._labels), side)
-        index_key, key = key_of("patches", placed, cache.limit), key_of("manifest", placed, split.block, split.block_m)
-
-        def is_kept(stored: bytes) -> bool:
-            return all(map(cache.holds, from_bytes(PatchIndex, stored).entries))
-
-        indexing, finishing = Job(index_key, bytes, is_whole=is_kept), Job(key, bytes, has_parts=True)
-        if (index := crew.stored(indexing)) and (manifest := crew.stored(finishing)):
-            scenes = KeptScenes(catalogue, from_bytes(PatchIndex, index), cache)
-            return _Prepared(scenes, from_bytes(Manifest, manifest), crew.shelf)
-
-        log.info(f"Preparing {file.name}.")
-        placement = place_labels(context, catalogue, side, placed)
-        decoding = Decoding(context, catalogue, placement.codes, side)
-        planned = decoding.jobs()
-        jobs = [each.job for each in planned]
-        crew.take_share(_DECODING, jobs)
-        index = crew.once(
-            _making(indexing, lambda: PatchIndex.of(side, decoding.codes, planned, crew.results(_DECODING, jobs)))
-        )
-        scenes = KeptScenes(catalogue, from_bytes(PatchIndex, index), cache)
-        ground = ground_jobs(context, placement, scenes)
-        crew.take_share("Slope, mask and overlaps", ground)
-
-        def finish() -> Manifest:
-            # Pixels that have left the cache since are no reason to decode again.
-            totals = PatchTotals(scenes, planned, (crew.once(Job(job.key, job.make)) for job in jobs))
-            choice = Choice(context, placement, scenes, lambda: examined(context, placement, totals, ground))
-            written = write_manifest(context, key, split, placement, scenes, totals, choice)
-            self.files.refuse_if_changed()
-            return written
-
-        manifest = crew.once(_making(finishing, finish))
-        cache.keep_to_limit()
-        return _Prepared(scenes, from_bytes(Manifest, manifest), crew.shelf)
+def _fill(workspace: Workspace, scenes_key: str, split: SplitSettings) -> Manifest:
+    folder, scenes_step = workspace.folder, f"scenes/{scenes_key}"
+    catalogue = open_catalogue(workspace, scenes_step)
+    side = patch_side(catalogue.table.shapes, catalogue.grid(0).nominal_pixel_m, split)
+    placement = place_labels(workspace, catalogue, side)
+    decoded = DecodedPatches(Decoding(workspace, catalogue, placement.codes, side), side)
+    with whole_file(folder / PIXEL_TABLE, durable=False) as draft:
+        write_parquet(decoded.pixel_table(), draft)
+    scenes = PreparedScenes(catalogue, folder, side, decoded.shards, decoded.codes, decoded.digests)
+    choice = Choice(workspace, placement, scenes, decoded)
+    manifest = write_labels(folder, scenes_step, scenes, split, placement, decoded, choice)
+    workspace.files.refuse_if_changed()
+    tables = [folder / PIXEL_TABLE, folder / PATCH_TABLE, *(folder / scenes_step).iterdir(), *manifest.files(folder)]
+    save_record(folder, manifest, [*tables, *(folder / shard["file"] for shard in decoded.shards)])
+    return manifest
 
 
-def _making(job: Job, make: Callable[[], object]) -> Job:
-    return replace(job, make=lambda: as_bytes(make()))
+def _imagery_paths(file: TaskFile) -> list[Path] | list[str]:
+    if not (folder := file.npz_folder):
+        return [path for spec in file.scenes for path in spec.imagery_paths()]
+    # Without `Path`, which would take longer than asking the disk.
+    tiles = sorted(str(tile) for tile in folder.glob("samples/*") if tile.is_dir())
+    samples = [f"{tile}{os.sep}{name}" for tile in tiles for name in sorted(os.listdir(tile))]  # noqa: PTH208
+    return [str(folder / "metadata.csv"), *(name for name in samples if name.endswith(".npz"))]
 
 
 def _npz_split(file: TaskFile) -> SplitSettings:

@@ -1,36 +1,34 @@
 """Finding labels that occur twice among any number of them: those that could be the same are brought together."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from canopy_bench.core.digests import scramble
 from canopy_bench.core.errors import InputError
-from canopy_bench.core.spill import Spill, bucket_of
-from canopy_bench.io.imagery.scene import METRES_A_DEGREE
+from canopy_bench.core.sorting import Sorter
 from canopy_bench.io.labels.duplicates import Duplicates
 from canopy_bench.io.labels.extraction import YEAR
 from canopy_bench.tasks.preparing.catalogue import Catalogue
 from canopy_bench.tasks.preparing.label_files import SURVEY, ReadLabels
 
 _DECIMALS_OF_A_CENTIMETRE = 7
-_CELL_PIXELS = 128
+_KEY = "Key"  # A working column; the user's are in lower case.
+_PLACING = ("shot_number", "lon", "lat", "scene", "row", "col")
 _ROUNDING = 0.005
 _MOST_DISPUTED = 0.25  # of the places; the buffers around tiles overlap by less
 
 
-def distinct_labels(read: ReadLabels, catalogue: Catalogue) -> Iterator[pd.DataFrame]:
-    """Labels with a position, each once. A part holds whole neighbourhoods, and so meets few scenes."""
+def distinct_labels(read: ReadLabels, catalogue: Catalogue, scratch: Path) -> Iterator[pd.DataFrame]:
+    """Yields labels with a position, each once."""
     duplicates, frames, surveys = Duplicates(), read.frames(), defaultdict[int, Counter[str]](Counter)
     if read.has_shot_numbers:
-        by_number = Spill()
-        for frame in frames:
-            numbers = frame["shot_number"].to_numpy()
-            by_number.add(frame, bucket_of(np.where(numbers > 0, numbers, frame.index.to_numpy(np.uint64)), read.rows))
-        frames = by_number.buckets()
-    for frame in _by_place(map(duplicates.by_number, frames), read.rows, catalogue):
+        frames = _regrouped(read, frames, _number_keys, scratch)
+    for frame in _regrouped(read, map(duplicates.by_number, frames), partial(_place_keys, catalogue), scratch):
         yield _each_place_once(duplicates.by_position(frame, noted=frame[SURVEY].to_numpy() < 0), surveys)
     duplicates.report(read.findings)
     for survey, places in sorted(surveys.items()):
@@ -43,10 +41,10 @@ def distinct_labels(read: ReadLabels, catalogue: Catalogue) -> Iterator[pd.DataF
         read.findings.dropped["duplicate"] += places["copied"]
 
 
-def labels_of_chips(read: ReadLabels, catalogue: Catalogue) -> Iterator[pd.DataFrame]:
+def labels_of_chips(read: ReadLabels, catalogue: Catalogue, scratch: Path) -> Iterator[pd.DataFrame]:
     """Where chips overlap, the same value at the same place and year is one label: rows with the same index."""
     chip_years = np.array(catalogue.table.years, float)
-    for frame in _by_place(read.frames(), read.rows, catalogue):
+    for frame in _regrouped(read, read.frames(), partial(_place_keys, catalogue), scratch):
         scene, located = frame["scene"].to_numpy(), frame["lon"].notna()
         years = np.where(frame[YEAR].isna(), chip_years[scene], frame[YEAR])
         identity = pd.DataFrame(
@@ -63,19 +61,41 @@ def labels_of_chips(read: ReadLabels, catalogue: Catalogue) -> Iterator[pd.DataF
         yield frame.assign(**{YEAR: years}).set_axis(first.to_numpy())
 
 
-def _by_place(frames: Iterable[pd.DataFrame], rows: int, catalogue: Catalogue) -> Iterator[pd.DataFrame]:
-    degrees, spill = _CELL_PIXELS * catalogue.grid(0).nominal_pixel_m / METRES_A_DEGREE, Spill()
+def _regrouped(
+    read: ReadLabels, frames: Iterable[pd.DataFrame], keys_of: Callable[[pd.DataFrame], np.ndarray], scratch: Path
+) -> Iterator[pd.DataFrame]:
+    """Yields the rows of `frames` so that equal keys are in one frame. Rows with a key of their own pass by."""
+    keys, is_shared = Sorter(_KEY, scratch), np.zeros(read.rows, bool)
+    for frame in read.frames(_PLACING):
+        keys.add(pd.DataFrame({_KEY: keys_of(frame)}, frame.index))
+    for part in keys.parts():
+        is_shared[part.index[part[_KEY].duplicated(keep=False)]] = True
+    sharing = Sorter(_KEY, scratch)
     for frame in frames:
-        x, y = frame[["lon", "lat"]].round(_DECIMALS_OF_A_CENTIMETRE).to_numpy().T // degrees
-        if (unlocated := np.isnan(x)).any():
-            x = np.where(unlocated, catalogue.same_chip[frame["scene"]], x)
-            y = np.where(unlocated, frame["row"] // _CELL_PIXELS, y)
-        spill.add(frame, bucket_of(scramble(x.astype(np.int64)) ^ y.astype(np.int64).view(np.uint64), rows))
-    return (frame.sort_index() for frame in spill.buckets())
+        shared = frame[is_shared[frame.index]]
+        sharing.add(shared.assign(**{_KEY: keys_of(shared)}))
+        if len(shared) < len(frame):
+            yield frame[~is_shared[frame.index]]
+    yield from (part.drop(columns=_KEY) for part in sharing.parts())
+
+
+def _number_keys(frame: pd.DataFrame) -> np.ndarray:
+    """A shot with no number gets a key of its own."""
+    numbers = frame["shot_number"].to_numpy()
+    return np.where(numbers > 0, numbers, frame.index.to_numpy(np.uint64))
+
+
+def _place_keys(catalogue: Catalogue, frame: pd.DataFrame) -> np.ndarray:
+    """One place has one key. Two places that happen to share one only meet, and are then told apart."""
+    x, y = np.rint(frame[["lon", "lat"]].to_numpy().T * 10**_DECIMALS_OF_A_CENTIMETRE)
+    if (unlocated := np.isnan(x)).any():
+        x = np.where(unlocated, catalogue.same_chip[frame["scene"]], x)
+        y = np.where(unlocated, frame["row"] * 2**20 + frame["col"], y)
+    return np.asarray(scramble(x.astype(np.int64)) ^ y.astype(np.int64).view(np.uint64))
 
 
 def _each_place_once(frame: pd.DataFrame, surveys: dict[int, Counter[str]]) -> pd.DataFrame:
-    """Of label rasters that overlap. Shots of several tracks may well share a pixel."""
+    """This is for label rasters that overlap. Shots of several tracks may well share a pixel."""
     surveyed = frame[frame[SURVEY] >= 0]
     if surveyed.empty:
         return frame

@@ -1,30 +1,45 @@
-"""The last stage: each label gets its patch, block and id, and is written to the shard that runs read it from."""
+"""The last step: each label gets its patch, block and id, and is written to the shard that runs read it from."""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from canopy_bench.core.bundles import as_bytes, from_bytes
-from canopy_bench.core.digests import digest
-from canopy_bench.core.shelves import insist
+from canopy_bench.core.cache import HeldFolder
+from canopy_bench.core.storage import whole_file
+from canopy_bench.io.labels.extraction import YEAR
 from canopy_bench.tasks.blocks import POSITION, Site
 from canopy_bench.tasks.label_ids import LabelIds
-from canopy_bench.tasks.label_shards import LabelIndex, Shelved, write_shards
+from canopy_bench.tasks.label_shards import LabelIndex, opened_parquet, write_shards
+from canopy_bench.tasks.patches import codes_of, corners_of
 from canopy_bench.tasks.preparing.choice import Choice
-from canopy_bench.tasks.preparing.context import Context
-from canopy_bench.tasks.preparing.kept import KeptScenes
-from canopy_bench.tasks.preparing.pixels import PatchTotals
-from canopy_bench.tasks.preparing.placement import Placement, codes_of
+from canopy_bench.tasks.preparing.decoded_patches import DecodedPatches
+from canopy_bench.tasks.preparing.pixel_shards import Shard
+from canopy_bench.tasks.preparing.placement import Placement
+from canopy_bench.tasks.preparing.prepared_scenes import PreparedScenes
 from canopy_bench.tasks.settings import SplitSettings
+
+PATCH_TABLE = "patches.parquet"
+_MOMENTS = ("count", "sum", "sum_of_squares")
+_PATCHES_AT_ONCE = 2**13
 
 
 @dataclass(frozen=True)
 class Manifest(LabelIndex):
+    scenes: str
+    """The folder that describes them."""
+    side: int
+    shards: list[Shard]
     codes: np.ndarray
     """Of the patches that hold labels."""
+    decoded_codes: np.ndarray
+    digests: np.ndarray
+    """These two also cover the neighbours that were decoded."""
     block_pixels: int
     block_m: float
     dropped: dict[str, int]
@@ -33,30 +48,25 @@ class Manifest(LabelIndex):
 
 
 @dataclass(frozen=True)
-class _Moments:
-    values: np.ndarray
-
-
-@dataclass(frozen=True)
-class ShelvedMoments:
-    manifest: Manifest
-    shelved: Shelved
+class StoredMoments:
+    folder: HeldFolder
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        for shard in range(len(self.manifest.first_patch) - 1):
-            yield from_bytes(_Moments, self.shelved.get(digest(self.manifest.key, "moments", shard))).values
+        with opened_parquet(self.folder.path / PATCH_TABLE) as file:
+            for batch in file.iter_batches(_PATCHES_AT_ONCE, columns=list(_MOMENTS), use_threads=False):
+                yield np.stack([column.flatten().to_numpy().reshape(len(batch), -1) for column in batch.columns], 1)
 
 
-def write_manifest(
-    context: Context,
-    key: str,
+def write_labels(
+    folder: Path,
+    scenes_step: str,
+    scenes: PreparedScenes,
     split: SplitSettings,
     placement: Placement,
-    scenes: KeptScenes,
-    totals: PatchTotals,
+    decoded: DecodedPatches,
     choice: Choice,
 ) -> Manifest:
-    catalogue, side, columns = scenes.catalogue, scenes.patches.side, _Columns(choice, scenes)
+    catalogue, side, columns = scenes.catalogue, scenes.side, _Columns(choice, scenes)
     site = Site(catalogue.grids, catalogue.same_chip, lambda: choice.parts(POSITION))
     squares, codes = site.squares(split), list[np.ndarray]()
 
@@ -64,17 +74,22 @@ def write_manifest(
         first_label = first_patch = 0
         for labels in choice.parts():
             labelled, patch = np.unique(codes_of(labels, side), return_inverse=True)
-            places, moments = site.places(labels), _Moments(totals.moments(labelled))
-            insist(context.shelf.put(digest(key, "moments", len(codes)), as_bytes(moments)))
+            places = site.places(labels)
             codes.append(labelled)
             labels = labels.assign(patch=first_patch + patch, block=squares.numbers(labels))
             yield columns.finished(labels.assign(east_m=places.east_apart(), north_m=places.north), first_label)
             first_label, first_patch = first_label + len(labels), first_patch + len(labelled)
 
-    index = write_shards(shards(), context.shelf, key)
+    index = write_shards(shards(), folder)
+    _write_patches(folder / PATCH_TABLE, np.concatenate(codes), decoded)
     return Manifest(
         **vars(index),
+        scenes=scenes_step,
+        side=side,
+        shards=decoded.shards,
         codes=np.concatenate(codes),
+        decoded_codes=decoded.codes,
+        digests=decoded.digests,
         block_pixels=squares.pixels,
         block_m=squares.metres,
         dropped=dict(Counter(placement.dropped) + choice.dropped),
@@ -83,10 +98,19 @@ def write_manifest(
     )
 
 
+def _write_patches(path: Path, codes: np.ndarray, decoded: DecodedPatches) -> None:
+    corner = ("scene", "row", "col")
+    schema = pa.schema({**dict.fromkeys(corner, pa.int64()), **dict.fromkeys(_MOMENTS, pa.list_(pa.float64()))})
+    with whole_file(path, durable=False) as draft, pq.ParquetWriter(draft, schema, write_page_checksum=True) as writer:
+        for run in np.split(codes, range(_PATCHES_AT_ONCE, len(codes), _PATCHES_AT_ONCE)):
+            moments = [list(by_band) for by_band in decoded.moments(run).swapaxes(0, 1)]
+            writer.write_table(pa.table([*corners_of(run, decoded.side).T, *moments], schema=schema))
+
+
 class _Columns:
     """What must be known of all labels before any is finished."""
 
-    def __init__(self, choice: Choice, scenes: KeptScenes) -> None:
+    def __init__(self, choice: Choice, scenes: PreparedScenes) -> None:
         self._ids = LabelIds(choice.parts(), scenes)
         self._are_named, self._empty = True, {"slope", "lon", "lat"}
         tracks = []
@@ -99,7 +123,7 @@ class _Columns:
     def finished(self, labels: pd.DataFrame, first: int) -> pd.DataFrame:
         within, names = pd.factorize(labels["track"])
         track = np.append(self._tracks.searchsorted(_encoded(names)), -1)[within]
-        unused = [*self._empty, *([] if self._are_named else ["shot_number"])]
+        unused = [YEAR, *self._empty, *([] if self._are_named else ["shot_number"])]
         return labels.assign(track=track, label_id=self._ids.of(labels, first)).drop(columns=unused, errors="ignore")
 
 

@@ -1,0 +1,171 @@
+"""Independent jobs, run by joblib on this machine's cores or by a Dask cluster that shares its file system."""
+
+import os
+import signal
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import chdir, redirect_stdout
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from canopy_bench.core.digests import source_digest
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.progress import bar
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+_MOST_JOBS = 4096
+_CONNECT_S = 10
+_TRIAL_S = 0.1
+"""Jobs are timed in this process for so many CPU seconds before their pace is believed."""
+_SETTINGS = ("CANOPY_BENCH_CACHE", "CANOPY_BENCH_CACHE_GIB", "CANOPY_BENCH_DATA")
+
+_started_workers = 0
+_loaded: dict[str, Callable[[Any], Any]] = {}
+# Torch's seed, the working folder and the environment belong to a process, so its threads take turns.
+_one_job_at_a_time = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Executor:
+    """An executor says where jobs run. It holds no process or connection, so it is free to make and to copy."""
+
+    jobs: int | None = None
+    """The cores to use. None is all of them, but only for work that repays the start of processes."""
+    scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.jobs is not None and not 1 <= self.jobs <= _MOST_JOBS:
+            raise InputError(f"--jobs must be from 1 to {_MOST_JOBS:,}, not {self.jobs}.")
+
+    def processes(self, threads: int = 1) -> int:
+        """Counts the jobs of so many threads that this machine runs at once."""
+        from joblib import cpu_count
+
+        return max((self.jobs or cpu_count()) // threads, 1)
+
+    def map(
+        self,
+        title: str,
+        function: Callable[[Item], Value],
+        items: Sequence[Item],
+        *,
+        threads: int = 1,
+        start_s: float = 1.0,
+    ) -> Iterator[Value]:
+        """Yields `function(item)` for each item, in order. A job may be run twice, so it writes whole files or none.
+
+        `function` may be a closure, and is unpickled once in each worker. A job keeps `threads` cores busy, and a new
+        worker needs about `start_s` seconds before its first.
+        """
+        if self.scheduler:
+            values = _on_cluster(self.scheduler, function, items)
+        else:
+            values = self._on_this_machine(function, items, self.processes(threads), start_s)
+        yield from bar(title, values, len(items))
+
+    def _on_this_machine(
+        self, function: Callable[[Item], Value], items: Sequence[Item], processes: int, start_s: float
+    ) -> Iterator[Value]:
+        spent = 0.0
+        for done, item in enumerate(items):
+            left = len(items) - done
+            workers = min(processes, left)
+            saving = left * (1 - 1 / workers) * spent / done if spent > _TRIAL_S else 0.0
+            cost = _TRIAL_S if _started_workers >= workers else start_s
+            if workers > 1 and (self.jobs or not start_s or saving > cost):
+                yield from _in_processes(min(max(workers, _started_workers), processes), function, items[done:])
+                return
+            began = time.process_time()
+            value = function(item)
+            spent += time.process_time() - began
+            yield value
+
+
+class _Work(NamedTuple):
+    """What all jobs of one call share."""
+
+    name: str
+    pickled: np.ndarray
+    """The function. As an array, joblib sends a large one through a file, and only once."""
+    folder: str
+    settings: dict[str, str]
+    code: str | None
+
+    @classmethod
+    def of(cls, function: Callable[[Any], Any], code: str | None = None) -> "_Work":
+        import cloudpickle
+
+        settings = {name: os.environ.get(name, "") for name in _SETTINGS}
+        return cls(uuid.uuid4().hex, np.frombuffer(cloudpickle.dumps(function), np.uint8), os.getcwd(), settings, code)  # noqa: PTH109
+
+
+def _run(item: Any, work: _Work) -> Any:
+    import cloudpickle
+
+    if work.code and work.code != source_digest():
+        raise InputError("A Dask worker has another version of canopy-bench. Install this one, and restart it.")
+    if not os.path.isdir(work.folder):  # noqa: PTH112
+        raise InputError(f"A worker cannot see {work.folder}. Run the command in a folder that all workers share.")
+    with _one_job_at_a_time, chdir(work.folder), redirect_stdout(sys.stderr):
+        os.environ.update(work.settings)
+        if work.name not in _loaded:
+            _loaded.clear()
+            _loaded[work.name] = cloudpickle.loads(work.pickled.data)
+        return _loaded[work.name](item)
+
+
+def _in_processes(workers: int, function: Callable[[Item], Value], items: Sequence[Item]) -> Iterator[Value]:
+    from joblib import Parallel, delayed, parallel_config
+
+    global _started_workers
+    _started_workers, work = workers, _Work.of(function)
+    with parallel_config("loky", inner_max_num_threads=1):
+        parallel = Parallel(workers, return_as="generator", initializer=_start_worker, initargs=(os.getpid(),))
+    try:
+        yield from parallel(delayed(_run)(item, work) for item in items)
+    except BrokenProcessPool as error:
+        raise InputError(
+            "A worker process was killed, perhaps for lack of memory. "
+            "The same command with a smaller --jobs goes on from there."
+        ) from error
+
+
+def _start_worker(parent: int) -> None:
+    def end_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    # Ctrl-C reaches every process, and only the first has something to say.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if os.name == "posix":
+        threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+def _on_cluster(address: str, function: Callable[[Item], Value], items: Sequence[Item]) -> Iterator[Value]:
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError as error:
+        raise InputError("--scheduler needs Dask. Install it with: pip install 'canopy-bench[cluster]'") from error
+    try:
+        client = Client(address, timeout=_CONNECT_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address}. Give the address that `dask scheduler` prints."
+        ) from error
+    with client:
+        # Scattered data would be lost with its worker, but the result of a task is computed again.
+        work = client.submit(_Work, *_Work.of(function, source_digest()), pure=False)
+        futures = client.map(_run, items, work=work, pure=False)[::-1]
+        try:
+            while futures:
+                yield futures.pop().result()
+        except KilledWorker as error:
+            raise InputError("Each Dask worker that tried one of the jobs died. Give them more memory.") from error

@@ -1,0 +1,121 @@
+"""Scenes that are read from their decoded patches where those were kept, and else from their files."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+
+from canopy_bench.core.errors import InputError
+from canopy_bench.io.imagery.parts import image_of
+from canopy_bench.io.imagery.scene import Grid, Layout, Scene, Window
+from canopy_bench.io.rasters.files import bounded_cache
+from canopy_bench.tasks.label_shards import read_parquet
+from canopy_bench.tasks.patches import codes_of, patch_codes
+from canopy_bench.tasks.preparing.catalogue import Catalogue
+from canopy_bench.tasks.preparing.decoding import kept_bytes, layer_digests
+from canopy_bench.tasks.preparing.pixel_shards import Shard, read_patch
+
+PIXEL_TABLE = "pixels.parquet"
+
+
+class PreparedScenes(Sequence[Scene]):
+    """Each scene is made when it is asked for, as there may be a million."""
+
+    def __init__(
+        self, catalogue: Catalogue, folder: Path, side: int, shards: list[Shard], codes: np.ndarray, digests: np.ndarray
+    ) -> None:
+        self.catalogue, self.side, self.codes, self.digests = catalogue, side, codes, digests
+        self.folder, self._shards = folder, shards
+        table = read_parquet(folder / PIXEL_TABLE)
+        self._kept_codes, self._places = codes_of(table, side), table[["shard", "position", "checksum"]].to_numpy()
+
+    def __len__(self) -> int:
+        return len(self.catalogue)
+
+    @overload
+    def __getitem__(self, number: int) -> Scene: ...
+    @overload
+    def __getitem__(self, number: slice) -> Sequence[Scene]: ...
+    def __getitem__(self, number: Any) -> Any:
+        if isinstance(chosen := range(len(self))[number], range):
+            return [self[each] for each in chosen]
+        catalogue, table = self.catalogue, self.catalogue.table
+        return PreparedScene(
+            table.names[chosen], catalogue.grid(chosen), catalogue.layout, table.years[chosen], chosen, self
+        )
+
+    def streamed(self, corners: np.ndarray) -> tuple[int, float]:
+        """Counts those of these patches that are not kept, and the bytes that keeping all would take."""
+        scene, row, col = corners.T
+        are_kept = np.isin(patch_codes(scene, row, col, self.side), self._kept_codes)
+        return int((~are_kept).sum()), float(kept_bytes(self.catalogue, scene, self.side).sum())
+
+    def fill(self, image: np.ndarray, code: int, rows: slice, cols: slice) -> bool:
+        """Copies these rows and columns of a kept patch, and tells whether all of it was there, undamaged."""
+        first, last = self._kept_codes.searchsorted([code, code + 1])
+        for shard, position, checksum in self._places[first:last].tolist():
+            if (part := read_patch(self.folder, self._shards[shard], position, checksum)) is None:
+                return False
+            slot, stored = part
+            slot.fill(image, stored[..., rows, cols])
+        return bool(last > first)
+
+
+@dataclass
+class PreparedScene:
+    name: str
+    grid: Grid
+    layout: Layout
+    year: int | None
+    number: int
+    scenes: PreparedScenes
+
+    def read(self, window: Window) -> np.ndarray:
+        side, image = self.scenes.side, image_of(self.layout, window, ())
+        for top, left in self._corners(window):
+            rows, in_rows = _shared(window.row, window.height, top, side)
+            cols, in_cols = _shared(window.col, window.width, left, side)
+            code = patch_codes(self.number, top, left, side)
+            if not self.scenes.fill(image[..., rows, cols], code, in_rows, in_cols):
+                if window == (top, left, side, side):
+                    return self._checked(window, code)
+                return self.scenes.catalogue.opened(self.number).read(window)
+        return image
+
+    def slope(self, window: Window) -> np.ndarray | None:
+        return self.scenes.catalogue.opened(self.number).slope(window) if self._has_terrain else None
+
+    def mask(self, window: Window) -> np.ndarray | None:
+        return self.scenes.catalogue.opened(self.number).mask(window) if self._has_terrain else None
+
+    @property
+    def _has_terrain(self) -> bool:
+        return bool(self.scenes.catalogue.table.terrain[self.number])
+
+    def _corners(self, window: Window) -> Iterator[tuple[int, int]]:
+        side = self.scenes.side
+        tops = range(max(window.row, 0) // side * side, min(window.row + window.height, self.grid.height), side)
+        lefts = range(max(window.col, 0) // side * side, min(window.col + window.width, self.grid.width), side)
+        return product(tops, lefts) if min(window.row + window.height, window.col + window.width) > 0 else iter(())
+
+    def _checked(self, window: Window, code: int) -> np.ndarray:
+        """Reads a patch from the files, which must still hold the pixels that were prepared."""
+        with bounded_cache():
+            parts = [(part.slot, part.stored(window)) for part in self.scenes.catalogue.opened(self.number).parts]
+        digest = sum(int(layer_digests(np.ascontiguousarray(stored)[None], slot)[0]) for slot, stored in parts) % 2**64
+        prepared = self.scenes.digests[slice(*self.scenes.codes.searchsorted([code, code + 1]))].tolist()
+        if prepared and prepared != [digest]:
+            raise InputError(
+                f"The imagery of '{self.name}' changed while it was in use, so two versions of it would be mixed. "
+                "Run the command again once its files are final."
+            )
+        return image_of(self.layout, window, parts)
+
+
+def _shared(start: int, length: int, corner: int, side: int) -> tuple[slice, slice]:
+    """Gives what a window and a patch share along one axis, as counted in each."""
+    first, last = max(start, corner), min(start + length, corner + side)
+    return slice(first - start, last - start), slice(first - corner, last - corner)
