@@ -4,8 +4,11 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.stats import norm
 
+from canopy_bench import score
 from canopy_bench.report.entries import section_of
 from canopy_bench.report.standings import standings_of
 from canopy_bench.report.verdict import verdict
@@ -41,6 +44,15 @@ def test_when_few_labels_cannot_show_a_fault_then_intervals_are_seldom_said_to_h
     texts = [said([Site(seed, blocks=30, per_block=4).result("a", width=0.88)]) for seed in range(60)]
     assert np.mean(["overall they hold" in text for text in texts]) <= 0.05
     assert np.mean(["not shown to be off" in text for text in texts]) >= 0.5
+
+
+def test_when_a_perfect_model_ties_with_many_zeros_then_the_count_is_said_and_the_range_is_judged():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"label": random.normal(0, 5, 4000).clip(0), "block": np.arange(4000) // 40})
+    table = table.assign(**{f"quantile_{level}": max(5 * norm.ppf(level), 0) for level in (0.1, 0.5, 0.9)})
+    text = said(score(table).results)
+    assert f"cover {(table['label'] <= table['quantile_0.9']).mean():.1%} [ties allow" in text
+    assert "too many" not in text
 
 
 def test_when_a_reference_row_is_lower_then_the_best_is_not_called_the_lowest_of_all():

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from canopy_bench.core.errors import InputError, did_you_mean
 from canopy_bench.core.text import first_few, printable
 from canopy_bench.report.document import PROFILES, Part
-from canopy_bench.report.entries import settings_of
+from canopy_bench.report.entries import scores_of, settings_of
 from canopy_bench.results import Result
 from canopy_bench.results.profiles import Profile, profile_bytes
 from canopy_bench.results.record import CONFORMAL
@@ -69,7 +69,7 @@ def is_same(old: Result, new: Result) -> bool:
     """Tell whether two records are of one result. Its timings may have been taken again."""
     # Metrics on the labels that several results share change as others come and go.
     was_scored_again = old.record.labels.covered or new.record.labels.covered
-    same_scores = bool(was_scored_again) or old.metrics == new.metrics
+    same_scores = bool(was_scored_again) or scores_of(old) == scores_of(new)
     same_machine = old.record.seed is None or old.record.hardware == new.record.hardware
     return _place(old) == _place(new) and settings_of(old) == settings_of(new) and same_scores and same_machine
 

@@ -11,7 +11,7 @@ from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import printable
 from canopy_bench.results import Result
-from canopy_bench.results.record import Bin, ModelInfo, TaskInfo
+from canopy_bench.results.record import Bin, Metrics, ModelInfo, TaskInfo
 from canopy_evaluators.bootstrap import Estimate
 from canopy_evaluators.levels import central_intervals
 from canopy_evaluators.ranks import pairwise_losses, ranks_from
@@ -39,10 +39,14 @@ class Entry:
         return self.first.name
 
     @property
+    def metrics(self) -> list[Metrics]:
+        """Those of each seed."""
+        return [seed.metrics for seed in self.seeds]
+
+    @property
     def key(self) -> str:
         """A digest of the seed that figures show."""
-        scores = [self.first.metrics.get(name) for name in ("wis", "mae")]
-        return digest(self.name, self.first.record.seed, scores)[:12]
+        return digest(self.name, self.first.record.seed, scores_of(self.first))[:12]
 
     @property
     def model(self) -> ModelInfo:
@@ -62,8 +66,7 @@ class Entry:
 
     def estimate(self, metric: str) -> Estimate:
         """The mean over seeds, of the value and of each end of its interval."""
-        estimates = [seed.metrics.get(metric, Estimate(None)) for seed in self.seeds]
-        return Estimate(*(None if None in ends else fmean(ends) for ends in zip(*estimates, strict=True)))
+        return mean_estimate([seed.metrics.get(metric, Estimate(None)) for seed in self.seeds])
 
     def value(self, metric: str) -> float:
         """Of a metric that it has."""
@@ -147,6 +150,10 @@ class Section:
         return ranks_from(self.beaten_by or {})
 
 
+def mean_estimate(estimates: Sequence[Estimate]) -> Estimate:
+    return Estimate(*(None if None in ends else fmean(ends) for ends in zip(*estimates, strict=True)))
+
+
 def by_task(results: Iterable[Result]) -> list[list[Result]]:
     """Real tasks first, and simulated ones last. Results with different fingerprints are never together."""
     tasks = defaultdict(list)
@@ -185,6 +192,11 @@ def _at_the_median(sums: BlockSums) -> BlockSums:
 def _task_order(result: Result) -> tuple[int, str, str]:
     task = result.record.task
     return list(KINDS).index(task.data), task.name, task.fingerprint
+
+
+def scores_of(result: Result) -> list[float | None]:
+    """Give the metrics that tell one result's predictions from another's, and that no stored format changes."""
+    return [result.metrics.get(name, Estimate(None)).value for name in ("wis", "mae")]
 
 
 def settings_of(result: Result) -> dict[str, Any]:

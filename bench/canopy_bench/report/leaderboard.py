@@ -30,6 +30,7 @@ from canopy_bench.results.folder import RECORD_FILE, SUMS_FILE, folder_name, rec
 from canopy_bench.results.profiles import PROFILE_FILE, Profile, load_profile, profile_bytes
 from canopy_bench.results.record import Bin
 from canopy_bench.scoring.held_out import on_shared_labels
+from canopy_evaluators.metrics import LEAST, MOST
 
 
 @dataclass(frozen=True)
@@ -226,6 +227,7 @@ def _stored_figures(out: Path, manifest: Manifest, listed: ListedPart) -> dict[s
 def _records(folder: str, section: Section, credit: str | None) -> dict[str, Result]:
     """What the text needs: no single label, and of the bins only the first seed's that tables show."""
     shown = ["rmse", "bias", *map(section.at_coverage, ("picp", "mpiw", "clean_picp"))]
+    shown += [end + name for name in shown for end in (LEAST, MOST)]
     statistics = ("count", "pinball", "absolute_error")
 
     def cut(part: Bin) -> Bin:

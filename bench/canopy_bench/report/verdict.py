@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logit, stdtrit
 
-from canopy_bench.report.entries import Entry, Section
+from canopy_bench.report.entries import Entry, Section, mean_estimate
+from canopy_bench.report.score_tables import mean_tie_range
 from canopy_bench.report.sheet import number
+from canopy_bench.results.record import Metrics
 from canopy_evaluators.bins import LABEL, PREDICTED, UNKNOWN
-from canopy_evaluators.bootstrap import MIN_BLOCKS, Estimate
+from canopy_evaluators.bootstrap import MIN_BLOCKS, Estimate, allowing_for_ties
 from canopy_evaluators.levels import central_intervals
 
 _TAIL = 0.025
@@ -21,9 +23,10 @@ _CLOSE = 0.05
 
 @dataclass(frozen=True)
 class _Coverage:
-    """Of one interval, among some labels in enough blocks."""
+    """Of one interval, among some labels in enough blocks. Its value and ends allow for ties."""
 
     where: str
+    in_words: str
     nominal: float
     value: float
     low: float
@@ -54,6 +57,13 @@ def listed(items: Sequence[str], last: str = "and") -> str:
     if len(items) > _MOST_NAMED:
         items = [*items[: _MOST_NAMED - 1], f"{len(items) - _MOST_NAMED + 1} more"]
     return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else items[0]
+
+
+def coverage_in_words(seeds: Sequence[Metrics], name: str, style: str = ".1%") -> str:
+    """Give a coverage as its plain count, followed by the range that ties allow if that would show."""
+    count = format(mean_estimate([metrics.get(name, Estimate(None)) for metrics in seeds]).value, style)
+    ends = [format(end, style) for end in mean_tie_range(seeds, name) or ()]
+    return count if set(ends) <= {count} else f"{count} [ties allow {' to '.join(ends)}]"
 
 
 def _which_is_best(section: Section, best: Entry, others: Sequence[Entry]) -> str:
@@ -89,8 +99,8 @@ def _whether_intervals_hold(section: Section, best: Entry) -> Iterator[str]:
     if nominal is None or not best.has(picp):
         yield f"It gives no {nominal:.0%} interval to judge." if nominal else "It gives no interval to judge."
         return
-    covers = f"Its {nominal:.0%} intervals cover {best.value(picp):.1%} of the labels"
-    overall = _coverage("", nominal, best.estimate(picp), counts.scored, counts.blocks)
+    covers = f"Its {nominal:.0%} intervals cover {coverage_in_words(best.metrics, picp)} of the labels"
+    overall = _coverage("", nominal, best.metrics, counts.scored, counts.blocks)
     if overall is None:
         yield f"{covers}; to tell whether they hold takes {MIN_BLOCKS} blocks, and there are too few."
         return
@@ -108,13 +118,13 @@ def _whether_intervals_hold(section: Section, best: Entry) -> Iterator[str]:
 
 def _once_recalibrated(section: Section, raw: Entry) -> str:
     picp, entry = section.at_coverage("picp"), section.recalibrated(raw)
-    return f"; recalibrated, they cover {entry.value(picp):.1%}" if entry and entry.has(picp) else ""
+    return f"; recalibrated, they cover {coverage_in_words(entry.metrics, picp)}" if entry and entry.has(picp) else ""
 
 
 def _where_they_fail(section: Section, best: Entry, nominal: float, *, off_overall: bool) -> Iterator[str]:
     counts, picp = best.first.record.labels, section.at_coverage("picp")
     in_bins = [
-        _coverage(_place(section, binning, part.bin), nominal, part.metrics[picp], part.labels, part.blocks)
+        _coverage(_place(section, binning, part.bin), nominal, [part.metrics], part.labels, part.blocks)
         for binning, parts in best.first.record.bins.items()
         for part in parts
         if binning != LABEL and picp in part.metrics and 0 < part.labels < counts.scored
@@ -127,7 +137,7 @@ def _where_they_fail(section: Section, best: Entry, nominal: float, *, off_overa
     unjudged = len(in_bins) - len(bins)
     if failing:
         lead = "They are furthest off" if len(failing) > _MOST_NAMED else "They are off"
-        places = listed([f"{coverage.where} ({coverage.value:.1%})" for coverage in failing[:_MOST_NAMED]])
+        places = listed([f"{coverage.where} ({coverage.in_words})" for coverage in failing[:_MOST_NAMED]])
         yield f"{lead}, beyond noise, {places}."
     elif bins:
         rest = f"; too few blocks lie in another {unjudged} to tell" if unjudged else ""
@@ -140,18 +150,19 @@ def _other_levels(entry: Entry, nominal: float) -> list[_Coverage]:
     counts = entry.first.record.labels
     levels = [interval.coverage for interval in central_intervals(entry.first.record.levels)]
     found = [
-        _coverage(f"at the {level:.0%} level", level, entry.estimate(f"picp_{level:g}"), counts.scored, counts.blocks)
+        _coverage(f"at the {level:.0%} level", level, entry.metrics, counts.scored, counts.blocks)
         for level in levels
         if level != nominal
     ]
     return list(filter(None, found))
 
 
-def _coverage(where: str, nominal: float, estimate: Estimate, labels: int, blocks: int) -> _Coverage | None:
-    value, low, high = estimate
+def _coverage(where: str, nominal: float, seeds: Sequence[Metrics], labels: int, blocks: int) -> _Coverage | None:
+    name = f"picp_{nominal:g}"
+    value, low, high = mean_estimate([allowing_for_ties(metrics, name) for metrics in seeds])
     if value is None or low is None or high is None:
         return None
-    return _Coverage(where, nominal, value, low, high, labels, blocks)
+    return _Coverage(where, coverage_in_words(seeds, name), nominal, value, low, high, labels, blocks)
 
 
 def _place(section: Section, binning: str, title: str) -> str:

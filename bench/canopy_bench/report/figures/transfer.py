@@ -1,15 +1,17 @@
 """Coverage on the source and on the target, and what local labels win back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from canopy_bench.core.pictures import short
-from canopy_bench.report.entries import Entry, Section
+from canopy_bench.report.entries import Entry, Section, mean_estimate
 from canopy_bench.report.figures.style import GUIDE, WIDTH_INCHES, Colours, Drawing, add_legend, line_style
-from canopy_bench.report.transfer import at_home, with_local_labels
+from canopy_bench.report.transfer import on_the_source, with_local_labels
+from canopy_bench.results.record import Metrics
+from canopy_evaluators.bootstrap import Estimate, allowing_for_ties
 from canopy_evaluators.recalibration.trials import SPREAD
 
 _MOST_MODELS = 6
@@ -32,7 +34,11 @@ def home_and_abroad(section: Section, colours: Colours) -> Iterator[Drawing]:
         axes[1].axhline(section.coverage or 0, color=GUIDE, linewidth=0.8, zorder=1)
         add_legend(figure, {entry.name: line_style(entry, colours) for entry in tried})
         caption += f" On the right, bars hold {SPREAD:.0%} of the draws of local blocks."
-    yield Drawing("transfer", figure, caption)
+    yield Drawing("transfer", figure, f"{caption} Where labels tie, the nearest to nominal that ties allow is drawn.")
+
+
+def _judged(seeds: Sequence[Metrics], picp: str) -> Estimate:
+    return mean_estimate([allowing_for_ties(metrics, picp) for metrics in seeds])
 
 
 def _variants(section: Section, raw: Entry) -> list[Entry]:
@@ -43,11 +49,13 @@ def _variants(section: Section, raw: Entry) -> list[Entry]:
 def _moves(axis: Axes, rows: list[Entry], section: Section, colours: Colours) -> None:
     picp = section.at_coverage("picp")
     for row, entry in enumerate(rows):
-        home, abroad = np.array([at_home(entry, picp).value, entry.value(picp)], float)
+        source, target = np.array(
+            [_judged(seeds, picp).value for seeds in (on_the_source(entry), entry.metrics)], float
+        )
         colour = colours[entry.family]
-        axis.plot([home, abroad], [row, row], color=colour)
-        axis.plot(home, row, "o", color=colour, markerfacecolor="white", markersize=7)
-        axis.plot(abroad, row, "o", color=colour, markersize=7)
+        axis.plot([source, target], [row, row], color=colour)
+        axis.plot(source, row, "o", color=colour, markerfacecolor="white", markersize=7)
+        axis.plot(target, row, "o", color=colour, markersize=7)
     axis.axvline(section.coverage or 0, color=GUIDE, linewidth=0.8, zorder=1)
     axis.set_yticks(range(len(rows)), [short(entry.name, 26) for entry in rows])
     axis.set(ylim=(len(rows) - 0.4, -0.6), xlim=(-0.02, 1.02), title="Source (hollow) and target (filled)")
@@ -57,7 +65,8 @@ def _moves(axis: Axes, rows: list[Entry], section: Section, colours: Colours) ->
 def _local(axis: Axes, entries: list[Entry], picp: str, colours: Colours) -> None:
     sizes = sorted({0, *(trial.blocks for entry in entries for trial in entry.first.record.local_labels)})
     for number, entry in enumerate(entries):
-        found = {0: (entry.estimate(picp).value, None, None), **with_local_labels(entry, picp)}
+        found = {0: Estimate(_judged(entry.metrics, picp).value)}
+        found |= {blocks: _judged(seeds, picp) for blocks, seeds in with_local_labels(entry).items()}
         value, low, high = np.array(list(found.values()), float).T
         places = np.searchsorted(sizes, list(found)) + 0.07 * (number - (len(entries) - 1) / 2)
         axis.vlines(places, low, high, color=colours[entry.family], linewidth=1.2, alpha=0.6)
