@@ -165,7 +165,7 @@ def _own_comment(path: str, marker: str) -> int | None:
 
 
 class _NoRedirects(HTTPRedirectHandler):
-    def redirect_request(self, *_: Any) -> None:  # type: ignore[override]
+    def redirect_request(self, *_: Any) -> None:
         """Refuse, so that the token goes to the API's own address and no other."""
 
 
