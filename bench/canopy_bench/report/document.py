@@ -16,6 +16,7 @@ from canopy_bench.report.standings import Standings, standings_of
 from canopy_bench.report.transfer import transfer_sentences, transfer_tables
 from canopy_bench.report.verdict import listed, verdict
 from canopy_bench.results.folder import folder_name
+from canopy_bench.results.migration import NOT_COUNTS
 from canopy_bench.results.profiles import Profile
 from canopy_bench.results.record import Measured
 
@@ -135,6 +136,9 @@ def _first_page(parts: Sequence[Part]) -> _Page:
         page.add("## Transfer", "Tested where or when they were not trained. These count in no table above.")
         for part in transfers:
             _add_transfer(page, part)
+    note = NOT_COUNTS.format("a coverage is")
+    if older := [part.folder for part in parts if any(note in e.first.record.notes for e in part.section.entries)]:
+        page.add(markdown_text(f"Some results of {', '.join(older)} are older. {note}"))
     return page
 
 

@@ -17,7 +17,7 @@ from canopy_evaluators.statistics import EXCESS, SLACK, Predictions, label_stati
 from canopy_evaluators.sums import BlockSums
 
 _GAP_REASONS = ("missing_prediction", "not_on_map", "nodata", "outside_raster")
-_NOT_COUNTS = (
+NOT_COUNTS = (
     "Where labels tie with a quantile, {} the value nearest to nominal that ties allow, as an earlier release "
     "stored it, and not the plain count. Run or score it again for that."
 )
@@ -65,13 +65,13 @@ def result_from_format_2(record: Record, sums: BlockSums) -> tuple[Record, Block
     if not tied:
         # A leaderboard keeps no sums of coverage, so there only the values show that labels tied.
         if not any(map(nominal, sums.statistics)) and not _are_counts(record):
-            record = record.replaced(notes=(*record.notes, _NOT_COUNTS.format("a coverage is")))
+            record = record.replaced(notes=(*record.notes, NOT_COUNTS.format("a coverage is")))
         return record, sums
     counted = None if record.task.scheme.signed else _with_zeros_counted(sums, record.levels, tied)
     renewed = [prefix + name for name in tied for prefix in (("", LEAST, MOST) if counted else (LEAST, MOST))]
     sums, notes = counted or sums, record.notes
     if not counted or record.at_home or record.local_labels:
-        notes += (_NOT_COUNTS.format("a coverage at home or with local labels is" if counted else "a coverage is"),)
+        notes += (NOT_COUNTS.format("a coverage at home or with local labels is" if counted else "a coverage is"),)
 
     def with_ties(metrics: Metrics, part: BlockSums) -> Metrics:
         found = estimate(part.reduced(["count", *tied])) if metrics else {}
