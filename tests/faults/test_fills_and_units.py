@@ -1,91 +1,120 @@
-"""Fills and wrong units, put into clean inputs, never give a wrong score with exit status 0."""
+"""Seeded trials: valid labels are kept once their file is tagged, and no fill or unit gives a wrong score.
 
-from contextlib import chdir
+CANOPY_BENCH_TRIALS sets how many seeds each test draws, and `pytest -s` prints the counts.
+"""
+
+import os
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
 
+from canopy_bench.core.errors import InputError
+from canopy_bench.io.labels import LabelOptions, read_labels
+from canopy_bench.io.values import Target
 from tests.bench.io.raster_fixtures import centres, write_raster
-from tests.conftest import call_bench
 from tests.sites import values
 
-SIDE = 16
-PLACES = ("map", "label table", "label raster", "table's labels", "table's predictions")
-CODES = (-9999, -32768, -999, 65535, 3.4e38, -1, -99, 101, 255, 999)
-UNITS = (10, 100, 1000)
-SITES = {
-    "forest": lambda random, count: random.uniform(3, 40, count),
-    "mostly bare": lambda random, count: np.where(np.arange(count) < count // 4, random.uniform(3, 30, count), 0),
-    "giant trees": lambda random, count: random.uniform(20, 105, count),
-    "shrubs and noise": lambda random, count: random.gamma(1, 2, count) - 0.5,
-    "outliers": lambda random, count: np.append(random.uniform(3, 30, count - 2), [131.7, 187.2]),
+SEEDS = range(int(os.environ.get("CANOPY_BENCH_TRIALS", "15")))
+SIDE = 20
+COUNT = SIDE**2
+LON, LAT = centres(*np.divmod(np.arange(COUNT), SIDE))
+
+
+def forest(random):
+    return random.gamma(6, random.uniform(1.5, 4), COUNT).clip(max=48)
+
+
+def partly(random, values, others, most=0.8):
+    return np.where(random.random(COUNT) < random.uniform(0.02, most), others, values)
+
+
+def with_towers(random):
+    towers = np.repeat(random.choice([109.8, *random.uniform(60, 330, 3)], 3), random.integers(1, 4, 3))
+    return np.append(towers, forest(random)[len(towers) :])
+
+
+VALID = {
+    "noise below the ground": (
+        Target(),
+        lambda random: partly(random, forest(random), random.normal(0, random.uniform(0.2, 2), COUNT)),
+    ),
+    "towers": (Target(), with_towers),
+    "giants": (Target(), lambda random: random.uniform(20, 115, COUNT)),
+    "cover": (Target("cover", "%"), lambda random: partly(random, random.normal(50, 40, COUNT).clip(0, 100), 100)),
+    "change": (
+        Target("height change", signed=True),
+        lambda random: partly(random, random.normal(0.5, random.uniform(0.3, 3), COUNT), -forest(random), 0.3),
+    ),
+    "biomass": (Target("biomass", "Mg/ha"), lambda random: partly(random, random.gamma(1.5, 90, COUNT), 0)),
 }
-seeds = st.integers(0, 2**16)
 
 
-def site(name, seed, decimals):
-    """Labels, and predictions near them."""
-    random = np.random.default_rng(seed)
-    labels = SITES[name](random, SIDE**2)
-    predictions = np.clip(labels + random.normal(0, 2, SIDE**2), 0, None)
-    return labels.round(decimals), predictions.round(decimals)
+@pytest.mark.parametrize("kind", VALID)
+def test_when_valid_labels_are_tagged_then_none_is_refused_or_dropped(tmp_path, kind):
+    (target, draw), asked = VALID[kind], Counter()
+    for seed in SEEDS:
+        random = np.random.default_rng(seed)
+        labels = draw(random).round(random.choice([0, 0, 1, 6]))
+        pd.DataFrame({"lon": LON, "lat": LAT, "label": labels}).to_csv(tmp_path / "table.csv")
+        write_raster(tmp_path / "plain.tif", labels.reshape(SIDE, SIDE))
+        write_raster(tmp_path / "tagged.tif", labels.reshape(SIDE, SIDE), nodata=-9999, unit=target.unit)
+        for name in ("table.csv", "plain.tif", "tagged.tif"):
+            try:
+                read = read_labels([tmp_path / name], LabelOptions(), target)
+            except InputError:
+                if name == "tagged.tif":
+                    raise
+                asked[name] += 1
+                read = read_labels([tmp_path / name], LabelOptions(scale=1, nodata=(np.nan,)), target)
+            np.testing.assert_allclose(read.frame["label"], labels)
+    print(f"\n{kind}: of {len(SEEDS)} seeds, asked {dict(asked)}")
 
 
-def score(folder, place, labels, predictions):
-    with chdir(folder):
-        options = ("--json", "--resamples", 200)
-        if place.startswith("table"):
-            pd.DataFrame({"label": labels, "prediction": predictions}).to_csv("table.csv")
-            return call_bench("score", "table.csv", "--independent", *options)
-        write_raster(Path("map.tif"), predictions.reshape(SIDE, SIDE))
-        if place == "label raster":
-            path = write_raster(Path("lidar.tif"), labels.reshape(SIDE, SIDE))
-        else:
-            lon, lat = centres(*np.divmod(np.arange(SIDE**2), SIDE))
-            pd.DataFrame({"lon": lon, "lat": lat, "label": labels}).to_csv(path := "labels.csv")
-        return call_bench("score", "--map", "map.tif", "--labels", path, *options)
+PLACES = ("map", "label table", "label raster", "table's labels", "table's predictions")
+FILLS = (-9999, -32768, -999, 9999, 65535, 3.4e38)
+CODES = (-1, -2, -9, -99, -99.9, 99, 101, 200, 255, 999, 0)
+UNITS = (1 / 0.3048, 10, 100, 1000)
 
 
-def mae(ran):
-    (record,) = ran.records.values()
-    return values(record)["mae"]
+def score(bench, place, labels, predictions):
+    options = ("--json", "--resamples", 200, "--overwrite")
+    if place.startswith("table"):
+        pd.DataFrame({"label": labels, "prediction": predictions}).to_csv("table.csv")
+        return bench("score", "table.csv", "--independent", *options)
+    write_raster(Path("map.tif"), predictions.reshape(SIDE, SIDE), nodata=None if place == "map" else np.nan)
+    if place == "label raster":
+        path = write_raster(Path("lidar.tif"), labels.reshape(SIDE, SIDE))
+    else:
+        pd.DataFrame({"lon": LON, "lat": LAT, "label": labels}).to_csv(path := "labels.csv")
+    return bench("score", "--map", "map.tif", "--labels", path, *options)
 
 
 @pytest.mark.parametrize("place", PLACES)
-@settings(max_examples=12, phases=[Phase.generate])
-@given(
-    name=st.sampled_from(["forest", "mostly bare"]),
-    seed=seeds,
-    decimals=st.sampled_from([0, 2]),
-    fault=st.sampled_from([(code, 1) for code in CODES] + [(None, unit) for unit in UNITS] + [(-9999, 100)]),
-    count=st.integers(30, 200),
-)
-def test_when_an_input_has_a_fill_or_another_unit_then_the_score_is_right_or_refused(
-    tmp_path_factory, place, name, seed, decimals, fault, count
-):
-    code, unit = fault
-    labels, predictions = site(name, seed, decimals)
-    filled = np.random.default_rng(seed).permutation(SIDE**2) < (0 if code is None else count)
-    right = np.abs(labels - predictions)[~filled].mean()
-    spoilt = predictions if place in ("map", "table's predictions") else labels
-    spoilt *= unit
-    spoilt[filled] = code
-    ran = score(tmp_path_factory.mktemp("spoilt"), place, labels, predictions)
-    assert ran.refused("give --") or mae(ran) == pytest.approx(right)
-
-
-@pytest.mark.parametrize("place", ["label table", "label raster", "table's labels"])
-@settings(max_examples=10, phases=[Phase.generate])
-@given(name=st.sampled_from(list(SITES)), seed=seeds, decimals=st.sampled_from([0, 1, 2, 6]), constant=st.booleans())
-def test_when_an_input_is_clean_but_unusual_then_it_is_never_refused(
-    tmp_path_factory, place, name, seed, decimals, constant
-):
-    labels, predictions = site(name, seed, decimals)
-    if constant:
-        predictions[:] = labels.mean()
-    ran = score(tmp_path_factory.mktemp("clean"), place, labels, predictions)
-    assert mae(ran) == pytest.approx(np.abs(labels - predictions).mean())
+def test_when_an_input_has_a_fill_or_another_unit_then_the_score_is_right_or_it_asks(bench, place):
+    outcomes, wrong = Counter(), []
+    # A table has no background, so there 0 is a value.
+    codes = [*FILLS, *(code for code in CODES if code or "table" not in place)]
+    faults = [*((code, 1) for code in codes), *((None, unit) for unit in UNITS * 3), (-9999, 100)]
+    for seed in SEEDS:
+        random = np.random.default_rng([seed, PLACES.index(place)])
+        code, unit = faults[random.integers(len(faults))]
+        labels = partly(random, forest(random), 0) if random.random() < 0.3 else forest(random)
+        predictions = np.clip(labels + random.normal(0, 2, COUNT), 0, None)
+        labels, predictions = np.round([labels, predictions], random.choice([0, 2]))
+        filled = random.permutation(COUNT) < (0 if code is None else random.choice([8, 40, 280]))
+        right = np.abs(labels - predictions)[~filled].mean()
+        spoilt = predictions if place in ("map", "table's predictions") else labels
+        spoilt *= unit
+        spoilt[filled] = code
+        ran = score(bench, place, labels, predictions)
+        if ran.refused("give --"):
+            outcomes["asked"] += 1
+        elif values(*ran.records.values())["mae"] == pytest.approx(right):
+            outcomes["right"] += 1
+        else:
+            wrong.append((seed, code, unit, int(filled.sum())))
+    print(f"\n{place}: {dict(outcomes)}, wrong {len(wrong)}")
+    assert not wrong

@@ -1,7 +1,5 @@
 """Imagery that invites a wrong result: fills, offsets, units, netCDF and missing radar."""
 
-import re
-
 import numpy as np
 import pytest
 import rasterio.shutil
@@ -63,16 +61,10 @@ def series(folder, *dates, paths='"*.tif"'):
     return read_whole(open_imagery(folder, f"series = {paths}")[0][0])
 
 
-def test_when_minus_one_fills_most_of_the_image_then_only_the_disc_has_data(case):
-    (scene,), notes = open_imagery(case("minus-one"), 'rasters = "image.tif"')
-    np.testing.assert_array_equal(
-        scene.layout.has_data(read_whole(scene)), np.hypot(*np.mgrid[-128:128, -128:128]) <= 60
-    )
-    assert "image.tif: an undeclared -1" in notes
-
-
 def test_when_minus_one_fills_image_and_labels_then_it_asks_and_keeps_the_disc(case, bench):
     task = case("minus-one") / "task.toml"
+    assert bench("run", "--task", task, "--dry-run").refused("image.tif", "nodata = -1")
+    task.write_text(task.read_text().replace('"image.tif"', '{path = "image.tif", nodata = -1}'))
     assert bench("run", "--task", task, "--dry-run").refused("lidar.tif", "nodata = -1")
     task.write_text(task.read_text().replace("[labels]", "[labels]\nnodata = -1"))
     labels = load_task(str(task)).labels.frame()
@@ -80,27 +72,23 @@ def test_when_minus_one_fills_image_and_labels_then_it_asks_and_keeps_the_disc(c
     assert labels["label"].min() > 0
 
 
-def test_when_imagery_is_an_untagged_zero_then_its_labels_are_dropped(case):
-    task = load_task(str(case("untagged-zero-imagery") / "task.toml"))
+def test_when_imagery_is_an_untagged_zero_then_it_asks_and_its_labels_are_dropped(case, bench):
+    case("untagged-zero-imagery")
+    assert bench("run", "--task", "task.toml", "--dry-run").refused("s2.tif", "nodata = 0")
+    task = load_task("tagged.toml")
     assert (len(task.labels), task.dropped) == (128, {"nodata": 128})
 
 
 @pytest.mark.parametrize(
     ("clean", "fill"),
     [
-        (counts(), 0),
         (counts(), 65535),
-        (counts().astype("int16"), -1),
-        (np.float32(counts() / 1e4), 0),
-        (np.float32(counts() / 1e4), -99),
-        (photograph(), 0),
-        (np.float32(noise(16)), 0),
         (decibels(), -9999),
         (elevation().astype("int16"), -32768),
         (elevation(), 9.96921e36),
     ],
 )
-def test_when_a_fill_is_certain_then_it_is_nodata_and_nothing_else_is(tmp_path, clean, fill):
+def test_when_a_fill_is_known_then_it_is_nodata_and_nothing_else_is(tmp_path, clean, fill):
     image, _ = opened(tmp_path, painted(clean, fill))
     np.testing.assert_array_equal(image, np.where(WEST_THIRD, np.nan, clean))
 
@@ -108,6 +96,12 @@ def test_when_a_fill_is_certain_then_it_is_nodata_and_nothing_else_is(tmp_path, 
 @pytest.mark.parametrize(
     ("clean", "fill", "leading"),
     [
+        (counts(), 0, True),
+        (counts().astype("int16"), -1, True),
+        (np.float32(counts() / 1e4), 0, True),
+        (np.float32(counts() / 1e4), -99, True),
+        (photograph(), 0, True),
+        (np.float32(noise(16)), 0, True),
         (photograph(), 255, True),
         (counts(), 1, True),
         (counts(), 9999, True),
@@ -121,7 +115,7 @@ def test_when_a_fill_is_certain_then_it_is_nodata_and_nothing_else_is(tmp_path, 
 )
 def test_when_a_constant_may_be_a_fill_then_either_answer_settles_it(tmp_path, clean, fill, leading):
     values = painted(clean, fill)
-    with pytest.raises(InputError, match=rf"a\.tif holds the constant {fill}\b.*nodata = {fill}}}.*nodata = nan"):
+    with pytest.raises(InputError, match=rf"a\.tif holds {fill}\b.*nodata = {fill}}}.*nodata = nan"):
         opened(tmp_path, values, leading=leading)
     dropped, _ = opened(tmp_path, values, f", nodata = {fill}", leading)
     np.testing.assert_array_equal(dropped, np.where(WEST_THIRD, np.nan, clean))
@@ -144,31 +138,38 @@ UNUSUAL = {
     "embedding": lambda seed: np.float32(0.1 * noise(16, seed) - 0.05),
     "byte embedding": lambda seed: np.int8(np.clip(30 * noise(16, seed), -127, 127)),
 }
+WITH_AN_OUTERMOST_CONSTANT = ("white roof", "overexposed", "coast", "tree cover", "clipped decibels")
 
 
 @pytest.mark.parametrize("kind", UNUSUAL)
 @settings(max_examples=3)
 @given(seed=st.integers(0, 1000), leading=st.booleans())
-def test_when_imagery_is_unusual_but_right_then_it_is_read_as_stored(tmp_path_factory, kind, seed, leading):
+def test_when_imagery_is_unusual_but_right_then_nothing_is_dropped(tmp_path_factory, kind, seed, leading):
     values = UNUSUAL[kind](seed)
-    image, notes = opened(tmp_path_factory.mktemp("unusual"), values, leading=leading)
+    folder, is_open = tmp_path_factory.mktemp("unusual"), kind in WITH_AN_OUTERMOST_CONSTANT
+    if is_open:
+        with pytest.raises(InputError, match="nodata = nan"):
+            opened(folder, values, leading=leading)
+    image, notes = opened(folder, values, ", nodata = nan" * is_open, leading)
     np.testing.assert_array_equal(image, values)
     assert not notes
 
 
-def test_when_a_fill_is_a_sliver_of_a_large_file_then_it_is_nodata_though_no_sample_met_it(tmp_path):
+def test_when_a_fill_is_a_sliver_of_a_large_file_then_it_asks_though_no_sample_met_it(tmp_path):
     values = counts(side=800)
     values[:, 100, 100:110] = 0
     write_raster(tmp_path / "a.tif", values)
-    (scene,), notes = open_imagery(tmp_path, 'rasters = "a.tif"')
-    assert not notes
-    assert np.isnan(read_whole(scene)).sum() == 4 * 10
+    (scene,), _ = open_imagery(tmp_path, 'rasters = "a.tif"')
+    with pytest.raises(InputError, match=r"a\.tif holds 0 in every band"):
+        read_whole(scene)
 
 
-def test_when_each_band_has_a_file_and_a_zero_edge_then_it_is_nodata(tmp_path):
+def test_when_each_band_has_a_file_and_a_zero_edge_then_it_asks(tmp_path):
     for number, band in enumerate(painted(counts(), 0)):
         write_raster(tmp_path / f"{number}.tif", band)
-    (scene,), _ = open_imagery(tmp_path, 'rasters = {path = "{band}.tif", bands = [0, 1, 2, 3]}')
+    with pytest.raises(InputError, match="nodata = 0"):
+        open_imagery(tmp_path, 'rasters = {path = "{band}.tif", bands = [0, 1, 2, 3]}')
+    (scene,), _ = open_imagery(tmp_path, 'rasters = {path = "{band}.tif", bands = [0, 1, 2, 3], nodata = 0}')
     np.testing.assert_array_equal(scene.layout.has_data(read_whole(scene)), ~WEST_THIRD)
 
 
@@ -176,7 +177,7 @@ def test_when_each_band_has_a_file_and_a_zero_edge_then_it_is_nodata(tmp_path):
 @pytest.mark.parametrize("size", [4, 15])
 def test_when_a_raster_with_a_fill_is_resampled_then_the_fill_is_not_blended_in(tmp_path, fill, size):
     write_raster(tmp_path / "first.tif", counts())
-    write_raster(tmp_path / "a.tif", painted(np.float32(1000 + noise(3)), fill), transform=north_up(size))
+    write_raster(tmp_path / "a.tif", painted(np.float32(1000 + noise(3)), fill), transform=north_up(size), nodata=0)
     (scene,), _ = open_imagery(tmp_path, 'rasters = ["first.tif", "a.tif"]')
     image = read_whole(scene)[4:]
     assert np.isnan(image[..., 0]).all()
@@ -186,10 +187,8 @@ def test_when_a_raster_with_a_fill_is_resampled_then_the_fill_is_not_blended_in(
 def test_when_a_dem_has_an_untagged_void_then_it_makes_no_cliff(tmp_path):
     write_raster(tmp_path / "a.tif", counts())
     write_raster(tmp_path / "dem.tif", painted(np.full((1, SIDE, SIDE), 700, "int16"), -32767, MIDDLE))
-    (scene,), notes = open_imagery(tmp_path, 'rasters = "a.tif"\ndem = "dem.tif"')
+    (scene,), _ = open_imagery(tmp_path, 'rasters = "a.tif"\ndem = "dem.tif"')
     np.testing.assert_array_equal(scene.slope(Window(0, 0, SIDE, SIDE)), np.where(MIDDLE, np.nan, 0))
-    share = float(re.search(r"dem\.tif: -32767, a known fill, in ([\d.]+)%", notes)[1])
-    assert share == pytest.approx(100 * MIDDLE.mean(), abs=2)
 
 
 def test_when_the_offset_is_applied_twice_then_the_command_asks(case, bench):
@@ -226,11 +225,11 @@ def test_when_the_offset_is_right_then_dark_water_and_flag_bands_pass(tmp_path):
 @pytest.mark.parametrize(
     ("first", "second", "message", "setting"),
     [
-        (counts(), counts(1) + 1000, r"2\.tif lies about 1000 above .*1\.tif.*offset = -1000", "offset = -1000"),
+        (counts(), counts(1) + 1000, r"2\.tif is brighter than .*1\.tif.*offset = -1000", "offset = -1000"),
         (counts(), np.float32(counts(1) / 1e4), r"2\.tif .*1\.tif .*different units.*`scale`", "scale = 10000"),
         (counts()[1:], np.uint8(np.minimum(counts(1)[1:] / 25, 254)), "different units", "scale = 25"),
         (decibels(), np.int16(100 * decibels(1)), "different units", "scale = 0.01"),
-        (decibels(), 10 ** (decibels(1) / 10), "different units: decibels and linear", None),
+        (decibels(), 10 ** (decibels(1) / 10), "decibels and linear", None),
     ],
 )
 def test_when_dates_differ_in_unit_or_offset_then_it_asks(tmp_path, first, second, message, setting):
@@ -268,16 +267,21 @@ def test_when_a_multispectral_mosaic_has_an_alpha_band_then_it_is_a_mask_unless_
 
 
 @pytest.mark.parametrize(
-    ("fill", "code", "keys"), [(0, 1, ""), (0, 1, ", nodata = 0"), (-9999, 255, ""), (0, np.nan, "")]
+    ("fill", "code", "keys"), [(0, 1, ", nodata = 0"), (-9999, 255, ""), (0, np.nan, ", nodata = 0")]
 )
 def test_when_only_a_quality_band_or_nothing_has_a_value_then_the_pixel_is_nodata(tmp_path, fill, code, keys):
     further = noise(2) if np.isnan(code) else np.full((1, SIDE, SIDE), 64.0)
     values = np.float32(np.concatenate([painted(np.float32(counts()[:3]), fill), painted(further, code)]))
+    if keys:
+        with pytest.raises(InputError, match="nodata = 0"):
+            opened(tmp_path, values)
     np.testing.assert_array_equal(opened(tmp_path, values, keys)[0], np.where(WEST_THIRD, np.nan, values))
 
 
-def test_when_a_date_was_exported_empty_in_another_type_then_it_is_nodata(tmp_path):
-    image = series(tmp_path, np.zeros((4, SIDE, SIDE), "float32"), counts())
+def test_when_a_date_was_exported_empty_in_another_type_then_it_asks(tmp_path):
+    with pytest.raises(InputError, match=r"1\.tif holds 0"):
+        series(tmp_path, np.zeros((4, SIDE, SIDE), "float32"), counts())
+    image = series(tmp_path, paths='{paths = "*.tif", nodata = 0}')
     assert np.isnan(image[:, 0]).all()
     np.testing.assert_array_equal(image[:, 1], counts())
 
@@ -339,3 +343,9 @@ def test_when_radar_is_missing_from_a_patch_then_it_is_fed_as_0_decibels(tmp_pat
     write_sample(tmp_path, sentinel1_data=np.random.default_rng(0).random(radar.shape))
     with pytest.raises(InputError, match=r"7\.npz changed"):
         read_whole(scene)
+
+
+def test_when_a_background_is_declared_then_that_value_stays_in_single_bands(tmp_path):
+    values = painted(counts(), 0)
+    values[0, MIDDLE] = 0
+    np.testing.assert_array_equal(opened(tmp_path, values, ", background = 0")[0], np.where(WEST_THIRD, np.nan, values))

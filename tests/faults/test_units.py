@@ -90,11 +90,11 @@ def test_when_a_map_declares_a_wrong_scale_then_the_advice_replaces_it(bench):
 @pytest.mark.parametrize("command", [MAP, ("table.csv",)])
 @pytest.mark.parametrize("factor", [0, 1 / 3, 2, 3])
 def test_when_a_model_is_only_very_bad_then_it_is_scored(bench, command, factor):
-    write(factor * HEIGHT)
+    write(factor * HEIGHT, nodata=np.nan)
     assert values(scored(bench, *command))["mae"] == pytest.approx(np.abs(factor * HEIGHT - LABEL).mean())
 
 
-@pytest.mark.parametrize("said", [{"unit": "ft"}, {"descriptions": ["Height (ft)"]}, {"crs": "EPSG:2264"}])
+@pytest.mark.parametrize("said", [{"descriptions": ["Height (ft)"]}, {"crs": "EPSG:2264"}])
 def test_when_a_raster_speaks_of_feet_then_its_heights_are_not_taken_for_metres(bench, said):
     write_raster(Path("lidar.tif"), HEIGHT / 0.3048, **said)
     ran = bench("labels", "lidar.tif")
@@ -110,11 +110,13 @@ def test_when_a_column_is_named_for_its_unit_or_too_tall_for_metres_then_feet_ar
     assert summary(bench, "plots.csv", "--height", "chm_50cm")["mean"] == 25
 
 
-def test_when_noise_on_bare_ground_is_rounded_to_minus_one_then_it_is_no_code(bench):
+def test_when_noise_on_bare_ground_is_rounded_to_minus_one_then_it_asks_unless_the_file_is_tagged(bench):
     label = np.where(np.arange(48) < 40, np.random.default_rng(1).normal(0, 0.4, HEIGHT.shape), 3 * HEIGHT).round()
     assert label.min() == -1
     write(label=label)
-    assert summary(bench, "labels.csv")["kept"] == label.size
+    assert bench("labels", "labels.csv").refused("--nodata=-1", "--nodata nan")
+    assert summary(bench, "labels.csv", "--nodata", "nan")["kept"] == label.size
+    assert summary(bench, write_raster(Path("lidar.tif"), label, nodata=-9999))["kept"] == label.size
 
 
 @pytest.mark.parametrize("degrees", [False, True])

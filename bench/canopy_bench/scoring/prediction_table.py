@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from canopy_bench.core.digests import digest, scramble
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.tables import Table
-from canopy_bench.io.values import Settings, Target, ValueReader
+from canopy_bench.io.values import Settings, Tags, Target, ValueReader
 from canopy_bench.results.record import FORMAT, newer_format
 from canopy_bench.scoring.blocks import MAX_BLOCKS, NO_BLOCK, BlockSource
 from canopy_bench.scoring.cells import coded, distinct_texts, measured, truth
@@ -102,7 +102,7 @@ class PredictionTable:
             raise InputError(f"'{self.label}' cannot be both the label and a prediction or the block.")
         self._unjudged = foreign
         source, target = f"{table.name}: column '{self.label}'", Target.of(self.scheme)
-        self._labels = ValueReader(source, target, options.encodings.labels, Settings(), unit=self.label)
+        self._labels = ValueReader(source, target, options.encodings.labels, Settings(), Tags(name=self.label))
         if foreign:
             refuse_unused_uncertainty(table, self.predictions, attributes, options.family)
         with each_id_once(table) if foreign and "label_id" in table.columns else nullcontext() as ids:
@@ -161,7 +161,7 @@ class PredictionTable:
             others += [name for name in _FOR_ESTIMATES if name in present]
         reader = PredictionReader(self.table.name, self.predictions, Target.of(self.scheme), encodings, self._unjudged)
         for read in self._batches([*self.predictions.names, *numbers], others):
-            batch, label, keys = read.cells, self._labels.decode(read.stored_labels), read.block_keys
+            batch, label, keys = read.cells, self._labels.read(read.stored_labels, remember=False), read.block_keys
             columns = {name: _numbers(batch, name, scales.get(name)) for name in numbers if name not in coordinates}
             if coordinates:
                 columns.update(zip(coordinates, points_of(batch, coordinates), strict=True))

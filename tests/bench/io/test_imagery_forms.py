@@ -137,10 +137,8 @@ def test_when_a_replaced_raster_is_put_back_then_nothing_of_the_other_is_read(tm
 
 def test_when_the_finnish_chips_are_read_then_gaps_are_nodata_and_the_rest_is_as_stored(real_data, tmp_path):
     folder = (real_data / "finland").resolve().as_posix()
-    optical = f'{{paths = "{folder}/{{chip}}_S2_*.tif", nodata = {{11 = 255}}}}'
-    scenes, notes = open_imagery(
-        tmp_path, f'pixel_m = 10\nseries = [{optical}, {{paths = "{folder}/{{chip}}_S1_*.tif"}}]'
-    )
+    optical = f'{{paths = "{folder}/{{chip}}_S2_*.tif", nodata = {{11 = 255}}, background = 0}}'
+    scenes, _ = open_imagery(tmp_path, f'pixel_m = 10\nseries = [{optical}, {{paths = "{folder}/{{chip}}_S1_*.tif"}}]')
     assert [scene.name for scene in scenes] == ["000aa810", "0060c0a5", "288afc34"]
     image = read_whole(scenes[0])
     assert np.isnan(image[:11, :6]).all()
@@ -148,7 +146,6 @@ def test_when_the_finnish_chips_are_read_then_gaps_are_nodata_and_the_rest_is_as
     with rasterio.open(f"{folder}/000aa810_S2_07.tif") as s2, rasterio.open(f"{folder}/000aa810_S1_07.tif") as s1:
         stored = np.concatenate([s2.read(), s1.read()])
     np.testing.assert_array_equal(image[:, 7], np.where(stored == -9999, np.nan, stored))
-    assert "-9999, a known fill" in notes
 
 
 def test_when_the_neon_photographs_are_read_then_saturated_pixels_stay(real_data, tmp_path):

@@ -54,5 +54,5 @@ def test_when_the_same_labels_are_a_raster_and_a_table_then_they_agree(real_data
 def test_when_real_lidar_is_mostly_bare_or_is_biomass_then_every_pixel_is_a_label(real_data):
     assert len(read_labels(sorted((real_data / "neon" / "CHM").glob("*.tif")), LabelOptions()).frame) == 34_000
     chips = [(Grid(256, 256), [path]) for path in sorted((real_data / "finland").glob("*_agbm.tif"))]
-    biomass = read_chip_labels(chips, LabelOptions(), Target("biomass", "Mg/ha")).frame.label
+    biomass = read_chip_labels(chips, LabelOptions(nodata=(float("nan"),)), Target("biomass", "Mg/ha")).frame.label
     assert (len(biomass), round((biomass == 0).mean(), 2)) == (196_608, 0.28)

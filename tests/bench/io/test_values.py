@@ -4,14 +4,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.values import Encoding, Settings, Target, UnitComparison, ValueReader, census
+from canopy_bench.io.values import Encoding, Settings, Tags, Target, ValueReader
+from canopy_bench.io.values.histogram import Histogram
+from canopy_bench.io.values.predictions import PredictionRules
 
 HEIGHT, CHANGE, BIOMASS = Target(), Target("height change", signed=True), Target("biomass", "Mg/ha")
 TREES = np.random.default_rng(0).gamma(3, 5, 3000).clip(max=55)
 
 
 def judged(stored, target=HEIGHT, **encoding):
-    reader = ValueReader("a.tif", target, Encoding(**encoding), Settings())
+    reader = ValueReader("a.tif", target, Encoding(**encoding), Settings(), Tags())
     values = reader.read(np.asarray(stored, float))
     reader.judge()
     return values
@@ -27,9 +29,9 @@ def with_(values, *more):
         (with_(TREES, 255), HEIGHT, "holds 255 .1 of 3,001"),
         (with_(TREES, -99), HEIGHT, "--nodata=-99"),
         (with_(TREES, [99] * 9), HEIGHT, "--nodata 99"),
-        (with_(TREES, 4321.5), HEIGHT, "holds 4321.5"),
+        (with_(TREES, 4321.5), HEIGHT, "holds values from 432.*--valid-range"),
         (with_(TREES.round(), 101), HEIGHT, "--nodata 101"),
-        (with_(2 * TREES, [101, 102] * 20), HEIGHT, "--nodata 101,102"),
+        (with_(TREES, [110.5, *[101, 102] * 20]), HEIGHT, "--nodata 101,102"),
         (with_(TREES - 3, [-1] * 90), HEIGHT, "--nodata=-1"),
         (with_(TREES, [0] * 9000, [-1] * 9000), HEIGHT, "--nodata=-1"),
         ([-1] * 5, HEIGHT, "--nodata=-1"),
@@ -38,6 +40,7 @@ def with_(values, *more):
         (with_(TREES - 15, [-1] * 900), CHANGE, "--nodata=-1"),
         (with_(16 * TREES, [999] * 9), BIOMASS, "--nodata 999"),
         (with_(TREES / 60, 255), Target("cover", "fraction"), "--nodata 255"),
+        (TREES / 0.3048, HEIGHT, "feet, give --scale 0.3048"),
         (10 * TREES, HEIGHT, "decimetres, give --scale 0.1"),
         (with_(100 * TREES, [0] * 90_000), HEIGHT, "centimetres, give --scale 0.01"),
         (100 * (TREES - 15), CHANGE, "centimetres"),
@@ -81,17 +84,16 @@ def test_when_the_user_confirms_the_values_then_they_are_taken_as_they_are(store
 @pytest.mark.parametrize(
     ("stored", "target"),
     [
-        (with_(TREES, 100, 100, 101, 115.5), HEIGHT),
+        (with_(TREES, 100, 100, 101, 109.8, 115.5), HEIGHT),
         (with_(TREES, 148.3, 212.9, -31.4), HEIGHT),
         (with_(TREES, -1, -0.5, -2), HEIGHT),
-        ((2 * TREES).round(), HEIGHT),
+        ((1.5 * TREES).round(), HEIGHT),
         ((TREES - 3).round(), HEIGHT),
         (with_(TREES.round()[:40], [-3] * 8 + [-1] * 7 + [0] * 3), HEIGHT),
         (with_(TREES, [0] * 90_000), HEIGHT),
         ([20] * 5, HEIGHT),
         ([0], HEIGHT),
         ([3, 40, 130.5], HEIGHT),
-        (1e6 + TREES, HEIGHT),
         (40 * TREES, Target("elevation")),
         (((TREES - 15) / 9).round(), CHANGE),
         ((16 * TREES).round(), BIOMASS),
@@ -103,28 +105,24 @@ def test_when_values_are_unusual_but_real_then_they_pass_unchanged(stored, targe
 
 
 def test_when_a_fill_is_stored_before_a_scale_then_it_is_dropped_and_counted():
-    reader = ValueReader("a.tif", HEIGHT, Encoding(nodata=(7,), valid_range=(0, 12.34)), Settings(), scale=0.01)
+    reader = ValueReader("a.tif", HEIGHT, Encoding(nodata=(7,), valid_range=(0, 12.34)), Settings(), Tags(scale=0.01))
     values = reader.read(np.int16([1234, -32768, 7, 1235, 0]))
     np.testing.assert_allclose(values, [12.34, np.nan, np.nan, np.nan, 0])
     assert reader.dropped == {"fill_value": 2, "out_of_range": 1}
 
 
 @given(st.integers(1, 3000), st.integers(0, 2))
-def test_when_values_come_in_any_batches_then_their_census_is_the_same(size, decimals):
-    values = np.resize(TREES.round(decimals), 3 * census.SAMPLE)
-    whole, batched = census.Census(), census.Census()
+def test_when_values_come_in_any_batches_then_their_histogram_is_the_same(size, decimals):
+    values, whole, batched = TREES.round(decimals), Histogram(), Histogram()
     whole.add(values)
-    for batch in (values[:size], values[size : 7 * size], values[7 * size :]):
+    for batch in (values[7 * size :], values[:size], values[size : 7 * size]):
         batched.add(batch)
-    np.testing.assert_array_equal(batched.counts().values, whole.counts().values)
-    np.testing.assert_array_equal(batched.counts().counts, whole.counts().counts)
-    np.testing.assert_array_equal(whole.counts().counts[-50:], np.unique(values, return_counts=True)[1][-50:])
+    np.testing.assert_array_equal([batched.values, batched.counts], [whole.values, whole.counts])
+    np.testing.assert_allclose(whole.values.repeat(whole.counts), np.sort(values), rtol=1e-3)
 
 
 def compared(labels, predictions):
-    comparison = UnitComparison(HEIGHT)
-    comparison.add(labels, predictions)
-    comparison.judge("a.tif", Encoding(), Settings("--map-"))
+    PredictionRules(HEIGHT, Encoding(), Encoding(), Settings("--map-")).judge("a.tif", labels, predictions, 1, True)
 
 
 NOISE = np.random.default_rng(1).normal(size=3000)

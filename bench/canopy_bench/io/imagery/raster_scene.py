@@ -12,13 +12,12 @@ import numpy as np
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import bar
 from canopy_bench.core.text import first_few
-from canopy_bench.io.imagery.fills import check_mask
 from canopy_bench.io.imagery.layouts import check_outlines, shared_layout
 from canopy_bench.io.imagery.parts import Slot, image_of
 from canopy_bench.io.imagery.samples import Sample, Sampler, samples_of
 from canopy_bench.io.imagery.scene import Grid, Layout, Window
 from canopy_bench.io.imagery.spec import RasterSpec, SceneSpec, Series
-from canopy_bench.io.imagery.vetting import vet
+from canopy_bench.io.imagery.validation import check_mask, validate
 from canopy_bench.io.rasters.aligned import AlignedRaster
 from canopy_bench.io.rasters.dem_slope import DemSlope
 from canopy_bench.io.rasters.files import NO_CRS, bounded_cache
@@ -32,7 +31,7 @@ _Opened = dict[RasterSpec, Raster]
 
 
 Verdict = Sequence[Sequence[float]]
-"""What vetting settled for a raster: its fills, flags and blanks."""
+"""What validation settled for a raster: its fills, and its bands of flags."""
 
 
 @dataclass(frozen=True)
@@ -129,28 +128,24 @@ def open_scenes(
         ]
         layout = shared_layout(inputs, dates=len(_inputs(specs[0])[0]))
         dems = {spec.dem.path for spec in specs if spec.dem}
-        notes: list[str] = []
-        for rasters in [*inputs, [opened[spec.dem] for spec in specs if spec.dem]]:
+        for rasters in filter(None, [*inputs, [opened[spec.dem] for spec in specs if spec.dem]]):
+            distinct = {raster[0].spec: raster for raster in rasters}
             is_elevation = all(raster[0].path in dems for raster in rasters)
-            vetted, found = vet(
-                rasters, "elevation" if is_elevation else "leading" if rasters is inputs[0] else "other", sampler
-            )
-            opened |= vetted
-            notes += found
+            settled = validate(list(distinct.values()), sampler, rasters is inputs[0], is_elevation)
+            opened.update(zip(distinct, settled, strict=True))
         for mask in list(dict.fromkeys(spec.mask for spec in specs if spec.mask))[:_MANY_SCENES]:
             check_mask(Sample.of(opened[mask], side=100))
     scenes = [_assemble(spec, opened, layout) for spec in specs]
-    return scenes, list(dict.fromkeys(notes)) + _scene_notes(specs, scenes, opened)
+    return scenes, _scene_notes(specs, scenes, opened)
 
 
 def reopen_scene(spec: SceneSpec, verdicts: Sequence[Verdict], layout: Layout) -> RasterScene:
     """From its headers alone, as `open_scenes` once gave it."""
     opened: _Opened = {}
     with bounded_cache():
-        for raster, (fills, flags, blanks) in zip(spec.all_rasters(), verdicts, strict=True):
+        for raster, (fills, flags) in zip(spec.all_rasters(), verdicts, strict=True):
             opened[raster] = tuple(
-                replace(source, fills=tuple(fills), flags=tuple(map(int, flags)), blanks=tuple(blanks))
-                for source in open_sources(raster)
+                replace(source, fills=tuple(fills), flags=tuple(map(int, flags))) for source in open_sources(raster)
             )
     return _assemble(spec, opened, layout)
 
@@ -196,9 +191,7 @@ def _assemble(spec: SceneSpec, opened: _Opened, layout: Layout) -> RasterScene:
     dem = DemSlope(placed(opened[spec.dem][0]), grid) if spec.dem else None
     mask = AlignedRaster(placed(opened[spec.mask][0]), grid, nearest=True) if spec.mask else None
     firsts = [opened[raster][0] for raster in spec.all_rasters()]
-    verdicts = tuple(
-        (source.fills, tuple(map(int, source.flags)), tuple(map(float, source.blanks))) for source in firsts
-    )
+    verdicts = tuple((source.fills, source.flags) for source in firsts)
     return RasterScene(spec.name, grid, layout, spec.year, tuple(parts), dem, mask, spec.chip is not None, verdicts)
 
 

@@ -1,6 +1,5 @@
 """Which files make a scene, as a task file says it. Nothing here opens them."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +17,8 @@ class RasterSpec:
     """As stored. They replace the file's tag."""
     band_nodata: tuple[tuple[str, tuple[float, ...]], ...] = ()
     """The same for single bands, by name or number."""
+    background: float | None = None
+    """As stored. A pixel that holds it in four fifths of its bands is nodata in all, and elsewhere it is a value."""
     valid_range: tuple[float, ...] | None = None
     """After scale and offset."""
     bands: tuple[Band, ...] = ()
@@ -28,11 +29,6 @@ class RasterSpec:
     @property
     def paths(self) -> tuple[Path, ...]:
         return self.band_files or (self.path,)
-
-    @property
-    def denies_fills(self) -> bool:
-        """NaN among the nodata values says that no other constant is a fill."""
-        return any(map(math.isnan, self.nodata))
 
 
 Series = tuple[RasterSpec | None, ...]

@@ -24,7 +24,7 @@ from canopy_bench.io.labels.tracks import TrackColumns, track_columns
 from canopy_bench.io.labels.years import file_year, label_years, time_columns, year_column
 from canopy_bench.io.tables import Table
 from canopy_bench.io.values import Target, ValueReader
-from canopy_bench.io.values.units import TALLEST_TREE
+from canopy_bench.io.values.target import TALLEST_TREE
 from canopy_evaluators.statistics import LABEL_SD
 
 YEAR = "Year"  # a working column; kept ones are in lower case
@@ -177,15 +177,15 @@ def _find_columns(source: Source, options: LabelOptions, notes: list[str]) -> _C
 def _value_reader(
     stored: np.ndarray, source: Source, height: str, options: LabelOptions, given: Target | None, notes: list[str]
 ) -> ValueReader:
-    table, scale = source.table, source.scale
+    table, tags = source.table, source.tags if source.is_raster else replace(source.tags, name=height)
     target = label_target(source.quantity or height, given, table.name)
     if given is None and is_own_output(table) and height == "label":
         target = replace(target, name="a label", unit="", signed=True)  # The file does not say what it holds.
     if options.scale is None and _is_l2b_height(source, height, stored):
-        scale = 0.01
+        tags = replace(tags, scale=0.01)
         notes.append(f"{table.name}: L2B gives rh100 in centimetres. It is read as metres.")
     name = table.name if source.is_raster else f"{table.name}: column '{height}'"
-    return ValueReader(name, target, options.encoding, SETTINGS, scale, source.offset, source.unit or height)
+    return ValueReader(name, target, options.encoding, SETTINGS, tags)
 
 
 def _is_l2b_height(source: Source, height: str, stored: np.ndarray) -> bool:

@@ -8,7 +8,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.io.labels.columns import is_own_output, named_column
 from canopy_bench.io.labels.options import SD_SETTINGS, LabelOptions, option
 from canopy_bench.io.labels.source import Findings, Source
-from canopy_bench.io.values import ValueReader
+from canopy_bench.io.values import Tags, ValueReader
 from canopy_evaluators.statistics import LABEL_SD
 
 NO_SD = "no_sd"
@@ -40,13 +40,13 @@ class SdReader:
     def beside(cls, labels: ValueReader, source: Source, column: str, options: LabelOptions) -> "SdReader":
         """An SD is stored as its label is, less the offset, unless its band or the user says otherwise."""
         name = f"{source.table.name}: the SD '{options.sd_name or column}'"
-        scale = source.sd_scale if source.is_raster else labels.scale
-        if scale == 1 and options.scale:
-            scale = options.scale
+        tags = source.sd_tags or Tags(labels.scale)
+        if tags.scale == 1 and options.scale:
+            tags = Tags(options.scale, tags.offset)
         # An SD of 0 is an exact label, also where 0 stands for no label.
         nodata = (*options.sd_nodata, *(code for code in options.nodata if code != 0))
         encoding = replace(options.sd_encoding, nodata=nodata)
-        return cls(ValueReader(name, labels.target.spread, encoding, SD_SETTINGS, scale, source.sd_offset, column))
+        return cls(ValueReader(name, replace(labels.target, role="spread"), encoding, SD_SETTINGS, tags))
 
     def read(self, stored: np.ndarray, findings: Findings) -> np.ndarray:
         """NaN for a label that has none, and is dropped: it could be neither learnt from nor given an interval."""

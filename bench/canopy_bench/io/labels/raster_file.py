@@ -5,27 +5,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from rasterio.enums import MaskFlags
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels.columns import GEDI_FIELDS
-from canopy_bench.io.labels.options import SETTINGS, LabelOptions, option
+from canopy_bench.io.labels.options import LabelOptions, option
 from canopy_bench.io.labels.years import TIME_COLUMNS, year_column
 from canopy_bench.io.rasters.files import grid_of, open_raster, read_unscaled
 from canopy_bench.io.rasters.geometry import covering
-from canopy_bench.io.rasters.units import stated_unit
+from canopy_bench.io.rasters.tags import tags_of
 from canopy_bench.io.spellings import same_name
-from canopy_bench.io.values import Encoding
+from canopy_bench.io.values import Encoding, Tags
 
 WINDOW_PIXELS = 2**18
-BACKGROUND_SHARE = 0.9
+FEW_LABELLED = 0.1
 # Shares of a labelled pixel's neighbours that are labelled too.
 SINGLE_PIXELS = 0.375
 SMALL_SPOTS = 0.75
-SOLID = 0.95
 _GEDI_BANDS = {name for spellings in GEDI_FIELDS.values() for name in spellings}
 
 
@@ -37,14 +35,11 @@ class LabelRaster:
     quantity: str
     extra: dict[str, int]
     """Further bands that act as columns."""
-    scale: float
-    offset: float
-    unit: str
+    tags: Tags
     is_sparse: bool
     """Whether it holds shots, rather than a surface."""
     sd_band: int | None = None
-    sd_scale: float = 1.0
-    sd_offset: float = 0.0
+    sd_tags: Tags | None = None
 
     def open(self) -> DatasetReader:
         return open_raster(self.path, need_crs=False)
@@ -60,11 +55,10 @@ def inspect_raster(path: Path, options: LabelOptions, ground: Grid | None) -> La
         extra = {name: index for index, name in enumerate(names, 1) if name in wanted}
         is_sparse = _is_sparse(raster, band, options.encoding) or not _GEDI_BANDS.isdisjoint(extra)
         grid = covering(ground, raster.height, raster.width) if ground else grid_of(raster)
-        scale, offset = raster.scales[band - 1], raster.offsets[band - 1]
         quantity = names[band - 1] or path.name.lower()
-        file = LabelRaster(path, grid, band, quantity, extra, scale, offset, stated_unit(raster, band), is_sparse)
+        file = LabelRaster(path, grid, band, quantity, extra, tags_of(raster, band), is_sparse)
         if sd := _sd_band(path, names, band, options):
-            return replace(file, sd_band=sd, sd_scale=raster.scales[sd - 1], sd_offset=raster.offsets[sd - 1])
+            return replace(file, sd_band=sd, sd_tags=tags_of(raster, sd, file.tags.unit))
         return file
 
 
@@ -131,28 +125,10 @@ class _Spread:
 
 
 def _is_sparse(raster: DatasetReader, band: int, encoding: Encoding) -> bool:
-    """Raises if a background that is not declared would be taken for labels."""
-    labelled, foreground = _Spread(), _Spread()
-    few = (1 - BACKGROUND_SHARE) * raster.width * raster.height
-    background, seen = np.nan, 0
+    labelled, few = _Spread(), FEW_LABELLED * raster.width * raster.height
     for window in windows(raster):
         stored = read_unscaled(raster, window, [band])[0]
-        has_value = ~(np.isnan(stored) | encoding.is_nodata(stored))
-        if not seen:
-            background = float(np.median(stored))
-        seen += stored.size
-        labelled.add(has_value)
-        foreground.add(has_value & (stored != background))
-        if foreground.pixels > few:
+        labelled.add(~(np.isnan(stored) | encoding.is_nodata(stored)))
+        if labelled.pixels > few:
             return labelled.cohesion < SINGLE_PIXELS
-    has_mask = MaskFlags.all_valid not in raster.mask_flag_enums[band - 1]
-    marks_gaps = encoding.nodata or labelled.pixels < seen or has_mask
-    # Trees on bare ground come in clumps, unlike shots and unlike the area of a flight.
-    is_woodland = background == 0 and SINGLE_PIXELS <= foreground.cohesion < SOLID
-    if not marks_gaps and not is_woodland and (foreground.pixels or background != 0):
-        raise InputError(
-            f"{raster.name} declares no nodata value, and nearly all its pixels are {background:g}. If that means "
-            f"'no label', give {SETTINGS.spell('nodata', background)}. If these pixels are labels, give "
-            f"{SETTINGS.spell('nodata', np.nan)}."
-        )
-    return labelled.cohesion < (SMALL_SPOTS if labelled.pixels <= few else SINGLE_PIXELS)
+    return labelled.cohesion < SMALL_SPOTS

@@ -79,11 +79,8 @@ def _pixel_source(file: LabelRaster, options: LabelOptions, fills: dict[Window, 
         crs=file.grid.crs,
         is_raster=True,
         quantity=file.quantity,
-        scale=file.scale,
-        offset=file.offset,
-        unit=file.unit,
-        sd_scale=file.sd_scale,
-        sd_offset=file.sd_offset,
+        tags=file.tags,
+        sd_tags=file.sd_tags,
     )
 
 

@@ -52,8 +52,7 @@ class Reduction:
         self._readers = {}
         for tile in self._tiles:
             meant = label_target(tile.quantity, target, str(tile.path))
-            reader = ValueReader(str(tile.path), meant, options.encoding, SETTINGS, tile.scale, tile.offset, tile.unit)
-            self._readers[tile.path] = reader
+            self._readers[tile.path] = ValueReader(str(tile.path), meant, options.encoding, SETTINGS, tile.tags)
         self._cells = dict.fromkeys(self._readers, 0)
         self._disputed = dict.fromkeys(self._readers, 0)
 

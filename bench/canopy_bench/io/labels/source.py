@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.tables import Table
+from canopy_bench.io.values import Tags
 from canopy_evaluators.statistics import LABEL_SD
 
 PART_ROWS = 2**17
@@ -24,11 +25,8 @@ class Source:
     is_granule: bool = False
     is_raster: bool = False
     quantity: str | None = None  # what a raster's band or file is called
-    scale: float = 1.0  # as the file declares it
-    offset: float = 0.0
-    unit: str = ""
-    sd_scale: float = 1.0  # of a raster's band of SDs
-    sd_offset: float = 0.0
+    tags: Tags = field(default_factory=Tags)
+    sd_tags: Tags | None = None  # of a raster's band of SDs
     is_reduced: bool = False  # its values are then scaled and judged already
     year: int | None = None  # of all its labels
 

@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.maps.published import MAP_SETTINGS, PublishedMap
+from canopy_bench.io.maps.published import PublishedMap
 from canopy_bench.io.maps.tile import MapTile
 from canopy_bench.io.rasters.point_index import PointIndex
-from canopy_bench.io.values import SD_SETTINGS, Target, ValueReader
+from canopy_bench.io.values import Target
 from canopy_evaluators.levels import level_of
 
 _AGREEMENT = 1e-3  # of the value; more than storing it in another type moves it
-_NEAR_THE_GROUND = 9
 
 
 @dataclass(frozen=True)
@@ -81,29 +80,17 @@ def _decoded(
     columns = [column for _, column in bands]
     centre = columns.index(central_column(columns))
     values, step = np.zeros_like(stored), 0.0
+    rules = published.rules(target)
     for index in dict.fromkeys([centre, *range(len(bands))]):
         tile, column = bands[index]
-        reader = _reader(tile, column, index == centre, published, target)
         # Where there is no height, the other bands may hold anything.
         layer = np.where(np.isnan(values[centre]), np.nan, stored[index])
-        values[index] = reader.decode(layer)
-        if column != "sd" and index != centre:
-            # All over bare ground, a lower bound may be one and the same negative number.
-            layer = np.where(np.abs(values[index]) < _NEAR_THE_GROUND, np.nan, layer)
-        reader.read(layer)
+        tags = tile.tags[column]
+        if len(published.paths) == 1 and not layer.any():
+            tags = replace(tags, has_nodata=True)  # A whole map of 0 is a model, not a background.
+        reader = rules.reader(str(tile.path), tags, is_sd=column == "sd", is_centre=index == centre)
+        values[index] = reader.read(layer)
         reader.judge()
         if tile.is_integer:
             step = max(step, abs(reader.scale))
     return values, step
-
-
-def _reader(tile: MapTile, column: str, is_central: bool, published: PublishedMap, target: Target) -> ValueReader:
-    encoding, settings = published.encoding, MAP_SETTINGS
-    if column == "sd":
-        encoding = replace(published.sd_encoding, scale=published.sd_encoding.scale or encoding.scale)
-        settings, target = SD_SETTINGS, target.spread
-    elif not is_central:
-        # An honest bound may be far from any tree.
-        encoding, target = replace(encoding, valid_range=None), Target(f"a quantile of {target.name}", "", signed=True)
-    unit = tile.unit if is_central and column != "sd" else ""
-    return ValueReader(str(tile.path), target, encoding, settings, *tile.scales[column], unit)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.values import Encoding, Settings
+from canopy_bench.io.values import Encoding, Settings, Target
+from canopy_bench.io.values.predictions import PredictionRules
 
-MAP_SETTINGS = Settings("--map-")
 QUANTILES_TAG, OF_LABEL, OF_TRUE_VALUE = "QUANTILES_OF", "label", "true value"
 """How our own maps say that they leave the labels' noise out."""
 NOISE_BAND = "noise_left_out"
@@ -32,3 +32,6 @@ class PublishedMap:
             raise InputError("No map was given. Name its rasters with --map.")
         if self.overlap not in (None, "first", "mean"):
             raise InputError(f"--overlap is '{self.overlap}'. Give first or mean.")
+
+    def rules(self, target: Target) -> PredictionRules:
+        return PredictionRules(target, self.encoding, self.sd_encoding, Settings("--map-"))

@@ -69,7 +69,7 @@ def sample_map(published: PublishedMap, lon: np.ndarray, lat: np.ndarray, target
     stamps = [Stamp.of(path) for path in (*paths, *sd_paths)]
     with bounded_cache():
         tiles = [open_height_tile(path, published.levels) for path in paths]
-        sd_tiles = [open_sd_tile(path) for path in sd_paths]
+        sd_tiles = [open_sd_tile(path, tiles[0]) for path in sd_paths]
         names = _column_names(tiles, sd_tiles)
         mosaic = _with_sd(tiles, sd_tiles, read) if sd_tiles else read([(tile,) for tile in tiles])
     for stamp in stamps:

@@ -11,8 +11,9 @@ from rasterio.windows import Window
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.rasters.files import data_bands, grid_of, open_raster, read_unscaled
-from canopy_bench.io.rasters.units import stated_unit
+from canopy_bench.io.rasters.tags import tags_of
 from canopy_bench.io.spellings import quantile_levels, role_of
+from canopy_bench.io.values import Tags
 from canopy_evaluators.levels import column_of, level_of
 from canopy_evaluators.scheme import EvaluationError, check_levels
 
@@ -25,9 +26,7 @@ class MapTile:
     grid: Grid
     bands: dict[str, int]
     """Band numbers by prediction-table column."""
-    scales: dict[str, tuple[float, float]]
-    """The scale and offset that the file declares for each."""
-    unit: str
+    tags: dict[str, Tags]
     is_integer: bool
 
     def sample(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
@@ -51,16 +50,17 @@ def open_height_tile(path: Path, levels: Sequence[float] | None) -> MapTile:
         return _tile(path, raster, _height_bands(path, _band_names(raster), levels))
 
 
-def open_sd_tile(path: Path) -> MapTile:
+def open_sd_tile(path: Path, heights: MapTile) -> MapTile:
     with open_raster(path) as raster:
         names = _band_names(raster)
         bands = [band for band, name in names.items() if len(names) == 1 or role_of(name) == "sd"]
         if len(bands) != 1:
             raise InputError(f"{path} has {len(names)} bands. Give --sd a raster of one, or describe one as 'sd'.")
-        return _tile(path, raster, {"sd": bands[0]})
+        return _tile(path, raster, {"sd": bands[0]}, next(iter(heights.tags.values())).unit)
 
 
-def _tile(path: Path, raster: DatasetReader, bands: dict[str, int]) -> MapTile:
+def _tile(path: Path, raster: DatasetReader, bands: dict[str, int], unit: float | None = None) -> MapTile:
+    """A band with no unit of its own has that of the heights."""
     first = min(bands.values()) - 1
     dtype = np.dtype(raster.dtypes[first])
     height, width = raster.block_shapes[first]
@@ -69,8 +69,8 @@ def _tile(path: Path, raster: DatasetReader, bands: dict[str, int]) -> MapTile:
             f"{path} is stored in blocks of {width:,} x {height:,} pixels, past the limit of "
             f"{MAX_BLOCK_BYTES // 2**20} MiB a block. Rewrite it with `gdal_translate -co TILED=YES`."
         )
-    scales = {column: (raster.scales[band - 1], raster.offsets[band - 1]) for column, band in bands.items()}
-    return MapTile(path, grid_of(raster), bands, scales, stated_unit(raster, first + 1), dtype.kind in "iu")
+    tags = {column: tags_of(raster, band, unit or tags_of(raster, first + 1).unit) for column, band in bands.items()}
+    return MapTile(path, grid_of(raster), bands, tags, dtype.kind in "iu")
 
 
 def _band_names(raster: DatasetReader) -> dict[int, str]:

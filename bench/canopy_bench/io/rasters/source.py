@@ -8,6 +8,7 @@ from uuid import UUID, uuid4
 import numpy as np
 from rasterio import windows
 
+from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid, Window
 from canopy_bench.io.imagery.spec import RasterSpec
 from canopy_bench.io.rasters import file_pool
@@ -47,32 +48,36 @@ class Source:
     fills: tuple[float, ...] = IMAGERY_FILLS
     flags: tuple[int, ...] = ()
     """Positions of bands such as a quality code, which hold a number even where nothing was seen."""
-    blanks: tuple[float, ...] = ()
-    """Constants that mean nodata where a pixel holds them across its bands."""
     key: UUID = field(default_factory=uuid4)
     """In the pool, so that a later task in this process opens the file anew."""
 
     @property
     def recipe(self) -> str:
         """All that decides what it reads, besides the file's content."""
-        return repr((self.variable, self.spec.valid_range, self.bands, self.alpha, self.fills, self.flags, self.blanks))
+        given = self.spec.valid_range, self.spec.background
+        return repr((self.variable, given, self.bands, self.alpha, self.fills, self.flags))
+
+    @property
+    def has_nodata(self) -> bool:
+        return bool(self.alpha) or self.spec.background is not None or all(band.nodata for band in self.bands)
+
+    def question(self, value: float, where: str) -> InputError:
+        return InputError(
+            f"{self.path} holds {value:.8g} {where}. If that means 'no data', say so with the raster: "
+            f'{{path = "...", nodata = {value:.8g}}}; or, to keep it where only single bands hold it, '
+            f"background = {value:.8g}. If it is a value like any other, give nodata = nan."
+        )
 
     def read(self, window: Window) -> np.ndarray:
         """Float32 (bands, height, width), before scale and offset, with NaN for all that is no value."""
         stored = self.read_declared(window)
-        low, high = drop_fills(stored, self.fills)
-        self.blank(stored, low, high)
-        return stored
-
-    def blank(self, stored: np.ndarray, low: float = -math.inf, high: float = math.inf) -> None:
-        """Sets every band to NaN where the measured ones hold no value. No number is beyond `low` and `high`."""
-        measured = stored
+        drop_fills(stored, self.fills)
+        # A sample may miss a narrow edge. Only in a photograph is the odd pixel black.
+        if len(stored) >= 3 and self.dtype != "uint8" and not self.has_nodata and not stored.any(axis=0).all():
+            raise self.question(0, "in every band of some pixels")
         if self.flags:
-            measured = np.delete(stored, self.flags, axis=0)
-            stored[:, np.isnan(measured).all(axis=0)] = np.nan
-        for blank in self.blanks:
-            if low <= np.float32(blank) <= high:
-                np.copyto(stored, np.nan, where=is_across_bands(measured, blank))
+            stored[:, np.isnan(np.delete(stored, self.flags, axis=0)).all(axis=0)] = np.nan
+        return stored
 
     def read_declared(self, window: Window, pixels: tuple[np.ndarray | slice, ...] = np.s_[:, :]) -> np.ndarray:
         """Like `read`, but with NaN only where the file or the task says so."""
@@ -87,6 +92,8 @@ class Source:
             for layer, band in zip(stored, self.bands, strict=True):
                 for marker in band.nodata:
                     layer[layer == np.float32(marker)] = np.nan
+        if self.spec.background is not None:
+            stored[:, (stored == np.float32(self.spec.background)).mean(axis=0) >= 0.8] = np.nan
         if self.spec.valid_range:
             low, high = self.spec.valid_range
             values = self.scaled(stored)
@@ -106,10 +113,3 @@ Raster = tuple[Source, ...]
 
 def bands_of(raster: Raster) -> list[SourceBand]:
     return [band for source in raster for band in source.bands]
-
-
-def is_across_bands(stored: np.ndarray, constant: float | np.ndarray) -> np.ndarray:
-    """A few bands, such as a cloud probability, may have a fill of their own, and an index of zeros is NaN."""
-    bands, equal = len(stored), (stored == constant).sum(axis=0, dtype=np.uint16)
-    is_rest_missing = bands >= 3 and (equal >= 3) & (equal + np.isnan(stored).sum(axis=0, dtype=np.uint16) == bands)
-    return np.asarray((equal >= bands - bands // 5) | is_rest_missing)

@@ -1,166 +1,120 @@
-"""From the numbers that one column or band stores to values that can be trusted."""
+"""From the numbers that one column or band stores to trusted values. docs/labels.md has these rules as a table."""
 
 import math
+import re
 from collections import Counter
 
 import numpy as np
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.values.census import Census, Counts
-from canopy_bench.io.values.codes import COMMON_HEIGHT, MOST_CODES, find_codes
-from canopy_bench.io.values.encoding import Encoding, Settings, listed
-from canopy_bench.io.values.target import Target
-from canopy_bench.io.values.units import (
-    BEYOND_ANY_RETURN,
-    SMALLER_UNITS,
-    TALLEST_TREE,
-    are_too_large,
-    possible_units,
-    unit_named,
-)
+from canopy_bench.io.values.encoding import Encoding, Settings, Tags, listed
+from canopy_bench.io.values.fills import CODES, FILLS, is_among, is_fill, stands_out
+from canopy_bench.io.values.histogram import Histogram
+from canopy_bench.io.values.target import TALLEST_TREE, UNITS, Target, metres_in
+
+TALL = 50  # metres. Few forests are so tall, and most reach 50 feet.
+BEYOND_ANY_RETURN, BEYOND_ANY_TOWER = 250, 1000  # GEDI's outliers, from clouds and cliffs, end at 213 m.
 
 
 class ValueReader:
-    """`read` every batch, then `judge`. `source` starts each message, and so names the file.
+    """A caller gives every batch to `read`, then calls `judge`. `source` names the file in each message."""
 
-    `scale` and `offset` are those that the file declares. `unit` is what it calls the unit or the column.
-    """
+    def __init__(self, source: str, target: Target, encoding: Encoding, settings: Settings, tags: Tags) -> None:
+        self._source, self._encoding, self._spell, self._tags = source, encoding, settings.spell, tags
+        self.target, self._histogram, self.dropped = target, Histogram(exact=(*CODES, *FILLS)), Counter[str]()
+        self._is_height = target.is_height and target.role in ("label", "prediction")  # A bound may pass any tree.
+        # Some files give the unit of the stored numbers, beside the scale that converts it.
+        is_converted = encoding.scale or not target.is_height or math.isclose(tags.unit or 1, tags.scale, rel_tol=1e-4)
+        unit = 1 if is_converted else tags.unit or 1
+        self.scale, self._offset = float((encoding.scale or tags.scale) * unit), float(tags.offset * unit)
+        # The ends get room for rounding, as 35 x 0.01 is above 0.35.
+        lowest, highest = encoding.valid_range or (-math.inf, math.inf)
+        self._lowest, self._highest = lowest - 1e-7 * abs(lowest), highest + 1e-7 * abs(highest)
 
-    def __init__(
-        self,
-        source: str,
-        target: Target,
-        encoding: Encoding,
-        settings: Settings,
-        scale: float = 1.0,
-        offset: float = 0.0,
-        unit: str = "",
-    ) -> None:
-        self._source, self._encoding, self._settings = source, encoding, settings
-        self.target = target
-        self.scale, self.offset = encoding.scale or scale, offset
-        self._unit, self._census = unit, Census()
-        self.dropped: Counter[str] = Counter()
-
-    def decode(self, stored: np.ndarray) -> np.ndarray:
-        """Scaled, with NaN for what is no value. Nothing is counted or remembered, and `stored` is not changed."""
-        values = self._scaled(stored)
-        for unusable in self._unusable(stored).values():
-            values = np.where(unusable, np.nan, values) if unusable.any() else values
-        return self._checked(values, stored)
-
-    def read(self, stored: np.ndarray) -> np.ndarray:
-        """`decode`, counting in `dropped` and remembering for `judge`."""
-        values, reasons = self._scaled(stored), self._unusable(stored)
-        unknown = reasons["fill_value"] | np.isnan(stored)
-        self._census.add(stored[~unknown] if unknown.any() else stored.ravel())
-        for reason, unusable in reasons.items():
-            if count := int(np.count_nonzero(unusable)):
-                self.dropped[reason] += count
-                values = np.where(unusable, np.nan, values)
-        return self._checked(values, stored)
-
-    def _checked(self, values: np.ndarray, stored: np.ndarray) -> np.ndarray:
-        if self.target.is_spread and len(negative := stored[values < 0]):
+    def read(self, stored: np.ndarray, remember: bool = True) -> np.ndarray:
+        """Returns the scaled values, with NaN for what is no value. A second pass need not `remember` them."""
+        fill = self._encoding.is_nodata(stored)
+        values: np.ndarray = np.where(fill, np.nan, stored) * self.scale + self._offset
+        outside = (values < self._lowest) | (values > self._highest)
+        if remember:
+            self._histogram.add(stored[~np.isnan(values)])
+            self.dropped += Counter(fill_value=int(fill.sum()), out_of_range=int(outside.sum()))
+        values[outside] = np.nan
+        if self.target.role == "spread" and len(negative := stored[values < 0]):
             raise InputError(
                 f"{self._source} has a negative spread, {negative.min():g}. If that means 'no value', give "
-                f"{self._settings.spell('nodata', negative.min())}. If it is a logarithm, convert it."
+                f"{self._spell('nodata', negative.min())}. If it is a logarithm, convert it."
             )
         return values
 
-    def _unusable(self, stored: np.ndarray) -> dict[str, np.ndarray]:
-        """By reason, of which a value has at most one."""
-        fill = self._encoding.is_nodata(stored)
-        if not self._encoding.valid_range:
-            return {"fill_value": fill}
-        return {"fill_value": fill, "out_of_range": ~fill & self._is_outside(self._scaled(stored))}
-
     def judge(self) -> None:
-        """Raises if what was read cannot be the target."""
-        stored = self._census.counts()
-        if not len(stored):
+        """Raises the question that the values leave open, if there is one."""
+        stored, counts, declared = self._histogram.values, self._histogram.counts, self._encoding.nodata
+        values = stored * self.scale + self._offset
+        if self._is_height and self._encoding.scale != 1:
+            is_measured = (values != 0) & ~is_among(stored, (*CODES, *FILLS))
+            self._judge_unit(np.abs(values[is_measured]), counts[is_measured])
+        inside = (values >= self._lowest) & (values <= self._highest)
+        # A valid range vouches for the values within its ends, but does not say whether 0 is a background.
+        is_open = np.isinf(np.where(values < 0, self._lowest, self._highest)) | (stored == 0)
+        if not (suspect := self._suspects(stored, counts, values) & inside & is_open).any():
             return
-        self._refuse_named_unit()
-        is_height = self.target.is_height and self._is_in_metres(stored)
-        stored = stored.where(~self._is_outside(self._scaled(stored.values)))
-        if not len(stored) or any(map(math.isnan, self._encoding.nodata)):
-            return
-        values = self._scaled(stored.values)
-        suspect = find_codes(stored, values, is_height, self.target.signed)
-        if is_height:
-            suspect |= np.abs(values) >= BEYOND_ANY_RETURN
-        is_low = values < np.median(values[~suspect] if not suspect.all() else 0)
-        suspect &= np.where(is_low, math.isinf(self._encoding.lowest), math.isinf(self._encoding.highest))
-        if suspect.any():
-            raise self._not_the_target(stored, suspect)
-
-    def _scaled(self, stored: np.ndarray) -> np.ndarray:
-        if self.scale == 1 and self.offset == 0 and stored.dtype.kind == "f":
-            return stored
-        with np.errstate(over="ignore"):
-            return np.asarray(stored * float(self.scale) + float(self.offset))
-
-    def _is_outside(self, values: np.ndarray) -> np.ndarray:
-        # With room for rounding, as 35 x 0.01 is above 0.35.
-        lowest, highest = self._encoding.lowest, self._encoding.highest
-        return np.asarray((values < lowest - 1e-7 * abs(lowest)) | (values > highest + 1e-7 * abs(highest)))
-
-    def _refuse_named_unit(self) -> None:
-        unit, spell = unit_named(self._unit), self._settings.spell
-        if unit and self.target.is_height and not self._encoding.scale and self.scale != SMALLER_UNITS[unit]:
-            raise InputError(
-                f"{self._source} may be in {unit}, going by '{self._unit}'. If so, give "
-                f"{spell('scale', self.scale * SMALLER_UNITS[unit])}. If in metres, give {spell('scale', self.scale)}."
-            )
-
-    def _is_in_metres(self, stored: Counts) -> bool:
-        """Raises for heights in a smaller unit. A valid range does not hide them, as it would leave only the lowest."""
-        values = self._scaled(stored.values)
-        measured = ~find_codes(stored, values, True, self.target.signed) & (values != 0)
-        if self._is_outside(values).sum() <= MOST_CODES:
-            measured &= ~self._is_outside(values)
-        if not measured.any():
-            return True
-        order = np.argsort(np.abs(values[measured]))
-        sizes = Counts(np.abs(values[measured]), stored.counts[measured]).where(order)
-        if self.target.is_spread:
-            return not are_too_large(sizes)
-        if not are_too_large(sizes):
-            self._refuse_needless_scale(sizes)
-            return True
-        is_confirmed = self._encoding.scale == 1 or TALLEST_TREE < sizes.values[-1] <= self._encoding.highest < math.inf
-        if is_confirmed or not (units := possible_units(sizes)):
-            return False
-        spell = self._settings.spell
-        remedies = (f"If they are {unit}, give {spell('scale', self.scale * SMALLER_UNITS[unit])}." for unit in units)
+        codes, rest = stored[suspect], values[inside & ~suspect]
+        shown, drop = listed(codes, ", "), self._spell("nodata", *declared, *codes)
+        if len(codes) > 8 or not ((codes % 1 == 0) | is_among(codes, (*CODES, *FILLS))).all():
+            shown = f"values from {codes[0]:.4g} to {codes[-1]:.4g}"
+            drop = self._spell("valid_range", math.floor(min(rest, default=0)), math.ceil(max(rest, default=100)) + 1)
+        keep = ("valid_range", values[0], values[-1] + 1) if np.isnan(declared).any() else ("nodata", *declared, np.nan)
         raise InputError(
-            f"{self._source} has values around {sizes.quantile(0.5):.5g}, up to {sizes.values[-1]:.5g}, which cannot "
-            f"be {self.target}. {' '.join(remedies)} If other files are in metres, convert this one instead. If they "
-            f"are not heights, name the target's unit, or take them as stored with {spell('scale', 1)}."
+            f"{self._source} holds {shown} ({counts[suspect].sum():,} of {counts.sum():,} values), which may not be "
+            f"{self.target}. If that means 'no value', give {drop}. If it was measured, give {self._spell(*keep)}."
         )
 
-    def _refuse_needless_scale(self, sizes: Counts) -> None:
-        """As when one scale is given for files in centimetres and in metres."""
-        scale = self._encoding.scale
-        if scale and scale <= 0.01 and sizes.values[-1] / scale <= TALLEST_TREE and not self._encoding.valid_range:
-            raise InputError(
-                f"{self._source} reaches only {sizes.values[-1]:.3g} m with {self._settings.spell('scale', scale)}, so "
-                "it seems to be in metres already. Leave the scale out, and convert any file that needs it. If all is "
-                f"so low here, confirm it with {self._settings.spell('valid_range', -COMMON_HEIGHT, TALLEST_TREE)}."
-            )
+    def _suspects(self, stored: np.ndarray, counts: np.ndarray, values: np.ndarray) -> np.ndarray:
+        target, has_nodata = self.target, bool(self._encoding.nodata) or self._tags.has_nodata
+        is_whole, is_negative, share = stored % 1 == 0, values < 0, counts / max(counts.sum(), 1)
+        if np.isnan(self._encoding.nodata).any():  # The known fills are kept, unless they cannot be measurements.
+            is_far = np.abs(stored) > 3 * np.abs(stored[~is_fill(stored)]).max(initial=0)
+            return np.asarray(is_fill(stored) & (is_far | (is_negative & (not target.signed))))
+        is_height, is_apart = self._is_height, stands_out(stored, counts)
+        is_code, is_common = is_among(stored, CODES), (share >= 0.01) & (counts >= 3)
+        is_beyond = (stored > stored[~is_code].max(initial=0)) | (stored < stored[~is_code].min(initial=0))
+        suspect = is_code & is_apart & (is_beyond | (counts > 5))
+        if has_nodata:  # A tower may have a code's height, and noise below the ground may be rounded to one.
+            is_possible = (values > -TALL) & (values < (BEYOND_ANY_RETURN if target.role == "label" else TALL))
+            suspect &= ~is_possible | (is_common & ~(is_negative & (share[is_whole].sum() > 0.95)))
+        elif len(stored) > 1:
+            suspect |= is_apart & is_whole & (counts > 5) & (is_negative | (values > (TALL if is_height else 100)))
+            is_noise = target.signed or (is_negative.sum() > 1 and (0 in values or not is_whole.all()))
+            suspect |= is_negative & is_whole & (not is_noise)
+        if has_nodata is False and target.role != "spread":
+            suspect |= ((stored == 0) & is_common) | (is_apart & is_whole & (counts > 5) & (share > 0.5) & (share < 1))
+        is_huge = np.abs(values) >= (BEYOND_ANY_TOWER if has_nodata else BEYOND_ANY_RETURN)
+        is_confirmed = self._encoding.scale == 1 and share[is_huge].sum() > 0.1
+        return np.asarray(suspect | (is_huge & (is_height and not is_confirmed)))
 
-    def _not_the_target(self, stored: Counts, suspect: np.ndarray) -> InputError:
-        codes, rest = stored.where(suspect), self._scaled(stored.values[~suspect])
-        spell, values = self._settings.spell, self._scaled(stored.values)
-        others = f" The rest run from {rest[0]:.5g} to {rest[-1]:.5g}." if len(rest) else ""
-        if len(codes) <= MOST_CODES:
-            shown = listed(tuple(codes.values), ", ")
-            declared = spell("nodata", *self._encoding.nodata, *codes.values)
+    def _judge_unit(self, sizes: np.ndarray, counts: np.ndarray) -> None:
+        name, given = self._tags.name, self._encoding.scale
+        declared = given or self._tags.unit
+        named = None if declared else metres_in(name)
+        # GEDI's heights are known to be metres, and predictions show feet beside their labels.
+        is_stated = declared or named or re.fullmatch(r"rh_?\d+", name) or self.target.role == "prediction"
+        is_tall = sizes > max(TALLEST_TREE if is_stated else TALL, np.nan_to_num(self._highest, posinf=0))
+        if named and named not in (1, self.scale):
+            found, units = f"may not be in metres, going by '{name}'", [named]
+        elif 10 * counts[is_tall].sum() > counts.sum() and (is_tall.sum() >= 3 or is_tall.all()):
+            median, tall = np.quantile(sizes, [0.5, 0.9], weights=counts, method="inverted_cdf")
+            found = f"has heights around {median:.4g}, up to {sizes.max():.4g}, which are rare in metres"
+            units = [unit for unit in UNITS if unit < 1 and 1 < tall * unit < 1.2 * TALL] or [0.001]
+        elif (given or 1) <= 0.01 and 0 < sizes.max(initial=0) <= self.scale * TALLEST_TREE and np.isinf(self._highest):
+            raise InputError(
+                f"{self._source} reaches only {sizes.max():.3g} m with that scale, which applies to every file. If it "
+                f"is in metres already, convert the others. If it is so low, give {self._spell('valid_range', -9, 9)}."
+            )
         else:
-            shown = f"{codes.values[0]:.6g} to {codes.values[-1]:.6g}"
-            declared = spell("valid_range", math.floor(min(rest, default=0)), math.ceil(max(rest, default=100)))
-        return InputError(
-            f"{self._source} holds {shown} ({codes.total:,} of {stored.total:,} values), which cannot be "
-            f"{self.target}.{others} If that means 'no value', give {declared}. If it was measured, give "
-            f"{spell('valid_range', math.floor(values[0]), math.floor(values[-1]) + 1)}."
+            return
+        answers = (f"If they are {UNITS[each]}, give {self._spell('scale', self.scale * each)}." for each in units)
+        raise InputError(
+            f"{self._source} {found}. {' '.join(answers)} If they are right, give "
+            f"{self._spell('scale', 1 if given else self.scale)}. A scale applies to every file."
         )

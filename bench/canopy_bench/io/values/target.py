@@ -1,22 +1,28 @@
-"""What the values are meant to be."""
+"""What the values are meant to be, and the units of height."""
 
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 from canopy_evaluators.scheme import Scheme
 
-_METRES = ("m", "metre", "metres", "meter", "meters")
-_ABOVE_SEA_LEVEL = re.compile("elev|altitude|terrain|d[est]m", re.IGNORECASE)
+FOOT, TALLEST_TREE = 0.3048, 120  # metres
+UNITS = {1: "metres", FOOT: "feet", 0.1: "decimetres", 0.01: "centimetres", 0.001: "millimetres"}
+_WORDS = {1: "m|met(er|re)s?", FOOT: "ft|ftus|f(ee|oo)t", 0.1: "dm|decim.*", 0.01: "cm|centim.*", 0.001: "mm|millim.*"}
+
+
+def metres_in(text: str) -> float | None:
+    """Returns the length of the unit that ends the text, as in `height_ft` but not `chm_50cm`."""
+    match = re.search(r"(?<![a-z0-9])(?<![0-9][ _])([a-z]+)\W*$", text.lower())
+    return next((size for size, words in _WORDS.items() if match and re.fullmatch(words, match[1])), None)
 
 
 @dataclass(frozen=True)
 class Target:
     name: str = "canopy height"
-    unit: str = "m"
-    """Empty if it is not known."""
+    unit: str = "m"  # empty if it is not known
     signed: bool = False
-    is_spread: bool = False
-    """Its unit then shows only beside the errors: 30 is a usual height, but no usual SD."""
+    role: Literal["label", "prediction", "bound", "spread"] = "label"
 
     @classmethod
     def of(cls, scheme: Scheme) -> "Target":
@@ -24,12 +30,9 @@ class Target:
 
     @property
     def is_height(self) -> bool:
-        """In metres above the ground, or a change of that, so that its size is known."""
-        return self.unit.strip().lower() in _METRES and not _ABOVE_SEA_LEVEL.search(self.name)
-
-    @property
-    def spread(self) -> "Target":
-        return Target(f"a spread of {self.name}", self.unit, is_spread=True)
+        """A height in metres above the ground, or a change of one, has a known size."""
+        is_above_sea_level = re.search("elev|altitude|terrain|d[est]m", self.name.lower())
+        return bool(re.fullmatch(_WORDS[1], self.unit.strip().lower())) and not is_above_sea_level
 
     def __str__(self) -> str:
         return f"{self.name} in {self.unit}" if self.unit else self.name

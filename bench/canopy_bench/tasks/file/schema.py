@@ -52,6 +52,7 @@ class Encoding(Table):
     scale: float | None = None
     offset: float | None = None
     nodata: Annotated[tuple[float, ...], OneOrMany] | dict[str, Annotated[tuple[float, ...], OneOrMany]] = ()
+    background: float | None = None
     valid_range: Annotated[tuple[float, ...], OneOrMany] | None = None
     bands: Annotated[tuple[int | str, ...], OneOrMany] = ()
 
