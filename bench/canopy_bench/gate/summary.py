@@ -45,7 +45,7 @@ def _summary(verdict: Verdict, heading: str, table_format: str, text: Callable[[
 def _headline(verdict: Verdict) -> str:
     count, total = len(verdict.having(verdict.outcome)), len(verdict.checks)
     share = f"all {total}" if count == total else f"{count} of {total}"
-    rest = "; some were not judged" if verdict.passed and verdict.unjudged else ""
+    rest = "; what was not judged is listed below" if verdict.passed and verdict.unjudged else ""
     return f"Calibration gate {verdict.outcome}: {share} checks{rest}"
 
 
@@ -61,7 +61,7 @@ def _row(check: Check, is_worst_bin: bool, text: Callable[[str], str]) -> dict[s
         "Now": now,
         "Worse by": f"{check.worse_by:+.3g}",
         "Tolerance": f"{check.tolerance:.3g}",
-        "Label noise": "–" if check.noise is None else f"{check.noise:.3g}",
+        "Label noise": "–" if check.noise is None else f"{round(check.noise, 12):.3g}",
         "Seed noise": f"{check.seed_noise:.3g}" if check.seeds else "–",
         "": _MARKS.get(check.outcome, check.outcome) + (", worst bin" if is_worst_bin else ""),
     }

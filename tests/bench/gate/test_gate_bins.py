@@ -55,7 +55,7 @@ def test_when_a_bins_labels_are_too_few_to_tell_a_change_from_noise_then_it_is_n
     found = verdict(table.assign(sd=table["sd"] * np.where(table["border"], 0.8, 1)), scored(table))
     assert found.passed
     assert "m: border, worse than the tolerance but within the labels' noise." in found.unjudged
-    assert "some were not judged" in as_text(found).splitlines()[0]
+    assert "not judged" in as_text(found).splitlines()[0]
 
 
 def test_when_one_seed_went_wrong_in_one_bin_then_a_result_as_wrong_as_their_mean_does_not_pass():
