@@ -15,7 +15,15 @@ from tests.bench.io.gedi_files import shot_numbers
 
 BANDS = {"B01": 60, "B02": 10, "B03": 10, "B04": 10, "B05": 20, "B06": 20}
 BANDS |= {"B07": 20, "B08": 10, "B8A": 20, "B09": 60, "B11": 20, "B12": 20}
-L2A, L4A = "C2142771958-LPCLOUD", "C2237824918-ORNL_CLOUD"
+L2A, L4A = "C3974616071-LPCLOUD", "C4212593885-ORNL_CLOUD"
+L2A_V2, L4A_V2 = "C2142771958-LPCLOUD", "C2237824918-ORNL_CLOUD"
+# Each collection's name, and its quality flags with the deciding one first.
+PRODUCTS = {
+    L2A: ("GEDI02_A_O{:05}_V003", "l2a_quality_flag_rel3", "l2a_quality_flag_rel2"),
+    L4A: ("GEDI04_A_O{:05}_V003", "l4a_quality_flag_rel3", "l2a_quality_flag_rel3"),
+    L2A_V2: ("GEDI02_A_O{:05}_V002", "quality_flag"),
+    L4A_V2: ("GEDI04_A_O{:05}_V002", "l4_quality_flag", "l2_quality_flag"),
+}
 BEAMS = (0, 1, 2, 3, 5, 6, 8, 11)
 
 
@@ -107,11 +115,12 @@ def terrain(folder, name, west, north, side=360, block=128):
     return item(name, "cop-dem-glo-30", "2021-04-22T00:00:00Z", bounds, ["data"])
 
 
-def granule(folder, orbit, collection, start, lat, shots_a_beam=2000, good=0.8):
+def granule(folder, orbit, collection, start, lat, shots_a_beam=2000, good=0.8, chunked=False):
     """Eight beams that run east-north-east through 12 degrees east at about `lat`, with a shot each 60 m."""
     random = np.random.default_rng(orbit)
     along = np.arange(shots_a_beam) - shots_a_beam // 2
-    name = f"{'GEDI02_A' if collection == L2A else 'GEDI04_A'}_O{orbit:05}_V002"
+    pattern, deciding_flag, *other_flags = PRODUCTS[collection]
+    name = pattern.format(orbit)
     seconds = (pd.Timestamp(start) - pd.Timestamp("2018-01-01T00:00:00Z")).total_seconds()
     tables = []
     with h5py.File(folder / f"{name}.h5", "w") as file:
@@ -127,15 +136,16 @@ def granule(folder, orbit, collection, start, lat, shots_a_beam=2000, good=0.8):
                 "solar_elevation": np.full(shots_a_beam, -20, "f4"),
             }
             flag, height = (random.random(shots_a_beam) < good).astype("u1"), random.gamma(6, 3, shots_a_beam)
-            if collection == L2A:
-                fields |= {"quality_flag": flag, "rh": np.outer(height, np.arange(101) / 98).astype("f4")}
+            fields |= {deciding_flag: flag} | dict.fromkeys(other_flags, np.ones_like(flag))
+            if collection in (L2A, L2A_V2):
+                fields["rh"] = np.outer(height, np.arange(101) / 98).astype("f4")
             else:
-                biomass = np.where(flag, 8 * height, -9999).astype("f4")
-                fields |= {"l4_quality_flag": flag, "l2_quality_flag": np.ones_like(flag), "agbd": biomass}
+                fields["agbd"] = np.where(flag, 8 * height, -9999).astype("f4")
                 fields["agbd_se"] = np.where(flag, 5 + height / 4, -9999).astype("f4")
             for field, values in fields.items():
                 chunks = (min(shots_a_beam // 4, 1000), *values.shape[1:])
-                file.create_dataset(f"BEAM{beam:04b}/{field}", data=values, chunks=chunks, compression=1)
+                layout = {"chunks": chunks, "compression": 1} if chunked else {}
+                file.create_dataset(f"BEAM{beam:04b}/{field}", data=values, **layout)
             vectors = {field: values for field, values in fields.items() if values.ndim == 1}
             tables.append(pd.DataFrame({**vectors, "height": height, "good": flag == 1}))
     shots = pd.concat(tables)
@@ -185,8 +195,11 @@ def write_archive(folder):
     granules = [
         granule(folder, 17301, L2A, "2021-12-31T23:59:51Z", 47.641),  # New Year falls east of 12.07 degrees.
         granule(folder, 18500, L2A, "2022-03-20T01:00:00Z", 47.640),
-        granule(folder, 19900, L2A, "2022-06-18T02:00:00Z", 47.6425),
+        granule(folder, 19900, L2A, "2022-06-18T02:00:00Z", 47.6425, chunked=True),
         granule(folder, 21000, L4A, "2022-08-28T03:00:00Z", 47.640),
         granule(folder, 8000, L2A, "2020-05-12T03:00:00Z", 47.640, good=0),
+        granule(folder, 12000, L2A_V2, "2021-03-20T01:00:00Z", 47.640),
+        granule(folder, 18501, L2A_V2, "2022-03-20T01:00:00Z", 47.640),
+        granule(folder, 21001, L4A_V2, "2022-08-28T03:00:00Z", 47.640),
     ]
     return items, granules

@@ -51,7 +51,9 @@ def fetch(services, bench):
     def fetch(*options):
         place = () if {"--bbox", "--areas", "--manifest"} & set(options) else SMALL
         year = () if {"--year", "--manifest"} & set(options) else ("--year", 2022)
-        return bench("fetch", "--catalog", services.front, "--out", "site", *place, *year, *options)
+        out = () if "--out" in options else ("--out", "site")
+        catalogue = () if "--catalog" in options else ("--catalog", services.front)
+        return bench("fetch", *catalogue, *out, *place, *year, *options)
 
     return fetch
 

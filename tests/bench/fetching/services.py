@@ -38,6 +38,7 @@ class Asked(NamedTuple):
     time: float
     status: int
     size: int
+    in_flight: int
 
 
 def json_reply(content, headers=None):
@@ -68,10 +69,13 @@ class Services:
     faults: list = field(default_factory=list)
     signatures: set = field(default_factory=set)
     needs_signature: bool = False
+    delay_s: float = 0
+    in_flight: int = 0
     lock: object = field(default_factory=threading.Lock)
 
     def reset(self):
         self.asked, self.faults, self.needs_signature = [], [], False
+        self.delay_s = 0
 
     def environment(self, home):
         return {
@@ -105,6 +109,11 @@ class Services:
         path = urlsplit(target).path
         reply = self._right_reply(method, target, headers, body)
         with self.lock:
+            self.in_flight += 1
+            in_flight = self.in_flight
+        time.sleep(self.delay_s)
+        with self.lock:
+            self.in_flight -= 1
             faults = [fault for fault in self.faults if re.search(fault.pattern, path) and fault.struck < fault.times]
             for fault in faults:
                 fault.after -= 1
@@ -114,7 +123,7 @@ class Services:
         if fault:
             reply = fault.change(reply)
         status, size = (reply.status, len(reply.body)) if reply else (0, 0)
-        self.asked.append(Asked(path, dict(headers), time.monotonic(), status, size))
+        self.asked.append(Asked(path, dict(headers), time.monotonic(), status, size, in_flight))
         return reply
 
     def _right_reply(self, method, target, headers, body):
@@ -236,7 +245,9 @@ def serving(folder, items, granules=()):
         with socket.create_server(("127.0.0.1", 0)) as free:
             services.stac_port = free.getsockname()[1]
         addresses = ["--addr", services.front, "--bind", f"127.0.0.1:{services.stac_port}"]
-        command = [Path(sys.executable).with_name("rustac"), "serve", "items.json", "--create-collections", *addresses]
+        # Its own script is not beside the interpreter on every platform.
+        (folder / "serve.py").write_text("import rustac\nrustac.main()\n")
+        command = [sys.executable, "serve.py", "serve", "items.json", "--create-collections", *addresses]
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as rustac:
             try:
                 _wait_for(rustac, services.stac_port)

@@ -103,7 +103,8 @@ def test_when_a_service_asks_for_a_pause_then_it_gets_it_or_the_user_is_told(fet
     [
         ("O19900.*h5", 3, FAILURES["503"], ["failed 4 times", "HTTP 503", "same command"]),
         ("jan30-west_B02", 1, FAILURES["cut"], ["failed 4 times", "cut off"]),
-        ("jan20-east_SCL", 0, lambda _: Reply(404), ["jan20-east_SCL.tif", "no longer has"]),
+        ("O18500.*h5", 2, lambda reply: reply._replace(body=bytes(len(reply.body))), ["V003.h5 is damaged"]),
+        ("O18500.*h5", 4, lambda reply: reply._replace(headers={**reply.headers, "ETag": "2"}), ["changed on its"]),
         ("jan10-east_B03", 1, lambda _: Reply(403), ["HTTP 403", "PC_SDK_SUBSCRIPTION_KEY"]),
         ("jan10-east_B08", 1, lambda reply: reply._replace(body=bytes(len(reply.body))), ["B08.tif is damaged"]),
         ("dem-east", 0, lambda reply: Reply(200, reply.body), ["range requests"]),

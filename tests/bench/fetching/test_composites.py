@@ -144,14 +144,6 @@ def test_when_shots_are_fetched_then_they_are_the_years_good_ones_with_their_tra
     assert "O17301" in (wide / "manifest.json").read_text()
 
 
-def test_when_a_granule_is_long_then_only_a_sliver_of_it_is_read(fetch, services, monkeypatch):
-    long = made.granule(services.folder, 22222, made.L2A, "2022-11-15T03:00:00Z", 47.64, shots_a_beam=16_000)
-    monkeypatch.setattr(services, "granules", [long])
-    assert fetch("--without", "sentinel-1").status == 0
-    assert services.sent_bytes(r"\.h5") < 0.1 * (services.folder / f"{long.name}.h5").stat().st_size
-    assert len(services.requests("/protected/")) == 1
-
-
 @given(st.floats(-179.7, 179.5), st.floats(-79, 83), st.floats(1e-4, 0.2), st.floats(1e-4, 0.2))
 def test_when_a_box_is_anywhere_then_its_grid_holds_it_in_its_own_zone(west, south, across, down):
     place = place_of_box((west, south, west + across, south + down))

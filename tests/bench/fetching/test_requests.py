@@ -92,9 +92,10 @@ def test_when_polygons_give_the_place_then_they_mask_the_task(fetch, bench):
 def test_when_biomass_is_asked_for_then_the_task_has_l4a_with_its_errors_as_an_option(fetch):
     assert fetch(*WIDER, "--height", "agbd", "--label-option", "power_beams=true").status == 0
     assert task_of()["target"]["unit"] == "Mg/ha"
+    assert task_of()["labels"]["noisy"] is True
     assert not load_task("site/task.toml").has_label_sd
     Path("site/task.toml").write_text(Path("site/task.toml").read_text().replace("# sd =", "sd ="))
-    shots = pd.read_parquet("site/2022/gedi_l4a.parquet").query("l4_quality_flag == 1")
+    shots = pd.read_parquet("site/2022/gedi_l4a.parquet").query("l4a_quality_flag_rel3 == 1")
     np.testing.assert_allclose(shots["agbd_se"], 5 + shots["agbd"] / 32, rtol=1e-5)
     power = shots[shots["shot_number"] // 10**11 % 100 >= 5]
     labels = load_task("site/task.toml").labels.frame()
@@ -223,6 +224,7 @@ def test_when_the_login_is_absent_or_wrong_then_the_message_says_where_it_goes(f
     monkeypatch.setenv("EARTHDATA_PASSWORD", "SECRET-wrong")
     ran = fetch()
     assert ran.refused("HTTP 401", "name and password")
+    assert len(services.requests("/login/")) == 1  # Earthdata locks an account after a few wrong tries.
     monkeypatch.delenv("EARTHDATA_PASSWORD")
     assert fetch().refused("Earthdata login", "EARTHDATA_TOKEN", "--labels")
     for token, words in (("SECRET-old", "EARTHDATA_TOKEN, which expires"), ("SECRET\ntwo lines", "line break")):
@@ -231,9 +233,18 @@ def test_when_the_login_is_absent_or_wrong_then_the_message_says_where_it_goes(f
         assert refused.refused(words)
         assert "SECRET" not in ran.err + refused.err
     monkeypatch.setenv("EARTHDATA_TOKEN", TOKEN)
-    services.fail("/protected/", lambda _: Reply(200, b"<html>", {"Content-Type": "text/html"}))
+    services.fail("/protected/", lambda _: Reply(200, b"<html>", {"Content-Type": "text/html"}), times=float("inf"))
     assert fetch().refused("login page")
     assert not services.requests("/files/")
+
+
+def test_when_the_archives_terms_are_not_accepted_then_the_message_has_their_page(fetch, services):
+    page = f"{services.front}/login/approve_app?client_id=abc"
+    refusal = {"status_code": 403, "error_description": "EULA Acceptance Failure", "resolution_url": page}
+    services.fail("/protected/", lambda _: Reply(403, json.dumps(refusal).encode()), times=float("inf"))
+    assert fetch().refused("HTTP 403", f"Accept the archive's terms at {page} and")
+    refusal["resolution_url"] = "https://\x1b[2J"
+    assert fetch().refused("HTTP 403", "name and password")
 
 
 def test_when_the_login_is_in_netrc_then_it_is_used(fetch, services, monkeypatch):

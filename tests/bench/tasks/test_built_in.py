@@ -6,6 +6,7 @@ import re
 import shutil
 import socket
 import threading
+import time
 import tomllib
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import unquote
@@ -16,6 +17,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.tasks import load_scenes, load_task
 from canopy_bench.tasks.built_in import catalogue
 from canopy_bench.tasks.built_in.catalogue import REAL_TASKS, RealTask
+from canopy_bench.tasks.built_in.fetching import fetch
 from canopy_evaluators.bootstrap import MIN_BLOCKS
 from tests.sites import write_site
 
@@ -31,6 +33,7 @@ def downloads(tmp_path, monkeypatch):
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setattr(catalogue, "BASE_ADDRESS", f"http://127.0.0.1:{closed.getsockname()[1]}")
         monkeypatch.setattr(catalogue, "download_folder", lambda: tmp_path / "downloads")
+        monkeypatch.setattr("canopy_bench.io.catalogues.web.PAUSES_S", (0,))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.delenv("CANOPY_BENCH_DATA", raising=False)
         yield tmp_path / "downloads"
@@ -59,7 +62,11 @@ def server(published, downloads, monkeypatch):
             name = unquote(self.path).removeprefix(f"/{PLACE}/my data/")
             served.asked.append(name)
             content, fault = (published / name).read_bytes(), served.faults.get(name)
-            self.send_response(404 if fault == "gone" else 200)
+            if status := served.limits.pop(name, None):
+                self.send_response(status)
+                self.send_header("Retry-After", "1")
+            else:
+                self.send_response(404 if fault == "gone" else 200)
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
             self.wfile.write({"cut off": content[:100], "corrupt": content[::-1]}.get(fault, content))
@@ -68,7 +75,7 @@ def server(published, downloads, monkeypatch):
             pass
 
     with HTTPServer(("127.0.0.1", 0), Handler) as served:
-        served.asked, served.faults = [], {}
+        served.asked, served.faults, served.limits = [], {}, {}
         monkeypatch.setattr(catalogue, "BASE_ADDRESS", f"http://127.0.0.1:{served.server_port}")
         threading.Thread(target=served.serve_forever, args=(0.01,), daemon=True).start()
         yield served
@@ -95,7 +102,15 @@ def test_when_a_download_fails_then_nothing_of_it_stays_and_the_next_goes_on(ser
     assert [path.name for path in (downloads / "tiny").iterdir()] == ["image.tif"]
     server.faults.clear()
     load_task("tiny")
-    assert server.asked == ["image.tif", "dem.tif", "dem.tif", "labels.csv"]
+    assert server.asked == ["image.tif", *["dem.tif"] * (3 if fault == "cut off" else 2), "labels.csv"]
+
+
+def test_when_the_server_limits_the_rate_then_downloads_wait_as_asked_and_go_on(server):
+    server.limits = {"image.tif": 429, "labels.csv": 403}
+    start = time.monotonic()
+    fetch(REAL_TASKS["tiny"])
+    assert time.monotonic() - start >= 2
+    assert server.asked == ["image.tif", "image.tif", "dem.tif", "labels.csv", "labels.csv"]
 
 
 def test_when_a_downloaded_file_is_damaged_later_then_it_is_downloaded_again(server, downloads):

@@ -1,7 +1,8 @@
 """NASA's Earthdata: finding granules in CMR, and the login that reading them needs."""
 
 import os
-from functools import cached_property, partial
+from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -21,6 +22,10 @@ _CMR, _LOGIN = "https://cmr.earthdata.nasa.gov/search", "https://urs.earthdata.n
 class Granule(BaseModel, frozen=True, extra="forbid"):
     id: str
     address: str
+
+    @property
+    def addresses(self) -> set[str]:
+        return {self.address}
 
 
 class _Page(NamedTuple):
@@ -83,6 +88,7 @@ class Login:
         self._given_token = os.environ.get("EARTHDATA_TOKEN", "").strip()
         name, password = os.environ.get("EARTHDATA_USERNAME"), os.environ.get("EARTHDATA_PASSWORD")
         self._account = (name, password) if name and password else get_netrc_auth(self._server)
+        self._token = ""
         self._signed: dict[str, str] = {}
         if not self._given_token and not self._account:
             raise InputError(
@@ -92,26 +98,33 @@ class Login:
         source = "EARTHDATA_TOKEN, which expires" if self._given_token else "your Earthdata name and password"
         self.remedy = f"Check {source}, and that you have accepted the archive's terms at {unsigned(self._server)}."
 
+    def log_in(self, addresses: Iterable[str]) -> None:
+        """Get the token before granules are read side by side, so that a wrong password is tried only once."""
+        for address in addresses:
+            if not _may_see_login(address):
+                raise InputError(f"{address} is not NASA's, so your login is not sent there. Check the manifest.")
+        self._token = self._token or self._new_token()
+
     def signed(self, address: str, expired: str | None) -> str:
         """The archive sends a logged-in reader on to a signed address, which serves many ranges."""
         if self._signed.get(address) in (None, expired):
-            if not _may_see_login(address):
-                raise InputError(f"{address} is not NASA's, so your login is not sent there. Check the manifest.")
-            options: dict[str, Any] = {"headers": {"Range": "bytes=0-0"}, "auth": partial(_bearing, self._token)}
+            options: dict[str, Any] = {"headers": {"Range": "bytes=0-0"}, "auth": self._bearer(address)}
             self._signed[address] = self._web.ask(address, self._reached, self.remedy, **options)
         return self._signed[address]
 
     def authorisation(self, signed: str) -> Any:
         """An archive may also serve a file itself, with no redirect."""
-        return partial(_bearing, self._token) if signed in self._signed else None
+        return self._bearer(signed) if signed in self._signed else None
+
+    def _bearer(self, address: str) -> Any:
+        return partial(_bearing, self._token) if _may_see_login(address) else None
 
     def _reached(self, response: requests.Response) -> str:
         if "html" in response.headers.get("Content-Type", ""):
             raise InputError(f"{host(response.url)} answers with a login page, not the granule. {self.remedy}")
         return response.url
 
-    @cached_property
-    def _token(self) -> str:
+    def _new_token(self) -> str:
         token = self._given_token
         if not token and self._account:
             address = f"{self._server}/api/users/find_or_create_token"

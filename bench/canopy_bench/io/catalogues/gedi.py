@@ -1,77 +1,111 @@
-"""The shots of a place, out of a GEDI granule on a server."""
+"""The shots of a place, out of GEDI's granules on a server."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import h5py
 import numpy as np
 import pandas as pd
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.catalogues.remote_file import RemoteFile, Span
+from canopy_bench.io.catalogues.remote_file import RemoteFile
+from canopy_bench.io.catalogues.remote_hdf5 import read_hdf5
 from canopy_bench.io.catalogues.web import Web
+from canopy_bench.io.labels.columns import GEDI_FIELDS
 
 REACH_DEGREES = 51.8  # The orbit's 51.6, and what the beams are pointed beyond it.
-LEAST_BYTES = 64 * 2**10
 LON, LAT = "lon_lowestmode", "lat_lowestmode"
 _EPOCH = pd.Timestamp("2018-01-01")
 _OF_EVERY_PRODUCT = ("shot_number", "delta_time", "degrade_flag", "sensitivity", "solar_elevation")
+_SPARE_ROWS = 3000  # 180 km of track. The beams fire together, so they pass a place at nearly the same row.
+_JITTER_DEGREES = 0.1  # Far more than terrain, cloud or poor pointing moves a shot along its track.
 
 
 @dataclass(frozen=True)
 class Product:
     name: str
-    collection: str
+    collections: Mapping[int, str]
+    """CMR's collection for each version."""
     fields: tuple[str, ...]
 
 
-L2A = Product("l2a", "C2142771958-LPCLOUD", ("quality_flag", "rh"))
-L4A = Product("l4a", "C2237824918-ORNL_CLOUD", ("l4_quality_flag", "l2_quality_flag", "agbd", "agbd_se"))
+L2A = Product("l2a", {2: "C2142771958-LPCLOUD", 3: "C3974616071-LPCLOUD"}, ("quality_flag", "rh"))
+L4A = Product(
+    "l4a",
+    {2: "C2237824918-ORNL_CLOUD", 3: "C4212593885-ORNL_CLOUD"},
+    ("l4_quality_flag", "quality_flag", "agbd", "agbd_se"),
+)
 
 
 def read_shots(
-    web: Web, file: RemoteFile, product: Product, bounds: tuple[float, ...], year: int
+    web: Web, files: Sequence[RemoteFile], product: Product, bounds: tuple[float, ...], year: int
 ) -> list[pd.DataFrame]:
-    """A table for each beam that crosses the bounds. Bad shots stay, with their flags, for the task's filters."""
-    with file.reading("an HDF5 file", OSError, KeyError, RuntimeError), h5py.File(file.open(), "r") as granule:
-        beams = [granule[name] for name in sorted(granule) if name.startswith("BEAM")]
-        beams = [beam for beam in beams if LON in beam]
-        web.together(download for beam in beams for download in _downloads(file, beam[LON]))
-        tables = [_of_beam(beam, product, bounds, file.address) for beam in beams]
-    dated = [table[_years(table) == year] for table in tables if table is not None]
+    """Return a table for each beam that crosses the bounds. Bad shots stay, with their flags, for the task's filter."""
+    surveys = web.together(
+        (partial(read_hdf5, file, partial(_beams_and_likely_rows, bounds)) for file in files), f"GEDI {year}, granules"
+    )
+    reads = [
+        partial(read_hdf5, file, partial(_beam_shots, beam, rows, product, bounds, file.address))
+        for file, (beams, rows) in zip(files, surveys, strict=True)
+        for beam in beams
+    ]
+    tables = [table for table in web.together(reads, f"GEDI {year}, beams") if table is not None]
+    dated = [table[_years(table) == year] for table in tables]
     return [table for table in dated if len(table)]
 
 
-def _downloads(file: RemoteFile, dataset: h5py.Dataset) -> list[Callable[[], None]]:
-    """Of all its chunks, which HDF5 would ask for one after another."""
-    if not dataset.chunks:
-        return []
-    chunks = [dataset.id.get_chunk_info(index) for index in range(dataset.id.get_num_chunks())]
-    return file.downloads(Span(chunk.byte_offset, chunk.byte_offset + chunk.size) for chunk in chunks)
+def _beams_and_likely_rows(bounds: tuple[float, ...], granule: h5py.File) -> tuple[list[str], slice]:
+    """The first beam's longitudes are read whole, and tell where to look in the others."""
+    beams = sorted(name for name in granule if name.startswith("BEAM"))
+    lon = granule[beams[0]][LON][:] if beams and LON in granule[beams[0]] else np.empty(0)
+    near = np.flatnonzero((lon >= bounds[0] - _JITTER_DEGREES) & (lon <= bounds[2] + _JITTER_DEGREES))
+    if not len(near):
+        return beams, slice(0, None)
+    return beams, slice(max(near[0] - _SPARE_ROWS, 0), near[-1] + _SPARE_ROWS)
 
 
-def _of_beam(beam: h5py.Group, product: Product, bounds: tuple[float, ...], address: str) -> pd.DataFrame | None:
-    """The orbit always runs eastwards, so longitudes alone narrow a beam to a short run of shots."""
+def _beam_shots(
+    name: str, likely_rows: slice, product: Product, bounds: tuple[float, ...], address: str, granule: h5py.File
+) -> pd.DataFrame | None:
+    beam = granule[name]
+    if LON not in beam:
+        return None
     west, south, east, north = bounds
-    lon = beam[LON][:]
-    near = np.flatnonzero((lon >= west) & (lon <= east))
+    near = _rows_between(beam[LON], west, east, likely_rows)
     if not len(near):
         return None
-    lat = beam[LAT][near[0] : near[-1] + 1][near - near[0]]
-    is_inside = (lat >= south) & (lat <= north)
-    inside = near[is_inside]
+    lat = _at_rows(beam[LAT], near)
+    inside = near[(lat >= south) & (lat <= north)]
     if not len(inside):
         return None
-    columns = {LON: lon[inside], LAT: lat[is_inside]}
-    for field in (*_OF_EVERY_PRODUCT, *product.fields):
-        if field not in beam:
-            raise InputError(f"{address} has no {field} in {beam.name[1:]}. Download GEDI yourself, and give --labels.")
-        values = beam[field][inside[0] : inside[-1] + 1][inside - inside[0]]
+    columns = {}
+    for field in (LON, LAT, *_OF_EVERY_PRODUCT, *product.fields):
+        # The flags have other names in version 3.
+        spelling = next((each for each in GEDI_FIELDS.get(field, (field,)) if each in beam), None)
+        if spelling is None:
+            raise InputError(f"{address} has no {field} in {name}. Download GEDI yourself, and give --labels.")
+        values = _at_rows(beam[spelling], inside)
+        values = values.astype(values.dtype.newbyteorder("="))
         if values.ndim == 1:
-            columns[field] = values
+            columns[spelling] = values
         else:
-            columns |= {f"{field}{percent}": column for percent, column in enumerate(values.T)}
-    return pd.DataFrame({name: values.astype(values.dtype.newbyteorder("=")) for name, values in columns.items()})
+            columns |= {f"{spelling}{percent}": column for percent, column in enumerate(values.T)}
+    return pd.DataFrame(columns)
+
+
+def _rows_between(longitudes: h5py.Dataset, west: float, east: float, likely_rows: slice) -> np.ndarray:
+    """The orbit always runs eastwards, so rows that begin west of a place and end east of it hold all its shots."""
+    first, lon = likely_rows.start, longitudes[likely_rows]
+    spans_the_place = len(lon) and -180 <= lon[0] < west - _JITTER_DEGREES and east + _JITTER_DEGREES < lon[-1] <= 180
+    if not spans_the_place:
+        first, lon = 0, longitudes[:]
+    return np.asarray(first + np.flatnonzero((lon >= west) & (lon <= east)))
+
+
+def _at_rows(dataset: h5py.Dataset, rows: np.ndarray) -> np.ndarray:
+    """One slice is one range of a contiguous dataset."""
+    return np.asarray(dataset[rows[0] : rows[-1] + 1][rows - rows[0]])
 
 
 def _years(shots: pd.DataFrame) -> pd.Series:

@@ -15,12 +15,12 @@ import requests
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.storage import whole_file
-from canopy_bench.io.catalogues.web import BadReplyError, RefusedError, Web, host
+from canopy_bench.io.catalogues.web import BadReplyError, MissingFilesError, RefusedError, Web, host
 
 _LARGEST_REQUEST = 8 * 2**20
 _RENEWALS = 3
 _NOT_ALLOWED = (400, 401, 403)  # An expired signature is one of these, by the kind of store.
-_GONE = "The archive no longer has this file. Fetch into a new folder, without --manifest, to search again."
+_MISSING = (404, 410)
 
 
 class Access(Protocol):
@@ -73,18 +73,21 @@ class RemoteFile:
         return [
             partial(self._download, Span(start, min(start + _LARGEST_REQUEST, gap.stop)))
             for span in joined
-            for gap in self._gaps(span)
+            for gap in self.gaps(span)
             for start in range(gap.start, gap.stop, _LARGEST_REQUEST)
         ]
 
     def header_downloads(self) -> list[Callable[[], None]]:
         return self.downloads([Span(0, self._least)])
 
-    def open(self) -> io.RawIOBase:
-        """To be used within `reading`."""
-        for download in self.header_downloads():
+    def fetch(self, span: Span) -> None:
+        for download in self.downloads([span]):
             download()
-        return _Cursor(self)
+
+    def open(self) -> io.RawIOBase:
+        """Return a file that fetches what is read from it. Use it within `reading`."""
+        self.fetch(Span(0, self._least))
+        return Cursor(self._read, self.size or 0)
 
     @contextmanager
     def reading(self, kind: str, *damage: type[Exception]) -> Iterator[None]:
@@ -92,31 +95,30 @@ class RemoteFile:
         try:
             yield
         except damage as error:
-            if self._failure is None:
-                self.discard()
-                raise InputError(
-                    f"{self.address} is damaged, or is not {kind} ({error}). Run the same command to fetch it again."
-                ) from None
+            with self._lock:
+                self._discard(f"is damaged, or is not {kind} ({error}). Run the same command to fetch it again.")
         if self._failure is not None:
-            raise self._failure
+            raise self._failure from None
 
-    def discard(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+    def _discard(self, problem: str) -> None:
+        """Only the first failure counts, since it may be the cause of the others."""
+        if self._failure is None:
+            self._failure = InputError(f"{self.address} {problem}")
+            shutil.rmtree(self._folder, ignore_errors=True)
 
-    def read(self, span: Span) -> bytes:
+    def _read(self, span: Span) -> bytes:
         """Nothing once a read has failed. `reading` raises that failure."""
         if self._failure is not None:
             return b""
         try:
-            if self._gaps(span):
-                for download in self.downloads([Span(span.start, max(span.stop, span.start + self._least))]):
-                    download()
-            return self._stored(span)
+            if self.gaps(span):
+                self.fetch(Span(span.start, max(span.stop, span.start + self._least)))
+            return self.stored(span)
         except BaseException as error:
             self._failure = error
             return b""
 
-    def _stored(self, span: Span) -> bytes:
+    def stored(self, span: Span) -> bytes:
         parts, position = [], span.start
         for held in sorted(self._held):
             if held.start <= position < min(held.stop, span.stop):
@@ -126,7 +128,7 @@ class RemoteFile:
                 position += len(parts[-1])
         return b"".join(parts)
 
-    def _gaps(self, span: Span) -> list[Span]:
+    def gaps(self, span: Span) -> list[Span]:
         gaps, position = [], span.start
         stop = span.stop if self.size is None else min(span.stop, self.size)
         for held in [*sorted(self._held), Span(stop, stop)]:
@@ -139,9 +141,12 @@ class RemoteFile:
         piece = self._requested(span)
         with self._lock:
             if self._version not in (None, piece.version):
-                self.discard()
-                raise InputError(f"{self.address} changed on its server meanwhile. Run the same command again.")
+                self._discard("changed on its server meanwhile. Run the same command again.")
+            if self._failure is not None:
+                raise self._failure
             self.size, self._version = piece.file_size, piece.version
+            if not self.gaps(span):  # Another thread was first, and its piece may be longer.
+                return
             path = self._folder / f"{span.start}-{piece.file_size}-{piece.version}"
             with whole_file(path, durable=False) as draft:
                 draft.write_bytes(piece.content)
@@ -151,15 +156,21 @@ class RemoteFile:
         headers = {"Range": f"bytes={span.start}-{span.stop - 1}", "Accept-Encoding": "identity"}
         expired = None
         for _ in range(_RENEWALS):
-            signed = self._access.signed(self.address, expired)
-            auth = self._access.authorisation(signed)
+            signed = None
             try:
+                signed = self._access.signed(self.address, expired)
+                auth = self._access.authorisation(signed)
                 return self._web.ask(signed, partial(_piece, span), self._access.remedy, headers=headers, auth=auth)
             except RefusedError as refusal:
+                # A 404 from the service that signs addresses says nothing about the file.
+                if refusal.status in _MISSING and (signed or refusal.address == self.address):
+                    raise MissingFilesError({self.address}) from None
+                if not signed:
+                    raise
                 status, expired = refusal.status, signed
             if status not in _NOT_ALLOWED:
                 break
-        raise RefusedError(self.address, status, _GONE if status in (404, 410) else self._access.remedy)
+        raise RefusedError(self.address, status, self._access.remedy)
 
 
 def _piece(span: Span, response: requests.Response) -> _Piece:
@@ -175,9 +186,11 @@ def _piece(span: Span, response: requests.Response) -> _Piece:
     return _Piece(response.content, size, digest(size, response.headers.get("ETag"))[:8])
 
 
-class _Cursor(io.RawIOBase):
-    def __init__(self, file: RemoteFile) -> None:
-        self._file, self._position = file, 0
+class Cursor(io.RawIOBase):
+    """A file object whose bytes come from `read`."""
+
+    def __init__(self, read: Callable[[Span], bytes], size: int) -> None:
+        self._read, self._size, self._position = read, size, 0
 
     def readable(self) -> bool:
         return True
@@ -186,13 +199,13 @@ class _Cursor(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._file.size or 0}
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
         self._position = origins[whence] + offset
         return self._position
 
     def readinto(self, buffer: Any) -> int:
         view = memoryview(buffer).cast("B")
-        content = self._file.read(Span(self._position, self._position + len(view)))
+        content = self._read(Span(self._position, self._position + len(view)))
         view[: len(content)] = content
         self._position += len(content)
         return len(content)

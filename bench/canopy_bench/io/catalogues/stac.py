@@ -48,6 +48,10 @@ class Item(BaseModel, frozen=True, extra="forbid"):
     comes_signed: bool = False
     """Whether the catalogue itself signs the addresses."""
 
+    @property
+    def addresses(self) -> set[str]:
+        return set(self.assets.values())
+
     @model_validator(mode="after")
     def _is_whole(self) -> "Item":
         if set(self.assets) != set(_ASSETS.get(self.collection, ())):

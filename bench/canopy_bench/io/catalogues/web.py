@@ -15,7 +15,7 @@ from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.core.progress import log
+from canopy_bench.core.progress import bar, log
 from canopy_bench.core.text import printable
 
 PAUSES_S: tuple[float, ...] = (1, 2, 4, 8, 16, 32)
@@ -38,7 +38,15 @@ class RefusedError(InputError):
 
     def __init__(self, address: str, status: int, remedy: str) -> None:
         super().__init__(f"{unsigned(address)} was refused with HTTP {status}. {remedy}")
-        self.status = status
+        self.address, self.status = unsigned(address), status
+
+
+class MissingFilesError(InputError):
+    """Files that a catalogue lists, and that its archive does not have."""
+
+    def __init__(self, addresses: set[str]) -> None:
+        super().__init__(f"The archive does not have {unsigned(min(addresses))}. Try again later.")
+        self.addresses = addresses
 
 
 def unsigned(address: str) -> str:
@@ -72,9 +80,10 @@ class Web:
                 with self._session.request(method, address, timeout=TIMEOUTS_S, stream=True, **options) as response:
                     if response.ok:
                         return read(response)
-                    if response.status_code not in _BUSY:
-                        raise RefusedError(address, response.status_code, remedy)
                     problem, asked = f"it answers HTTP {response.status_code}", _asked_pause(response)
+                    # GitHub may also answer 403 when it limits the rate, and then names a pause.
+                    if response.status_code not in _BUSY and not asked:
+                        raise RefusedError(address, response.status_code, _terms_to_accept(response) or remedy)
             except BadReplyError as error:
                 problem = str(error)
             except requests.RequestException as error:  # Its text holds the whole address.
@@ -90,10 +99,21 @@ class Web:
                 break
         raise InputError(f"{host(address)} failed {len(PAUSES_S) + 1} times in a row: {problem}. {_GO_ON}")
 
-    def together(self, calls: Iterable[Callable[[], object]]) -> None:
-        """Make the calls on several connections. The first to fail ends the wait."""
-        for finished in as_completed([self._pool.submit(call) for call in calls]):
-            finished.result()
+    def together(self, calls: Iterable[Callable[[], Reply]], progress: str | None = None) -> list[Reply]:
+        """Make the calls on several connections, and return their results in order.
+
+        The first failure ends the wait. Missing files do not, so that one error names them all.
+        """
+        futures = [self._pool.submit(call) for call in calls]
+        missing: set[str] = set()
+        for finished in bar(progress, as_completed(futures), len(futures)) if progress else as_completed(futures):
+            try:
+                finished.result()
+            except MissingFilesError as error:
+                missing |= error.addresses
+        if missing:
+            raise MissingFilesError(missing)
+        return [future.result() for future in futures]
 
 
 @contextmanager
@@ -124,6 +144,16 @@ def _asked_pause(response: requests.Response) -> float:
     with suppress(KeyError, InvalidHeader):
         return Retry().parse_retry_after(response.headers["Retry-After"])
     return 0
+
+
+def _terms_to_accept(response: requests.Response) -> str | None:
+    """NASA's 403 names the page with the terms that the user has yet to accept. Its query is no secret."""
+    if response.status_code == 403:
+        with suppress(BadReplyError):
+            page = str(as_json(response).get("resolution_url"))
+            if re.fullmatch(r"https?://[!-~]{1,500}", page):
+                return f"Accept the archive's terms at {page} and run the same command again."
+    return None
 
 
 def _described(error: requests.RequestException) -> str:

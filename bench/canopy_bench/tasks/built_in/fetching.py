@@ -1,12 +1,18 @@
 """Getting a built-in task's files, each checked against its hash."""
 
 import hashlib
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import bar, log
+from canopy_bench.core.storage import whole_file
 from canopy_bench.tasks.built_in.catalogue import DATA_VARIABLE, PinnedFile, RealTask, given_folder
 from canopy_bench.tasks.file.reading import TaskFile, read_task_file
+
+if TYPE_CHECKING:
+    import requests
 
 
 def checked_task_file(task: RealTask, need_labels: bool) -> TaskFile:
@@ -28,32 +34,35 @@ def fetch(task: RealTask) -> None:
     if given_folder() or not all(file.address for file in wanted):
         raise InputError(_why_not_here(task, wanted))
     log.info(f"Downloading {sum(file.size for file in wanted) / 1e6:.1f} MB of {task.name} to {task.folder}.")
-    for done, file in enumerate(bar("Downloading", wanted)):
-        problem = _download(file, task.folder / file.name)
-        if problem:
-            raise InputError(
-                f"{file.name} of the task {task.name} could not be downloaded: {problem}. Run the command again "
-                f"to go on from there. {_by_hand(task, wanted[done:])}"
-            )
+    _download(task, wanted)
 
 
-def _download(file: PinnedFile, path: Path) -> str | None:
-    """What went wrong, if anything did. Only a file with the right hash is given its name."""
-    import pooch
-    import requests
+def _download(task: RealTask, wanted: list[PinnedFile]) -> None:
+    """Files come one at a time, since GitHub limits the rate of anonymous downloads."""
+    from canopy_bench.io.catalogues.web import open_web
 
-    pooch.get_logger().setLevel("WARNING")
-    try:
-        pooch.retrieve(file.address, f"sha256:{file.sha256}", path.name, path.parent)
-    except requests.HTTPError as error:
-        return f"the server answered {error}"
-    except requests.exceptions.ChunkedEncodingError:
-        return "the transfer was cut off"
-    except requests.RequestException as error:
-        return f"there is no connection to the server ({type(error).__name__})"
-    except ValueError:
-        return "what arrived does not have the pinned SHA-256, and was discarded"
-    return None
+    with open_web() as web:
+        for done, file in enumerate(bar("Downloading", wanted)):
+            try:
+                web.ask(file.address, partial(_save, file, task.folder / file.name), "Try again later.")
+            except InputError as error:
+                raise InputError(
+                    f"{file.name} of the task {task.name} could not be downloaded: {error} "
+                    f"{_by_hand(task, wanted[done:])}"
+                ) from None
+
+
+def _save(file: PinnedFile, path: Path, response: "requests.Response") -> None:
+    """Only a file with the right hash is given its name."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with whole_file(path) as draft:
+        with draft.open("wb") as out:
+            for part in response.iter_content(2**20):
+                out.write(part)
+                if out.tell() > file.size:
+                    break
+        if _sha256(draft) != file.sha256:
+            raise InputError("what arrived does not have the pinned SHA-256, and was discarded. Try again later.")
 
 
 def _why_not_here(task: RealTask, wanted: list[PinnedFile]) -> str:

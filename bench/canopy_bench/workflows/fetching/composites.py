@@ -108,12 +108,17 @@ class Composite:
     asset_pixels_m: tuple[int, ...]
 
     def download_bytes(self, items: Sequence[Item], place: Place) -> float:
-        """Of the blocks that the place is expected to touch, if none is cloudy and none compresses."""
+        """Estimate the blocks that the place touches, if none is cloudy and none compresses."""
         pixels = 0.0
-        for item in items:
-            for pixel_m in self.asset_pixels_m:
-                share = math.sqrt(item.covers) * PIXEL_M / pixel_m
-                pixels += (place.width * share + _BLOCK) * (place.height * share + _BLOCK)
+        for of_pass in _passes(items, place.crs):
+            uncovered = 1.0
+            for item in of_pass:
+                if uncovered <= 0:  # The other tiles of this pass show the same view.
+                    break
+                uncovered -= item.covers
+                for pixel_m in self.asset_pixels_m:
+                    share = math.sqrt(item.covers) * PIXEL_M / pixel_m
+                    pixels += (place.width * share + _BLOCK) * (place.height * share + _BLOCK)
         return pixels * np.dtype(self.format.dtype).itemsize
 
 

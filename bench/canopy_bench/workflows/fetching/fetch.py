@@ -1,7 +1,10 @@
 """Check, search, say the size, then fetch labels before imagery. task.toml is written last."""
 
 import shutil
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from rasterio.windows import Window
@@ -10,12 +13,13 @@ from canopy_bench.core.digests import file_digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.core.storage import locked
-from canopy_bench.io.catalogues.earthdata import Login
+from canopy_bench.core.text import first_few, printable
+from canopy_bench.io.catalogues.earthdata import Granule, Login
 from canopy_bench.io.catalogues.remote_rasters import Centres, remote_rasters
 from canopy_bench.io.catalogues.signing import Signer
-from canopy_bench.io.catalogues.stac import Catalogue
-from canopy_bench.io.catalogues.web import Web, open_web
-from canopy_bench.workflows.fetching import labels, search
+from canopy_bench.io.catalogues.stac import Catalogue, Item
+from canopy_bench.io.catalogues.web import MissingFilesError, Web, open_web
+from canopy_bench.workflows.fetching import search, shots
 from canopy_bench.workflows.fetching.composites import OPTICAL, RADAR, Composite
 from canopy_bench.workflows.fetching.folder import (
     MASK_FILE,
@@ -30,6 +34,8 @@ from canopy_bench.workflows.fetching.geotiff import Format, write_raster
 from canopy_bench.workflows.fetching.manifest import Manifest
 from canopy_bench.workflows.fetching.request import FetchRequest, first_manifest
 from canopy_bench.workflows.fetching.task_file import task_text
+
+Source = TypeVar("Source", Item, Granule)
 
 
 def fetch(request: FetchRequest) -> Path | str:
@@ -65,18 +71,23 @@ class _Fetching:
     def sign_in(self) -> None:
         """A store that will not sign for us says so now, and not after hours of the others' files."""
         for name in search.rasters_to_make(self._manifest, self._folder):
-            self._signer.signed(min(self._manifest.items[name][0].assets.values()), expired=None)
+            self._signer.signed(min(self._manifest.usable_items(name)[0].addresses), expired=None)
 
     def shots(self, login: Login | None) -> None:
         for year in self._order.years if self._order.has_gedi else ():
             name = shots_file(self._order, year)
-            path, granules = self._folder / name, self._manifest.granules[name]
+            path = self._folder / name
             if login and not path.exists():
-                addresses = [granule.address for granule in granules]
-                with drafted(path, self._work, name, self._place.degrees, addresses) as draft:
-                    count = labels.write_shots(draft, self._order, year, granules, self._web, login)
+                with drafted(path, self._work, name) as draft:
+                    write = partial(shots.write_shots, draft, self._order, year, self._web, login)
+                    granules = self._manifest.usable_granules(name)
+                    used = _without_missing(name, granules, write)
+                    if not used:
+                        raise _all_missing(name, "give your own --labels")
+                    count = shots.count_good_shots(draft, self._order, year)
+                    self._record_missing(name, granules, used)
             else:
-                count = labels.good_shots(path, self._order, year)
+                count = shots.count_good_shots(path, self._order, year)
             log.info(f"{name}: {count:,} good shots.")
 
     def imagery(self) -> None:
@@ -109,30 +120,76 @@ class _Fetching:
                 self._manifest.save(self._folder)
 
     def _composite(self, name: str, composite: Composite) -> bool:
-        """Whether it has any data."""
-        items = self._manifest.items[name]
-        with (
-            drafted(self._folder / name, self._work, name) as draft,
-            remote_rasters(self._web, self._signer, draft.parent) as rasters,
-        ):
+        """Make the raster, and return whether it has any data."""
+        items = self._manifest.usable_items(name)
+        present: list[str] = []
+        with drafted(self._folder / name, self._work, name) as draft:
 
-            def fill(window: Window) -> np.ndarray:
-                return composite.make(rasters, items, Centres(self._place.crs, *self._place.centres(window)))
+            def write(used: list[Item]) -> None:
+                with remote_rasters(self._web, self._signer, draft.parent) as rasters:
 
-            present = write_raster(draft, name, self._place, composite.format, fill)
+                    def fill(window: Window) -> np.ndarray:
+                        return composite.make(rasters, used, Centres(self._place.crs, *self._place.centres(window)))
+
+                    present.extend(write_raster(draft, name, self._place, composite.format, fill))
+
+            used = _without_missing(name, items, write)
             if not present and composite is not OPTICAL:
-                raise InputError(
-                    f"The items of {name} have no data in the {self._place}. Pass --without {composite.title.lower()}."
-                )
+                option = f"--without {composite.title.lower()}"
+                if not used:
+                    raise _all_missing(name, f"pass {option}")
+                raise InputError(f"The items of {name} have no data in the {self._place}. Pass {option}.")
+            self._record_missing(name, items, used)
             if not present:
-                draft.unlink()
+                draft.unlink(missing_ok=True)
                 self._manifest.no_clear_view.append(name)
                 self._manifest.save(self._folder)
             elif absent := [band for band in composite.format.bands if band not in present]:
                 log.warning(f"{name}: the archive has no {' or '.join(absent)} there, so these bands are nodata.")
         return bool(present)
 
+    def _record_missing(self, name: str, listed: list[Source], used: list[Source]) -> None:
+        """This comes before the file gets its name, so that the manifest is true of every file in the folder."""
+        if ids := [source.id for source in listed if source not in used]:
+            self._manifest.missing[name] = sorted({*self._manifest.missing.get(name, ()), *ids})
+            self._manifest.save(self._folder)
+
     def _check_months(self, years: list[int]) -> None:
+        manifest = self._manifest
         for year in years:
-            if not any((self._folder / name).exists() for name in month_files(year)):
+            months = month_files(year)
+            if any((self._folder / name).exists() for name in months):
+                continue
+            if manifest.missing.keys().isdisjoint(months):
                 raise InputError(f"Sentinel-2 has no clear view of the {self._place} in {year}. Choose another --year.")
+            # The archive may be out of order, so the next fetch asks for these files again.
+            manifest.missing = {name: ids for name, ids in manifest.missing.items() if name not in months}
+            manifest.no_clear_view = [name for name in manifest.no_clear_view if name not in months]
+            manifest.save(self._folder)
+            raise _all_missing(f"Sentinel-2 in {year}", "choose another --year")
+
+
+def _without_missing(name: str, sources: list[Source], write: Callable[[list[Source]], None]) -> list[Source]:
+    """Write a file from the sources whose own files are all there, and return those sources.
+
+    Writing starts again when one is dropped, so that no part of the file has used it.
+    """
+    while sources:
+        try:
+            write(sources)
+            break
+        except MissingFilesError as error:
+            dropped = [source.id for source in sources if source.addresses & error.addresses]
+            sources = [source for source in sources if source.id not in dropped]
+            log.warning(
+                f"{name}: dropped {printable(first_few(dropped, 3))}, whose files are missing from the archive. "
+                "The result differs from any copy that was fetched with them."
+            )
+    return sources
+
+
+def _all_missing(what: str, remedy: str) -> InputError:
+    return InputError(
+        f"Nothing is left for {what}: the files that the catalogue lists are missing from the archive (HTTP 404). "
+        f"Run the same command later, fetch into a new folder to search again, or {remedy}."
+    )

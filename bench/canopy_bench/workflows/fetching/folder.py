@@ -8,8 +8,8 @@ from pathlib import Path
 from canopy_bench.core.digests import digest, file_digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.storage import flush
-from canopy_bench.workflows.fetching.labels import product_of
 from canopy_bench.workflows.fetching.manifest import MANIFEST_FILE, Manifest, Order, read_manifest
+from canopy_bench.workflows.fetching.shots import product_of
 
 TASK_FILE, DEM_FILE, MASK_FILE = "task.toml", "dem.tif", "mask.tif"
 _FETCHED = (TASK_FILE, DEM_FILE, MASK_FILE, "20??/s2_??.tif", "20??/s1.tif", "20??/gedi_l?a.parquet")
@@ -44,14 +44,19 @@ def continued(manifest: Manifest, folder: Path) -> Manifest:
             "Choose another --out."
         )
     pinned, pinned_earlier = manifest.items | manifest.granules, earlier.items | earlier.granules
-    if any(pinned_earlier.get(name, sources) != sources for name, sources in pinned.items()):
+    missing = {name: sorted({*ids, *earlier.missing.get(name, ())}) for name, ids in manifest.missing.items()}
+    has_other_sources = any(pinned_earlier.get(name, sources) != sources for name, sources in pinned.items())
+    has_used_missing = any(
+        ids != earlier.missing.get(name) and folder / name in present for name, ids in missing.items()
+    )
+    if has_other_sources or has_used_missing:
         raise InputError(f"{folder} was made from other items than that manifest's. Choose another --out.")
     if has_edited_task(earlier, folder) and earlier.order != order:
         raise InputError(
             f"{folder / TASK_FILE} was changed since it was fetched, and would be replaced. Rename it, and run again."
         )
     sources = {"items": earlier.items | manifest.items, "granules": earlier.granules | manifest.granules}
-    return earlier.model_copy(update={"order": order, **sources})
+    return earlier.model_copy(update={"order": order, "missing": earlier.missing | missing, **sources})
 
 
 def has_edited_task(manifest: Manifest, folder: Path) -> bool:
@@ -59,9 +64,9 @@ def has_edited_task(manifest: Manifest, folder: Path) -> bool:
 
 
 @contextmanager
-def drafted(path: Path, work: Path, *made_from: object) -> Iterator[Path]:
+def drafted(path: Path, work: Path, name: str) -> Iterator[Path]:
     """A file to write, in a folder that keeps its downloads until it is whole. It becomes `path`, unless deleted."""
-    draft = work / "fetch" / digest(*made_from) / path.name
+    draft = work / "fetch" / digest(name) / path.name
     draft.parent.mkdir(parents=True, exist_ok=True)
     draft.unlink(missing_ok=True)
     yield draft

@@ -38,13 +38,22 @@ class Manifest(BaseModel, extra="forbid"):
     items: dict[str, list[Item]] = {}
     """By the file that they make."""
     granules: dict[str, list[Granule]] = {}
+    missing: dict[str, list[str]] = {}
+    """By file, the ids of the items or granules that it was made without, since the archive lacked their files."""
     no_clear_view: list[str] = []
     """The months that have items, and no file."""
     task_digest: str | None = None
     """Of task.toml as it was written, so that a user's changes to it are not lost."""
 
+    def usable_items(self, name: str) -> list[Item]:
+        return [item for item in self.items[name] if item.id not in self.missing.get(name, ())]
+
+    def usable_granules(self, name: str) -> list[Granule]:
+        return [granule for granule in self.granules[name] if granule.id not in self.missing.get(name, ())]
+
     def save(self, folder: Path) -> None:
-        write_whole(folder / MANIFEST_FILE, f"{self.model_dump_json(indent=1, exclude_none=True)}\n".encode())
+        text = self.model_dump_json(indent=1, exclude_none=True, exclude=set() if self.missing else {"missing"})
+        write_whole(folder / MANIFEST_FILE, f"{text}\n".encode())
 
 
 def read_manifest(path: Path) -> Manifest:

@@ -3,17 +3,18 @@
 from pathlib import Path
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.progress import log
 from canopy_bench.io.catalogues import stac
 from canopy_bench.io.catalogues.earthdata import search_granules
 from canopy_bench.io.catalogues.stac import Catalogue, Item
 from canopy_bench.io.catalogues.web import Web
 from canopy_bench.workflows.fetching.composites import OPTICAL, RADAR, TERRAIN, Composite
 from canopy_bench.workflows.fetching.folder import DEM_FILE, month_files, radar_file, shots_file
-from canopy_bench.workflows.fetching.labels import no_shots, product_of
 from canopy_bench.workflows.fetching.manifest import Manifest, Order
 from canopy_bench.workflows.fetching.place import ORDER
+from canopy_bench.workflows.fetching.shots import no_shots, product_of
 
-_BYTES_A_GRANULE = 40e6  # A guess: the longitudes of eight beams, and a chunk or two of each other field.
+_BYTES_A_GRANULE = 4e6  # One beam's longitudes, and a range of each other field, on a granule of the real layout.
 
 
 def pin_sources(manifest: Manifest, web: Web, catalogue: Catalogue) -> None:
@@ -21,7 +22,8 @@ def pin_sources(manifest: Manifest, web: Web, catalogue: Catalogue) -> None:
     order = manifest.order
     for year in order.years if order.has_gedi else ():
         if shots_file(order, year) not in manifest.granules:
-            granules = search_granules(web, product_of(order).collection, order.place.degrees, year)
+            collection = product_of(order).collections[_gedi_version(manifest)]
+            granules = search_granules(web, collection, order.place.degrees, year)
             if not granules:
                 raise no_shots(order, year)
             manifest.granules[shots_file(order, year)] = granules
@@ -35,6 +37,14 @@ def pin_sources(manifest: Manifest, web: Web, catalogue: Catalogue) -> None:
             manifest.items[radar_file(year)] = _found(catalogue, stac.SENTINEL_1, order, year, remedy)
     if "dem" not in order.without and DEM_FILE not in manifest.items:
         manifest.items[DEM_FILE] = _found(catalogue, stac.DEM, order, None, "Pass --without dem.")
+
+
+def _gedi_version(manifest: Manifest) -> int:
+    """A task keeps to one version, or its years would differ by their processing."""
+    if not any("_V002" in granule.id for granules in manifest.granules.values() for granule in granules):
+        return 3
+    log.warning("This task keeps to GEDI version 2, which ends in July 2025. Fetch into a new folder for version 3.")
+    return 2
 
 
 def _found(catalogue: Catalogue, collection: str, order: Order, year: int | None, remedy: str) -> list[Item]:
@@ -55,7 +65,7 @@ def rasters_to_make(manifest: Manifest, folder: Path) -> dict[str, Composite]:
     return {
         name: composite
         for name, composite in wanted.items()
-        if manifest.items[name] and name not in manifest.no_clear_view and not (folder / name).exists()
+        if manifest.usable_items(name) and name not in manifest.no_clear_view and not (folder / name).exists()
     }
 
 
@@ -65,13 +75,17 @@ def years_without_shots(order: Order, folder: Path) -> list[int]:
 
 def describe_download(manifest: Manifest, folder: Path) -> str:
     order, rasters = manifest.order, rasters_to_make(manifest, folder)
-    sizes = {name: composite.download_bytes(manifest.items[name], order.place) for name, composite in rasters.items()}
+    sizes = {
+        name: composite.download_bytes(manifest.usable_items(name), order.place) for name, composite in rasters.items()
+    }
     parts = []
     for composite in (OPTICAL, RADAR, TERRAIN):
         if names := [name for name in rasters if rasters[name] is composite]:
-            items = sum(len(manifest.items[name]) for name in names)
+            items = sum(len(manifest.usable_items(name)) for name in names)
             parts.append(f"{composite.title} {_size(sum(sizes[name] for name in names))} of {items:,} item(s)")
-    granules = sum(len(manifest.granules[shots_file(order, year)]) for year in years_without_shots(order, folder))
+    granules = sum(
+        len(manifest.usable_granules(shots_file(order, year))) for year in years_without_shots(order, folder)
+    )
     if granules:
         parts.append(f"GEDI {_size(granules * _BYTES_A_GRANULE)} of {granules:,} granule(s)")
     place = f"The place is {order.place}, in {order.place.crs}."
@@ -79,7 +93,8 @@ def describe_download(manifest: Manifest, folder: Path) -> str:
         return f"{place} There is nothing to download."
     stored = sum(order.place.width * order.place.height * each.format.bytes_a_pixel for each in rasters.values())
     total, on_disk = sum(sizes.values()) + granules * _BYTES_A_GRANULE, stored + max(sizes.values(), default=0)
-    return f"{place} To download, about {_size(total)} or less: {', '.join(parts)}. On disk, up to {_size(on_disk)}."
+    download = f"To download, about {_size(total)}, or less under cloud: {', '.join(parts)}."
+    return f"{place} {download} On disk, up to {_size(on_disk)}."
 
 
 def _size(count: float) -> str:
