@@ -147,3 +147,9 @@ def test_when_a_column_was_cut_out_or_the_file_is_truncated_then_it_is_refused(t
         path.write_bytes(path.read_bytes()[:-500])
         with pytest.raises(InputError, match="truncated"):
             read_labels([path], LabelOptions())
+
+
+def test_when_a_variable_has_a_valid_range_but_no_fill_then_values_outside_are_no_labels(tmp_path):
+    values = np.where(HEIGHT > 25, 120, HEIGHT).astype(np.int16)
+    path = write_classic(tmp_path / "a.nc", {"y": Y, "x": X}, {"h": (values, {"valid_range": np.int16([0, 60])})})
+    assert read_labels([path], LabelOptions()).frame["label"].tolist() == values[values < 120].tolist()

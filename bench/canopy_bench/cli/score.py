@@ -46,7 +46,7 @@ def execute(arguments: Namespace) -> None:
 
 
 def _score_table(arguments: Namespace) -> list[Result]:
-    refuse(arguments, ("sd", "overlap", *_FOR_LABEL_FILES), "is for --map")
+    refuse(arguments, ("sd", "overlap", "map_crs", *_FOR_LABEL_FILES), "is for --map")
     encodings = Encodings(encoding_of(arguments), encoding_of(arguments, "map_"), encoding_of(arguments, "sd_"))
     options = replace(_table_options(arguments), columns=dict(arguments.column), encodings=encodings)
     task = None
@@ -78,6 +78,7 @@ def _score_map(arguments: Namespace) -> list[Result]:
         encoding=encoding_of(arguments, "map_"),
         sd_encoding=encoding_of(arguments, "sd_"),
         overlap=arguments.overlap,
+        crs=arguments.map_crs,
     )
     name = published.paths[0].stem if arguments.name is None else arguments.name
     if arguments.task:

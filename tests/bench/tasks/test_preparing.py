@@ -82,7 +82,7 @@ def work(tmp_path, monkeypatch):
 
     def noted_decode(part, window):
         lefts = range(window.col, window.col + window.width, window.height)
-        note(*(f"{part.path.name} {window.row} {left}" for left in lefts))
+        note(*(f"{part.paths[0].name} {window.row} {left}" for left in lefts))
         return decode(part, window)
 
     def done():
@@ -319,7 +319,7 @@ def test_when_preparing_is_killed_then_it_goes_on_from_the_jobs_that_had_ended(s
     decode = RasterPart.stored
 
     def killed_in_the_second_date(part, window):
-        return os.kill(os.getpid(), signal.SIGKILL) if part.path.name == "date1.tif" else decode(part, window)
+        return os.kill(os.getpid(), signal.SIGKILL) if part.paths[0].name == "date1.tif" else decode(part, window)
 
     with monkeypatch.context() as patch:
         patch.setattr(RasterPart, "stored", killed_in_the_second_date)

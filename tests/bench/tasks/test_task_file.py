@@ -184,7 +184,6 @@ def test_when_the_folder_has_brackets_in_its_name_then_globs_still_match(tmp_pat
         ("[imagery]\nrasters = [3]", "rasters: must be text"),
         ("[imagery]\nrasters = ['c.tif']", "c.tif does not exist"),
         ("[imagery]\nrasters = ['" + "x" * 5000 + "']", "does not exist"),
-        ("[imagery]\nrasters = ['*.tif']", "list the files one by one"),
         ('[imagery]\nrasters = ["C:\\Users\\a.tif"]', "Windows paths"),
         ('[imagery]\nrasters = ["data\\new.tif"]', "Windows paths"),
         ("name = \u201csite\u201d\n", "curly quotes"),

@@ -53,6 +53,7 @@ def _score(parser: ArgumentParser) -> None:
     files: dict[str, Any] = {"nargs": "+", "action": "extend", "type": Path, "default": []}
     add("--map", **files, metavar="H.tif", help="heights or quantile bands, in one file or many tiles")
     add("--sd", **files, metavar="SD.tif")
+    add("--map-crs", metavar="EPSG:N", help="of rasters of --map and --sd that name none")
     add("--labels", **files, metavar="FILE", help="to score the map against")
     map_options(parser)
     label_options(parser)

@@ -74,8 +74,8 @@ class _NpzPart:
         return Slot(bands, slice(0, _MONTHS), scales, np.zeros(len(scales)))
 
     @property
-    def path(self) -> Path:
-        return self.scene.path
+    def paths(self) -> tuple[Path, ...]:
+        return (self.scene.path,)
 
     @property
     def recipe(self) -> str:

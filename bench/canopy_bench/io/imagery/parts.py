@@ -35,7 +35,8 @@ class Part(Protocol):
     def slot(self) -> Slot: ...
 
     @property
-    def path(self) -> Path: ...
+    def paths(self) -> tuple[Path, ...]:
+        """One file, or the tiles of one image."""
 
     @property
     def recipe(self) -> str:

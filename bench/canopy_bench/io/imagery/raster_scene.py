@@ -16,11 +16,11 @@ from canopy_bench.io.imagery.layouts import check_outlines, shared_layout
 from canopy_bench.io.imagery.parts import Slot, image_of
 from canopy_bench.io.imagery.samples import Sample, Sampler, samples_of
 from canopy_bench.io.imagery.scene import Grid, Layout, Window
-from canopy_bench.io.imagery.spec import RasterSpec, SceneSpec, Series
+from canopy_bench.io.imagery.spec import CRS_KEY, RasterSpec, SceneSpec, Series
 from canopy_bench.io.imagery.validation import check_mask, validate
 from canopy_bench.io.rasters.aligned import AlignedRaster
 from canopy_bench.io.rasters.dem_slope import DemSlope
-from canopy_bench.io.rasters.files import NO_CRS, bounded_cache
+from canopy_bench.io.rasters.files import bounded_cache, unplaced
 from canopy_bench.io.rasters.geometry import covering, pixel_metres
 from canopy_bench.io.rasters.opening import open_sources
 from canopy_bench.io.rasters.source import Raster, Source, bands_of
@@ -46,8 +46,8 @@ class RasterPart:
         return Slot(self.bands, self.dates, scales, offsets)
 
     @property
-    def path(self) -> Path:
-        return self.raster.source.path
+    def paths(self) -> tuple[Path, ...]:
+        return self.raster.source.spec.tiles_of(self.raster.source.path)
 
     @property
     def recipe(self) -> str:
@@ -211,7 +211,8 @@ def _finest(raster: Raster) -> Source:
 def _check_without_crs(spec: SceneSpec, source: Source, first: Source) -> None:
     """The files of such a chip are taken to cover the same ground, unless they show otherwise."""
     if source.grid.crs or first.grid.crs or spec.chip is None:
-        raise InputError(f"{first.path if source.grid.crs else source.path} {NO_CRS}")
+        lacking = first if source.grid.crs else source
+        raise unplaced(lacking.path, lacking.grid, CRS_KEY)
     if spec.pixel_m is None:
         raise InputError(f"{source.path} has no CRS. Give the chips' pixel size under [imagery], as in pixel_m = 10.")
     one, other = source.grid, first.grid

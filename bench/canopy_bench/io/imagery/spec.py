@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+CRS_KEY = "crs under [imagery]"
+
 Band = int | str
 """A band's number, from 1, or its name."""
 
@@ -25,10 +27,17 @@ class RasterSpec:
     """Those to read, or none for all. With `band_files`, the name of each file's band."""
     band_files: tuple[Path, ...] = ()
     """Where each band has a file of its own. `path` is the first."""
+    tiles: tuple[tuple[Path, ...], ...] = ()
+    """The files of each image that is stored in several. The first of each is `path`, or one of `band_files`."""
+    crs: str | None = None
+    """For files that declare none."""
 
     @property
     def paths(self) -> tuple[Path, ...]:
-        return self.band_files or (self.path,)
+        return tuple(tile for path in self.band_files or (self.path,) for tile in self.tiles_of(path))
+
+    def tiles_of(self, path: Path) -> tuple[Path, ...]:
+        return next((tiles for tiles in self.tiles if tiles[0] == path), (path,))
 
 
 Series = tuple[RasterSpec | None, ...]

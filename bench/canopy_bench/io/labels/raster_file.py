@@ -13,7 +13,7 @@ from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels.columns import GEDI_FIELDS
 from canopy_bench.io.labels.options import LabelOptions, option
 from canopy_bench.io.labels.years import TIME_COLUMNS, year_column
-from canopy_bench.io.rasters.files import grid_of, open_raster, read_unscaled
+from canopy_bench.io.rasters.files import open_raster, placed_grid, read_unscaled
 from canopy_bench.io.rasters.geometry import covering
 from canopy_bench.io.rasters.tags import tags_of
 from canopy_bench.io.spellings import same_name
@@ -42,19 +42,22 @@ class LabelRaster:
     sd_tags: Tags | None = None
 
     def open(self) -> DatasetReader:
-        return open_raster(self.path, need_crs=False)
+        return open_raster(self.path)
 
 
 def inspect_raster(path: Path, options: LabelOptions, ground: Grid | None) -> LabelRaster:
     """`ground` is what it covers, whatever the file says."""
-    with open_raster(path, need_crs=ground is None) as raster:
+    with open_raster(path) as raster:
+        if ground:
+            grid = covering(ground, raster.height, raster.width)
+        else:
+            grid = placed_grid(raster, options.crs, option("crs"))
         names = [(description or "").strip().lower() for description in raster.descriptions]
         band = _label_band(path, names, options.height)
         asked = (*options.keep, options.track, options.shot, year_column(options), *TIME_COLUMNS, *_GEDI_BANDS)
         wanted = {name.strip().lower() for name in asked if name}
         extra = {name: index for index, name in enumerate(names, 1) if name in wanted}
         is_sparse = _is_sparse(raster, band, options.encoding) or not _GEDI_BANDS.isdisjoint(extra)
-        grid = covering(ground, raster.height, raster.width) if ground else grid_of(raster)
         quantity = names[band - 1] or path.name.lower()
         file = LabelRaster(path, grid, band, quantity, extra, tags_of(raster, band), is_sparse)
         if sd := _sd_band(path, names, band, options):

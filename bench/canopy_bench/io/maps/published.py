@@ -26,6 +26,8 @@ class PublishedMap:
     """Without a scale of its own, an SD takes that of `encoding`."""
     overlap: str | None = None
     """What a label takes where tiles disagree: `first` or `mean`."""
+    crs: str | None = None
+    """For rasters that declare none."""
 
     def __post_init__(self) -> None:
         if not self.paths:

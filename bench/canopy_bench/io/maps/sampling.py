@@ -39,7 +39,7 @@ def map_grids(published: PublishedMap) -> list[Grid]:
 
     Maps of different extent then get the same labels, and lidar beyond a map is a gap in it.
     """
-    grids = [open_height_tile(path, published.levels).grid for path in published.paths]
+    grids = [open_height_tile(path, published.levels, published.crs).grid for path in published.paths]
     endless = _endless(grids[0])
     return [endless] if endless and all(whole_pixel_shift(endless, grid) for grid in grids) else grids
 
@@ -68,8 +68,8 @@ def sample_map(published: PublishedMap, lon: np.ndarray, lat: np.ndarray, target
     read = partial(read_mosaic, points=PointIndex(lon, lat), published=published, target=target)
     stamps = [Stamp.of(path) for path in (*paths, *sd_paths)]
     with bounded_cache():
-        tiles = [open_height_tile(path, published.levels) for path in paths]
-        sd_tiles = [open_sd_tile(path, tiles[0]) for path in sd_paths]
+        tiles = [open_height_tile(path, published.levels, published.crs) for path in paths]
+        sd_tiles = [open_sd_tile(path, tiles[0], published.crs) for path in sd_paths]
         names = _column_names(tiles, sd_tiles)
         mosaic = _with_sd(tiles, sd_tiles, read) if sd_tiles else read([(tile,) for tile in tiles])
     for stamp in stamps:

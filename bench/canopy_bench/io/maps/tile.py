@@ -10,7 +10,7 @@ from rasterio.windows import Window
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid
-from canopy_bench.io.rasters.files import data_bands, grid_of, open_raster, read_unscaled
+from canopy_bench.io.rasters.files import data_bands, open_raster, placed_grid, read_unscaled
 from canopy_bench.io.rasters.tags import tags_of
 from canopy_bench.io.spellings import quantile_levels, role_of
 from canopy_bench.io.values import Tags
@@ -45,21 +45,23 @@ class MapTile:
         return values
 
 
-def open_height_tile(path: Path, levels: Sequence[float] | None) -> MapTile:
+def open_height_tile(path: Path, levels: Sequence[float] | None, crs: str | None) -> MapTile:
     with open_raster(path) as raster:
-        return _tile(path, raster, _height_bands(path, _band_names(raster), levels))
+        return _tile(path, raster, crs, _height_bands(path, _band_names(raster), levels))
 
 
-def open_sd_tile(path: Path, heights: MapTile) -> MapTile:
+def open_sd_tile(path: Path, heights: MapTile, crs: str | None) -> MapTile:
     with open_raster(path) as raster:
         names = _band_names(raster)
         bands = [band for band, name in names.items() if len(names) == 1 or role_of(name) == "sd"]
         if len(bands) != 1:
             raise InputError(f"{path} has {len(names)} bands. Give --sd a raster of one, or describe one as 'sd'.")
-        return _tile(path, raster, {"sd": bands[0]}, next(iter(heights.tags.values())).unit)
+        return _tile(path, raster, crs, {"sd": bands[0]}, next(iter(heights.tags.values())).unit)
 
 
-def _tile(path: Path, raster: DatasetReader, bands: dict[str, int], unit: float | None = None) -> MapTile:
+def _tile(
+    path: Path, raster: DatasetReader, crs: str | None, bands: dict[str, int], unit: float | None = None
+) -> MapTile:
     """A band with no unit of its own has that of the heights."""
     first = min(bands.values()) - 1
     dtype = np.dtype(raster.dtypes[first])
@@ -70,7 +72,7 @@ def _tile(path: Path, raster: DatasetReader, bands: dict[str, int], unit: float 
             f"{MAX_BLOCK_BYTES // 2**20} MiB a block. Rewrite it with `gdal_translate -co TILED=YES`."
         )
     tags = {column: tags_of(raster, band, unit or tags_of(raster, first + 1).unit) for column, band in bands.items()}
-    return MapTile(path, grid_of(raster), bands, tags, dtype.kind in "iu")
+    return MapTile(path, placed_grid(raster, crs, "--map-crs"), bands, tags, dtype.kind in "iu")
 
 
 def _band_names(raster: DatasetReader) -> dict[int, str]:

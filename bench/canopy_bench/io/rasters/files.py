@@ -12,16 +12,17 @@ from pyproj.exceptions import ProjError
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
+from rasterio.transform import Affine
 from rasterio.windows import Window
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import first_few
+from canopy_bench.io.crs import settled_crs
 from canopy_bench.io.imagery.scene import Grid
-from canopy_bench.io.rasters.geometry import LON_LAT, pixel_metres, transformer
+from canopy_bench.io.rasters.geometry import LON_LAT, parsed_crs, pixel_metres, transformer
 
 GDAL_CACHE_BYTES = 64 * 2**20
 NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf")
-NO_CRS = "has no CRS or no position. Set them, for example with `rio edit-info`."
 _DAMAGED = "is truncated or damaged. Copy or export it again."
 _ALPHA_SAMPLE = 24  # pixels on a side
 # The ends of float32's range mark nodata in many files, whose tags round them or are missing.
@@ -34,9 +35,9 @@ def bounded_cache(size: int = GDAL_CACHE_BYTES, threads: int | None = None) -> r
     return rasterio.Env(GDAL_CACHEMAX=size, GDAL_DISABLE_READDIR_ON_OPEN="TRUE", **options)
 
 
-def open_raster(path: Path, *, need_crs: bool = True) -> DatasetReader:
+def open_raster(path: Path) -> DatasetReader:
     raster = open_dataset(path)
-    if fault := fault_of(raster, need_crs=need_crs):
+    if fault := fault_of(raster):
         raster.close()
         raise InputError(f"{path} {fault}")
     return raster
@@ -75,17 +76,41 @@ def variables_of(raster: DatasetReader) -> list[str]:
     return list(raster.subdatasets) if raster.driver == "netCDF" else []
 
 
-def fault_of(raster: DatasetReader, *, need_crs: bool) -> str | None:
+def fault_of(raster: DatasetReader) -> str | None:
     if not raster.count:
         return f"holds several rasters ({first_few(raster.subdatasets, 5)}). Export the one you need as a GeoTIFF."
     if any(dtype.startswith("complex") for dtype in raster.dtypes):
         return "holds complex numbers. Export real ones, such as the amplitude."
-    grid = grid_of(raster)
-    if grid.crs is None:
-        return NO_CRS if need_crs else None
-    if not _is_on_earth(grid):
-        return "has a CRS that does not place it on the Earth. Set the right one with `rio edit-info --crs`."
     return None
+
+
+def grid_of(raster: DatasetReader, crs: str | None = None, setting: str = "") -> Grid:
+    """`crs` is what the user gave through `setting`. A CRS counts only together with a position."""
+    crs = settled_crs(raster.name, raster.crs.to_wkt() if raster.crs else None, crs, setting)
+    if crs and not raster.crs:
+        crs = parsed_crs(crs).to_wkt()  # GDAL knows fewer spellings than pyproj.
+    is_placed = not raster.transform.is_identity and not raster.transform.is_degenerate
+    crs = sys.intern(crs) if crs and is_placed else None  # thousands of chips share one text
+    grid = Grid(raster.height, raster.width, crs, tuple(raster.transform)[:6])
+    if crs and not _is_on_earth(grid):
+        remedy = "Set the right one with `rio edit-info --crs`" if raster.crs else f"Correct {setting}"
+        raise InputError(f"{raster.name} has a CRS that does not place it on the Earth. {remedy}.")
+    return grid
+
+
+def placed_grid(raster: DatasetReader, crs: str | None, setting: str) -> Grid:
+    """The same, of a raster that is of no use without its place on the Earth."""
+    grid = grid_of(raster, crs, setting)
+    if grid.crs is None:
+        raise unplaced(raster.name, grid, setting)
+    return grid
+
+
+def unplaced(name: object, grid: Grid, setting: str) -> InputError:
+    transform = Affine(*grid.transform)
+    if transform.is_identity or transform.is_degenerate:
+        return InputError(f"{name} has no CRS or no position. Set both, for example with `rio edit-info`.")
+    return InputError(f"{name} has no CRS. Give it with {setting}, such as EPSG:32616.")
 
 
 @lru_cache(maxsize=256)
@@ -95,13 +120,6 @@ def _is_on_earth(grid: Grid) -> bool:
         return min(pixel_metres(grid, grid.height / 2, grid.width / 2)) > 0
     except ProjError:
         return False
-
-
-def grid_of(raster: DatasetReader) -> Grid:
-    """A CRS counts only together with a position."""
-    is_placed = raster.crs and not raster.transform.is_identity and not raster.transform.is_degenerate
-    crs = sys.intern(raster.crs.to_wkt()) if is_placed else None  # thousands of chips share one text
-    return Grid(raster.height, raster.width, crs, tuple(raster.transform)[:6])
 
 
 def alpha_band(raster: DatasetReader) -> int | None:

@@ -29,9 +29,6 @@ _Y = {"y", "northing", "projection_y_coordinate", "lat", "latitude", "degrees_no
 _CRS_TEXTS = ("crs_wkt", "spatial_ref", "proj4", "esri_pe_string")
 _KILOMETRES = ("km", "kilometre", "kilometres", "kilometer", "kilometers")
 _UNCHUNKED_BLOCK = 256
-# What netCDF writes in cells that were never set.
-_DEFAULT_FILLS = {"int16": -32767, "uint16": 65535, "int32": -(2**31) + 1, "uint32": 2**32 - 1}
-_DEFAULT_FILLS_OF_FLOATS = 9.969209968386869e36
 
 
 class _Axis(NamedTuple):
@@ -127,7 +124,7 @@ class NetCdfRaster:
         self.dtypes = [self._dtype(name).name for name in variables]
         self.nodatavals = [self._nodata(name) for name in variables]
         self.block_shapes = [self._block(name) for name in variables]
-        self.mask_flag_enums = [[MaskFlags.nodata if self._fills(name) else MaskFlags.all_valid] for name in variables]
+        self.mask_flag_enums = [[MaskFlags.all_valid if tag is None else MaskFlags.nodata] for tag in self.nodatavals]
 
     def _attributes(self, name: str) -> dict[str, Any]:
         return self._variables[name].attributes
@@ -196,10 +193,20 @@ class NetCdfRaster:
     def _fills(self, name: str) -> list[float]:
         return [*self._numbers(name, "_FillValue").tolist(), *self._numbers(name, "missing_value").tolist()]
 
+    def _valid_range(self, name: str) -> list[float]:
+        """A range in fractions beside packed integers is in another unit than they are, and is left aside."""
+        limits = self._numbers(name, "valid_range")
+        return limits.tolist() if len(limits) == 2 and limits.dtype == self._dtype(name) else []
+
     def _nodata(self, name: str) -> float | None:
-        dtype = self._dtype(name)
-        default = _DEFAULT_FILLS_OF_FLOATS if dtype.kind == "f" else _DEFAULT_FILLS.get(dtype.name)
-        return next(iter(self._fills(name)), default)
+        if fills := self._fills(name):
+            return fills[0]
+        if not (limits := self._valid_range(name)):
+            return None
+        if self._dtype(name).kind == "f":
+            return np.nan
+        ends = np.iinfo(self._dtype(name))
+        return next((end for end in (ends.min, ends.max) if end not in limits), None)
 
     def _block(self, name: str) -> tuple[int, int]:
         data = self._variables[name].data
@@ -214,8 +221,7 @@ class NetCdfRaster:
         key = tuple(window[dimension] if dimension in window else next(others) for dimension in dimensions)
         stored: np.ndarray = self._variables[name].data[key].astype(self._dtype(name))
         is_missing = np.isin(stored, self._fills(name)[1:])
-        # A range in fractions beside packed integers is in another unit than they are.
-        if len(limits := self._numbers(name, "valid_range")) == 2 and limits.dtype == stored.dtype:
+        if limits := self._valid_range(name):
             is_missing |= (stored < limits[0]) | (stored > limits[1])
         if nodata is not None and is_missing.any():
             stored[is_missing] = nodata

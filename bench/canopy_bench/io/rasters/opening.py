@@ -8,10 +8,11 @@ from rasterio.dtypes import in_dtype_range
 from rasterio.io import DatasetReader
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.imagery.spec import Band, RasterSpec
+from canopy_bench.io.imagery.spec import CRS_KEY, Band, RasterSpec
 from canopy_bench.io.rasters.files import alpha_band, fault_of, grid_of, open_dataset, variables_of
 from canopy_bench.io.rasters.source import Raster, Source, SourceBand, bands_of
 from canopy_bench.io.rasters.stamps import Stamp
+from canopy_bench.io.rasters.tiles import joined
 
 
 def open_sources(spec: RasterSpec) -> Raster:
@@ -20,19 +21,27 @@ def open_sources(spec: RasterSpec) -> Raster:
         names = [str(name) for name in spec.bands] or [""] * len(spec.band_files)
         raster = tuple(_band_file(spec, path, name) for path, name in zip(spec.band_files, names, strict=True))
     else:
-        raster = _file_sources(spec, spec.path)
+        raster = _image_sources(spec, spec.path)
     raster = _with_nodata(spec, raster)
     return _chosen(spec, raster) if spec.bands and not spec.band_files else raster
 
 
 def _band_file(spec: RasterSpec, path: Path, name: str) -> Source:
-    raster = _file_sources(spec, path)
+    raster = _image_sources(spec, path)
     band, *others = bands_of(raster)
     if others:
         raise InputError(
             f"{path} has {len(others) + 1} bands, but is given as one band. List it as a raster by itself."
         )
     return replace(raster[0], bands=(replace(band, name=name or band.name),))
+
+
+def _image_sources(spec: RasterSpec, path: Path) -> Raster:
+    """Of a file and the other tiles of its image."""
+    tiles = [_file_sources(spec, tile) for tile in spec.tiles_of(path)]
+    if len(set(map(len, tiles))) > 1:
+        raise InputError(f"{path} and the other files of its pattern hold different variables. List them one by one.")
+    return tuple(joined(sources) for sources in zip(*tiles, strict=True))
 
 
 def _file_sources(spec: RasterSpec, path: Path) -> Raster:
@@ -48,7 +57,7 @@ def _file_sources(spec: RasterSpec, path: Path) -> Raster:
 
 
 def _source(spec: RasterSpec, stamp: Stamp, file: DatasetReader, variable: str | None) -> Source:
-    if fault := fault_of(file, need_crs=False):
+    if fault := fault_of(file):
         raise InputError(f"{stamp.path} {fault}")
     names, tags, scales, offsets = file.descriptions, file.nodatavals, file.scales, file.offsets
     alpha = alpha_band(file)
@@ -67,7 +76,9 @@ def _source(spec: RasterSpec, stamp: Stamp, file: DatasetReader, variable: str |
     stamps = (stamp, *(Stamp.of(Path(name)) for name in behind))
     dtype = np.result_type(*file.dtypes).name
     unit, block = file.units[0] or "", file.block_shapes[0]
-    return Source(spec, stamp.path, variable, stamps, grid_of(file), dtype, unit, tuple(bands), alpha, block)
+    return Source(
+        spec, stamp.path, variable, stamps, grid_of(file, spec.crs, CRS_KEY), dtype, unit, tuple(bands), alpha, block
+    )
 
 
 def _with_nodata(spec: RasterSpec, raster: Raster) -> Raster:

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from canopy_bench.core.errors import InputError
 RELATIVE_PATHS = "Paths are relative to the task file."
 _YEAR_AND_MONTH = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_./]?(0[1-9]|1[0-2])(?:\d\d)?(?!\d)")
 _NUMBER = re.compile(r"(\d+)")
+_EARTH_ENGINE_TILE = re.compile(r"-?\d{10}-\d{10}(?=\.\w+$)")
 _YEARS = range(1900, 2100)
 
 
@@ -18,7 +20,7 @@ def locate(folder: Path, text: str) -> Path:
     return folder / os.path.expanduser(text)  # noqa: PTH111 (Path.expanduser raises on a name like ~a.tif)
 
 
-def find_file(folder: Path, text: str) -> Path:
+def _find_file(folder: Path, text: str) -> Path:
     path = locate(folder, text)
     # Unlike Path's methods, these answer False for a name that is too long or a folder that is closed.
     if os.path.isfile(path):  # noqa: PTH113
@@ -28,15 +30,13 @@ def find_file(folder: Path, text: str) -> Path:
     advice = RELATIVE_PATHS
     if "\\" in text:
         advice = "Write paths with forward slashes."
-    elif glob.has_magic(text):
-        advice = "A glob is not expanded here: list the files one by one."
     raise InputError(f"{path} does not exist. {advice}")
 
 
 def find_files(folder: Path, text: str) -> list[Path]:
     """The file of that name, or else the matches of the glob in natural order (2 before 10)."""
     if not glob.has_magic(text) or os.path.isfile(locate(folder, text)):  # noqa: PTH113
-        return [find_file(folder, text)]
+        return [_find_file(folder, text)]
     pattern = str(locate(Path(glob.escape(str(folder))), text))
     matches = [name for name in glob.glob(pattern, recursive=True) if os.path.isfile(name)]  # noqa: PTH113, PTH207
     if not matches:
@@ -44,12 +44,14 @@ def find_files(folder: Path, text: str) -> list[Path]:
     return [Path(name) for name in sorted(matches, key=naturally)]
 
 
-def find_dates(folder: Path, text: str) -> list[Path]:
-    """Like `find_files`, where the names prove that no date is missing or out of order."""
-    paths = find_files(folder, text)
+def find_dates(folder: Path, text: str) -> list[tuple[Path, ...]]:
+    """Each date's file, or its tiles from Earth Engine, if the names prove that no date is missing or out of order."""
+    paths, dates = find_files(folder, text), defaultdict(list)
+    for path in paths:
+        dates[path.with_name(_EARTH_ENGINE_TILE.sub("", path.name))].append(path)
     if paths != [locate(folder, text)]:
-        check_dates(text, paths)
-    return paths
+        check_dates(text, list(dates))
+    return [tuple(tiles) for tiles in dates.values()]
 
 
 def check_dates(text: str, paths: list[Path]) -> None:

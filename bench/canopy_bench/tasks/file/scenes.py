@@ -9,8 +9,11 @@ from canopy_bench.core.text import first_few
 from canopy_bench.io.imagery.spec import RasterSpec, SceneSpec, Series
 from canopy_bench.tasks.file import schema
 from canopy_bench.tasks.file.parsing import blaming
-from canopy_bench.tasks.file.paths import RELATIVE_PATHS, find_dates, find_file
+from canopy_bench.tasks.file.paths import RELATIVE_PATHS, find_dates, find_files
 from canopy_bench.tasks.file.patterns import BAND, CHIP, YEAR, Matches
+
+_Tiles = tuple[Path, ...]
+"""The files of one image: mostly one, and none if it is missing."""
 
 
 def find_scenes(
@@ -59,7 +62,7 @@ class _Table:
             if keys.pixel_m and not (self.imagery and (chip_labels or not need_labels)):
                 raise InputError(
                     f"pixel_m is for chips with no CRS, which are paired with their labels by name. Write {CHIP} in "
-                    "the paths of both; or give the rasters a CRS, as with `rio edit-info`, and remove pixel_m."
+                    "the paths of both; or give the rasters' CRS as crs, and remove pixel_m."
                 )
 
     def patterns(self, raster: schema.Raster) -> tuple[str, ...]:
@@ -131,37 +134,41 @@ class _Finder:
             raise self._missing(patterns[0])
         return series
 
-    def _glob(self, patterns: tuple[str, ...]) -> Sequence[Sequence[Path | None]]:
+    def _glob(self, patterns: tuple[str, ...]) -> list[list[_Tiles]]:
+        if len(patterns) == 1 and CHIP not in patterns[0]:
+            return [find_dates(self.folder, patterns[0])]
         if CHIP in patterns[0]:
-            return self.matches.dates(patterns, self.chip)
-        if len(patterns) > 1:
-            return Matches(self.folder, patterns).dates(patterns, "")
-        return [find_dates(self.folder, patterns[0])]
+            found = self.matches.dates(patterns, self.chip)
+        else:
+            found = Matches(self.folder, patterns).dates(patterns, "")
+        return [[(path,) if path else () for path in dates] for dates in found]
 
-    def _files(self, raster: schema.Raster) -> list[Path | None]:
-        return [self._file(pattern) for pattern in self.table.patterns(raster)]
+    def _files(self, raster: schema.Raster) -> list[_Tiles]:
+        return [self._tiles(pattern) for pattern in self.table.patterns(raster)]
 
-    def _file(self, pattern: str) -> Path | None:
+    def _tiles(self, pattern: str) -> _Tiles:
         if CHIP not in pattern:
-            return find_file(self.folder, pattern)
+            return tuple(find_files(self.folder, pattern))
         files = self.matches.files(pattern, self.chip)
         if len(files) > 1:
             raise InputError(f"'{pattern}' matches both {files[0]} and {files[1]}. Name one, or make it a series.")
-        return files[0] if files else None
+        return tuple(files)
 
-    def _date(self, raster: schema.Raster, paths: Sequence[Path | None]) -> RasterSpec | None:
-        return self._spec(raster, paths) if any(paths) else None
+    def _date(self, raster: schema.Raster, images: Sequence[_Tiles]) -> RasterSpec | None:
+        return self._spec(raster, images) if any(images) else None
 
-    def _spec(self, raster: schema.Raster, paths: Sequence[Path | None]) -> RasterSpec:
-        present = tuple(filter(None, paths))
-        if None in paths:
+    def _spec(self, raster: schema.Raster, images: Sequence[_Tiles]) -> RasterSpec:
+        """There is one image, or one for each band."""
+        present = tuple(tiles[0] for tiles in images if tiles)
+        if () in images:
             beside = f" to go with {present[0].name}" if present else ""
-            raise self._missing(self.table.patterns(raster)[paths.index(None)], beside)
-        given = raster.given("path")
+            raise self._missing(self.table.patterns(raster)[images.index(())], beside)
+        given = {"crs": self.table.keys.crs} | raster.given("path")
         if isinstance(raster.nodata, dict):
             given["band_nodata"] = tuple(given.pop("nodata").items())
         is_by_band = len(raster.path) > 1 or BAND in raster.path[0]
-        return RasterSpec(present[0], **given, band_files=present if is_by_band else ())
+        tiled = tuple(tiles for tiles in images if len(tiles) > 1)
+        return RasterSpec(present[0], **given, band_files=present if is_by_band else (), tiles=tiled)
 
     def _missing(self, pattern: str, beside: str = "") -> InputError:
         cause = f"no file matches '{pattern.replace(CHIP, self.chip)}' in {self.folder}{beside}."

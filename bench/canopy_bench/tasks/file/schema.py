@@ -55,6 +55,7 @@ class Encoding(Table):
     background: float | None = None
     valid_range: Annotated[tuple[float, ...], OneOrMany] | None = None
     bands: Annotated[tuple[int | str, ...], OneOrMany] = ()
+    crs: Annotated[str | None, EpsgCode] = None
 
     @field_validator("valid_range")
     @classmethod
@@ -101,6 +102,7 @@ class Imagery(Table):
     mask: Annotated[Raster, PathAlone] | None = None
     year: int | None = Field(default=None, ge=1900, le=2200)
     pixel_m: float | None = Field(default=None, gt=0)
+    crs: Annotated[str | None, EpsgCode] = None
 
 
 class Patches(Table):

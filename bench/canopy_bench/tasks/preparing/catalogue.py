@@ -126,7 +126,7 @@ def _opened(workspace: Workspace) -> SceneTable:
     texts = list(dict.fromkeys(scene.grid.crs for scene in scenes))
     verdicts = list(map(_verdicts, scenes))
     numbered = {verdict: number for number, verdict in enumerate(dict.fromkeys(verdicts))}
-    imagery = [[(part.recipe, workspace.files.version([part.path])) for part in scene.parts] for scene in scenes]
+    imagery = [[(part.recipe, workspace.files.version(part.paths)) for part in scene.parts] for scene in scenes]
     terrain = [_terrain(workspace, spec, scene) for spec, scene in zip(file.scenes, scenes, strict=False)]
     layout = scenes[0].layout
     return SceneTable(
@@ -159,7 +159,7 @@ def _each(workspace: Workspace, function: Any, items: Sequence[Any]) -> list[Any
 def _samples(workspace: Workspace, rasters: Sequence[Raster], side: int) -> list[Sample]:
     steps = []
     for raster in rasters:
-        paths = [source.path for source in raster]
+        paths = raster[0].spec.paths
         key = key_of([source.recipe for source in raster], workspace.files.version(paths), side)
         steps.append(Step(f"samples/{key}", workspace.files.only(paths), (raster,)))
     copying = are_worth_copying((source for raster in rasters for source in raster), workspace.cache_limit)

@@ -102,9 +102,9 @@ class Decoding:
             height, width = _rectangle(part, self._side, opened.grid.width)
             rectangle = rows // height * opened.grid.width + cols // width
             order = np.argsort(rectangle, kind="stable")
-            identity = [part.recipe, self._workspace.files.version([part.path])]
+            identity = [part.recipe, self._workspace.files.version(part.paths)]
             for inside in np.split(patches[order], np.flatnonzero(np.diff(rectangle[order])) + 1):
-                yield self._step(identity, [part.path], [(part, inside)])
+                yield self._step(identity, part.paths, [(part, inside)])
 
     def _step(
         self, identity: Sequence[object], paths: list[Path], sources: Sequence[tuple[Any, np.ndarray]]

@@ -14,12 +14,12 @@ from canopy_bench.io.imagery.npz_patches import NpzSample, sample_labels
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels.chips import chip_labels
 from canopy_bench.io.labels.opening import RASTER_SUFFIXES, is_raster, open_sources
-from canopy_bench.io.labels.options import LabelOptions
+from canopy_bench.io.labels.options import LabelOptions, option
 from canopy_bench.io.labels.reading import as_frame, good_labels
 from canopy_bench.io.labels.reduction import is_much_finer
 from canopy_bench.io.labels.source import Findings, column_types, in_parts, widest_schema
 from canopy_bench.io.labels.years import file_year
-from canopy_bench.io.rasters.files import grid_of, open_raster
+from canopy_bench.io.rasters.files import open_raster, placed_grid
 from canopy_bench.io.values import Target
 from canopy_bench.tasks.label_shards import opened_parquet, write_parquet
 from canopy_bench.tasks.preparing.catalogue import Catalogue
@@ -65,8 +65,8 @@ def _label_jobs(workspace: Workspace, catalogue: Catalogue) -> list[LabelJob]:
         by_year[file_year(str(path), file.label_options)].append(path)
     for survey, (year, paths) in enumerate(by_year.items()):
         # Fine lidar is reduced to the pixels of its own year's imagery, and its tiles are read together.
-        grids = _grids_of(year, catalogue)
-        fine = dict.fromkeys(path for path in paths if _is_fine(path, grids))
+        grids, crs = _grids_of(year, catalogue), file.label_options.crs
+        fine = dict.fromkeys(path for path in paths if _is_fine(path, grids, crs))
         together = [_of_files(workspace, [path], []) for path in paths if path not in fine]
         together += [_of_files(workspace, list(fine), grids)] if fine else []
         may_overlap = are_surveys and len(paths) > 1
@@ -123,9 +123,9 @@ def _grids_of(year: int | None, catalogue: Catalogue) -> list[Grid]:
     return suited or list(located.values())
 
 
-def _is_fine(path: Path, grids: Sequence[Grid]) -> bool:
+def _is_fine(path: Path, grids: Sequence[Grid], crs: str | None) -> bool:
     with open_raster(path) as raster:
-        return is_much_finer(grid_of(raster), grids)
+        return is_much_finer(placed_grid(raster, crs, option("crs")), grids)
 
 
 def _of_files(workspace: Workspace, paths: list[Path], grids: Sequence[Grid]) -> Step:

@@ -55,7 +55,7 @@ def write_cog(
 def stored_tags(path: Path) -> dict[str, str]:
     """Nothing for a file that is not a raster."""
     try:
-        with open_raster(path, need_crs=False) as raster:
+        with open_raster(path) as raster:
             return dict(raster.tags())
     except InputError:
         return {}

@@ -55,7 +55,7 @@ def picture_of(path: Path, grid: Grid, scheme: Scheme, title: str) -> bytes:
 
 
 def _reduced_bands(path: Path, wanted: list[str]) -> dict[str, np.ndarray]:
-    with bounded_cache(), open_raster(path, need_crs=False) as raster:
+    with bounded_cache(), open_raster(path) as raster:
         step = -(-max(raster.shape) // _PIXELS)
         size = tuple(max(side // step, 1) for side in raster.shape)
         names = raster.descriptions
