@@ -46,8 +46,8 @@ def test_when_format_2_had_ties_at_zero_then_it_opens_with_its_plain_counts_and_
 
 
 def test_when_format_2_had_other_ties_then_it_opens_with_its_ranges_and_says_that_it_has_no_counts(tmp_path):
-    capped = TABLE.drop(columns="block").clip(upper=150).assign(block=TABLE["block"])
-    now = stored_as(2, capped, tmp_path)
+    rounded = TABLE.round(-1).assign(block=TABLE["block"])
+    now = stored_as(2, rounded, tmp_path)
     opened = load_result(tmp_path / "model")
     assert opened.metrics["least_picp_0.8"] == pytest.approx(now.metrics["least_picp_0.8"])
     assert "not the plain count" in opened.record.notes[-1]

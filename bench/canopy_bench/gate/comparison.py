@@ -57,7 +57,7 @@ def compare(pairs: Sequence[Pair], tolerances: Tolerances) -> Verdict:
             require_blocks(result)
             require_bins(result)
     moves, used = [list(_moves(pair)) for pair in pairs], tolerances.used() if pairs else {}
-    checks = []
+    checks: list[Check] = []
     for pair, of_pair in zip(pairs, moves, strict=True):
         # Bonferroni: every check of every result shares one chance of a false alarm.
         checks += _checks(pair.old, of_pair, used, FALSE_ALARMS / sum(map(len, moves)))
