@@ -114,7 +114,13 @@ class ResultView(_View):
 
     @as_input_errors()
     def predict(
-        self, image: np.ndarray, *, slope: np.ndarray | None = None, quiet: bool = False, **options: Any
+        self,
+        image: np.ndarray,
+        *,
+        slope: np.ndarray | None = None,
+        allow_unfamiliar: bool = False,
+        quiet: bool = False,
+        **options: Any,
     ) -> np.ndarray:
         """(bands, dates, rows, columns), in the task's units and with NaN for nodata, to (levels, rows, columns).
 
@@ -125,18 +131,25 @@ class ResultView(_View):
 
         with showing_messages(quiet):
             stored, _ = self._stored(**options)
-            return predict_array(stored, image, slope)
+            return predict_array(stored, image, slope, allow_unfamiliar)
 
     @as_input_errors()
     def map(
-        self, task: str | Path, out: str | Path, *, overwrite: bool = False, quiet: bool = False, **options: Any
+        self,
+        task: str | Path,
+        out: str | Path,
+        *,
+        overwrite: bool = False,
+        allow_unfamiliar: bool = False,
+        quiet: bool = False,
+        **options: Any,
     ) -> list[Path]:
         """`bench predict`. It has a keyword for each option: `raw`, `fold`, `head`, `device` and so on."""
         from canopy_bench.workflows.predict import map_task
 
         with showing_messages(quiet):
             stored, runtime = self._stored(**options)
-            return map_task(stored, str(task), Path(out), runtime, overwrite)
+            return map_task(stored, str(task), Path(out), runtime, overwrite, allow_unfamiliar)
 
     @as_input_errors()
     def estimate(

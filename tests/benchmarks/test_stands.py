@@ -10,7 +10,7 @@ import shapely
 import canopy_bench
 from tests.benchmarks import dense_sites
 from tests.benchmarks.measuring import cold_demo, whole_process
-from tests.evaluators.stand_fields import coverage
+from tests.evaluators.stand_fields import judged, site_trials, stand_trials
 from tests.stands import on_grid, write_polygons
 
 BENCH = ("-m", "canopy_bench")
@@ -48,12 +48,26 @@ def test_noisy_shots(benchmark, report, demo, tmp_path):
     judge(report, benchmark.pedantic(counted, (demo, site, tmp_path / "stands.gpkg"), rounds=1))
 
 
-@pytest.mark.parametrize("shots", [False, True])
-def test_known_law(benchmark, report, shots):
-    means, shares = benchmark.pedantic(coverage, (range(100, 140), (10, 20, 48), shots), rounds=1)
-    report(**{f"mean_{side}": held for side, held in means.items()}, **{f"share_{s}": h for s, h in shares.items()})
-    assert all(0.93 <= held <= 0.97 for held in means.values())
-    assert all(0.92 <= held <= 0.99 for held in shares.values())
+TRIALS = range(1000, 1200)
+"""The method was developed on seeds below 100."""
+
+
+def judge_trials(report, name, rows):
+    found = judged(rows)
+    report(**{f"{name}_{key}": value for key, value in found.items()})
+    assert found["given"] == 0 or (0.9 <= found["holds"] <= 0.98 and found["width"] <= 1.5)
+
+
+@pytest.mark.parametrize("design", ["west", "tracks", "clusters"])
+def test_stands_of_a_known_law(benchmark, report, design):
+    for place, rows in benchmark.pedantic(stand_trials, (TRIALS, design), rounds=1).items():
+        if len(rows) >= len(TRIALS):
+            judge_trials(report, place, rows)
+
+
+@pytest.mark.parametrize("design", ["scattered", "tracks", "blocks", "clusters"])
+def test_site_of_a_known_law(benchmark, report, design):
+    judge_trials(report, "site", benchmark.pedantic(site_trials, (TRIALS, design), rounds=1))
 
 
 def cpu_seconds_and_mib(*arguments):

@@ -1,13 +1,25 @@
-"""Maps whose errors have a known law, and the square stands on them."""
+"""Maps whose errors have a known law, the labels that sample them, and how often intervals hold on them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+import pandas as pd
+from scipy.ndimage import find_objects, gaussian_filter
+from scipy.spatial import KDTree
 
-from canopy_evaluators.stands import ErrorModel, HeldOut, Piece, PixelFrame, Residuals, StandSums
+from canopy_evaluators.stands import (
+    ErrorModel,
+    MapWindow,
+    Piece,
+    PixelFrame,
+    Pixels,
+    Residuals,
+    StandSums,
+    WindowLabels,
+)
 
 FRAME = PixelFrame(5 - 5j, -10j, 10, 100.0)
+BLOCK = 16
 
 
 def smooth(random, side, pixels):
@@ -15,66 +27,109 @@ def smooth(random, side, pixels):
     return gaussian_filter(random.normal(size=(side, side)), pixels, mode="wrap") * 2 * np.sqrt(np.pi) * pixels
 
 
+def mosaic(random, side, count):
+    """Numbers each pixel by its stand, of which there are about `count`."""
+    nearest = KDTree(random.uniform(0, side, (count, 2))).query(np.indices((side, side)).reshape(2, -1).T)[1]
+    return np.unique(nearest, return_inverse=True)[1].reshape(side, side)
+
+
+def tiles(side, pixels):
+    rows, cols = np.indices((side, side)) // pixels
+    return rows * -(-side // pixels) + cols
+
+
+def sampled(design, random, shape):
+    """Gives which pixels have a label, and each pixel's track."""
+    (rows, cols), side = np.indices(shape), shape[0]
+    chance, track = random.random(shape), np.full(shape, -1)
+    if design == "tracks":
+        # Two headings, as of ascending and descending orbits, with a shot on every third pixel.
+        for number, start in enumerate(random.integers(-side // 2, side, 40)):
+            track[(cols if number % 2 else side - 1 - cols) - rows // 2 == start] = number
+        return (track >= 0) & (rows % 3 == 0), track
+    if design == "blocks":
+        block = rows // BLOCK * side + cols // BLOCK
+        return (random.random(block.max() + 1) < 0.25)[block] & (chance < 0.5), track
+    if design == "clusters":
+        centres = random.uniform(0.1 * side, 0.9 * side, (3, 2))
+        near = [np.hypot(rows - row, cols - col) < 0.13 * side for row, col in centres]
+        return np.any(near, axis=0) & (chance < 0.3), track
+    return (chance < 0.04) & ((cols < side // 2) | (design == "scattered")), track
+
+
 @dataclass
 class Site:
     mean: np.ndarray
     width: np.ndarray
     truth: np.ndarray
+    stands: np.ndarray
     residuals: Residuals
 
     @classmethod
-    def simulate(cls, seed, side=240, labelled=0.05, shots=False):
-        """The map is biased by its own height. Shots have noise of their own, and more that a track shares."""
+    def simulate(cls, seed, design="scattered", side=192, stands=120, of_stands=0.7, regional=0.2):
+        """Errors are of each stand, of its neighbourhood, of the region and of the pixel. Shots add their own noise."""
         random = np.random.default_rng(seed)
         mean = np.clip(18 + 7 * smooth(random, side, 8), 2, None)
-        width = 2 + 0.2 * mean
-        error = 0.6 * smooth(random, side, 1.5) + 0.45 * smooth(random, side, 6)
-        truth = (
-            mean + 0.15 * (mean - 12) + width / 2 * (error if shots else error + 0.6 * random.normal(size=mean.shape))
-        )
-        on_tracks = (np.indices(mean.shape) % 10 == 0).any(axis=0)
-        row, col = np.nonzero(random.random(mean.shape) < labelled * (5 * on_tracks if shots else 1))
-        label, track = truth[row, col], np.full(len(row), -1)
-        if shots:
-            track = np.where(row % 10 == 0, row, side + col)
-            along = np.sin(np.where(track < side, col, row) / 8 + random.uniform(0, 7, 2 * side)[track])
-            label = label + width[row, col] / 2 * (random.normal(size=len(row)) + along)
-        east, north, block = 10.0 * col + 5, -10.0 * row - 5, row // 20 * side + col // 20
-        return cls(mean, width, truth, Residuals(label, mean[row, col], width[row, col], east, north, block, track))
+        width, number = 2 + 0.2 * mean, mosaic(random, side, stands)
+        error = of_stands * random.normal(size=stands)[number] + 0.3 * smooth(random, side, 1.5)
+        error += regional * smooth(random, side, 16) + (design != "tracks") * 0.5 * random.normal(size=mean.shape)
+        truth = mean + width / 2 * error
+        return cls.labelled(mean, width, truth, number, design, random)
 
-    def errors(self):
-        return ErrorModel.fit(self.residuals, 10.0, noisy_labels=bool((self.residuals.track >= 0).any()))
+    @classmethod
+    def labelled(cls, mean, width, truth, stands, design, random):
+        has_label, track = sampled(design, random, mean.shape)
+        row, col = np.nonzero(has_label & np.isfinite(truth))
+        label, track = truth[row, col], track[row, col]
+        if design == "tracks":
+            label = label + width[row, col] / 2 * (random.normal(size=len(row)) + random.normal(0, 0.3, 40)[track])
+        block = np.unique(row // BLOCK * len(mean) + col // BLOCK, return_inverse=True)[1]
+        residuals = Residuals(label, mean[row, col], width[row, col], 10.0 * col + 5, -10.0 * row - 5, block, track)
+        return cls(mean, width, truth, stands, residuals)
 
-    def squares(self, errors, pixels, threshold, with_labels=False):
-        """Estimates of the squares that tile the site, and their true pixels (squares, pixels)."""
-        across = len(self.mean) // pixels
-        corners = pixels * np.indices((across, across)).reshape(2, -1).T
-        sums = StandSums(np.ones(len(corners), int), errors, threshold)
-        label = np.full(self.mean.shape, np.nan)
-        if with_labels:
-            label[(-self.residuals.north // 10).astype(int), (self.residuals.east // 10).astype(int)] = (
-                self.residuals.label
-            )
-        add = sums.window(self.mean, self.width, FRAME, HeldOut(self.mean, self.width, label))
-        for stand, (row, col) in enumerate(corners):
-            add(Piece(stand, row, col, np.ones((pixels, pixels))))
-        truth = np.array([self.truth[row : row + pixels, col : col + pixels].ravel() for row, col in corners])
-        return *sums.estimates(), truth
+    def without_tracks(self):
+        return replace(self, residuals=replace(self.residuals, track=np.full_like(self.residuals.track, -1)))
+
+    def model(self, noisy=None):
+        return ErrorModel(self.residuals, 10.0, noisy)
+
+    def window(self):
+        rows, cols = (-self.residuals.north // 10).astype(int), (self.residuals.east // 10).astype(int)
+        pixels = np.moveaxis(np.indices(self.mean.shape), 0, -1)
+        metres = 10 * KDTree(np.column_stack([rows, cols])).query(pixels)[0]
+        labels = WindowLabels(np.arange(len(rows)), rows, cols, np.ones(len(rows), bool))
+        return MapWindow(FRAME, Pixels(self.mean, self.width), Pixels(self.mean, self.width), metres, labels)
+
+    def estimated(self, numbers, model=None, threshold=None, level=0.95, window=None):
+        """Gives a row for each polygon that `numbers` draws, where -1 is none: its mean, or its share above."""
+        boxes = {number: box for number, box in enumerate(find_objects(numbers + 1)) if box}
+        window, truths = window or self.window(), []
+        sums = StandSums(np.ones(len(boxes), int), model or self.model(), threshold)
+        add, truth = sums.window(window), self.truth if threshold is None else self.truth > threshold
+        for stand, (number, box) in enumerate(boxes.items()):
+            inside = numbers[box] == number
+            add(Piece(stand, box[0].start, box[1].start, inside.astype(float)))
+            truths.append((truth[box][inside].mean(), window.metres_to_label[box][inside].min()))
+        rows = pd.DataFrame(sums.estimates(level)[-1]._asdict())
+        rows[["truth", "metres_to_label"]] = truths
+        return rows
 
 
-def holds(interval, truth):
-    return (interval.low <= truth) & (truth <= interval.high)
+def judged(rows, level=0.95):
+    """Gives the share that has an interval, how often those hold, and their width over that which would just do."""
+    given = rows.dropna(subset="low")
+    needed = (given["value"] - given["truth"]).abs() / ((given["high"] - given["low"]) / 2 + 1e-9)
+    width = 1 / needed.quantile(level) if len(given) else np.nan
+    return pd.Series({"given": len(given) / len(rows), "holds": (needed <= 1).mean(), "width": width})
 
 
-def coverage(seeds, sides, shots, threshold=20.0):
-    """By side: how often the intervals hold the true mean, and the true share where that is in doubt."""
-    of_means, of_shares = ({side: [] for side in sides} for _ in range(2))
-    for seed in seeds:
-        site = Site.simulate(seed, shots=shots)
-        errors = site.errors()
-        for side in sides:
-            mean, above, truth = site.squares(errors, side, threshold, with_labels=not shots)
-            in_doubt = (above.value > 0.05) & (above.value < 0.95)
-            of_means[side].extend(holds(mean, truth.mean(axis=1)))
-            of_shares[side].extend(holds(above, (truth > threshold).mean(axis=1))[in_doubt])
-    return [{side: float(np.mean(held)) for side, held in found.items()} for found in (of_means, of_shares)]
+def stand_trials(seeds, design="west", threshold=None, **law):
+    """Gives the rows of stands that hold labels, and of those over 200 m from any."""
+    sites = (Site.simulate(seed, design, **law) for seed in seeds)
+    rows = pd.concat(site.estimated(site.stands, threshold=threshold) for site in sites)
+    return {"near": rows[rows["metres_to_label"] == 0], "far": rows[rows["metres_to_label"] > 200]}
+
+
+def site_trials(seeds, design, threshold=None, **law):
+    sites = (Site.simulate(seed, design, **law) for seed in seeds)
+    return pd.concat(site.estimated(np.zeros_like(site.stands), threshold=threshold) for site in sites)

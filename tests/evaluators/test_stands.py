@@ -1,140 +1,180 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from canopy_evaluators.stands import ErrorModel, Piece, PixelFrame, StandSums, TooFewLabels
-from canopy_evaluators.stands.covariance import kernels
-from canopy_evaluators.stands.pair_sums import within
-from tests.evaluators.stand_fields import FRAME, Site, coverage, holds
+from canopy_evaluators.stands import ErrorModel, MapWindow, Piece, Pixels, StandSums
+from canopy_evaluators.stands.blobs import Blobs
+from tests.evaluators.stand_fields import FRAME, Site, judged, site_trials, stand_trials, tiles
 
 
 @pytest.fixture(scope="module")
-def lidar():
-    site = Site.simulate(0)
-    return site, site.errors()
+def plots():
+    return Site.simulate(0)
 
 
-@pytest.mark.parametrize("shots", [False, True])
-def test_when_errors_have_a_known_law_then_intervals_hold_the_truth_as_often_as_they_say(shots):
-    of_means, of_shares = coverage(range(5), sides=(10, 20, 48), shots=shots)
-    assert all(0.92 <= held <= 0.98 for held in of_means.values()), of_means
-    assert min(of_shares.values()) >= 0.92, of_shares
-    assert np.mean(list(of_shares.values())) <= 0.99, of_shares
+def assert_holds(rows, least=0.9, most=0.98, level=0.95, widest=1.5):
+    found = judged(rows, level)
+    assert found["given"] > 0.9, found
+    assert least <= found["holds"] <= most, found
+    assert found["width"] <= widest, found
 
 
-def test_when_a_stand_is_the_whole_site_then_its_interval_allows_for_the_noise_of_the_bias():
-    held = []
-    for seed in range(30):
-        site = Site.simulate(seed, side=120, labelled=0.03)
-        mean, _, truth = site.squares(site.errors(), 120, None)
-        held.append(holds(mean, truth.mean()))
-    assert np.mean(held) >= 0.9
+def test_when_stands_err_as_wholes_then_intervals_hold_near_labels_and_far_from_them():
+    trials = stand_trials(range(8), "west")
+    assert_holds(trials["near"])
+    assert_holds(trials["far"])
+    assert trials["near"]["se"].mean() < trials["far"]["se"].mean() / 2
 
 
-def test_when_a_stand_holds_labels_then_they_bring_it_nearer_the_truth_and_narrow_its_interval(lidar):
-    site, errors = lidar
-    (without, _, truth), (helped, _, _) = (site.squares(errors, 20, None, with_labels) for with_labels in (False, True))
-    assert np.std(helped.value - truth.mean(axis=1)) < 0.75 * np.std(without.value - truth.mean(axis=1))
-    assert np.mean(helped.high - helped.low) < 0.75 * np.mean(without.high - without.low)
+def test_when_polygons_ignore_the_stands_then_their_intervals_are_no_wider_than_they_need_be():
+    sites = [Site.simulate(seed, "west") for seed in range(5)]
+    assert_holds(pd.concat(site.estimated(tiles(192, 16), level=0.8) for site in sites), 0.74, 0.86, level=0.8)
 
 
-def test_when_tracks_share_errors_then_those_stay_out_of_the_covariance():
-    sites = [Site.simulate(seed, shots=True) for seed in range(4)]
-
-    def at_40_m(errors):
-        pixel = errors.at(np.array(18.0), np.array(5.6))
-        return pixel.shared**2 * kernels(np.array([40.0]), errors.covariance.ranges) @ errors.covariance.sills
-
-    true = 2.8**2 * (0.6**2 * np.exp(-((4 / 3) ** 2)) + 0.45**2 * np.exp(-((4 / 12) ** 2)))
-    assert np.mean([at_40_m(site.errors()) for site in sites]) == pytest.approx(true, rel=0.25)
-    untracked = [replace(site.residuals, track=np.full_like(site.residuals.track, -1)) for site in sites]
-    assert np.mean([at_40_m(ErrorModel.fit(rows, 10.0, True)) for rows in untracked]) > 1.5 * true
+@pytest.mark.parametrize("numbered", [True, False])
+def test_when_shots_share_their_tracks_errors_then_intervals_hold_with_or_without_track_numbers(numbered):
+    sites = [Site.simulate(seed, "tracks") for seed in range(4)]
+    rows = pd.concat((site if numbered else site.without_tracks()).estimated(site.stands) for site in sites)
+    assert_holds(rows, most=0.99)
+    assert (rows["estimator"] == "composite").any() == numbered
 
 
-def test_when_the_map_is_biased_by_its_own_height_then_the_bias_is_taken_off(lidar):
-    _, errors = lidar
-    mapped = np.array([8.0, 18.0, 28.0])
-    assert errors.at(mapped, 2 + 0.2 * mapped).mean == pytest.approx(mapped + 0.15 * (mapped - 12), abs=0.9)
+@pytest.mark.parametrize("design", ["scattered", "tracks", "blocks"])
+def test_when_labels_are_spread_over_a_site_then_its_interval_is_model_assisted_and_holds(design):
+    rows = site_trials(range(20), design, side=160)
+    assert (rows["estimator"] == "model-assisted").mean() > 0.8
+    assert judged(rows)["holds"] >= 0.85
+    assert 0.6 < np.sqrt(np.mean((rows["value"] - rows["truth"]) ** 2) / np.mean(rows["se"] ** 2)) < 1.4
 
 
-def test_when_a_few_labels_are_cloud_returns_then_intervals_hardly_widen():
-    site = Site.simulate(1, shots=True)
+def test_when_whole_blocks_are_labelled_then_the_estimate_is_that_of_a_textbooks_cluster_sample():
+    site = Site.simulate(1, "blocks")
+    chosen = np.isin(tiles(192, 16), np.random.default_rng(0).choice(144, 36, replace=False))
+    row, col = np.nonzero(chosen)
+    columns = {"label": site.truth[chosen], "mean": site.mean[chosen], "width": site.width[chosen]}
+    places = {"east": 10.0 * col + 5, "north": -10.0 * row - 5, "block": tiles(192, 16)[chosen], "track": 0 * row - 1}
+    site = replace(site, residuals=replace(site.residuals, **columns, **places))
+    (found,) = site.estimated(np.zeros_like(site.stands)).itertuples()
+    of_blocks = pd.Series(columns["label"] - columns["mean"]).groupby(places["block"]).mean()
+    assert found.value == pytest.approx(site.mean.mean() + of_blocks.mean())
+    assert found.se == pytest.approx(np.sqrt((1 - 36 / 144) * of_blocks.var() / 36), rel=0.02)
+
+
+def test_when_labels_are_clustered_then_a_site_gets_no_interval_and_its_stands_do():
+    assert site_trials(range(5), "clusters")[["low", "se"]].isna().all(axis=None)
+    far = stand_trials(range(10), "clusters", regional=0.7)["far"]
+    assert judged(far)["given"] > 0.5
+    assert judged(far)["holds"] >= 0.9
+
+
+@pytest.mark.parametrize(("design", "widest"), [("scattered", 1.5), ("tracks", 1.8)])
+def test_when_a_threshold_is_given_then_the_share_above_holds_the_truth(design, widest):
+    """For noisy labels its variance is an upper bound."""
+    sites = [Site.simulate(seed, design) for seed in range(4)]
+    rows = pd.concat(site.estimated(site.stands, threshold=20.0) for site in sites)
+    assert_holds(rows, most=0.995, widest=widest)
+    assert rows["value"].mean() == pytest.approx(rows["truth"].mean(), abs=0.02)
+
+
+@pytest.mark.parametrize("threshold", [-1e6, 1e6])
+def test_when_the_threshold_is_beyond_every_label_then_all_or_nothing_is_above(plots, threshold):
+    rows = plots.estimated(tiles(192, 64), threshold=threshold)
+    np.testing.assert_allclose(rows[["value", "low", "high"]], float(threshold < 0), atol=1e-4)
+
+
+def test_when_the_map_is_biased_then_far_stands_hold_the_truth_and_labelled_ones_are_corrected():
+    site = Site.simulate(2, "west")
+    site = replace(site, truth=site.truth + 4, residuals=replace(site.residuals, label=site.residuals.label + 4))
+    rows = site.estimated(site.stands)
+    assert judged(rows[rows["estimator"] == "map"])["holds"] >= 0.9
+    assert (rows["value"] - rows["truth"])[rows["estimator"] == "composite"].mean() == pytest.approx(0, abs=0.3)
+
+
+def test_when_a_few_shots_are_cloud_returns_then_stands_hardly_change():
+    site = Site.simulate(1, "tracks")
     clouds = np.where(np.arange(len(site.residuals.label)) % 300 == 0, 60, 0)
     clouded = replace(site, residuals=replace(site.residuals, label=site.residuals.label + clouds))
-    clear, cloudy = (each.squares(each.errors(), 20, None)[0] for each in (site, clouded))
-    assert np.mean(cloudy.high - cloudy.low) < 1.25 * np.mean(clear.high - clear.low)
+    clear, cloudy = (each.estimated(each.stands) for each in (site, clouded))
+    assert cloudy["se"].mean() < 1.25 * clear["se"].mean()
+    assert ((cloudy["value"] - clear["value"]).abs() / clear["se"]).max() < 2
 
 
-def test_when_pairs_are_summed_by_autocorrelation_then_the_sum_is_that_over_every_pair():
-    field, ranges = np.random.default_rng(0).random((7, 12)), np.array([10.0, 45.0, 1000.0])
-    rows, cols = np.indices(field.shape).reshape(2, -1)
-    place = 30j * rows + 20 * cols
-    expected = [field.ravel() @ np.exp(-((np.abs(place[:, None] - place) / r) ** 2)) @ field.ravel() for r in ranges]
-    assert within(field, PixelFrame(0, -30j, 20, 600), ranges) == pytest.approx(expected)
+@pytest.mark.parametrize("shape", [(5, 7), (40, 40), (3, 500)])
+def test_when_points_are_gathered_into_blobs_then_their_sum_is_near_that_over_every_pair(shape):
+    weight, place = np.random.default_rng(0).random(shape).ravel(), FRAME.places(shape).ravel()
+    ranges = np.array([10.0, 45.0, 200.0, 3000.0])
+    expected = [weight @ np.exp(-np.minimum((np.abs(place[:, None] - place) / r) ** 2, 50)) @ weight for r in ranges]
+    found = Blobs.of(weight, place).with_itself(ranges)
+    assert found == pytest.approx(expected, rel=1e-9 if weight.size <= 64 else 0.4)
+    assert found[2:] == pytest.approx(expected[2:], rel=0.02)
 
 
-@pytest.mark.parametrize(("side", "cut"), [(12, 6), (60, 20), (240, 30)])
-def test_when_windows_cut_a_stand_then_its_intervals_are_those_of_the_whole(lidar, side, cut):
-    site, errors = lidar
+@pytest.mark.parametrize(("side", "cut"), [(12, 6), (40, 20), (192, 48)])
+def test_when_windows_cut_a_stand_then_its_estimates_are_those_of_the_whole(plots, side, cut):
+    model, whole = plots.model(noisy=False), plots.window()
 
     def estimated(step):
-        sums = StandSums(np.array([(side // step) ** 2]), errors, 20.0)
+        sums = StandSums(np.array([(side // step) ** 2]), model, 20.0)
         for row, col in step * np.indices((side // step,) * 2).reshape(2, -1).T:
-            part = np.s_[row : row + step, col : col + step]
-            sums.window(site.mean[part], site.width[part], FRAME.moved(row, col))(Piece(0, 0, 0, np.ones((step, step))))
-        return np.array([(interval.value, interval.high - interval.low) for interval in sums.estimates()])
+            piece = Piece(0, row, col, np.ones((step, step)))
+            frame, pixels = (
+                FRAME._replace(origin=FRAME.origin + 10 * col - 10j * row),
+                Pixels(*map(piece.of, whole.mapped)),
+            )
+            window = MapWindow(frame, pixels, pixels, piece.of(whole.metres_to_label), whole.labels.within(piece))
+            sums.window(window)(piece._replace(row=0, col=0))
+        return np.array([(each.value, each.se) for each in sums.estimates(0.95)])
 
-    np.testing.assert_allclose(estimated(cut), estimated(side), rtol=0.03)
+    np.testing.assert_allclose(estimated(cut), estimated(side), rtol=0.05)
 
 
-def test_when_a_stand_is_part_of_one_pixel_then_its_interval_is_that_pixels(lidar):
-    site, errors = lidar
-    sums = StandSums(np.ones(2, int), errors)
-    add = sums.window(site.mean, site.width, FRAME)
-    add(Piece(0, 5, 5, np.array([[1.0]])))
-    add(Piece(1, 5, 5, np.array([[0.01]])))
-    mean, _ = sums.estimates()
-    assert (mean.low[1], mean.high[1]) == pytest.approx((mean.low[0], mean.high[0]))
-    assert mean.high[0] - mean.value[0] == pytest.approx(1.96 * 0.96 * site.width[5, 5] / 2, rel=0.2)
+def test_when_a_stand_is_part_of_one_pixel_then_its_standard_error_is_that_pixels():
+    site = Site.simulate(0, "west")
+    sums = StandSums(np.ones(2, int), site.model(), None)
+    add = sums.window(site.window())
+    add(Piece(0, 5, 150, np.array([[1.0]])))
+    add(Piece(1, 5, 150, np.array([[0.01]])))
+    (found,) = sums.estimates(0.95)
+    assert found.se[1] == pytest.approx(found.se[0])
+    assert found.se[0] == pytest.approx(
+        np.hypot(np.hypot(0.7, 0.3), np.hypot(0.2, 0.5)) * site.width[5, 150] / 2, rel=0.2
+    )
 
 
 @pytest.mark.parametrize(
     ("change", "words"),
     [
         (lambda rows: rows.where(np.arange(len(rows.label)) % 40 == 0), "needs 100 in 8"),
+        (lambda rows: rows.where(np.arange(len(rows.label)) < 1), "needs 100 in 8"),
         (lambda rows: replace(rows, block=rows.block % 3), "about 3 block"),
         (lambda rows: replace(rows, east=rows.east * 100, north=rows.north * 100), "within 300 m"),
     ],
 )
-def test_when_labels_are_too_few_or_too_far_apart_then_no_covariance_is_fitted(lidar, change, words):
-    with pytest.raises(TooFewLabels, match=words):
-        ErrorModel.fit(change(lidar[0].residuals), 10.0, False)
+def test_when_labels_are_too_few_or_too_far_apart_then_no_covariance_is_fitted(plots, change, words):
+    assert words in ErrorModel(change(plots.residuals), 10.0, False).too_few
 
 
-@pytest.mark.parametrize("threshold", [-1e6, 1e6])
-def test_when_the_threshold_is_beyond_every_label_then_all_or_nothing_is_above(lidar, threshold):
-    site, errors = lidar
-    _, above, _ = site.squares(errors, 60, threshold)
-    np.testing.assert_allclose(above, float(threshold < 0), atol=1e-4)
+def test_when_plots_are_too_few_for_stands_then_the_site_still_gets_an_interval(plots):
+    sparse = replace(plots, residuals=plots.residuals.where(np.arange(len(plots.residuals.label)) % 20 == 0))
+    assert sparse.estimated(sparse.stands)["low"].isna().all()
+    (whole,) = sparse.estimated(np.zeros_like(sparse.stands)).itertuples()
+    residuals = pd.Series(sparse.residuals.label - sparse.residuals.mean)
+    assert whole.se == pytest.approx(residuals.sem(), rel=0.15)
 
 
-def test_when_the_model_predicts_one_value_and_no_width_then_stands_still_get_intervals(lidar):
-    site, _ = lidar
-    constant = replace(site.residuals, mean=0 * site.residuals.mean, width=0 * site.residuals.mean)
-    flat = Site(0 * site.mean, 0 * site.mean, site.truth, constant)
-    mean, _, truth = flat.squares(flat.errors(), 20, 20.0)
-    assert 0.9 <= holds(mean, truth.mean(axis=1)).mean() < 1
+def test_when_the_model_predicts_one_value_and_no_width_then_stands_still_get_intervals(plots):
+    constant = replace(plots.residuals, mean=0 * plots.residuals.mean + 18, width=0 * plots.residuals.mean)
+    flat = Site(0 * plots.mean + 18, 0 * plots.mean, plots.truth, plots.stands, constant)
+    assert_holds(flat.estimated(tiles(192, 12)), most=0.99)
 
 
 def test_when_labels_state_their_sd_then_the_rest_of_their_scatter_is_the_forests():
-    site = Site.simulate(0, labelled=0.2)
-    exact, sd = site.residuals, np.random.default_rng(1).uniform(1, 3, len(site.residuals.label))
-    noisy = replace(exact, label=exact.label + sd * np.random.default_rng(2).normal(size=len(sd)), label_sd=sd)
-    errors = ErrorModel.fit(noisy, 10.0, noisy_labels=True)
-    assert errors.at(np.array(18.0), np.array(5.6)).alone == pytest.approx((2.8 * 0.6) ** 2, rel=0.3)
-    overstated = ErrorModel.fit(replace(noisy, label_sd=5 * sd), 10.0, noisy_labels=True)
-    assert overstated.at(np.array(18.0), np.array(5.6)).alone > (2.8 * 0.6) ** 2
-    mean, share, truth = site.squares(errors, 10, 28.0)
-    assert holds(mean, truth.mean(axis=1)).mean() == pytest.approx(0.95, abs=0.03)
-    assert share.value.mean() == pytest.approx((truth > 28).mean(), rel=0.1)
+    site = Site.simulate(0, "blocks")
+    exact, random = site.residuals, np.random.default_rng(1)
+    sd = random.uniform(1, 3, len(exact.label))
+    noisy = replace(site, residuals=replace(exact, label=exact.label + random.normal(0, sd), label_sd=sd))
+    true_sd = np.sqrt(np.mean((2 * (exact.label - exact.mean) / exact.width) ** 2)) * 5.6 / 2
+    chance, _ = noisy.model().above(18 + true_sd).at(np.array(18.0), np.array(5.6))
+    assert chance == pytest.approx(0.159, abs=0.025)

@@ -24,7 +24,9 @@ def stored_model(arguments: Namespace) -> tuple[StoredModel, Runtime]:
 
 def execute(arguments: Namespace) -> None:
     stored, runtime = stored_model(arguments)
-    for path in map_task(stored, arguments.task, arguments.out, runtime, arguments.overwrite):
+    for path in map_task(
+        stored, arguments.task, arguments.out, runtime, arguments.overwrite, arguments.allow_unfamiliar
+    ):
         picture = path.with_suffix(".png")
         is_pictured = picture.exists() and is_our_picture(picture)
         print(f"Wrote {path} and {picture.name}." if is_pictured else f"Wrote {path}.")

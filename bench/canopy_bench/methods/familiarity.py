@@ -23,6 +23,9 @@ _FENCE = 3.0
 """Tukey's for far-out values, in interquartile ranges above the upper quartile."""
 _LEAST_DISTANCE = 0.25
 """In SDs. With few bands a sample is so dense that the fence alone would mark its every gap."""
+_MISSING_SCORE = 10.0
+SAME_SIGNATURE = 1e-4
+"""Signatures that are no further apart than this are of the same values."""
 _VALUES_AT_ONCE = 2**17  # so that the arrays of a pass stay in the processor's cache
 
 
@@ -64,20 +67,40 @@ class Familiarity:
         return int(self.cell[0]) - 1
 
     def in_window(self, scene: Scene, window: Window) -> np.ndarray:
-        """True (rows, columns) where it is unfamiliar. Cells lie on the scene's grid, so windows do not show."""
+        """True (rows, columns) where it is unfamiliar."""
+        return self._of_cells(scene, window, self.unfamiliar)
+
+    def signatures_in(self, scene: Scene, window: Window) -> np.ndarray:
+        """The `signature` of each pixel, as (rows, columns)."""
+        return self._of_cells(scene, window, self.signature)
+
+    def _of_cells(self, scene: Scene, window: Window, of_values: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Cells lie on the scene's grid, so windows do not show."""
         cell = int(self.cell[0])
         rows = np.arange(window.row, window.row + window.height) // cell
         cols = np.arange(window.col, window.col + window.width) // cell
         top, left, bottom, right = int(rows[0]), int(cols[0]), int(rows[-1]) + 1, int(cols[-1]) + 1
         cells = _cells(scene.read(Window(top * cell, left * cell, (bottom - top) * cell, (right - left) * cell)), cell)
-        marked = self.unfamiliar(cells.reshape(*cells.shape[:2], -1)).reshape(cells.shape[2:])
-        return np.asarray(marked[np.ix_(rows - top, cols - left)])
+        found = of_values(cells.reshape(*cells.shape[:2], -1)).reshape(cells.shape[2:])
+        return np.asarray(found[np.ix_(rows - top, cols - left)])
 
     def unfamiliar(self, values: np.ndarray) -> np.ndarray:
         """(features, dates, pixels) to True or False for each pixel."""
         step = max(_VALUES_AT_ONCE // self.centre.size, 1)
         parts = [self._points(values[..., first : first + step]) for first in range(0, values.shape[2], step)]
         return self._far(np.concatenate(parts))
+
+    def signature(self, values: np.ndarray) -> np.ndarray:
+        """(features, dates, pixels) to a number for each pixel that moves with any of its values, in SDs.
+
+        A hash would not do: the last digit of a resampled value depends on the window that was read.
+        """
+        weights = np.sin(np.arange(1, self.centre.size + 1) ** 2).reshape(self.centre.shape[:2])
+        total = np.zeros(values.shape[2])
+        for feature, of_dates in enumerate(values):
+            scores = (of_dates - self.centre[feature]) / self.spread[feature]
+            total += weights[feature] @ np.nan_to_num(scores, nan=_MISSING_SCORE)
+        return np.asarray(total / np.linalg.norm(weights))
 
     def _points(self, values: np.ndarray) -> np.ndarray:
         """The principal components, and the length of what they leave out: an oddity may lie all in that."""
@@ -121,9 +144,15 @@ def fit_folds(task: Task) -> list[Familiarity]:
     ]
 
 
-def unfamiliar_labels(task: Task, labels: pd.DataFrame, familiarity: Familiarity) -> np.ndarray:
-    """True or False for each of some labels, which are in the task's order."""
-    return np.concatenate(list(_at_labels(task, labels, int(familiarity.cell[0]), familiarity.unfamiliar)))
+def imagery_at_labels(task: Task, labels: pd.DataFrame, familiarity: Familiarity) -> dict[str, np.ndarray]:
+    """For some labels, in the task's order: whether each is `unfamiliar`, its `signature`, and its scene's `year`."""
+
+    def of_values(values: np.ndarray) -> np.ndarray:
+        return np.array([familiarity.unfamiliar(values), familiarity.signature(values)])
+
+    unfamiliar, signature = np.hstack(list(_at_labels(task, labels, int(familiarity.cell[0]), of_values)))
+    years = np.array([scene.year or 0 for scene in task.patches.scenes], np.int16)
+    return {"unfamiliar": unfamiliar > 0, "signature": signature, "year": years[labels["scene"].to_numpy()]}
 
 
 def _cell_side(task: Task) -> int:

@@ -50,6 +50,8 @@ class TaskInfo(Frozen):
     folds: int | None = None
     reduction: str | None = None
     """Such as mean or p95, if each label sums up finer lidar."""
+    noisy_labels: bool | None = None
+    """`noisy` under `[labels]`, if the task file gave it."""
     transfer: Crossing | None = None
     """If the test labels are of another place or time than those of training."""
     scheme: Scheme

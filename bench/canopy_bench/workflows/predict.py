@@ -14,6 +14,7 @@ from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.results.folder import folder_name
 from canopy_bench.tasks import load_scenes
+from canopy_bench.workflows.mapping.imagery_checks import refuse_unfamiliar
 from canopy_bench.workflows.mapping.mapper import Mapper
 from canopy_bench.workflows.mapping.stored import StoredModel
 from canopy_evaluators.true_value import describe
@@ -22,7 +23,9 @@ _PICTURED_CHIPS = 3
 WITHOUT_SLOPE = "This result is recalibrated by slope. Without one, its intervals hold only on average over slopes."
 
 
-def map_task(stored: StoredModel, task: str, out: Path, runtime: Runtime, overwrite: bool) -> list[Path]:
+def map_task(
+    stored: StoredModel, task: str, out: Path, runtime: Runtime, overwrite: bool, allow_unfamiliar: bool = False
+) -> list[Path]:
     """The maps that were written, in the leading process."""
     if out.suffix.lower() not in (".tif", ".tiff"):
         raise InputError(f"--out must be a GeoTIFF's name, such as map.tif, not {out}.")
@@ -31,7 +34,7 @@ def map_task(stored: StoredModel, task: str, out: Path, runtime: Runtime, overwr
     log.info(f"Model: {stored.title}.")
     warn_of_untrusted_sds(stored)
     scenes = load_scenes(task)
-    check_imagery(stored, scenes)
+    check_imagery(stored, scenes, allow_unfamiliar)
     mappers = [
         Mapper(stored, scene, path, runtime, overwrite) for scene, path in zip(scenes, _paths(scenes, out), strict=True)
     ]
@@ -46,7 +49,9 @@ def map_task(stored: StoredModel, task: str, out: Path, runtime: Runtime, overwr
     return [mapper.path for mapper in mappers] if runtime.leads else []
 
 
-def predict_array(stored: StoredModel, image: np.ndarray, slope: np.ndarray | None = None) -> np.ndarray:
+def predict_array(
+    stored: StoredModel, image: np.ndarray, slope: np.ndarray | None = None, allow_unfamiliar: bool = False
+) -> np.ndarray:
     image = _with_nan(image)
     if image.ndim != 4 or not image.size:
         wanted = f"({len(stored.input.bands)}, {stored.input.dates}, rows, columns)"
@@ -56,7 +61,9 @@ def predict_array(stored: StoredModel, image: np.ndarray, slope: np.ndarray | No
         if slope.shape != image.shape[2:] or ((slope < 0) | (slope > 90)).any():
             raise InputError(f"`slope` must have the shape {image.shape[2:]}, and be in degrees, from 0 to 90.")
     scene = HeldScene.of_array(image, stored.input.leading_bands, stored.input.pixel_m, slope)
-    stored.refuse_other_imagery(scene)
+    stored.refuse_other_layout(scene)
+    if not allow_unfamiliar:
+        refuse_unfamiliar(stored, [scene])
     if slope is None and stored.uses_slope:
         log.warning(f"{WITHOUT_SLOPE} Give `slope`.")
     warn_of_untrusted_sds(stored)
@@ -76,12 +83,14 @@ def _is_chip(scene: Scene) -> bool:
     return isinstance(scene, RasterScene) and scene.is_chip
 
 
-def check_imagery(stored: StoredModel, scenes: Sequence[Scene]) -> None:
+def check_imagery(stored: StoredModel, scenes: Sequence[Scene], allow_unfamiliar: bool) -> None:
     for scene in scenes:
-        if not _is_chip(scene):
-            stored.refuse_other_imagery(scene)
-    if chips := [scene for scene in scenes if _is_chip(scene)]:
-        stored.refuse_other_imagery(*chips)
+        stored.refuse_other_layout(scene)
+    if not allow_unfamiliar:
+        # Chips are judged together: one may well be all lake.
+        chips = [scene for scene in scenes if _is_chip(scene)]
+        for group in filter(None, [chips, *([scene] for scene in scenes if not _is_chip(scene))]):
+            refuse_unfamiliar(stored, group)
     if stored.uses_slope and any(scene.slope(Window(0, 0, 1, 1)) is None for scene in scenes):
         log.warning(f"{WITHOUT_SLOPE} Give `dem` under [imagery].")
 

@@ -14,14 +14,21 @@ from canopy_bench.core.storage import link_if_equal
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.base import Fitted, Method
 from canopy_bench.methods.domain import Domain
-from canopy_bench.methods.familiarity import Familiarity, fit_folds, unfamiliar_labels
+from canopy_bench.methods.familiarity import Familiarity, fit_folds, imagery_at_labels
 from canopy_bench.results import Result
 from canopy_bench.results.arrays import save_folds
 from canopy_bench.results.folder import DOMAIN_FILE, WEIGHT_FILES
 from canopy_bench.results.record import ModelInput
 from canopy_bench.scoring.mean_rule import fit_mean_rules
 from canopy_bench.scoring.outputs import Description, Output
-from canopy_bench.scoring.prediction_table import FAMILIAR, FAMILIARITY, UNFAMILIAR, TableOptions
+from canopy_bench.scoring.prediction_table import (
+    FAMILIAR,
+    FAMILIARITY,
+    IMAGERY_SIGNATURE,
+    IMAGERY_YEAR,
+    UNFAMILIAR,
+    TableOptions,
+)
 from canopy_bench.scoring.task_table import calibration_sets, recalibrated, task_table
 from canopy_bench.scoring.transfer_trials import at_home
 from canopy_bench.tasks import Task
@@ -83,10 +90,9 @@ class ResultWriter:
         columns, familiarity = dict(predict(labels)), self._familiarity[fold]
         if "border" in columns or "border" in self._marks:
             columns |= remembered(self._marks, "border", labels, lambda new: {"border": predict(new)["border"]})
-        marks = remembered(
-            self._marks, FAMILIARITY, labels, lambda new: {"odd": unfamiliar_labels(self.task, new, familiarity)}
-        )
-        return columns | {FAMILIARITY: np.array([FAMILIAR, UNFAMILIAR], object).take(marks["odd"])}
+        marks = remembered(self._marks, FAMILIARITY, labels, lambda new: imagery_at_labels(self.task, new, familiarity))
+        columns[FAMILIARITY] = np.array([FAMILIAR, UNFAMILIAR], object).take(marks["unfamiliar"])
+        return columns | {IMAGERY_YEAR: marks["year"], IMAGERY_SIGNATURE: marks["signature"]}
 
     @property
     def _input(self) -> ModelInput:

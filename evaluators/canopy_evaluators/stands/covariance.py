@@ -1,28 +1,32 @@
 """The spatial covariance of standardised residuals, as a sum of Gaussian kernels whose ranges double.
 
 Such sums are valid covariances, and come close to any other: exponential, Matérn, or several at once.
+Residuals are not centred, so a bias of the map counts as an error that all its pixels share.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import nnls
 from scipy.spatial import KDTree
 
-from canopy_evaluators.stands.residuals import Regions, Residuals, TooFewLabels
+from canopy_evaluators.scheme import EvaluationError
+from canopy_evaluators.stands.blobs import Blobs
+from canopy_evaluators.stands.residuals import MIN_BLOCKS, Residuals, effective_groups
 
-MIN_NEAR_PAIRS = 100
+_MIN_LABELS = _MIN_NEAR_PAIRS = 100
 _NEAR_M, _NEAR_PIXELS = 300.0, 4
+_REGIONS, _RESAMPLES = 24, 200
 _REACH = 4
 _LAG_EDGES = (0.5, 1.5, 2.9)
 """In cells. The last two classes, out to `_REACH`, are those that each doubling of the cells adds."""
 _PRIOR_SD = 0.25
 
 
-def kernels(lags: np.ndarray, ranges: np.ndarray) -> np.ndarray:
-    """(lags, ranges)."""
-    return np.asarray(np.exp(-np.minimum((lags[:, None] / ranges) ** 2, 50)))
+class TooFewLabels(EvaluationError):
+    """The labels do not show how errors vary in space."""
 
 
 @dataclass(frozen=True)
@@ -30,32 +34,53 @@ class Covariance:
     ranges: np.ndarray
     """In metres."""
     resampled_sills: np.ndarray
-    """(resamples, ranges), in shares of the residuals' variance. What a track shares is not among them."""
+    """(resamples, ranges), in shares of the residuals' variance."""
+    along_track: float
+    """What only labels of one track share."""
+    nugget: float
+    """What no other label shares."""
+    patches: np.ndarray
+    """For each range, on how many independent patches of that size the labels lie."""
 
-    @property
+    @cached_property
     def sills(self) -> np.ndarray:
         return np.asarray(self.resampled_sills.mean(axis=0))
 
+    @cached_property
+    def shared(self) -> float:
+        return float(self.sills.sum())
+
+    def unshared(self, noise: float) -> float:
+        """Gives the variance of a pixel's own true error, if `noise` is that of the instrument."""
+        return float(np.clip(self.nugget + self.along_track - noise, 0, self.nugget))
+
     @classmethod
-    def fit(
-        cls, values: np.ndarray, sd: np.ndarray, residuals: Residuals, regions: Regions, pixel_m: float, noisy: bool
-    ) -> Self:
-        """Of `values` about 0, in units of their `sd`. Pairs on one track get further kernels."""
-        values, sd = np.array([values, sd]) / np.sqrt(np.mean(sd**2))
-        cells = pixel_m * 2.0 ** np.arange(round(np.log2(regions.side_m / pixel_m)) + 1)
+    def fit(cls, values: np.ndarray, sd: np.ndarray, residuals: Residuals, pixel_m: float, noisy: bool) -> Self:
+        """Fits `values` about 0, in units of their `sd`. Pairs on one track get further kernels."""
+        blocks = effective_groups(residuals.block)
+        if len(values) < _MIN_LABELS or blocks < MIN_BLOCKS:
+            raise TooFewLabels(
+                f"there are {len(values):,} test labels in about {blocks:.0f} block(s), and the covariance of errors "
+                f"needs {_MIN_LABELS} in {MIN_BLOCKS}"
+            )
+        values, sd = np.array([values, np.maximum(sd, 1e-6)]) / np.sqrt(np.mean(sd**2))
+        # Resampling is by squares as large as their number allows, since errors reach across the edges of blocks.
+        region_m = residuals.largest_side(pixel_m, min(_REGIONS, 0.75 * blocks))
+        region = np.unique(residuals.squares(region_m), return_inverse=True)[1]
+        cells = pixel_m * 2.0 ** np.arange(round(np.log2(region_m / pixel_m)) + 1)
         # A kernel of one pixel can hardly be told from the nugget, and would take in the labels' noise.
         ranges = pixel_m * 2.0 ** np.arange(1 if noisy else 0, len(cells) + 3)
-        pairs = _pair_sums(values, sd, residuals, regions, cells, along_tracks=False)
+        pairs = _pair_sums(values, sd, residuals, region, cells, along_tracks=False)
         lags = pairs.distances / np.maximum(pairs.counts.sum(axis=0), 0.5)
         near_m = max(_NEAR_M, _NEAR_PIXELS * pixel_m)
-        if (near := pairs.counts[:, lags <= near_m].sum()) < MIN_NEAR_PAIRS:
+        if (near := pairs.counts[:, lags <= near_m].sum()) < _MIN_NEAR_PAIRS:
             raise TooFewLabels(
                 f"only {near:.0f} pair(s) of test labels lie within {near_m:g} m, and the covariance of errors needs "
-                f"{MIN_NEAR_PAIRS}"
+                f"{_MIN_NEAR_PAIRS}"
             )
-        design, products, counts = kernels(lags, ranges), pairs.products, pairs.counts
+        design, products, counts = np.exp(-np.minimum((lags[:, None] / ranges) ** 2, 50)), pairs.products, pairs.counts
         if (residuals.track >= 0).any():
-            along = _pair_sums(values, sd, residuals, regions, cells, along_tracks=True)
+            along = _pair_sums(values, sd, residuals, region, cells, along_tracks=True)
             design = np.block([[design, np.zeros_like(design)], [design, design]])
             products = np.hstack([products - along.products, along.products])
             counts = np.hstack([counts - along.counts, along.counts])
@@ -63,11 +88,15 @@ class Covariance:
         design, products, counts = design[seen], products[:, seen], counts[:, seen]
         # The last column is the nugget, and the last row the variance, which all components share.
         design = np.vstack([np.pad(design, ((0, 0), (0, 1))), np.ones(design.shape[1] + 1)])
-        products = np.column_stack([products, regions.sums(values**2)])
-        counts = np.column_stack([counts, regions.sums(sd**2)])
-        observed = (regions.weights @ products) / (regions.weights @ counts)
+        products = np.column_stack([products, np.bincount(region, values**2)])
+        counts = np.column_stack([counts, np.bincount(region, sd**2)])
+        # A Bayesian bootstrap never leaves a rare kind of label out.
+        weights = np.random.default_rng(0).exponential(size=(_RESAMPLES, len(counts)))
+        observed = (weights @ products) / (weights @ counts)
         noise = np.maximum(observed.std(axis=0), counts.sum(axis=0) ** -0.5)
-        return cls(ranges, _shares(design / noise[:, None], observed / noise)[:, : len(ranges)])
+        sills, along_track, nugget = np.split(_shares(design / noise[:, None], observed / noise), [len(ranges), -1], 1)
+        labels = Blobs.of(sd / sd.sum(), residuals.east + 1j * residuals.north)
+        return cls(ranges, sills, along_track.sum(axis=1).mean(), nugget.mean(), 1 / labels.with_itself(ranges))
 
 
 def _shares(design: np.ndarray, observed: np.ndarray) -> np.ndarray:
@@ -91,12 +120,11 @@ class _PairSums(NamedTuple):
 
 
 def _pair_sums(
-    values: np.ndarray, sd: np.ndarray, residuals: Residuals, regions: Regions, cells: np.ndarray, along_tracks: bool
+    values: np.ndarray, sd: np.ndarray, residuals: Residuals, region: np.ndarray, cells: np.ndarray, along_tracks: bool
 ) -> _PairSums:
     """Over every pair of labels, in linear time: longer lags are taken between the sums of larger cells."""
-    shape = (regions.weights.shape[1], 2 * len(cells) + 2)
+    shape = (region.max() + 1, 2 * len(cells) + 2)
     products, counts, distances = np.zeros(shape), np.zeros(shape), np.zeros(shape[1])
-    region = regions.of_label
     if along_tracks:
         tracked = residuals.track >= 0
         values, sd, residuals, region = values[tracked], sd[tracked], residuals.where(tracked), region[tracked]

@@ -1,22 +1,17 @@
-"""Labels that a model was tested on, and the large squares by which they are resampled."""
+"""The labels that a model was tested on, and how they lie on the ground."""
 
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from canopy_evaluators.scheme import EvaluationError
+from canopy_evaluators.noise import effective_count
 
-MIN_LABELS = 100
 MIN_BLOCKS = 8
-MAX_LABELS = 200_000
-_WANTED_REGIONS = 24
-_RESAMPLES = 200
-_WIDEST_REGION_M = 200_000
-
-
-class TooFewLabels(EvaluationError):
-    """The labels do not show how errors vary in space."""
+_MOST_LABELS = 200_000
+_MOST_QUERIES = 5000
+_WIDEST_SQUARE_M = 200_000
 
 
 @dataclass(frozen=True)
@@ -38,50 +33,55 @@ class Residuals:
         return replace(self, **{name: values[keep] for name, values in columns.items() if values is not None})
 
     def thinned(self) -> Self:
-        """Evenly, so that the bias is still that of all blocks."""
         count = len(self.label)
-        return self.where(np.random.default_rng(0).permutation(count) < MAX_LABELS) if count > MAX_LABELS else self
+        return self.where(np.random.default_rng(0).permutation(count) < _MOST_LABELS) if count > _MOST_LABELS else self
 
     def squares(self, side_m: float) -> np.ndarray:
-        """Each label's square, as column + row * 1j."""
+        """Gives each label's square, as column + row * 1j."""
         return np.asarray(np.floor(self.east / side_m) + 1j * np.floor(self.north / side_m))
 
+    def largest_side(self, pixel_m: float, wanted: float) -> float:
+        """Gives the side of the largest squares of which the labels fill so many. It is a doubling of the pixel."""
+        side_m = pixel_m * 2 ** max(int(np.log2(_WIDEST_SQUARE_M / pixel_m)), 2)
+        while side_m > 4 * pixel_m and effective_groups(self.squares(side_m)) < wanted:
+            side_m /= 2
+        return float(side_m)
 
-class Regions(NamedTuple):
-    """Squares as large as their number allows, since errors reach across the edges of blocks."""
 
-    of_label: np.ndarray
-    side_m: float
-    effective: float
-    weights: np.ndarray
-    """(resamples, regions), of a Bayesian bootstrap, which never leaves a rare kind of label out."""
+class Design(NamedTuple):
+    """The distances that tell which polygons the labels can speak for."""
+
+    spacing_m: float
+    """Nine labels in ten have another this near."""
+    gap_m: float
+    """Ground that is further than this from every label is outside the sample."""
+    measured_m2: float
+    """The labels show how areas up to this size err, since they lie in several of them."""
+    is_dense: bool
+    """Most labels have others on all sides, as those of airborne lidar do."""
+    is_in_lines: bool
+    """Most labels are in line with their two nearest, as the shots of a track are."""
 
     @classmethod
     def of(cls, residuals: Residuals, pixel_m: float) -> Self:
-        count = len(residuals.label)
-        blocks = _effective_count(np.unique(residuals.block, return_counts=True)[1]) if count else 0
-        if count < MIN_LABELS or blocks < MIN_BLOCKS:
-            raise TooFewLabels(
-                f"there are {count:,} test labels in about {blocks:.0f} block(s), and the covariance of errors needs "
-                f"{MIN_LABELS} in {MIN_BLOCKS}"
-            )
-        for doublings in range(max(int(np.log2(_WIDEST_REGION_M / pixel_m)), 2), 1, -1):
-            side_m = pixel_m * 2**doublings
-            _, of_label, sizes = np.unique(residuals.squares(side_m), return_inverse=True, return_counts=True)
-            if _effective_count(sizes) >= min(_WANTED_REGIONS, 0.75 * blocks):
-                break
-        weights = np.random.default_rng(0).exponential(size=(_RESAMPLES, len(sizes)))
-        return cls(of_label, side_m, max(_effective_count(sizes), 2), weights)
-
-    def sums(self, values: np.ndarray) -> np.ndarray:
-        """(labels,) to (regions,)."""
-        return np.bincount(self.of_label, values, self.weights.shape[1])
-
-    def resampled(self, values: np.ndarray) -> np.ndarray:
-        """(labels,) to their sum in each resample."""
-        return np.asarray(self.weights @ self.sums(values))
+        points = np.column_stack([residuals.east, residuals.north])
+        queried = np.random.default_rng(0).permutation(len(points)) < _MOST_QUERIES
+        metres, nearest = KDTree(points, balanced_tree=False).query(points[queried], [2, 3, 5])
+        one, other = (points[nearest[:, :2] % len(points)] - points[queried, None]).transpose(1, 0, 2) @ [1, 1j]
+        # Two thirds of the blocks stand in for the training blocks, whose labels a result does not always hold.
+        third, to_others = residuals.block % 3, []
+        for tested in range(3):
+            others = KDTree(points[third != tested], balanced_tree=False)
+            to_others.extend(others.query(points[queried & (third == tested)])[0])
+        return cls(
+            spacing_m=float(np.quantile(metres[:, 0], 0.9, method="lower")),
+            gap_m=2 * float(np.quantile(to_others, 0.9, method="lower")),
+            measured_m2=residuals.thinned().largest_side(pixel_m, MIN_BLOCKS) ** 2,
+            is_dense=bool(np.median(metres[:, 2]) < 1.5 * pixel_m),
+            is_in_lines=bool(np.median(np.abs(np.cos(np.angle(one) - np.angle(other)))) > 0.9),
+        )
 
 
-def _effective_count(sizes: np.ndarray) -> float:
-    """Kish's: a few large groups among many small ones are few."""
-    return float(sizes.sum() ** 2 / (sizes @ sizes))
+def effective_groups(groups: np.ndarray) -> float:
+    """Counts the groups that some labels are in, after Kish: a few large groups among many small ones are few."""
+    return effective_count(np.unique(groups, return_counts=True)[1])

@@ -101,6 +101,39 @@ def test_when_exact_labels_lie_in_a_stand_then_they_count_but_not_on_other_image
     assert (later["high"] - later["low"]).mean() > 2 * (rows["high"] - rows["low"]).mean()
 
 
+def test_when_nothing_says_whether_labels_are_noisy_then_means_allow_for_both_and_a_threshold_asks(
+    bench, stands, tmp_path
+):
+    task = write_site(tmp_path / "site", tracks=False, labels=lambda frame: frame.sample(900, random_state=0))
+    silent, text = train(task, tmp_path / "run", folds=2), task.read_text()
+    command = ("estimate", silent.folder, "--task", task, "--areas", stands, "--out", "out.csv", "--overwrite")
+    assert "noisy = true" in bench(*command).err
+    either = pd.read_csv("out.csv")
+    assert set(either["labels_are"]) == {"exact or noisy"}
+    assert bench(*command, "--threshold", 20).refused("task.toml", "noisy = true", "noisy = false")
+    for key, word in (("false", "exact"), ("true", "noisy")):
+        task.write_text(text.replace("[labels]", f"[labels]\nnoisy = {key}"))
+        assert bench(*command, "--threshold", 20).status == 0
+        rows = pd.read_csv("out.csv")
+        assert set(rows["labels_are"]) == {word}
+        assert (rows["se"] <= 1.001 * either["se"]).all()
+    told = train(task, tmp_path / "told", folds=2)
+    assert told.estimate(imagery(tmp_path, (BANDS, 0, "")), stands, threshold=20)["labels_are"][0] == "noisy"
+    task.write_text(text.replace("[labels]", "[labels]\nnoisy = false"))
+    with pytest.raises(canopy_bench.InputError, match="says the opposite"):
+        told.estimate(task, stands)
+    assert told.estimate(task, stands, noisy_labels=False)["labels_are"][0] == "exact"
+
+
+def test_when_a_level_is_given_then_intervals_follow_it_and_the_standard_error_stays(estimate, forest, task, stands):
+    usual, half = forest.estimate(task, stands), forest.estimate(task, stands, level=0.5)
+    assert (half["unit"][0], half["level"][0], usual["level"][0]) == ("Mg/ha", 0.5, 0.95)
+    assert half["se"].tolist() == usual["se"].tolist()
+    assert ((half["high"] - half["mean"]) / half["se"]).between(0.674, 0.82).all()
+    assert ((usual["high"] - usual["mean"]) / usual["se"]).between(1.959, 4.31).all()
+    assert estimate("--level", 95).refused("--level", "such as 0.9")
+
+
 def test_when_the_command_writes_then_csv_geopackage_and_the_call_agree(estimate, forest, task, stands, tmp_path):
     in_degrees = write_polygons(tmp_path / "a.geojson", STANDS, to="EPSG:4326", attributes={"name": ["north", "ring"]})
     assert "2 with an interval" in estimate("--threshold", 20).out
@@ -177,8 +210,9 @@ def test_when_scenes_overlap_and_windows_cut_then_the_estimates_are_those_of_one
     (tmp_path / "two").mkdir()
     tiles = imagery(tmp_path / "two", (BANDS[..., :90], 0, ""), (BANDS[..., 60:], 60, ""))
     np.testing.assert_allclose(forest.estimate(tiles, stands, threshold=20)[NUMBERS], whole[NUMBERS], rtol=0.02)
-    assert len({(scene.name, window.row // 32, window.col // 32) for scene, window in windows}) == len(windows)
-    assert sum(window.height * window.width for _, window in windows) < 160**2 / 4
+    folds = 2
+    assert folds * len({(scene.name, window.row // 32, window.col // 32) for scene, window in windows}) == len(windows)
+    assert sum(window.height * window.width for _, window in windows) < folds * 160**2 / 4
 
 
 def test_when_two_years_cover_a_polygon_then_one_must_be_chosen(estimate, tmp_path):

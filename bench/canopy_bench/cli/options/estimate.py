@@ -14,11 +14,12 @@ def _estimate(parser: ArgumentParser) -> None:
     add("--layer", metavar="NAME", help="of a GeoPackage that has several")
     add("--crs", metavar="EPSG:N", help="of polygons whose file names none")
     add("--threshold", type=float, metavar="VALUE", help="also give the area above this, in the target's unit")
+    add("--level", type=float, metavar="SHARE", help="how often an interval should hold the truth; default: 0.95")
     add("--year", type=int, help="whose scenes to use, where several years cover the same ground")
     add(
         "--noisy-labels",
         action=BooleanOptionalAction,
-        help="whether the labels' own scatter is no part of the truth, as with GEDI; default: if they have tracks",
+        help="whether labels scatter about the truth, as GEDI's do; default: `noisy` under the task's [labels]",
     )
     add("--out", type=Path, required=True, metavar="F.csv|F.gpkg")
     add("--overwrite", action="store_true", help="replace a file that holds anything else")

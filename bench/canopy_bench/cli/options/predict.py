@@ -18,6 +18,9 @@ def _predict(parser: ArgumentParser) -> None:
 
 def stored_model_options(parser: ArgumentParser) -> None:
     parser.add_argument("--raw", action="store_true", help="do not recalibrate the quantiles")
+    parser.add_argument(
+        "--allow-unfamiliar", action="store_true", help="go on although most of the imagery is unlike the training's"
+    )
     loading_options(parser)
 
 

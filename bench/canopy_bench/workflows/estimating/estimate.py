@@ -1,4 +1,4 @@
-"""`bench estimate`: each polygon's mean, total and area above a threshold, with 95% intervals."""
+"""`bench estimate`: each polygon's mean, total and area above a threshold, with intervals."""
 
 import math
 import re
@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,18 +19,24 @@ from canopy_bench.io.areas import Areas, read_areas
 from canopy_bench.io.imagery.scene import Scene
 from canopy_bench.io.rasters.geometry import centre_lon_lat
 from canopy_bench.methods.neural.runtime import Runtime
+from canopy_bench.scoring.prediction_table import IMAGERY_SIGNATURE
 from canopy_bench.tasks import load_scenes
 from canopy_bench.workflows.estimating import evidence, output
 from canopy_bench.workflows.estimating.held_out import HeldOutMaps
 from canopy_bench.workflows.estimating.placing import Placing
 from canopy_bench.workflows.mapping.stored import StoredModel
 from canopy_bench.workflows.predict import check_imagery, warn_of_untrusted_sds
-from canopy_evaluators.stands import ErrorModel, Interval, StandSums, TooFewLabels
+from canopy_evaluators.stands import ErrorModel, Estimates, StandSums
 
 _PER_HECTARE = re.compile(r"(/|\bper\b) *(ha|hectare)\b|\bha *\^?[({]?[-−⁻][1¹]", re.IGNORECASE)
 _FAR_M = 20_000
 _NAMED = 20
 _DECIMALS = 6
+_LABELS_ARE = {True: "noisy", False: "exact", None: "exact or noisy"}
+_STATE_NOISE = (
+    "Under [labels] in the task file, write noisy = true if they scatter about the truth, as GEDI's shots do, or "
+    "noisy = false if each is its pixel's true value, as with airborne lidar or field plots."
+)
 
 
 @dataclass(frozen=True)
@@ -42,8 +48,10 @@ class EstimateRequest:
     crs: str | None = None
     threshold: float | None = None
     year: int | None = None
+    level: float = 0.95
     noisy_labels: bool | None = None
-    """None takes labels that have tracks or an SD as noisy."""
+    """None leaves it to the task."""
+    allow_unfamiliar: bool = False
     overwrite: bool = False
 
 
@@ -53,43 +61,66 @@ class _Shares(NamedTuple):
     mapped: np.ndarray
     unfamiliar: np.ndarray
 
+    @property
+    def is_mostly_unfamiliar(self) -> np.ndarray:
+        return np.asarray(self.unfamiliar > self.mapped / 2)
+
 
 def estimate(stored: StoredModel, request: EstimateRequest, runtime: Runtime) -> pd.DataFrame:
     if request.threshold is not None and not math.isfinite(request.threshold):
         raise InputError(f"--threshold must be a number of {stored.result.record.task.scheme.unit}.")
+    if not 0 < request.level < 1:
+        raise InputError(f"--level is {request.level:g}. Give a share between 0 and 1, such as 0.9.")
     if request.out:
         output.refuse_to_write(request.out, request.areas, request.overwrite)
     areas = read_areas(request.areas, request.layer, request.crs)
     placing = Placing(areas, _scenes(request))
     _refuse_if_none_is_placed(areas, placing)
-    check_imagery(stored, [placing.scenes[number] for number in sorted({visit.scene for visit in placing.visits})])
+    visited = [placing.scenes[number] for number in sorted({visit.scene for visit in placing.visits})]
+    check_imagery(stored, visited, request.allow_unfamiliar)
     warn_of_untrusted_sds(stored)
     rows = evidence.tested_rows(stored)
-    residuals, errors, caveat = evidence.residuals_of(stored, rows), None, ""
-    noisy = request.noisy_labels
-    if noisy is None:
-        noisy = residuals.label_sd is not None or bool((residuals.track >= 0).any())
-    log.info(
-        f"Model: {stored.title}. Errors: from {len(rows):,} test labels, taken as {'noisy' if noisy else 'exact'}."
-    )
-    try:
-        errors = ErrorModel.fit(residuals, stored.input.pixel_m, noisy)
-    except TooFewLabels as error:
-        caveat = f"Too few labels for an interval or a correction of the bias: {error}."
-        log.warning(f"{caveat} Run with --folds, which tests every label, or with more labels.")
-    sums = StandSums(placing.pieces, errors, request.threshold)
-    maps = HeldOutMaps(stored, rows, residuals, errors) if errors and not noisy and "lon" in rows else None
+    model = _error_model(stored, rows, request)
+    sums = StandSums(placing.pieces, model, request.threshold, corrects=IMAGERY_SIGNATURE in rows)
     with runtime.active():
-        shares = _sum_windows(stored, maps, placing, sums)
-    notes = _notes(areas, placing, shares, rows if errors else rows[:0])
+        shares = _sum_windows(HeldOutMaps(stored, rows, model.residuals, placing.plane), placing, sums)
+    found = sums.estimates(request.level)
+    columns = _columns(stored, areas, found, shares)
+    about: dict[str, Any] = {
+        "unit": stored.result.record.task.scheme.unit,
+        "level": request.level,
+        "labels_are": _LABELS_ARE[model.noisy],
+    }
+    notes = _notes(areas, placing, shares, rows, _reasons(found[0], shares, sums, model))
     _warn(areas, notes)
-    columns = _columns(stored, areas, sums, shares)
-    table = output.joined(
-        areas, {**columns, "note": [notes.get(number, caveat) for number in range(len(areas.polygons))]}
-    )
+    columns["note"] = [notes.get(number, "") for number in range(len(areas.polygons))]
+    columns |= {"estimator": found[0].estimator.tolist()}
+    table = output.joined(areas, columns | {name: [value] * len(areas.polygons) for name, value in about.items()})
     if request.out and runtime.leads:
         output.write(table, areas, request.out, request.overwrite)
     return output.as_frame(table)
+
+
+def _error_model(stored: StoredModel, rows: pd.DataFrame, request: EstimateRequest) -> ErrorModel:
+    noisy = evidence.stated_noise(stored, str(request.task)) if request.noisy_labels is None else request.noisy_labels
+    model = ErrorModel(evidence.residuals_of(stored, rows), stored.input.pixel_m, noisy)
+    unsaid = f"Neither {request.task} nor {stored.result.folder} says whether the labels are noisy"
+    if model.noisy is None and request.threshold is not None:
+        raise InputError(f"{unsaid}, and the area above --threshold depends on it. {_STATE_NOISE}")
+    log.info(f"Model: {stored.title}. Errors: from {len(rows):,} test labels, taken as {_LABELS_ARE[model.noisy]}.")
+    if model.noisy is None:
+        log.warning(f"{unsaid}, so the intervals allow for both. {_STATE_NOISE}")
+    if IMAGERY_SIGNATURE not in rows:
+        log.warning(
+            f"{stored.result.folder} does not record the imagery that its labels were tested on, so they correct no "
+            "polygon. Run it again for narrower intervals."
+        )
+    elif model.has_unknown_tracks:
+        log.warning(
+            "The labels lie along lines and have no track numbers, so they correct no small polygon: neighbours may "
+            "share an error of the instrument. Name `track` or `shot` under [labels], and run again."
+        )
+    return model
 
 
 def _scenes(request: EstimateRequest) -> Sequence[Scene]:
@@ -121,14 +152,14 @@ def _refuse_if_none_is_placed(areas: Areas, placing: Placing) -> None:
     )
 
 
-def _sum_windows(stored: StoredModel, maps: HeldOutMaps | None, placing: Placing, sums: StandSums) -> _Shares:
+def _sum_windows(maps: HeldOutMaps, placing: Placing, sums: StandSums) -> _Shares:
     shares = _Shares(np.zeros(len(placing.pieces)), np.zeros(len(placing.pieces)))
     for visit in bar("Estimating", placing.visits):
-        scene, window = placing.scenes[visit.scene], visit.window
-        found, held_out = maps.predict(scene, window) if maps else (evidence.predicted(stored, scene, window), None)
-        mapped = np.isfinite(found.mean) & ~placing.taken(visit)
-        unfamiliar = np.where(mapped, found.unfamiliar, 0)
-        add = sums.window(np.where(mapped, found.mean, np.nan), found.width, placing.frame(visit), held_out)
+        window, marks = maps.predict(
+            placing.scenes[visit.scene], visit.window, placing.frame(visit), placing.taken(visit)
+        )
+        mapped, add = np.isfinite(window.mapped.mean), sums.window(window)
+        unfamiliar = np.where(mapped, marks, 0)
         for piece, pixels in zip(visit.pieces(), visit.stand_pixels, strict=True):
             add(piece)
             shares.mapped[piece.stand] += np.vdot(piece.cover, piece.of(mapped)) / pixels
@@ -136,31 +167,58 @@ def _sum_windows(stored: StoredModel, maps: HeldOutMaps | None, placing: Placing
     return shares
 
 
-def _columns(stored: StoredModel, areas: Areas, sums: StandSums, shares: _Shares) -> dict[str, np.ndarray]:
+def _columns(stored: StoredModel, areas: Areas, found: list[Estimates], shares: _Shares) -> dict[str, Any]:
     scheme, hectares = stored.result.record.task.scheme, areas.hectares()
-    mean, above = sums.estimates()
-    if not scheme.signed:
-        mean = Interval(*np.maximum(mean, 0))
+
+    def numbers(estimates: Estimates, least: float, most: float) -> np.ndarray:
+        value, *ends = np.clip([estimates.value, estimates.low, estimates.high], least, most)
+        return np.array([value, *np.where(shares.is_mostly_unfamiliar, np.nan, [*ends, estimates.se])])
+
+    mean = numbers(found[0], -np.inf if scheme.signed else 0, np.inf)
     mapped = np.where(np.isnan(hectares), np.nan, np.minimum(shares.mapped, 1))
     mapped_ha = hectares * mapped
-    columns = {"mean": mean.value, "low": mean.low, "high": mean.high, "area_ha": hectares, "mapped_ha": mapped_ha}
+    columns = dict(zip(("mean", "low", "high", "se"), mean, strict=True)) | {
+        "area_ha": hectares,
+        "mapped_ha": mapped_ha,
+    }
     if _PER_HECTARE.search(scheme.unit):
-        columns |= dict(zip(("total", "total_low", "total_high"), mapped_ha * mean, strict=True))
-    if above:
-        columns |= dict(zip(("above_ha", "above_low_ha", "above_high_ha"), mapped_ha * above, strict=True))
+        columns |= zip(("total", "total_low", "total_high", "total_se"), mapped_ha * mean, strict=True)
+    for above in found[1:]:
+        names = ("above_ha", "above_low_ha", "above_high_ha", "above_se_ha")
+        columns |= zip(names, mapped_ha * numbers(above, 0, 1), strict=True)
     columns["nodata_share"] = 1 - mapped
-    columns["unfamiliar_share"] = np.where(np.isnan(mean.value), np.nan, np.minimum(shares.unfamiliar, 1))
+    columns["unfamiliar_share"] = np.where(np.isnan(mean[0]), np.nan, np.minimum(shares.unfamiliar, 1))
     return {name: values.round(_DECIMALS) for name, values in columns.items()}
 
 
-def _notes(areas: Areas, placing: Placing, shares: _Shares, rows: pd.DataFrame) -> dict[int, str]:
+def _reasons(means: Estimates, shares: _Shares, sums: StandSums, model: ErrorModel) -> dict[str, np.ndarray]:
+    """Gives each remark on an estimate, with the polygons that it is true of."""
+    too_few = np.isnan(means.se) & ~means.is_beyond_labels
+    return {
+        "No interval: most of its imagery is unlike the training's.": shares.is_mostly_unfamiliar,
+        f"Too few labels for an interval: {model.too_few}. Run with --folds, which tests every label.": too_few,
+        "No interval: only labels spread all over a polygon this large can speak for it, and these are clustered or "
+        "lie elsewhere.": means.is_beyond_labels & ~sums.is_outdated,
+        "Its labels were tested on another year or on other imagery, so they do not correct it.": sums.is_outdated,
+        "No interval: a polygon this large needs labels of its own imagery.": means.is_beyond_labels & sums.is_outdated,
+    }
+
+
+def _notes(
+    areas: Areas, placing: Placing, shares: _Shares, rows: pd.DataFrame, reasons: dict[str, np.ndarray]
+) -> dict[int, str]:
     notes = dict.fromkeys(np.flatnonzero(shares.mapped == 0).tolist(), "It lies on nodata, or outside the mask.")
     notes |= dict.fromkeys(np.flatnonzero(placing.pieces == 0).tolist(), "It is off the map.")
     mapped = np.flatnonzero(shares.mapped)
     lon, lat = shapely.get_coordinates(shapely.point_on_surface(areas.in_degrees[mapped])).T
-    far = mapped[evidence.metres_to_labels(rows, lon, lat) > _FAR_M]
-    assumed = f"No test label is within {_FAR_M // 1000} km: the interval assumes that errors here are like theirs."
-    return notes | dict.fromkeys(far.tolist(), assumed) | areas.problems
+    assumed = f"No test label is within {_FAR_M // 1000} km: any interval assumes that errors here are like theirs."
+    for number, metres in zip(mapped.tolist(), evidence.metres_to_labels(rows, lon, lat), strict=True):
+        remarks = [remark for remark, is_true in reasons.items() if is_true[number]]
+        if metres > _FAR_M:
+            remarks.append(assumed)
+        if remarks:
+            notes[number] = " ".join(remarks)
+    return notes | areas.problems
 
 
 def _warn(areas: Areas, notes: dict[int, str]) -> None:

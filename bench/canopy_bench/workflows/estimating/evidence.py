@@ -1,7 +1,5 @@
 """What a stored result's test labels say of its map."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
@@ -11,6 +9,7 @@ from canopy_bench.core.ground import Plane, geocentric
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
 from canopy_bench.scoring.mean_rule import integral, mapped_quantiles, means_of_rows
+from canopy_bench.tasks.loading import states_noisy_labels
 from canopy_bench.workflows.mapping.stored import StoredModel
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.stands import Residuals
@@ -19,19 +18,12 @@ from canopy_evaluators.statistics import LABEL_SD
 _SHOTS_A_TRACK, _LEAST_SHOT_NUMBER = 10**11, 10**15
 
 
-class MapWindow(NamedTuple):
-    """NaN where nothing is mapped, or known."""
-
-    mean: np.ndarray
-    width: np.ndarray
-    unfamiliar: np.ndarray
-
-
-def predicted(stored: StoredModel, scene: Scene, window: Window) -> MapWindow:
+def predicted(stored: StoredModel, scene: Scene, window: Window) -> np.ndarray:
+    """Gives the mean, the width and the unfamiliar mark, as (3, rows, columns). What is not known is NaN."""
     found = stored.predict(scene, window)
     mean = integral(stored.levels, found.quantiles) if found.mean is None else found.mean
     unfamiliar = np.full(mean.shape, np.nan) if found.unfamiliar is None else found.unfamiliar
-    return MapWindow(mean, _width(stored.levels, found.quantiles), unfamiliar)
+    return np.array([mean, _width(stored.levels, found.quantiles), unfamiliar])
 
 
 def _width(levels: tuple[float, ...], quantiles: np.ndarray) -> np.ndarray:
@@ -74,6 +66,17 @@ def residuals_of(stored: StoredModel, rows: pd.DataFrame) -> Residuals:
         track=_tracks(rows),
         label_sd=rows[LABEL_SD].to_numpy() if LABEL_SD in rows else None,
     )
+
+
+def stated_noise(stored: StoredModel, task: str) -> bool | None:
+    """Gives `noisy` under [labels], of the task that was trained on or else of this one."""
+    trained, given = stored.result.record.task.noisy_labels, states_noisy_labels(task)
+    if None not in (trained, given) and trained != given:
+        raise InputError(
+            f"{stored.result.folder} was trained with noisy = {str(trained).lower()} under [labels], and {task} says "
+            "the opposite. Say which holds for the labels of training, with --noisy-labels or --no-noisy-labels."
+        )
+    return given if trained is None else trained
 
 
 def metres_to_labels(rows: pd.DataFrame, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:

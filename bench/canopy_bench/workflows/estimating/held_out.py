@@ -1,4 +1,4 @@
-"""Mapping the ground around each test label with the fold that never saw it.
+"""Maps the ground around each test label with the fold that never saw it.
 
 Folds combined have learnt from a stand's own labels, by an amount that nothing can measure. The fold that held them
 out errs as its residuals say, and those residuals then tell the stand what the labels know.
@@ -10,60 +10,77 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
+from canopy_bench.core.ground import Plane
 from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.io.rasters.point_index import PointIndex
-from canopy_bench.workflows.estimating.evidence import MapWindow, predicted
+from canopy_bench.methods.familiarity import SAME_SIGNATURE
+from canopy_bench.scoring.prediction_table import IMAGERY_SIGNATURE, IMAGERY_YEAR
+from canopy_bench.workflows.estimating.evidence import predicted
 from canopy_bench.workflows.mapping.stored import StoredModel
-from canopy_evaluators.stands import ErrorModel, HeldOut, Residuals
+from canopy_evaluators.stands import MapWindow, PixelFrame, Pixels, Residuals, WindowLabels
 
-_REACH_M, _REACH_PIXELS = 300.0, 4
-_TRIED_LABELS, _MATCHING, _SAME_SDS = 10, 0.8, 0.05
+_SAME_WIDTHS = 0.1
 
 
 class HeldOutMaps:
-    def __init__(self, stored: StoredModel, rows: pd.DataFrame, residuals: Residuals, errors: ErrorModel) -> None:
-        self._stored, self._errors = stored, errors
-        self._by_fold = {fold.number: replace(stored, folds=(fold,)) for fold in stored.folds}
-        columns = {"label": residuals.label, "mean": residuals.mean, "width": residuals.width}
-        self._labels = pd.DataFrame(columns).assign(fold=rows["fold"].to_numpy(int))
-        self._index = PointIndex(rows["lon"].to_numpy(), rows["lat"].to_numpy())
+    def __init__(self, stored: StoredModel, rows: pd.DataFrame, residuals: Residuals, plane: Plane) -> None:
+        self._stored, self._residuals, self._plane = stored, residuals, plane
+        self._by_fold = [replace(stored, folds=(fold,)) for fold in stored.folds]
+        labels = rows.reindex(columns=["lon", "lat", IMAGERY_YEAR, IMAGERY_SIGNATURE]).reset_index(drop=True)
+        labels["fold"] = np.searchsorted([fold.number for fold in stored.folds], rows["fold"].to_numpy())
+        self._labels, self._has_signatures = labels.dropna(subset=["lon", "lat"]), IMAGERY_SIGNATURE in rows
         self._scene: Scene | None = None
+        self._year: int | None = -1
 
-    def predict(self, scene: Scene, window: Window) -> tuple[MapWindow, HeldOut | None]:
-        """The map itself, and the held-out one where the scene is one that was tested."""
+    def predict(
+        self, scene: Scene, window: Window, frame: PixelFrame, taken: np.ndarray
+    ) -> tuple[MapWindow, np.ndarray]:
+        """Gives the window less its `taken` pixels, and its marks of unfamiliar pixels."""
         if scene is not self._scene:
-            self._scene, self._on_scene = scene, self._tested_on(scene)
-            self._tree = KDTree(self._on_scene[["row", "col"]].to_numpy(float))
-        if (labels := self._on_scene).empty:
-            return predicted(self._stored, scene, window), None
+            self._enter(scene)
         held = HeldScene.around(scene, window, self._stored.margin)
-        folds = {number: predicted(fold, held, window) for number, fold in self._by_fold.items()}
-        mean, width, votes = np.mean(list(folds.values()), axis=0)
-        combined = MapWindow(mean, width, np.where(np.isnan(votes), np.nan, votes > 0.5))
-        corner = np.array([window.row, window.col])
-        reach = max(_REACH_M / self._stored.input.pixel_m, _REACH_PIXELS)
-        _, nearest = self._tree.query(np.moveaxis(np.indices(mean.shape), 0, -1) + corner, distance_upper_bound=reach)
-        fold_of_pixel = np.append(labels["fold"], -1)[nearest]
-        for number, fold in folds.items():
-            mean = np.where(fold_of_pixel == number, fold.mean, mean)
-            width = np.where(fold_of_pixel == number, fold.width, width)
-        places = labels[["row", "col"]].to_numpy() - corner
-        inside = ((places >= 0) & (places < mean.shape)).all(axis=1)
-        label = np.full(mean.shape, np.nan)
-        label[tuple(places[inside].T)] = labels["label"][inside]
-        return combined, HeldOut(mean, width, label)
+        folds = np.array([predicted(fold, held, window) for fold in self._by_fold])
+        folds[..., taken] = np.nan
+        mean, width, votes = folds.mean(axis=0)
+        places = frame.places(mean.shape)
+        metres, nearest = self._tree.query(np.stack([places.real, places.imag], axis=-1))
+        held_out = Pixels(*np.take_along_axis(folds[:, :2], self._fold_of_label[nearest][None, None], axis=0)[0])
+        found = MapWindow(frame, Pixels(mean, width), held_out, metres, self._labels_in(held, window, held_out))
+        return found, np.where(np.isnan(votes), np.nan, votes > 0.5)
 
-    def _tested_on(self, scene: Scene) -> pd.DataFrame:
-        """A row a pixel. None if the scene gives other predictions than were stored, as another year's would."""
+    def _enter(self, scene: Scene) -> None:
+        if scene.year != self._year:
+            # Where the scene's year has labels, those of other years are left aside.
+            of_year = self._labels[self._labels[IMAGERY_YEAR] == scene.year]
+            self._year, self._of_year = scene.year, of_year if len(of_year) else self._labels
+            lon, lat = self._of_year["lon"].to_numpy(), self._of_year["lat"].to_numpy()
+            places = self._plane.places(lon, lat)
+            self._tree = KDTree(np.column_stack([places.east_apart(), places.north]), balanced_tree=False)
+            # Labels that have no place on Earth leave the tree empty, and it then names one past the last.
+            self._index, self._fold_of_label = PointIndex(lon, lat), np.append(self._of_year["fold"], 0)
         inside, row, col = self._index.on(scene.grid)
-        labels = self._labels.iloc[inside].assign(row=row, col=col)
-        tried = labels.sample(min(len(labels), _TRIED_LABELS), random_state=0)
-        again = [
-            predicted(self._by_fold[label.fold], scene, Window(label.row, label.col, 1, 1)).mean.item()
-            for label in tried.itertuples()
+        self._scene, self._on_scene = scene, self._of_year.iloc[inside].assign(row=row, col=col).sort_values("row")
+
+    def _labels_in(self, scene: Scene, window: Window, held_out: Pixels) -> WindowLabels:
+        labels = self._on_scene.iloc[
+            slice(*self._on_scene["row"].searchsorted([window.row, window.row + window.height]))
         ]
-        scale = self._errors.at(tried["mean"].to_numpy(), tried["width"].to_numpy()).scale
-        if (np.abs(again - tried["mean"].to_numpy()) < _SAME_SDS * scale).sum() < _MATCHING * len(tried):
-            labels = labels[:0]
-        return labels.groupby(["row", "col"], as_index=False).agg({"label": "mean", "fold": "first"})
+        labels = labels[labels["col"].between(window.col, window.col + window.width - 1)]
+        number, row, col = (
+            labels.index.to_numpy(),
+            labels["row"].to_numpy() - window.row,
+            labels["col"].to_numpy() - window.col,
+        )
+        if labels.empty:
+            return WindowLabels(number, row, col, np.zeros(0, bool))
+        if not self._has_signatures:
+            # Only predictions hint at an older result's imagery, which is too weak for its labels to correct a stand.
+            moved = np.abs(held_out.mean[row, col] - self._residuals.mean[number])
+            is_like = np.mean(moved > _SAME_WIDTHS * self._residuals.width[number]) < 0.5
+            return WindowLabels(number, row, col, np.full(len(number), is_like))
+        familiarities = [fold.domain.familiarity for fold in self._stored.folds]
+        signatures = np.array([each.signatures_in(scene, window) for each in familiarities if each])
+        is_same = np.abs(signatures[labels["fold"], row, col] - labels[IMAGERY_SIGNATURE]) <= SAME_SIGNATURE
+        is_of_year = labels[IMAGERY_YEAR].isin([0, scene.year]) | (scene.year is None)
+        return WindowLabels(number, row, col, (is_same & is_of_year).to_numpy())

@@ -45,7 +45,7 @@ class Placing:
         """All scenes must have a CRS."""
         self.scenes = scenes
         self.visits: list[Visit] = []
-        self._plane = Plane.around(*np.transpose([geometry.centre_lon_lat(scene.grid) for scene in scenes]))
+        self.plane = Plane.around(*np.transpose([geometry.centre_lon_lat(scene.grid) for scene in scenes]))
         tree_in = cache(lambda crs: shapely.STRtree(areas.in_crs(crs)))
         for number, scene in enumerate(scenes):
             self.visits += _visits(number, scene.grid, tree_in(scene.grid.crs))
@@ -61,7 +61,7 @@ class Placing:
         grid, window = self.scenes[visit.scene].grid, visit.window
         row, col = window.row + window.height / 2, window.col + window.width / 2
         lon, lat = geometry.positions(grid, row + np.array([0, 1, 0]), col + np.array([0, 0, 1]), geometry.LON_LAT)
-        places = self._plane.places(lon, lat)
+        places = self.plane.places(lon, lat)
         middle, below, beside = places.east_apart() + 1j * places.north
         down, across = below - middle, beside - middle
         origin = middle - (window.height - 1) / 2 * down - (window.width - 1) / 2 * across

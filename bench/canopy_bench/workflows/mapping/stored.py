@@ -1,6 +1,5 @@
 """A stored result, loaded to predict with."""
 
-import warnings
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -31,8 +30,6 @@ WIDTH_BAND = "width_0.8"
 MEAN_BAND = "mean"
 UNFAMILIAR_BAND = "unfamiliar"
 _PIXEL_RATIO = 1.25
-_SAMPLED_TILES = 12
-_TRIED_TILES = 200
 
 
 class Prediction(NamedTuple):
@@ -177,7 +174,7 @@ class StoredModel:
         """The imagery is read once for all folds."""
         held, scheme = HeldScene.around(scene, window, self.margin), self.result.record.task.scheme
         mapped = mapped_pixels(held, window)
-        folds, means, marks, left_out = FoldMean(scheme.signed), [], [], []
+        folds, means, left_out = FoldMean(scheme.signed), [], []
         for fold in self.folds:
             if mapped.any():
                 found = fold_quantiles(fold.predictor, fold.finish, held, window, mapped, scheme.border_step)
@@ -185,12 +182,12 @@ class StoredModel:
                 found = Finished(np.full((len(fold.levels), *mapped.shape), np.nan), np.zeros(mapped.shape))
             folds.add(found.quantiles[np.isin(fold.levels, self.levels)])
             left_out.append(found.noise_left_out)
-            if fold.mean_rule and fold.domain.familiarity:
+            if fold.mean_rule:
                 means.append(fold.mean_rule.apply(fold.levels, found.quantiles))
-                marks.append(fold.domain.familiarity.in_window(held, window) if mapped.any() else mapped)
         if not means:
             return Prediction(folds.quantiles(), None, None)
-        unfamiliar = np.where(mapped, np.mean(marks, axis=0) > 0.5, np.nan)
+        marks = self.unfamiliar(held, window) if mapped.any() else mapped
+        unfamiliar = None if marks is None else np.where(mapped, marks, np.nan)
         noise_left_out = np.where(mapped, np.mean(left_out, axis=0), np.nan)
         return Prediction(folds.quantiles(), np.mean(means, axis=0), unfamiliar, noise_left_out)
 
@@ -204,24 +201,10 @@ class StoredModel:
             named[WIDTH_BAND] = named[column_of(0.9)] - named[column_of(0.1)]
         return np.stack([named[name] for name in self.band_names], dtype=np.float32)
 
-    def refuse_other_imagery(self, *scenes: Scene) -> None:
-        """The values of several scenes are judged together: one chip may well be all lake."""
-        for scene in scenes:
-            self.refuse_other_layout(scene)
-        side, random = self.input.patch, np.random.RandomState(0)
-        samples = []
-        for _ in range(_TRIED_TILES):
-            scene = scenes[random.randint(len(scenes))]
-            row, col = (random.randint(max(extent - side, 0) + 1) for extent in (scene.grid.height, scene.grid.width))
-            image = scene.read(Window(row, col, side, side))[..., ::4, ::4]
-            if scene.layout.has_data(image).any():
-                samples.append(image.reshape(len(image), -1))
-            if len(samples) == _SAMPLED_TILES:
-                break
-        if samples:
-            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-                values = np.hstack(samples)
-                self.folds[0].domain.refuse_other_values(np.nanmedian(values, axis=1), np.nanstd(values, axis=1))
+    def unfamiliar(self, scene: Scene, window: Window) -> np.ndarray | None:
+        """Gives True where most of the folds were trained on nothing like the pixel. Format 1 cannot tell."""
+        marks = [each.in_window(scene, window) for fold in self.folds if (each := fold.domain.familiarity)]
+        return np.mean(marks, axis=0) > 0.5 if marks else None
 
     def refuse_other_layout(self, scene: Scene) -> None:
         trained, layout = self.input, scene.layout

@@ -32,6 +32,7 @@ from canopy_bench.scoring.prediction_table import METADATA_KEY, PredictionTable,
 from canopy_bench.scoring.scorer import SEEN
 from canopy_bench.scoring.task_table import TaskRows
 from canopy_bench.tasks import Fold, Role, Task, load_task
+from canopy_bench.workflows.mapping.imagery_checks import refuse_other_values
 from canopy_bench.workflows.mapping.stored import StoredModel, sibling_of
 from canopy_bench.workflows.predict import WITHOUT_SLOPE
 from canopy_bench.workflows.transferring.predictions import RAW, RECALIBRATED, Abroad
@@ -147,7 +148,10 @@ def _loaded(source: Result, loading: Loading, fold: int | None) -> StoredModel:
 def _refuse_other_imagery(stored: StoredModel, task: Task) -> None:
     labelled = np.unique(task.patches.corners[:, 0])
     numbers = labelled[:: -(-len(labelled) // _CHECKED_SCENES)]
-    stored.refuse_other_imagery(*(task.patches.scenes[number] for number in numbers.tolist()))
+    scenes = [task.patches.scenes[number] for number in numbers.tolist()]
+    for scene in scenes:
+        stored.refuse_other_layout(scene)
+    refuse_other_values(stored, scenes)
     if stored.uses_slope and "slope" not in task.labels:
         log.warning(f"{WITHOUT_SLOPE} Give `dem` under [imagery].")
 

@@ -1,0 +1,131 @@
+"""The variables that a polygon averages: the mapped value, and whether it is above a threshold."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from canopy_evaluators.stands.covariance import Covariance, TooFewLabels
+from canopy_evaluators.stands.residuals import Design, Residuals
+
+_LABELS_A_KNOT, _MAX_KNOTS = 300, 7
+_LEAST_WIDTH = 0.3
+"""In mean widths. A model that claims no width at all, as on open ground, is still wrong at times."""
+_OUTLIER = 8
+"""In mean absolute errors. One cloud return would otherwise outweigh a thousand pairs."""
+_LEAST_VARIANCE = 25
+"""That of 100 labels that are as likely above a threshold as below."""
+
+
+class Variable(NamedTuple):
+    at: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+    """From pixels' means and widths to their expected values, and the scale of their errors."""
+    observed: np.ndarray | None
+    """Its value at each label. None if the labels do not show it."""
+    covariance: Covariance | None
+    """Of errors over their scale. None if the labels are too few."""
+    noise: float
+    """The share of those errors' variance that is the instrument's, and no part of the truth."""
+
+
+@dataclass
+class ErrorModel:
+    """A label is the map's mean plus an error, whose SD is the predicted width times a curve over that mean."""
+
+    residuals: Residuals
+    pixel_m: float
+    noisy: bool | None
+    """None if nobody has said. Dense labels are then exact; others' scatter counts as the forest's, which is safe."""
+
+    def __post_init__(self) -> None:
+        self.design = Design.of(self.residuals, self.pixel_m)
+        if self.noisy is None and (self.residuals.label_sd is not None or (self.residuals.track >= 0).any()):
+            self.noisy = True
+        if self.noisy is None and self.design.is_dense:
+            self.noisy = False
+        self._sample = sample = self.residuals.thinned()
+        self._least_width = _LEAST_WIDTH * float(sample.width.mean()) or 1.0
+        self._knots = _knots(sample.mean)
+        errors = (sample.label - sample.mean) / np.hypot(sample.width, self._least_width)
+        limit = _OUTLIER * np.interp(sample.mean, self._knots, self._at_knots(np.abs(errors)))
+        errors = np.clip(errors, -limit, limit)
+        self._curve = np.maximum(np.sqrt(self._at_knots(errors**2)), 1e-9)
+        self._covariance, self.too_few = None, ""
+        try:
+            standardised = errors / np.interp(sample.mean, self._knots, self._curve)
+            self._covariance = Covariance.fit(
+                standardised, np.ones(len(errors)), sample, self.pixel_m, bool(self.noisy)
+            )
+        except TooFewLabels as error:
+            self.too_few = str(error)
+
+    @property
+    def has_unknown_tracks(self) -> bool:
+        """Whether neighbouring labels may share an error of the instrument, which would pass for the forest's."""
+        return self.noisy is not False and self.design.is_in_lines and not (self.residuals.track >= 0).any()
+
+    def mean(self) -> Variable:
+        def at(mean: np.ndarray, width: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return mean, self._scale(mean, width)
+
+        return Variable(at, self.residuals.label, self._covariance, self._noise())
+
+    def above(self, threshold: float) -> Variable:
+        """Gives the variable that is 1 above the threshold, and else 0."""
+        return self._above_by_noisy_labels(threshold) if self.noisy else self._above_by_exact_labels(threshold)
+
+    def _above_by_exact_labels(self, threshold: float) -> Variable:
+        sample = self._sample
+        errors = np.sort((sample.label - sample.mean) / self._scale(sample.mean, sample.width))
+
+        def at(mean: np.ndarray, width: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            chance = 1 - np.searchsorted(errors, (threshold - mean) / self._scale(mean, width), "right") / len(errors)
+            return chance, np.sqrt(chance * (1 - chance))
+
+        covariance, (chance, sd) = self._covariance, at(sample.mean, sample.width)
+        # Real errors are not normal: whole patches cross a threshold together. So this is measured where it can be.
+        if sd @ sd >= _LEAST_VARIANCE:
+            with suppress(TooFewLabels):
+                covariance = Covariance.fit((sample.label > threshold) - chance, sd, sample, self.pixel_m, noisy=False)
+        return Variable(at, self.residuals.label > threshold, covariance, 0.0)
+
+    def _above_by_noisy_labels(self, threshold: float) -> Variable:
+        """The map's errors are taken as normal. Being above is then at most as correlated as they are."""
+        covariance, noise = self._covariance, self._noise()
+        true_sd = np.sqrt(covariance.shared + covariance.unshared(noise) + 1e-12) if covariance else 1e-6
+
+        def at(mean: np.ndarray, width: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            chance = ndtr((mean - threshold) / (true_sd * self._scale(mean, width)))
+            return chance, np.sqrt(chance * (1 - chance)) / true_sd
+
+        return Variable(at, None, covariance, noise)
+
+    def _scale(self, mean: np.ndarray, width: np.ndarray) -> np.ndarray:
+        return np.asarray(np.interp(mean, self._knots, self._curve) * np.hypot(width, self._least_width))
+
+    def _noise(self) -> float:
+        sample = self._sample
+        if not self.noisy or sample.label_sd is None:
+            return float(bool(self.noisy))
+        stated = float(np.mean((sample.label_sd / self._scale(sample.mean, sample.width)) ** 2))
+        # SDs that exceed the errors are not trusted, as in a map.
+        return stated if stated < 1 else 0.0
+
+    def _at_knots(self, values: np.ndarray) -> np.ndarray:
+        shares = _knot_shares(self._knots, self._sample.mean)
+        return np.asarray(shares @ values / shares.sum(axis=1))
+
+
+def _knot_shares(knots: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """Gives how much each knot counts at each mean, as (knots, means). They add up to 1."""
+    return np.array([np.interp(mean, knots, alone) for alone in np.eye(len(knots))])
+
+
+def _knots(mean: np.ndarray) -> np.ndarray:
+    """Knots lie midway between equal steps and equal counts, since open ground may hold most of the labels."""
+    quantiles = np.quantile(mean, np.linspace(0.01, 0.99, np.clip(len(mean) // _LABELS_A_KNOT, 2, _MAX_KNOTS)))
+    knots = np.unique((quantiles + np.linspace(quantiles[0], quantiles[-1], len(quantiles))) / 2)
+    return np.asarray(knots[_knot_shares(knots, mean).mean(axis=1) > 0.005])
