@@ -45,10 +45,10 @@ class Executor:
             raise InputError(f"--jobs must be from 1 to {_MOST_JOBS:,}, not {self.jobs}.")
 
     def processes(self, threads: int = 1) -> int:
-        """Counts the jobs of so many threads that this machine runs at once."""
+        """Counts the jobs of so many threads that this machine runs at once. Torch takes a thread a physical core."""
         from joblib import cpu_count
 
-        return max((self.jobs or cpu_count()) // threads, 1)
+        return max((self.jobs or cpu_count(only_physical_cores=threads > 1)) // threads, 1)
 
     def map(
         self,

@@ -1,8 +1,9 @@
 """`bench run`: check the request, fit each method on each fold, and store its results."""
 
+import secrets
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, redirect_stdout
+from contextlib import closing, contextmanager, redirect_stdout, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -28,6 +29,10 @@ from canopy_bench.tasks import load_task
 from canopy_bench.workflows.run_request import RunRequest
 from canopy_bench.workflows.run_results import ResultWriter
 
+_UNSHARED_CACHE = (
+    "Workers hand over their models through the cache. Set CANOPY_BENCH_CACHE to a folder that all can write."
+)
+
 
 class RunOutcome(NamedTuple):
     results: list[Result]
@@ -45,11 +50,24 @@ def run(request: RunRequest, command: str | None = None) -> RunOutcome:
             f"Task {plan.task.name}: {len(plan.task.labels):,} labels in {plan.task.blocks_in_words}. "
             f"Running on {runtime.device} in {runtime.precision}."
         )
+        plan.fit_folds_as_jobs()
         results = plan.execute(ResultWriter(plan.task, Output(out, request.overwrite, command), request.resamples))
         runtime.share(lambda: _report(results, out))
         # Every process ends with the same status, or torchrun would keep the others waiting for the first.
         messages = runtime.share(lambda: list(map(str, plan.failures)))
     return RunOutcome(results, plan.failures if runtime.leads else list(map(InputError, messages)))
+
+
+def _fit_into_cache(runtime: Runtime, receipt: str, job: tuple[RunRequest, int]) -> None:
+    """Fits one fold of a run in a worker. A job names its whole request, so jobs may differ in seed or task too."""
+    request, fold = job
+    if Cache().get(receipt) is None:
+        raise InputError(_UNSHARED_CACHE)
+    with closing(Run(replace(request, jobs=1, scheduler=None), replace(runtime, workers=0))) as plan:
+        for method in plan.methods:
+            if not method.builds_on:
+                with suppress(MethodFailed):  # The run meets the same failure, and reports it.
+                    method.fit(plan.splits[fold])
 
 
 def _report(results: list[Result], out: Path) -> None:
@@ -69,7 +87,7 @@ class Run:
         given = GivenBackbone.read(Path(request.backbone_weights)) if request.backbone_weights else None
         spec = request.backbone or (given.default_backbone if given else None)
         backbone = chosen_backbone(spec, request.backbone_options, request.pretrained)
-        self.task = task = load_task(str(request.task), request.folds)
+        self.task = task = load_task(str(request.task), request.folds, request.executor)
         if given:
             given.refuse_leak(task)
         self.splits = [Split.of(task, fold) for fold in task.folds]
@@ -123,6 +141,19 @@ class Run:
             kept.append(place)
         with locked(out):  # Fails now, and not after training, if the folder cannot be written.
             return kept
+
+    def fit_folds_as_jobs(self) -> None:
+        """Workers leave each fold's models in the cache. All have ended before this process times any cost."""
+        executor, folds = self.request.executor, len(self.splits)
+        is_worth_it = executor.scheduler or (folds > 1 and (executor.jobs or self._group.variants))
+        if not is_worth_it or not self.runtime.can_spread(executor):
+            return
+        if self.cache.put(receipt := secrets.token_hex(16), b""):
+            log.info(f"Fitting {folds} fold(s) in {'the cluster' if executor.scheduler else 'several processes'}.")
+            jobs = [(self.request, fold) for fold in range(folds)]
+            list(self.runtime.map(executor, "Folds", partial(_fit_into_cache, self.runtime, receipt), jobs, start_s=0))
+        elif executor.scheduler:
+            raise InputError(_UNSHARED_CACHE)
 
     def execute(self, writer: ResultWriter) -> list[Result]:
         """A method that fails joins `failures`, and the others go on. All processes wait for what the first does."""

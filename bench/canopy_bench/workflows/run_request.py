@@ -8,6 +8,7 @@ from typing import Any, Literal, get_type_hints
 from pydantic import TypeAdapter, ValidationError
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.jobs import Executor
 from canopy_bench.core.pictures import is_our_picture
 from canopy_bench.core.progress import log
 from canopy_bench.core.storage import write_whole
@@ -47,6 +48,8 @@ class RunRequest:
     device: str = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     compile: bool = False
+    jobs: int | None = None
+    scheduler: str | None = None
 
     def __post_init__(self) -> None:
         for name, kind in get_type_hints(RunRequest).items():
@@ -59,9 +62,14 @@ class RunRequest:
         require_between("--workers", self.workers or 0, 0, 256)
         check_resamples(self.resamples)
         TrainingSettings(**self.training)
+        Executor(self.jobs)
 
     def folder(self, task: Task) -> Path:
         return Path(self.out or default_out(task.name, self.seed))
+
+    @property
+    def executor(self) -> Executor:
+        return Executor(self.jobs, self.scheduler)
 
     @property
     def training(self) -> dict[str, Any]:
@@ -70,7 +78,7 @@ class RunRequest:
 
 
 def dry_run(request: RunRequest) -> dict[str, Any]:
-    task = load_task(str(request.task), request.folds)
+    task = load_task(str(request.task), request.folds, request.executor)
     picture = request.folder(task) / "split.png"
     if picture.exists() and not request.overwrite and not is_our_picture(picture):
         raise InputError(f"{picture} exists and was not drawn here. Choose another --out, or pass --overwrite.")

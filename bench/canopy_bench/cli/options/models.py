@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
 
-from canopy_bench.cli.options.shared import output_options, pair
+from canopy_bench.cli.options.shared import job_options, output_options, pair
 
 
 def _run(parser: ArgumentParser) -> None:
@@ -17,6 +17,7 @@ def _run(parser: ArgumentParser) -> None:
     add("--folds", type=int, metavar="K", help="test every label once, in K folds")
     add("--seed", type=int, default=0, help="of training; the task has its own")
     add("--dry-run", action="store_true", help="check the task and draw its split, without training")
+    job_options(parser)
     output_options(parser, "results/TASK, or results/TASK-seedN")
     add = parser.add_argument_group("training (defaults: the task file's, else chosen by the task's size)").add_argument
     add("--epochs", type=int, metavar="N", help="of the backbone")

@@ -39,3 +39,9 @@ def output_options(parser: ArgumentParser, default: str) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--all-tables", action="store_true", help="also print the tables by bin, after recalibration, and the rest")
     add("--json", action="store_true", help="print the records as JSON")
+
+
+def job_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--jobs", type=int, metavar="N", help="the cores of this machine that share the work (default: all)")
+    add("--scheduler", metavar="ADDRESS", help="send the work to a Dask cluster that shares this file system")

@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 
@@ -12,9 +12,12 @@ import torch
 from torch import Tensor, distributed
 
 from canopy_bench.core.errors import InputError, as_input_errors
+from canopy_bench.core.jobs import Executor
 from canopy_bench.core.progress import log
 
+Item = TypeVar("Item")
 Value = TypeVar("Value")
+_IMPORTING_S = 5.0
 _CUDA_WORKERS = 4
 # Only torch's own allocator on a GPU raises an error of its own type. The host, CUDA, cuBLAS, cuDNN and NCCL say:
 _NO_MEMORY = re.compile("can't allocate memory|not enough memory|bad_alloc|out of memory|_ALLOC(ATION)?_FAILED")
@@ -108,6 +111,36 @@ class Runtime:
         values = [value] * self.size
         distributed.gather_object(value, values if self.leads else None)
         return values if self.leads else [value]
+
+    def can_spread(self, executor: Executor, threads: int | None = None) -> bool:
+        """Jobs stay in this process under torchrun, which has its own workers, and on this machine's GPU."""
+        has_cores = self.device.type == "cpu" and executor.processes(threads or torch.get_num_threads()) > 1
+        return self.size == 1 and (has_cores or executor.scheduler is not None)
+
+    def map(
+        self,
+        executor: Executor,
+        title: str,
+        function: Callable[[Item], Value],
+        items: Sequence[Item],
+        *,
+        threads: int | None = None,
+        start_s: float = _IMPORTING_S,
+    ) -> Iterator[Value]:
+        """Runs jobs that use torch. Rounding follows the number of threads, so each job has as many as this process.
+
+        `threads` is for jobs that run no network, and says how many cores one keeps busy.
+        """
+        own_threads, alone = torch.get_num_threads(), replace(self, rank=0, size=1)
+
+        def job(item: Item) -> Value:
+            torch.set_num_threads(own_threads)
+            with alone.active():
+                return function(item)
+
+        if not self.can_spread(executor, threads):
+            return Executor(jobs=1).map(title, function, items)
+        return executor.map(title, job, items, threads=threads or own_threads, start_s=start_s)
 
     def _meet(self) -> None:
         distributed.barrier(device_ids=[self.device.index] if self.device.type == "cuda" else None)
