@@ -1,7 +1,7 @@
 """Imagery as a picture."""
 
 import warnings
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +11,8 @@ _COLOURS = (("red", "green", "blue"), ("b4", "b3", "b2"), ("b04", "b03", "b02"),
 _SENTINEL_2_BANDS = 12
 
 
-class Side(NamedTuple):
+@dataclass(frozen=True)
+class Side:
     """What runs along one side of a picture."""
 
     index: str

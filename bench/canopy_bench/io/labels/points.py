@@ -29,8 +29,9 @@ def centres(column: pa.Array, crs: str, name: str, has_label: np.ndarray) -> tup
     points = shapes.copy()
     points[is_plot] = shapely.centroid(shapes[is_plot])
     x, y, _, _ = shapely.bounds(points).T
-    if (is_plot & has_label).any():
-        _refuse_stands(np.where(is_plot & has_label, shapes, None), x, y, crs, name)
+    shapes[~(is_plot & has_label)] = None
+    if not shapely.is_missing(shapes).all():
+        _refuse_stands(shapes, x, y, crs, name)
     return x, y
 
 
@@ -39,7 +40,8 @@ def _refuse_stands(polygons: np.ndarray, x: np.ndarray, y: np.ndarray, crs: str,
     check_crs(name, crs, option("crs"))
     corners, feature = shapely.get_coordinates(polygons, return_index=True)
     in_degrees = transformer(crs, LON_LAT).transform
-    _, _, metres = Geod(ellps="WGS84").inv(*in_degrees(*corners.T), *in_degrees(x[feature], y[feature]))
+    (lon, lat), (centre_lon, centre_lat) = in_degrees(*corners.T), in_degrees(x[feature], y[feature])
+    _, _, metres = Geod(ellps="WGS84").inv(lon, lat, centre_lon, centre_lat)
     if (too_far := metres > LARGEST_PLOT_RADIUS_M).any():
         number = feature[too_far.argmax()]
         raise InputError(

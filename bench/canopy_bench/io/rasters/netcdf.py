@@ -41,7 +41,7 @@ class _Axis(NamedTuple):
 
 class _Band(NamedTuple):
     variable: str
-    index: tuple[int, ...]
+    steps: tuple[int, ...]
     """Along the other dimensions, such as time."""
 
 
@@ -215,8 +215,8 @@ class NetCdfRaster:
 
     def _stored(self, band: int, rows: slice, cols: slice) -> np.ndarray:
         """(rows, columns) in the file's directions, with one nodata value for all that the file calls missing."""
-        (name, index), nodata = self._bands[band - 1], self.nodatavals[band - 1]
-        dimensions, others = self._variables[name].dimensions, iter(index)
+        (name, steps), nodata = self._bands[band - 1], self.nodatavals[band - 1]
+        dimensions, others = self._variables[name].dimensions, iter(steps)
         window = {self._y.dimension: rows, self._x.dimension: cols}
         key = tuple(window[dimension] if dimension in window else next(others) for dimension in dimensions)
         stored: np.ndarray = self._variables[name].data[key].astype(self._dtype(name))

@@ -40,7 +40,7 @@ def open_variables(path: Path, closing: ExitStack) -> dict[str, Variable]:
 
 
 def _in_group(group: h5py.Group) -> dict[str, Variable]:
-    variables = {}
+    variables: dict[str, Variable] = {}
     for item in group.values():
         if isinstance(item, h5py.Group):
             variables |= _in_group(item)

@@ -163,7 +163,8 @@ class _Finder:
         if () in images:
             beside = f" to go with {present[0].name}" if present else ""
             raise self._missing(self.table.patterns(raster)[images.index(())], beside)
-        given = {"crs": self.table.keys.crs} | raster.given("path")
+        given = raster.given("path")
+        given.setdefault("crs", self.table.keys.crs)
         if isinstance(raster.nodata, dict):
             given["band_nodata"] = tuple(given.pop("nodata").items())
         is_by_band = len(raster.path) > 1 or BAND in raster.path[0]

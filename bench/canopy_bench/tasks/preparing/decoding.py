@@ -104,7 +104,7 @@ class Decoding:
             order = np.argsort(rectangle, kind="stable")
             identity = [part.recipe, self._workspace.files.version(part.paths)]
             for inside in np.split(patches[order], np.flatnonzero(np.diff(rectangle[order])) + 1):
-                yield self._step(identity, part.paths, [(part, inside)])
+                yield self._step(identity, list(part.paths), [(part, inside)])
 
     def _step(
         self, identity: Sequence[object], paths: list[Path], sources: Sequence[tuple[Any, np.ndarray]]
