@@ -86,5 +86,5 @@ def _summary(values: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 def _files(scenes: Sequence[Scene], band: int) -> str:
     """Names the files that hold a band."""
     parts = [part for scene in scenes if isinstance(scene, RasterScene) for part in scene.parts]
-    paths = [part.path for part in parts if part.bands.start <= band < part.bands.stop]
+    paths = [part.paths[0] for part in parts if part.bands.start <= band < part.bands.stop]
     return first_few(list(dict.fromkeys(paths)), 2) if paths else scenes[0].name
