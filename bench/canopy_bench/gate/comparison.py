@@ -1,33 +1,48 @@
 """Checks of results against their baselines."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from canopy_bench.gate.baseline import seeds_of
-from canopy_bench.gate.cells import ALL, Cell, cells_of, require_bins, require_blocks, require_comparable
-from canopy_bench.gate.tolerances import Tolerances
+from canopy_bench.core.errors import InputError
+from canopy_bench.gate.baseline import ALL, Group, groups_of, require_bins, require_blocks, require_comparable, seeds_of
 from canopy_bench.gate.verdict import Check, Outcome, Verdict
 from canopy_bench.results import Result
 from canopy_evaluators.bootstrap import MIN_BLOCKS
 from canopy_evaluators.compare import Change, changes
 from canopy_evaluators.metrics import LEAST, MOST, nominal, smooth_metrics
-from canopy_evaluators.sums import BlockSums
 
+DEFAULT_TOLERANCES = {"coverage": 0.02, "bin_coverage": 0.05, "score": 0.03}
 FALSE_ALARMS = 0.05
 """The chance, at most, that the test labels' noise alone fails any of a call's checks."""
 
 
-class Pair(NamedTuple):
-    old: Result
-    new: Result
+@dataclass(frozen=True)
+class Tolerances:
+    """Tolerances say how much worse than its baseline a result may be, as in `Tolerances(coverage=0.03)`.
+
+    Args:
+        coverage: How much further from nominal an EC or a PICP may be, over all labels. The default is 0.02.
+        bin_coverage: The same within a bin. The default is 0.05.
+        score: How much WIS and MAE may grow, as a share of the baseline's. The default is 0.03.
+    """
+
+    coverage: float | None = None
+    bin_coverage: float | None = None
+    score: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if value is not None and not 0 <= value < 1:
+                raise InputError(f"The {name} tolerance must be at least 0 and under 1, not {value}: 3% is 0.03.")
 
 
 class _Move(NamedTuple):
-    """One metric in one cell, from a baseline's seeds to a result."""
+    """A move is the change of one metric in one group of labels, from a baseline's seeds to a result."""
 
-    cell: Cell
+    group: Group
     metric: str
     by_seed: np.ndarray
     change: Change
@@ -35,14 +50,14 @@ class _Move(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """Its field of `Tolerances`."""
+        """Name the field of `Tolerances` that applies."""
         if nominal(self.metric) is None:
             return "score"
-        return "coverage" if self.cell == ALL else "bin_coverage"
+        return "coverage" if self.group == ALL else "bin_coverage"
 
     @property
     def scale(self) -> float:
-        """What its tolerance is a share of."""
+        """A score's tolerance is a share of its value, and a coverage's is absolute."""
         return max(float(self.by_seed.mean()), 1e-12) if self.kind == "score" else 1.0
 
     @property
@@ -50,105 +65,97 @@ class _Move(NamedTuple):
         return float(self.by_seed.std(ddof=1)) if len(self.by_seed) > 1 else 0.0
 
 
-def compare(pairs: Sequence[Pair], tolerances: Tolerances) -> Verdict:
-    for pair in pairs:
-        require_comparable(pair.old, pair.new, "its baseline", "If that is meant, make a new baseline.")
-        for result in pair:
-            require_blocks(result)
-            require_bins(result)
-    moves, used = [list(_moves(pair)) for pair in pairs], tolerances.used() if pairs else {}
+class _Comparison:
+    """A comparison judges one result against its baseline, in the groups that have enough blocks in both."""
+
+    def __init__(self, baseline: Result, result: Result) -> None:
+        require_comparable(baseline, result, "its baseline", "If that is meant, make a new baseline.")
+        for each in (baseline, result):
+            require_blocks(each)
+            require_bins(each)
+        self.baseline, self.scheme = baseline, baseline.record.task.scheme
+        self.old, self.new = groups_of(baseline), groups_of(result)
+        in_both = [group for group in self.old if group in self.new]
+        self.judged = [group for group in in_both if min(self.old[group].blocks, self.new[group].blocks) >= MIN_BLOCKS]
+        self.moves = list(self._moves())
+
+    def checks(self, tolerances: Mapping[str, float], tail: float) -> Iterator[Check]:
+        typical_sds = {
+            kind: np.sqrt(np.mean([(move.seed_sd / move.scale) ** 2 for move in self.moves if move.kind == kind]))
+            for kind in {move.kind for move in self.moves}
+        }
+        for move in self.moves:
+            reference, value, level = float(move.by_seed.mean()), move.change.after, nominal(move.metric)
+            tolerance, seeds = tolerances[move.kind] * move.scale, len(move.by_seed)
+            # A few seeds may agree by chance, so no SD counts as less than that of its kind.
+            sd = max(move.seed_sd, float(typical_sds[move.kind]) * move.scale)
+            # A small bin has so few labels that its coverage differs between seeds, however steady the training.
+            excused_sd = 0 if move.group == ALL else move.change.unpaired_noise.margin(tail)
+            yield Check(
+                result=self.baseline.name,
+                where=move.group.where(self.scheme.unit),
+                metric=move.metric,
+                reference=reference,
+                value=value,
+                worse_by=value - reference if level is None else abs(value - level) - abs(reference - level),
+                tolerance=tolerance,
+                ties=move.ties,
+                noise=move.change.noise.margin(tail),
+                seeds=seeds if seeds > 1 else None,
+                seed_sd=move.seed_sd,
+                # Three SDs, and more while few seeds measure the SD poorly; docs/gate.md counts the false alarms.
+                # Student's t would ask for about 50 SDs of two seeds, and hardly any regression is that large.
+                seed_noise=sd * (3 + 7 / (seeds - 1)) if seeds > 1 else 0.0,
+                seeds_disagree=bool(move.seed_sd > max(tolerance, excused_sd)),
+            )
+
+    def unjudged(self, checks: Sequence[Check]) -> Iterator[str]:
+        """Say what could not be judged, and why."""
+        in_old, in_new = ({group.binning for group in groups} for groups in (self.old, self.new))
+        if 0.5 not in self.baseline.record.levels:
+            yield "MAE and bins of prediction, since there is no median."
+        for binnings, reason in (
+            (in_new - in_old, "which the baseline does not hold. Make it again with `bench baseline`"),
+            (in_old - in_new, "which the baseline holds and the result does not"),
+            ({"slope", "border", *self.scheme.columns} - in_old - in_new, "which no label has a value of"),
+        ):
+            if binnings:
+                yield f"bins of {', '.join(sorted(binnings))}, {reason}."
+        shared = [group for group in self.old | self.new if group.binning in in_old & in_new]
+        if small := [group.where(self.scheme.unit) for group in shared if group not in self.judged]:
+            yield f"{'; '.join(small)}, with labels in under {MIN_BLOCKS} blocks."
+        if noisy := dict.fromkeys(check.where for check in checks if check.outcome == Outcome.NOT_JUDGED):
+            yield f"{'; '.join(noisy)}, worse than the tolerance but within the labels' noise."
+
+    def _moves(self) -> Iterator[_Move]:
+        seeds = seeds_of(self.baseline)
+        for group in self.judged:
+            # Bins of prediction and of border hold other labels for each seed, and may be empty for some.
+            of_seeds = [found for seed in seeds if (found := seed.metrics.get(group.binning, {}).get(group.title))]
+            now = {name: float(value) for name, value in smooth_metrics(self.new[group].totals()).items()}
+            for metric, change in changes(self.old[group], self.new[group]).items():
+                if not group.judges(metric):
+                    continue
+                by_seed = np.array([found[metric] for found in of_seeds])
+                ties = (now[LEAST + metric], now[MOST + metric]) if LEAST + metric in now else None
+                if ties and self.baseline.record.ties_unknown:
+                    # Its labels are the same, so ties are taken to add as much to its counts as to the result's.
+                    least, most = (by_seed + end - now[metric] for end in ties)
+                    by_seed = np.clip(nominal(metric) or 0.0, least, most)
+                yield _Move(group, metric, by_seed, change, ties)
+
+
+def compare(pairs: Sequence[tuple[Result, Result]], tolerances: Tolerances) -> Verdict:
+    """Judge each pair of a baseline and a result."""
+    comparisons = [_Comparison(*pair) for pair in pairs]
+    used = DEFAULT_TOLERANCES | {name: size for name, size in asdict(tolerances).items() if size is not None}
     checks: list[Check] = []
-    for pair, of_pair in zip(pairs, moves, strict=True):
-        # Bonferroni: every check of every result shares one chance of a false alarm.
-        checks += _checks(pair.old, of_pair, used, FALSE_ALARMS / sum(map(len, moves)))
-    return Verdict(checks, _unjudged(pairs, checks), used)
-
-
-def _checks(baseline: Result, moves: Sequence[_Move], tolerances: Mapping[str, float], tail: float) -> Iterator[Check]:
-    typical_sds = {
-        kind: np.sqrt(np.mean([(move.seed_sd / move.scale) ** 2 for move in moves if move.kind == kind]))
-        for kind in {move.kind for move in moves}
-    }
-    for move in moves:
-        reference, value, level = float(move.by_seed.mean()), move.change.after, nominal(move.metric)
-        tolerance, seeds = tolerances[move.kind] * move.scale, len(move.by_seed)
-        # A few seeds may agree by chance, so no SD counts as less than that of its kind.
-        sd = max(move.seed_sd, float(typical_sds[move.kind]) * move.scale)
-        # A small bin's coverage differs between seeds for want of labels, however steady the training.
-        excused_sd = 0 if move.cell == ALL else move.change.unpaired_noise.margin(tail)
-        yield Check(
-            result=baseline.name,
-            where=move.cell.where(baseline.record.task.scheme.unit),
-            metric=move.metric,
-            reference=reference,
-            value=value,
-            worse_by=value - reference if level is None else abs(value - level) - abs(reference - level),
-            tolerance=tolerance,
-            ties=move.ties,
-            noise=move.change.noise.margin(tail),
-            seeds=seeds if seeds > 1 else None,
-            seed_sd=move.seed_sd,
-            seed_noise=sd * _sds_of_seed_noise(seeds) if seeds > 1 else 0.0,
-            seeds_disagree=bool(move.seed_sd > max(tolerance, excused_sd)),
-        )
-
-
-def _sds_of_seed_noise(seeds: int) -> float:
-    """Three SDs, and more while few seeds measure the SD poorly. docs/gate.md counts the false alarms of this.
-
-    Student's t over all checks would ask for about 50 SDs of two seeds, and hardly any regression is that large.
-    """
-    return 3 + 7 / (seeds - 1)
-
-
-def _moves(pair: Pair) -> Iterator[_Move]:
-    old, new, seeds = cells_of(pair.old), cells_of(pair.new), seeds_of(pair.old)
-    for cell in old:
-        if not _enough_blocks(old.get(cell), new.get(cell)):
-            continue
-        # Bins of prediction and of border hold other labels for each seed, and may be empty for some.
-        of_seeds = [found for seed in seeds if (found := seed.metrics.get(cell.binning, {}).get(cell.title))]
-        now = {name: float(value) for name, value in smooth_metrics(new[cell].totals()).items()}
-        for metric, change in changes(old[cell], new[cell]).items():
-            if not cell.judges(metric):
-                continue
-            by_seed = np.array([found[metric] for found in of_seeds])
-            ties = (now[LEAST + metric], now[MOST + metric]) if LEAST + metric in now else None
-            if ties and pair.old.record.ties_unknown:
-                # Its labels are the same, so ties are taken to add as much to its counts as to the result's.
-                by_seed = np.clip(nominal(metric) or 0, *(by_seed + end - now[metric] for end in ties))
-            yield _Move(cell, metric, by_seed, change, ties)
-
-
-def _enough_blocks(old: BlockSums | None, new: BlockSums | None) -> bool:
-    return old is not None and new is not None and min(old.blocks, new.blocks) >= MIN_BLOCKS
-
-
-def _unjudged(pairs: Sequence[Pair], checks: Sequence[Check]) -> list[str]:
-    """A line for each gap, with all the results that have it."""
     names: dict[str, list[str]] = {}
-    for pair in pairs:
-        gaps = list(_gaps(pair))
-        noisy = [c.where for c in checks if c.result == pair.old.name and c.outcome == Outcome.NOT_JUDGED]
-        if noisy:
-            gaps.append(f"{'; '.join(dict.fromkeys(noisy))}, worse than the tolerance but within the labels' noise.")
-        for gap in gaps:
-            names.setdefault(gap, []).append(pair.old.name)
-    return [f"{', '.join(results)}: {gap}" for gap, results in names.items()]
-
-
-def _gaps(pair: Pair) -> Iterator[str]:
-    old, new, scheme = cells_of(pair.old), cells_of(pair.new), pair.old.record.task.scheme
-    in_old, in_new = ({cell.binning for cell in cells} for cells in (old, new))
-    if 0.5 not in pair.old.record.levels:
-        yield "MAE and bins of prediction, since there is no median."
-    for binnings, reason in (
-        (in_new - in_old, "which the baseline does not hold. Make it again with `bench baseline`"),
-        (in_old - in_new, "which the baseline holds and the result does not"),
-        ({"slope", "border", *scheme.columns} - in_old - in_new, "which no label has a value of"),
-    ):
-        if binnings:
-            yield f"bins of {', '.join(sorted(binnings))}, {reason}."
-    shared = [cell for cell in old | new if cell != ALL and cell.binning in in_old & in_new]
-    if thin := [cell for cell in shared if not _enough_blocks(old.get(cell), new.get(cell))]:
-        yield f"{'; '.join(cell.where(scheme.unit) for cell in thin)}, with labels in under {MIN_BLOCKS} blocks."
+    for comparison in comparisons:
+        # Bonferroni: every check of every result shares one chance of a false alarm.
+        found = list(comparison.checks(used, FALSE_ALARMS / sum(len(each.moves) for each in comparisons)))
+        checks += found
+        for reason in comparison.unjudged(found):
+            names.setdefault(reason, []).append(comparison.baseline.name)
+    unjudged = [f"{', '.join(results)}: {reason}" for reason, results in names.items()]
+    return Verdict(checks, unjudged, used if pairs else {})

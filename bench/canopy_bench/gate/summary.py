@@ -1,4 +1,4 @@
-"""A verdict, for a terminal and for a pull request."""
+"""These functions write a verdict for a terminal, or for a pull request."""
 
 from collections.abc import Callable, Iterator
 
@@ -29,7 +29,7 @@ def require_judged(verdict: Verdict) -> None:
 def _summary(verdict: Verdict, heading: str, table_format: str, text: Callable[[str], str]) -> str:
     worst = verdict.worst_bins
     not_passed = [check for outcome in Outcome if outcome != Outcome.PASSED for check in verdict.having(outcome)]
-    shown = dict.fromkeys([*not_passed[:_LISTED], *(c for c in verdict.checks if c in worst or _telling(c))])
+    shown = dict.fromkeys([*not_passed[:_LISTED], *(c for c in verdict.checks if c in worst or _is_worth_showing(c))])
     rows = [_row(check, check in worst, text) for check in shown]
     if not any(check.seeds for check in verdict.checks):
         rows = [{header: cell for header, cell in row.items() if header != "Seed noise"} for row in rows]
@@ -91,8 +91,8 @@ def _remedy(check: Check) -> str:
     return "The test labels are too few to tell a change from noise: test on more blocks, or give a wider tolerance."
 
 
-def _telling(check: Check) -> bool:
-    """Of the checks that pass: the limits, the headline metrics, and whatever improved past tolerance and noise."""
+def _is_worth_showing(check: Check) -> bool:
+    """A check that passes is shown if it is a limit or a headline metric, or improved past tolerance and noise."""
     headline = check.where == OVERALL and check.metric in _HEADLINES
     improved = -check.worse_by > max(check.tolerance + check.seed_noise, check.noise or 0)
     return check.outcome == Outcome.PASSED and (check.noise is None or headline or improved)

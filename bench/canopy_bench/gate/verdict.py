@@ -1,4 +1,4 @@
-"""What the gate found, and the rule by which it decides."""
+"""A verdict holds the gate's checks, and the rule that decides each."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ class Outcome(StrEnum):
     FAILED = "failed"
     CANNOT_JUDGE = "cannot judge"
     NOT_JUDGED = "not judged"
-    """Of one bin, whose labels are too few to tell. It does not decide the gate."""
+    """A bin has too few labels to tell. This does not decide the gate."""
 
 
 class Check(NamedTuple):
@@ -32,12 +32,12 @@ class Check(NamedTuple):
     noise: float | None = None
     """What sampling the test labels could explain. None for an absolute limit."""
     seeds: int | None = None
-    """How many the baseline has, if several."""
+    """The number of the baseline's seeds, if it has several."""
     seed_sd: float = 0.0
     seed_noise: float = 0.0
     """What another seed could explain."""
     seeds_disagree: bool = False
-    """Whether they differ too much for their mean to be a reference at this tolerance."""
+    """Whether the seeds differ too much for their mean to be a reference at this tolerance."""
 
     @property
     def outcome(self) -> Outcome:
@@ -61,7 +61,7 @@ class Verdict:
     checks: list[Check]
     unjudged: list[str]
     tolerances: Mapping[str, float] = field(default_factory=dict)
-    """Those that were used against a baseline."""
+    """The tolerances that were used against a baseline."""
 
     def having(self, outcome: Outcome) -> list[Check]:
         """The checks of all labels come first, and then the worst."""
@@ -78,7 +78,7 @@ class Verdict:
 
     @property
     def worst_bins(self) -> list[Check]:
-        """For each result, the check of a bin that failed by most or, if none did, that got worse by most."""
+        """Give each result's check of a bin that failed by most or, if none did, that got worse by most."""
         in_bins = [check for check in self.checks if check.where != OVERALL]
         in_bins.sort(key=lambda check: (check.failed, check.worse_by))
         worst = {check.result: check for check in in_bins}

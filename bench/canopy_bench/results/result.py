@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,12 @@ class Result:
     @property
     def fingerprint(self) -> str:
         return self.record.task.fingerprint
+
+    @property
+    def model_settings(self) -> dict[str, Any]:
+        """All seeds of a result share these. The machine's settings are left out, since they act like a seed."""
+        machine = ("device", "precision", "processes")
+        return {key: value for key, value in self.record.settings.items() if key not in machine}
 
     @property
     def metrics(self) -> Metrics:
