@@ -1,18 +1,28 @@
 """Labels, training footprints, pixel sizes and folds are known by what they are, and not by how they are listed."""
 
+import base64
+import json
 import shutil
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import rasterio
+from pyproj import Transformer
 
 import canopy_bench
+from canopy_bench.core.errors import InputError
+from canopy_bench.results import load_result
+from canopy_bench.tasks import Role, load_task
+from canopy_bench.tasks.footprint import MAP_TAG, Footprint
 from canopy_bench.tasks.label_ids import LabelIds
-from tests.bench.io.raster_fixtures import write_raster
+from tests.bench.io.raster_fixtures import centres, north_up, write_raster
 from tests.sites import landscape, write_site
 
 STORED = Path(__file__).parents[1] / "stored"
+LEARNT = (Role.TRAIN, Role.VALIDATION, Role.CALIBRATION)
 
 
 def mae(ran):
@@ -81,7 +91,7 @@ def write_chips(folder, names, first_seed=0):
     for seed, name in enumerate(names, first_seed):
         height, bands = landscape(16, seed)
         write_raster(folder / f"{name}_image.tif", bands, crs=None)
-        write_raster(folder / f"{name}_height.tif", np.float32(height), crs=None)
+        write_raster(folder / f"{name}_height.tif", np.float32(height / 2), crs=None)
     imagery = '[imagery]\npixel_m = 10\nrasters = ["{chip}_image.tif"]\n'
     (folder / "task.toml").write_text(imagery + '[labels]\npath = "{chip}_height.tif"\n[split]\nblock = 16\n')
     return folder / "task.toml"
@@ -112,3 +122,150 @@ def test_when_stored_predictions_join_their_task_then_they_score_as_they_did(ben
     table = shutil.copy(STORED / result / "predictions.parquet", "old.parquet")
     joined = bench("score", table, "--task", STORED / "format-1" / "task.toml", "--json", *folds)
     assert mae(joined) == pytest.approx(mae(bench("score", table, "--json")))
+
+
+def forest(bench, task, *options):
+    ran = bench("run", "--task", task, "--head", "forest", "--out", "r", *options)
+    assert ran.status == 0, ran.err
+    return Path("r/forest")
+
+
+def write_two_tiles(cut=50):
+    """Sparse shots and lidar over two tiles, the second of which starts within a block."""
+    height, bands = landscape(96)
+    write_raster(Path("a.tif"), bands[..., :cut])
+    west, north = centres(-0.5, cut - 0.5, to="EPSG:32616")
+    write_raster(Path("b.tif"), bands[..., cut:], transform=north_up(10, west, north))
+    write_raster(Path("lidar.tif"), np.float32(height), nodata=np.nan)
+    rows, cols = np.divmod(np.random.default_rng(0).choice(96**2, 400, replace=False), 96)
+    lon, lat = centres(rows, cols)
+    pd.DataFrame({"lon": lon, "lat": lat, "label": height[rows, cols]}).to_csv("shots.csv", index=False)
+    scenes = '[[imagery]]\nrasters = ["a.tif"]\n[[imagery]]\nrasters = ["b.tif"]\n'
+    for name, path in (("shots", "shots.csv"), ("lidar", "lidar.tif")):
+        Path(f"{name}.toml").write_text(f'{scenes}[labels]\npath = "{path}"\n[split]\nblock = 16\n')
+
+
+def test_when_shots_lie_on_two_tiles_then_lidar_is_scored_in_exactly_their_test_blocks(bench, quick):
+    write_two_tiles()
+    source = forest(bench, "shots.toml")
+    assert bench("transfer", source, "--task", "lidar.toml", "--out", "t", "--resamples", 200).status == 0
+    tested = canopy_bench.split("shots.toml").query("role == 'test'")["block"]
+    lidar = canopy_bench.split("lidar.toml")
+    scored = canopy_bench.load("t/forest").predictions().dropna(subset="quantile_0.5")
+    assert set(scored["label_id"]) == set(lidar["label_id"][lidar["block"].isin(tested)])
+
+
+def test_when_blocks_are_not_square_in_degrees_and_cross_the_antimeridian_then_they_are_held_whole(bench):
+    height, bands = landscape(96)
+    grid = {"crs": "EPSG:4326", "transform": north_up(1e-4, 179.996, 62)}
+    write_raster(Path("image.tif"), bands, **grid)
+    write_raster(Path("lidar.tif"), np.float32(height), nodata=np.nan, **grid)
+    write_raster(Path("shots.tif"), np.float32(np.where(bands[2] > 0.53, height, np.nan)), nodata=np.nan, **grid)
+    for name in ("shots", "lidar"):
+        text = f'[imagery]\nrasters = ["image.tif"]\n[labels]\npath = "{name}.tif"\n[split]\nblock_m = 130\n'
+        Path(f"{name}.toml").write_text(text)
+    shots, lidar = load_task("shots.toml"), load_task("lidar.toml")
+    labels, learnt = lidar.labels.frame(), shots.sample(shots.folds[0], *LEARNT)["block"]
+    assert np.array_equal(
+        Footprint.of(shots, shots.folds[0], *LEARNT).holds(lidar, labels), labels["block"].isin(learnt)
+    )
+
+
+def test_when_chips_have_no_position_then_they_are_known_by_their_content_and_not_their_names(bench):
+    source = load_task(str(write_chips(Path("source"), "abcdefgh")))
+    footprint = Footprint.read(Footprint.of(source, source.folds[0], *LEARNT).text(), "weights")
+    learnt = set(source.sample(source.folds[0], *LEARNT)["label"])
+
+    def held(path):
+        task = load_task(str(path))
+        labels = task.labels.frame()
+        return set(labels["label"][footprint.holds(task, labels)])
+
+    assert held(write_chips(Path("renamed"), "zyxwvuts")) == learnt
+    assert not held(write_chips(Path("others"), "abcdefgh", first_seed=100))
+    later = write_chips(Path("later"), "abcdefgh")
+    for seed, name in enumerate("abcdefgh", 200):
+        write_raster(Path("later", f"{name}_image.tif"), landscape(16, seed)[1], crs=None)
+    assert held(later) == learnt
+
+
+def test_when_small_plots_are_mapped_then_the_tag_refuses_every_split_but_their_own(bench, quick):
+    for number in range(12):
+        height, bands = (values[..., 20:28, 20:28] for values in landscape(48, number))
+        place = north_up(10, 500_030 + 410 * number, 1_500_070)
+        write_raster(Path(f"{number}_image.tif"), bands, transform=place)
+        write_raster(Path(f"{number}_height.tif"), np.float32(height / 2), transform=place)
+    text = '[imagery]\nrasters = ["{chip}_image.tif"]\n[labels]\npath = "{chip}_height.tif"\n[split]\nblock = 32\n'
+    Path("plots.toml").write_text(text)
+    write_raster(
+        Path("wide.tif"),
+        landscape(480)[1][:, :8],
+        transform=north_up(10, 500_030, 1_500_070),
+    )
+    Path("wide.toml").write_text('[imagery]\nrasters = ["wide.tif"]')
+    ran = bench("predict", forest(bench, "plots.toml"), "--task", "wide.toml", "--out", "map.tif")
+    assert ran.status == 0, ran.err
+    with rasterio.open("map.tif") as raster:
+        polygons = pd.concat(blocks.polygons for blocks in Footprint.read(raster.tags()[MAP_TAG], "a map").parts)
+    assert set((polygons[["c", "f"]] % 320).stack()) == {0}
+    score = ("score", "--map", "map.tif", "--task", "plots.toml", "--resamples", 200)
+    assert bench(*score).status == 0
+    assert bench(*score, "--folds", 2).refused("learnt from")
+
+
+def test_when_format_2_kept_a_box_around_labels_then_its_whole_block_is_held(bench):
+    west, north = centres(-0.5, -0.5, to="EPSG:32616")
+
+    def boxes(*edges):
+        return {"EPSG:32616": [np.add(edges, [west, north, west, north]).tolist()]}
+
+    part = {"boxes": boxes(170, -30, 330, -10), "others": boxes(400, -90, 410, -80), "years": [0]}
+    fields = {"grounds": [part | {"one_block": boxes(0, -160, 160, 0)}], "keys": []}
+    text = base64.b64encode(zlib.compress(json.dumps(fields).encode())).decode()
+    task = load_task(str(write_site(Path("site"), side=96)))
+    labels = task.labels.frame()
+    row, col = labels["row"], labels["col"]
+    expected = (row < 16) & col.between(16, 31) | row.between(1, 2) & (col == 32)
+    assert np.array_equal(Footprint.read(text, "weights").holds(task, labels), expected)
+    with pytest.raises(InputError, match="damaged"):
+        Footprint.read(Footprint.of(task, task.folds[0], *LEARNT).text()[:200], "weights")
+
+
+def mapped(bench, source, crs, transform):
+    write_raster(Path("new.tif"), landscape(96)[1], crs=crs, transform=transform)
+    Path("new.toml").write_text('[imagery]\nrasters = ["new.tif"]')
+    return bench("predict", source, "--task", "new.toml", "--out", "map.tif", "--overwrite")
+
+
+def test_when_a_crs_is_not_in_true_metres_then_pixels_are_compared_on_the_ground(bench, quick):
+    source = forest(bench, write_site(Path("site"), side=96))
+    x, y = Transformer.from_crs(4326, 3857, always_xy=True).transform(25, 60)
+    assert mapped(bench, source, "EPSG:2263", north_up(10, 1e6, 2e5)).refused("3.05 m")
+    assert mapped(bench, source, "EPSG:2263", north_up(32.8083, 1e6, 2e5)).status == 0
+    assert mapped(bench, source, "EPSG:3857", north_up(10, x, y)).refused("5.01 by 5 m")
+    assert mapped(bench, source, "EPSG:3857", north_up(20, x, y)).status == 0
+    assert mapped(bench, source, "EPSG:4326", north_up(9e-5, 25, 60)).refused("5.02 by 10 m")
+
+
+def test_when_format_2_took_feet_for_metres_then_its_result_opens_with_the_true_size(bench):
+    folder = shutil.copytree(STORED / "format-2" / "results" / "blend+conformal", Path("old"))
+    record = json.loads((folder / "result.json").read_text())
+    record["model"]["input"]["pixel_m"] = 32.8083
+    (folder / "result.json").write_text(json.dumps(record))
+    assert load_result(folder).record.model.input.pixel_m == pytest.approx(10)
+
+
+def test_when_one_fold_maps_then_it_is_the_model_that_the_split_tests_in_that_fold(bench, quick):
+    task = write_site(Path("site"), side=96)
+    source, tested = forest(bench, task, "--folds", 3), canopy_bench.split(task, folds=3).query("role == 'test'")
+    wanted = tested[tested["fold"] == 1].set_index("label_id")
+    assert bench("predict", source, "--task", task, "--fold", 1, "--raw", "--out", "map.tif").status == 0
+    with rasterio.open("map.tif") as raster:
+        median = raster.read(raster.descriptions.index("quantile_0.5") + 1)[wanted["row"], wanted["col"]]
+    stored = canopy_bench.load(source).predictions().set_index("label_id").loc[wanted.index]
+    np.testing.assert_allclose(median, stored["quantile_0.5"], atol=0.01)
+    assert bench("predict", source, "--task", task, "--fold", 3, "--out", "other.tif").refused("counted from 0")
+
+    assert bench("transfer", source, "--task", task, "--fold", 1, "--out", "t", "--resamples", 200).status == 0
+    rows = canopy_bench.load("t/forest").predictions().dropna(subset="quantile_0.5")
+    assert (set(rows["label_id"]), set(rows["fold"])) == (set(wanted.index), {1})

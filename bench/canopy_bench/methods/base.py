@@ -17,8 +17,8 @@ from canopy_bench.results.record import Identity
 from canopy_bench.scoring.outputs import Description
 from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.fold_facts import FoldFacts
+from canopy_bench.tasks.footprint import Footprint
 from canopy_bench.tasks.label_values import Columns
-from canopy_bench.tasks.seen_labels import Seen
 
 if TYPE_CHECKING:
     from canopy_bench.methods.neural.runtime import Runtime
@@ -106,8 +106,8 @@ class Method(Protocol):
     """Whether every process of `torchrun` must take part in `fit`. Otherwise the first works alone."""
     builds_on: tuple[str, ...] = ()
     """Heads and methods that must be in its run."""
-    seen_before: Seen = Seen()
-    """The ground that it had learnt from before this run."""
+    inherited_footprint: Footprint = Footprint()
+    """Where it had learnt before this run."""
 
     def __init__(self, run: RunContext) -> None: ...
 

@@ -73,7 +73,7 @@ class Blend(Method):
 
     def __init__(self, run: RunContext) -> None:
         self.run, self.head, self.forest = run, run.method("quantile"), run.method("forest")
-        head, self.seen_before = self.head.identity, self.head.seen_before
+        head, self.inherited_footprint = self.head.identity, self.head.inherited_footprint
         # It is named as a head on that backbone would be.
         name, base = (text.replace("quantile", "blend", 1) for text in (head.name, head.model.base))
         model = head.model.replaced(base=base, method="blend", head=None)

@@ -13,10 +13,10 @@ from canopy_bench.results.arrays import load_fold
 from canopy_bench.results.folder import BACKBONE_FILE, DOMAIN_FILE, file_of
 from canopy_bench.results.migration import domain_from_format_1
 from canopy_bench.tasks import Fold, Role, Task
-from canopy_bench.tasks.seen_labels import Seen
+from canopy_bench.tasks.footprint import Footprint
 
 _FURTHEST_SDS = 10
-_SEEN = ("trained_on", "calibrated_on")
+_FOOTPRINTS = ("trained_on", "calibrated_on")
 
 
 @dataclass(frozen=True)
@@ -24,30 +24,30 @@ class Domain:
     mean: np.ndarray
     sd: np.ndarray
     """Of each band, over the training patches."""
-    trained_on: Seen
-    calibrated_on: Seen
+    trained_on: Footprint
+    calibrated_on: Footprint
     familiarity: Familiarity | None = None
     """Format 1 has none."""
 
     @classmethod
     def of(cls, task: Task, fold: Fold, familiarity: Familiarity) -> Self:
         facts = task.facts(fold)
-        trained_on = Seen.of(task, fold, Role.TRAIN, Role.VALIDATION)
-        calibrated_on = Seen.of(task, fold, Role.CALIBRATION)
+        trained_on = Footprint.of(task, fold, Role.TRAIN, Role.VALIDATION)
+        calibrated_on = Footprint.of(task, fold, Role.CALIBRATION)
         return cls(facts.band_mean, facts.band_sd, trained_on, calibrated_on, familiarity)
 
-    def having_seen(self, seen: Seen) -> Self:
-        return replace(self, trained_on=self.trained_on + seen)
+    def inheriting(self, footprint: Footprint) -> Self:
+        return replace(self, trained_on=self.trained_on + footprint)
 
     @classmethod
     def load(cls, result: Result, fold: int) -> Self:
         path, backbone = file_of(result, DOMAIN_FILE), file_of(result, BACKBONE_FILE)
         if backbone.exists() and not path.exists():
-            return cls(**_with_seen(domain_from_format_1(backbone, fold), backbone), familiarity=None)
+            return cls(**_with_footprints(domain_from_format_1(backbone, fold), backbone), familiarity=None)
         arrays = load_fold(path, fold)
         try:
             familiarity = Familiarity(**{field.name: arrays.pop(field.name) for field in fields(Familiarity)})
-            return cls(**_with_seen(arrays, path), familiarity=familiarity)
+            return cls(**_with_footprints(arrays, path), familiarity=familiarity)
         except (KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged, or is not this result's. Train again.") from error
 
@@ -55,7 +55,7 @@ class Domain:
         """What `load` reads."""
         named = dict(vars(self))
         familiarity = named.pop("familiarity")
-        texts = {use: np.frombuffer(named[use].text().encode(), np.uint8) for use in _SEEN}
+        texts = {use: np.frombuffer(named[use].text().encode(), np.uint8) for use in _FOOTPRINTS}
         return named | texts | vars(familiarity)
 
     def refuse_other_values(self, medians: np.ndarray, spreads: np.ndarray) -> None:
@@ -71,10 +71,10 @@ class Domain:
             )
 
 
-def _with_seen(arrays: dict[str, np.ndarray], path: Path) -> dict[str, Any]:
-    """An array of bytes is a text, and any other holds keys."""
+def _with_footprints(arrays: dict[str, np.ndarray], path: Path) -> dict[str, Any]:
+    """An array of bytes is a text, and any other holds the hashes of format 1."""
     named: dict[str, Any] = dict(arrays)
-    for use in _SEEN:
+    for use in _FOOTPRINTS:
         is_text = arrays[use].dtype == np.uint8
-        named[use] = Seen.read(arrays[use].tobytes().decode("latin-1") if is_text else arrays[use].tolist(), path)
+        named[use] = Footprint.read(arrays[use].tobytes().decode("latin-1") if is_text else arrays[use].tolist(), path)
     return named

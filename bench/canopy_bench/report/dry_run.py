@@ -32,7 +32,7 @@ def describe_task(task: Task) -> dict[str, Any]:
     index = task.labels.index
     splits = [
         {
-            "fold": fold.number + 1,
+            "fold": fold.number,
             "split": role.name.lower(),
             "labels": task.count(fold, role),
             "blocks": int((fold.roles == role).sum()),

@@ -60,7 +60,7 @@ def recalibration_from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
 
 def result_from_format_2(record: Record, sums: BlockSums) -> tuple[Record, BlockSums]:
     """Format 2 summed the most that ties allow in place of a count, and recorded the value nearest to nominal."""
-    record = record.replaced(format=3)
+    record = _with_true_pixel_size(record.replaced(format=3))
     tied = [name for name in sums.statistics if SLACK + name in sums.statistics]
     if not tied:
         # A leaderboard keeps no sums of coverage, so there only the values show that labels tied.
@@ -117,6 +117,17 @@ def _with_zeros_counted(sums: BlockSums, levels: tuple[float, ...], tied: list[s
 
 def _is_whole(values: np.ndarray) -> bool:
     return np.allclose(values, values.round(), rtol=0, atol=1e-4)
+
+
+def _with_true_pixel_size(record: Record) -> Record:
+    """Format 2 took a projection's units for metres in a pixel's size, but measured its blocks on the ground."""
+    task, given = record.task.to_json(), record.model.input
+    if not given or not task.get("block_m"):
+        return record
+    pixel_m = task["block_m"] / task["split"]["block"]
+    if math.isclose(pixel_m, given.pixel_m, rel_tol=0.02):
+        return record
+    return record.replaced(model=record.model.replaced(input=given.replaced(pixel_m=pixel_m)))
 
 
 def domain_from_format_1(backbone_file: Path, fold: int) -> dict[str, np.ndarray]:

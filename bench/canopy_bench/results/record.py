@@ -124,6 +124,8 @@ class ModelInput(Frozen):
     leading_bands: int
     patch: int
     pixel_m: float
+    pixel_across_m: float | None = None
+    """Metres on the ground to the next row, and to the next column. Formats 1 and 2 kept only the first."""
 
 
 class ModelInfo(Frozen):

@@ -19,6 +19,7 @@ from canopy_bench.io.rasters.point_index import GridFinder
 from canopy_bench.tasks.settings import SplitSettings
 
 POSITION = ("scene", "row", "col", "lon", "lat")
+_ON_THE_ANCHOR = ("down", "across", "top", "left", "bottom", "right")
 _LARGEST_PIXELS, _LARGEST_M, _NEAR_LARGEST_M = 64, 640.0, 500.0
 # Smaller blocks than these share crowns, and the pixels that a model sees, with their neighbours.
 _SMALLEST_PIXELS, _SMALLEST_M = 8, 20.0
@@ -33,11 +34,16 @@ class Side:
 
 @dataclass(frozen=True)
 class Squares:
-    numbers: Callable[[pd.DataFrame], np.ndarray]
-    """The block of each of some labels."""
+    placed: Callable[[pd.DataFrame], pd.DataFrame]
+    """Some labels with their `block`, and its `anchor`: the scene whose pixels it follows. In those pixels, a label is
+    `down` and `across`, and its square has a `top`, `left`, `bottom` and `right`."""
     pixels: int
     metres: float
     """The side, in the first scene that has labels."""
+
+    def numbers(self, labels: pd.DataFrame) -> np.ndarray:
+        """The block of each of some labels."""
+        return np.asarray(self.placed(labels)["block"])
 
 
 class Site:
@@ -122,21 +128,24 @@ class Site:
         grounds = self._first_linked(margins) if margins.any() else self._plots
         ends = self._ends_of_plots(grounds) if len(self._labelled) > 1 else None
 
-        def numbers(labels: pd.DataFrame) -> np.ndarray:
+        def placed(labels: pd.DataFrame) -> pd.DataFrame:
             scene = labels["scene"].to_numpy()
             ground = grounds[scene]
-            pixels, block = self._pixels_on(labels, ground), block_shapes[ground]
+            own = pixels = self._pixels_on(labels, ground)
+            block = block_shapes[ground]
             if ends is not None:
                 # The labels of a plot that would fit in one block all go where its middle is.
                 least, most = ends[:, self._plots[scene]]
                 pixels = np.where((most - least < block).all(axis=1, keepdims=True), (least + most) // 2, pixels)
             # A first scene that is smaller than a block lies in the middle of one, with its near neighbours.
             inset = np.maximum(block - self._shapes[ground], 0) // 2
-            down, across = ((pixels + inset) // block).T
-            return square_numbers(ground, down, across)
+            steps = (pixels + inset) // block
+            corner = steps * block - inset
+            where = dict(zip(_ON_THE_ANCHOR, np.hstack([own, corner, corner + block]).T, strict=True))
+            return labels.assign(block=square_numbers(ground, *steps.T), anchor=ground, **where)
 
         pixels = int(block_shapes[first, 0])
-        return Squares(numbers, pixels, round(float(pixels * self._pixel_m[first, 0]), 3))
+        return Squares(placed, pixels, round(float(pixels * self._pixel_m[first, 0]), 3))
 
     def _first_linked(self, margins: np.ndarray) -> np.ndarray:
         """For each scene, the first of those that are linked by holding each other's labels within these margins."""

@@ -80,8 +80,10 @@ def held_out(task: Task) -> Task:
         task = replace(task, labels=_rewritten(task, rule, found, key), patches=_only(task.patches, found.patches))
     blocks = task.labels.index.blocks
     tested = np.isin(blocks, np.concatenate([found.tested, found.shared + _OF_A_HELD_OUT_YEAR]))
+    is_moved = task.outlines["scene"].isin(rule.dated) & task.outlines["block"].isin(found.shared)
     return replace(
         task,
+        outlines=task.outlines.assign(block=task.outlines["block"] + is_moved * _OF_A_HELD_OUT_YEAR),
         folds=[split_around(blocks, tested, task.split)],
         dropped={**task.dropped, BESIDE: found.beside} if found.beside else task.dropped,
         transfer={"home": "the rest", "abroad": _in_words(task.split), "on_home_ground": found.on_home_ground},

@@ -1,6 +1,7 @@
 """The built-in tasks that are simulated."""
 
 from canopy_bench.tasks import change, demo, simulator
+from canopy_bench.tasks.block_outlines import block_outlines
 from canopy_bench.tasks.in_memory import patched
 from canopy_bench.tasks.settings import SplitSettings, TrainingSettings
 from canopy_bench.tasks.split import split_blocks
@@ -21,7 +22,11 @@ def _simulated(
 ) -> Task:
     assert split.patch
     assert split.block
-    patches, labels = patched([scene], scene.labels(), split.patch)
+    placed = scene.labels()
+    patches, labels = patched([scene], placed, split.patch)
+    top, left = (placed[axis] // split.block * split.block for axis in ("row", "col"))
+    squares = {"top": top, "left": left, "bottom": top + split.block, "right": left + split.block}
+    placed = placed.assign(anchor=0, down=placed["row"], across=placed["col"], **squares)
     return Task(
         name=scene.name,
         scheme=scheme,
@@ -29,6 +34,7 @@ def _simulated(
         training=TrainingSettings(),
         patches=patches,
         labels=labels,
+        outlines=block_outlines([placed], [scene]),
         folds=split_blocks(labels.index.blocks, split, folds),
         block_m=split.block * simulator.PIXEL_M,
         simulation=scene.simulation(),

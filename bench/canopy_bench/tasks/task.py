@@ -45,6 +45,8 @@ class Task:
     """`label_id`, `label`, `scene`, `row`, `col`, `patch`, `block`, `track` (-1 for none),
     `east_m` and `north_m` (a plane with true distances, on which unrelated grounds lie very far apart),
     and where known `lon`, `lat`, `slope`, `label_sd` and the scheme's columns."""
+    outlines: pd.DataFrame
+    """Of each block in each scene, as `block_outlines` gives them."""
     folds: list[Fold]
     block_m: float
     dropped: Mapping[str, int] = field(default_factory=dict)

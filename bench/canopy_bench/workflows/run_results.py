@@ -97,9 +97,8 @@ class ResultWriter:
     @property
     def _input(self) -> ModelInput:
         patches = self.task.patches
-        return ModelInput(
-            **asdict(self.task.layout), patch=patches.side, pixel_m=patches.scenes[0].grid.nominal_pixel_m
-        )
+        down, across = patches.scenes[0].grid.pixel_sides_m
+        return ModelInput(**asdict(self.task.layout), patch=patches.side, pixel_m=down, pixel_across_m=across)
 
     def _store(self, method: Method, folds: Sequence[Fitted], about: Description, tests: Sequence[Predict]) -> Result:
         if not about.identity.model.reference:
@@ -114,7 +113,9 @@ class ResultWriter:
     def _save(self, method: Method, folds: Sequence[Fitted], folder: Path) -> None:
         self.task.refuse_if_changed()
         method.save(folds, folder)
-        save_folds(folder / DOMAIN_FILE, [domain.having_seen(method.seen_before).arrays() for domain in self._domains])
+        save_folds(
+            folder / DOMAIN_FILE, [domain.inheriting(method.inherited_footprint).arrays() for domain in self._domains]
+        )
         # Results on one backbone then share its file: `unet3d` takes 325 MiB.
         if self._latest:
             for name in WEIGHT_FILES:

@@ -29,15 +29,15 @@ from canopy_bench.scoring.outputs import Output
 from canopy_bench.scoring.prediction_table import METADATA_KEY, PredictionTable, TableOptions
 from canopy_bench.scoring.task_table import calibration_sets, quantile_columns, recalibrated, task_table, true_columns
 from canopy_bench.tasks import Role, Task
+from canopy_bench.tasks.footprint import FORMAT_1_MAP_TAG, MAP_TAG, Footprint
 from canopy_bench.tasks.label_ids import LabelIds
-from canopy_bench.tasks.seen_labels import FORMAT_1_MAP_TAG, MAP_TAG, Seen
 from canopy_evaluators.levels import is_true_column
 from canopy_evaluators.scheme import Scheme
 from canopy_evaluators.statistics import LABEL_SD
 from canopy_evaluators.true_value import with_noise
 
-_SEEN = (
-    "This map's model learnt from the ground of some of these labels, so these figures flatter it. "
+_IN_THE_FOOTPRINT = (
+    "This map's model learnt from the blocks of some of these labels, so these figures flatter it. "
     "`bench transfer` leaves those out."
 )
 _WITHOUT_NOISE = (
@@ -83,8 +83,12 @@ def _score_on_files(
     sample = _sample(published, frame, scheme)
     rows = pa.Table.from_pandas(frame.assign(**sample.columns), preserve_index=False)
     notes = [reduction_note(labels.reduction)] if labels.reduction else []
-    if _seen(published).holds_places(frame["lon"].to_numpy(), frame["lat"].to_numpy(), grids[0].nominal_pixel_m).any():
-        notes.append(_SEEN)
+    if (
+        _footprint(published)
+        .holds_places(frame["lon"].to_numpy(), frame["lat"].to_numpy(), grids[0].nominal_pixel_m)
+        .any()
+    ):
+        notes.append(_IN_THE_FOOTPRINT)
     about = {"dropped": labels.dropped, "notes": notes, "reduction": labels.reduction}
     rows = rows.replace_schema_metadata({METADATA_KEY: json.dumps(about)})
     table = PredictionTable(arrow_table(rows, "the labels"), options)
@@ -100,9 +104,9 @@ def _score_on_task(
     used = (Role.TEST, Role.CALIBRATION) if recalibrate else (Role.TEST,)
     roles = np.array([fold.roles_of(labels["block"].to_numpy()) for fold in task.folds])
     tested = (roles == Role.TEST).any(axis=0)
-    if _seen(published).reaches(task, Role.TEST):
+    if _footprint(published).reaches(task, Role.TEST):
         raise InputError(
-            f"The model behind {published.paths[0]} learnt from the ground of some of these test labels. Score it "
+            f"The model behind {published.paths[0]} learnt from the blocks of some of these test labels. Score it "
             "under the split that it was trained with, or score its result with `bench transfer`, which leaves them "
             "out. Of a run with --folds, the run's own results are the honest ones."
         )
@@ -168,14 +172,14 @@ def _noise_left_out(sample: MapSample, labels: pd.DataFrame) -> np.ndarray:
     return shares
 
 
-def _seen(published: PublishedMap) -> Seen:
-    """Known only for our own maps, each of which tells of its own ground."""
+def _footprint(published: PublishedMap) -> Footprint:
+    """Known only for our own maps, each of which tells of the blocks that it covers."""
     texts: dict[tuple[str, str], Path] = {}
     for path in published.paths:
         with open_raster(path) as raster:
             texts |= {(tag, text): path for tag, text in raster.tags().items() if tag in (MAP_TAG, FORMAT_1_MAP_TAG)}
-    parts = [Seen.read(text if tag == MAP_TAG else text.split(), path) for (tag, text), path in texts.items()]
-    return sum(parts, Seen())
+    parts = [Footprint.read(text if tag == MAP_TAG else text.split(), path) for (tag, text), path in texts.items()]
+    return sum(parts, Footprint())
 
 
 def _positions(task: Task) -> pd.DataFrame:

@@ -38,8 +38,8 @@ def folded(tmp_path_factory):
         patch.setattr("canopy_bench.methods.forest.trees.TREES", 20)
         patch.setattr("canopy_bench.workflows.mapping.mapper.picture_of", lambda *_: b"")
         results = canopy_bench.run(task, "forest", folds=3, out=folder / "out")
-        for fold in (None, 1, 2, 3):
-            results["forest"].map(task, folder / f"{fold or 'all'}.tif", fold=fold)
+        for fold in (None, 0, 1, 2):
+            results["forest"].map(task, folder / f"{'all' if fold is None else fold}.tif", fold=fold)
     return task, results["forest+conformal"]
 
 
@@ -53,7 +53,7 @@ def test_when_a_fold_is_mapped_then_its_test_pixels_hold_the_rows_of_the_table(f
     task, rows, record = load_task(str(path), 3), result.predictions(), load_result(result.folder).record
     for fold in task.folds:
         tested, of_fold = task.sample(fold, Role.TEST), rows[rows["fold"] == fold.number]
-        bands = read(path, fold.number + 1)[:, tested["row"], tested["col"]]
+        bands = read(path, fold.number)[:, tested["row"], tested["col"]]
         np.testing.assert_allclose(bands[:11].T, of_fold[QUANTILES], atol=1e-3)
         np.testing.assert_allclose(bands[12], means_of_rows(record, of_fold), atol=1e-3)
         np.testing.assert_array_equal(bands[13], of_fold["familiarity"] == "unfamiliar")
@@ -79,7 +79,7 @@ def test_when_folds_are_combined_then_fresh_labels_on_new_ground_are_covered_as_
 
 def test_when_no_fold_is_named_then_the_map_is_the_mean_of_all_and_has_seen_all_labels(bench, folded):
     path, _ = folded
-    combined, mean = read(path, "all"), np.mean([read(path, fold) for fold in (1, 2, 3)], axis=0)
+    combined, mean = read(path, "all"), np.mean([read(path, fold) for fold in range(3)], axis=0)
     above_ground = combined[0] > 0
     np.testing.assert_allclose(combined[:13, above_ground], mean[:13, above_ground], atol=1e-4)
     assert above_ground.mean() > 0.9
@@ -90,7 +90,7 @@ def test_when_the_recalibrated_folder_is_mapped_raw_then_the_mean_is_the_raw_one
     monkeypatch.setattr("canopy_bench.workflows.mapping.mapper.picture_of", lambda *_: b"")
     path, result = folded
     for name in ("forest", "forest+conformal"):
-        bench("predict", result.folder.parent / name, "--task", path, "--raw", "--fold", 1, "--out", f"{name}.tif")
+        bench("predict", result.folder.parent / name, "--task", path, "--raw", "--fold", 0, "--out", f"{name}.tif")
     np.testing.assert_array_equal(read(Path("task"), "forest"), read(Path("task"), "forest+conformal"))
 
 

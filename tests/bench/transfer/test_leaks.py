@@ -5,13 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio
-from hypothesis import given
-from hypothesis import strategies as st
 
 from canopy_bench.core.digests import scramble, unscramble
 from canopy_bench.tasks import Role, load_task
-from canopy_bench.tasks.hashed_places import positions
-from canopy_bench.tasks.seen_labels import FORMAT_1_MAP_TAG, MAP_TAG, Seen
+from canopy_bench.tasks.block_outlines import AFFINE, bounds
+from canopy_bench.tasks.footprint import FORMAT_1_MAP_TAG, MAP_TAG, Footprint
+from canopy_bench.tasks.label_hashes import positions
 from tests.bench.io.raster_fixtures import centres, north_up, write_raster
 from tests.sites import TASK, landscape, write_site
 
@@ -49,7 +48,7 @@ def shots(tmp_path):
 
 
 def test_when_lidar_covers_the_site_of_shots_then_exactly_the_pixels_of_their_training_blocks_are_seen(shots, tmp_path):
-    seen = Seen.read(Seen.of(shots, shots.folds[0], *LEARNT).text(), "a file")
+    seen = Footprint.read(Footprint.of(shots, shots.folds[0], *LEARNT).text(), "a file")
     lidar = load_task(str(lidar_task(tmp_path / "lidar")))
     labels = lidar.labels.frame()
     assert np.array_equal(seen.holds(lidar, labels), pixels_of(shots, *LEARNT)[labels["row"], labels["col"]])
@@ -57,18 +56,18 @@ def test_when_lidar_covers_the_site_of_shots_then_exactly_the_pixels_of_their_tr
     assert seen.reaches(load_task(str(lidar_task(tmp_path / "other", seed=1))), Role.TEST)
 
 
-@pytest.mark.parametrize("stored_as", ["ground", "hashes"])
+@pytest.mark.parametrize("stored_as", ["polygons", "hashes"])
 def test_when_one_shot_in_a_test_block_was_learnt_from_then_it_is_found(shots, tmp_path, stored_as):
     lidar = load_task(str(lidar_task(tmp_path / "lidar")))
     learnt, stray = shots.sample(shots.folds[0], *LEARNT), shots.sample(shots.folds[0], Role.TEST).iloc[[40]]
     if stored_as == "hashes":
-        honest = Seen(keys=tuple(format_1_keys(learnt["lon"], learnt["lat"])))
-        leak = Seen(keys=tuple(format_1_keys(stray["lon"], stray["lat"])))
+        honest = Footprint(hashes=tuple(format_1_keys(learnt["lon"], learnt["lat"])))
+        leak = Footprint(hashes=tuple(format_1_keys(stray["lon"], stray["lat"])))
     else:
         fold = shots.folds[0]
-        honest = Seen.of(shots, fold, *LEARNT)
+        honest = Footprint.of(shots, fold, *LEARNT)
         roles = np.where(fold.blocks == stray["block"].item(), Role.TRAIN, Role.TEST)
-        leak = Seen.of(shots, type(fold)(0, fold.blocks, roles), Role.TRAIN)
+        leak = Footprint.of(shots, type(fold)(0, fold.blocks, roles), Role.TRAIN)
     assert not honest.reaches(shots, Role.TEST)
     assert not honest.reaches(lidar, Role.TEST)
     assert (honest + leak).reaches(lidar, Role.TEST)
@@ -87,24 +86,23 @@ def test_when_scenes_of_two_projections_share_ground_then_their_own_split_is_no_
     task = load_task(str(path))
     labels, fold = task.labels.frame(), task.folds[0]
     assert labels["scene"].nunique() == 2
-    seen = Seen.of(task, fold, *LEARNT)
+    seen = Footprint.of(task, fold, *LEARNT)
     held, learnt = seen.holds(task, labels), np.isin(fold.roles_of(labels["block"].to_numpy()), LEARNT)
     assert not held[~learnt].any()
-    assert held[learnt].mean() > 0.9
+    assert held[learnt].all()
     assert not seen.on(task.patches.scenes[1].grid).reaches(task, Role.TEST)
     assert seen.reaches(load_task(str(path), folds=2), Role.TEST)
 
 
 def published(seen, grid):
     """The boxes of a map's tag, in pixels of the small site."""
-    (ground,) = Seen.read(seen.on(grid).text(), "a map").grounds
-    assert not ground.others
-    (boxes,) = ground.boxes.values()
-    return (boxes - np.tile([grid.transform[2], grid.transform[5]], 2)) / 10
+    (blocks,) = Footprint.read(seen.on(grid).text(), "a map").parts
+    assert blocks.holes.empty
+    return (bounds(blocks.polygons[AFFINE].to_numpy()) - np.tile([grid.transform[2], grid.transform[5]], 2)) / 10
 
 
 def test_when_a_map_is_of_the_training_scene_then_its_tag_holds_exactly_the_training_blocks(shots):
-    boxes = published(Seen.of(shots, shots.folds[0], *LEARNT), shots.patches.scenes[0].grid)
+    boxes = published(Footprint.of(shots, shots.folds[0], *LEARNT), shots.patches.scenes[0].grid)
     blocks = np.argwhere(pixels_of(shots, *LEARNT)[::16, ::16]) * 16
     assert sorted(boxes.tolist()) == sorted([col, -row - 16, col + 16, -row] for row, col in blocks.tolist())
 
@@ -119,7 +117,7 @@ def test_when_plots_lie_off_the_grid_of_blocks_then_a_maps_tag_holds_only_whole_
     path.write_text(scenes + TASK[TASK.index("[labels]") :])
     task = load_task(str(path))
     assert task.labels.frame()["scene"].nunique() == 2
-    seen, grid = Seen.of(task, task.folds[0], *LEARNT, Role.CALIBRATION), task.patches.scenes[0].grid
+    seen, grid = Footprint.of(task, task.folds[0], *LEARNT, Role.CALIBRATION), task.patches.scenes[0].grid
     boxes = published(seen, grid)
     assert (boxes % 16 == 0).all()
     assert (boxes[:, 2:] - boxes[:, :2] == 16).all()
@@ -132,20 +130,16 @@ def test_when_a_format_1_result_is_mapped_then_the_tag_holds_blocks_and_no_hashe
     task = stored / "task.toml"
     assert bench("predict", stored / "results" / "quantile+conformal", "--task", task, "--out", "map.tif").status == 0
     with rasterio.open("map.tif") as raster:
-        seen = Seen.read(raster.tags()[MAP_TAG], "a map")
-    assert not seen.keys
+        seen = Footprint.read(raster.tags()[MAP_TAG], "a map")
+    assert not seen.hashes
     assert not seen.reaches(load_task(str(task)), Role.TEST)
     assert seen.reaches(load_task(str(task)), Role.TRAIN)
 
 
-@given(st.lists(st.tuples(st.floats(-0.9, 0.9), st.floats(-89, 89)), min_size=1), st.sampled_from([-179, -86, 0, 140]))
-def test_when_format_1_hashed_a_position_then_it_is_found_again(places, meridian):
-    lon, lat = np.array(places).T + np.array([[meridian], [0]])
-    keys = format_1_keys(lon, lat)
+def test_when_format_1_hashed_a_position_then_it_is_found_again():
+    keys = format_1_keys(*np.random.default_rng(0).uniform([-180, -90], [180, 90], (500, 2)).T)
     assert scramble(unscramble(np.array(keys, np.uint64))).tolist() == keys
-    found = positions(keys, np.array([meridian + 0.5]))
-    assert format_1_keys(found.x, found.y) == keys
-    assert len(found.x) == len(keys)
+    assert format_1_keys(*positions(tuple(keys))) == keys
 
 
 def test_when_weights_or_a_map_meet_lidar_over_their_training_shots_then_only_another_split_is_refused(
@@ -156,7 +150,7 @@ def test_when_weights_or_a_map_meet_lidar_over_their_training_shots_then_only_an
     assert bench(*weights, other).refused("has seen test")
     assert bench(*weights, same).status == 0
     assert bench("predict", trained[0] / "quantile", "--task", site, "--out", "map.tif").status == 0
-    assert bench("score", "--map", "map.tif", "--task", other).refused("learnt from the ground")
+    assert bench("score", "--map", "map.tif", "--task", other).refused("learnt from the blocks")
     assert bench("score", "--map", "map.tif", "--task", same).status == 0
 
     home = load_task(str(site))
@@ -166,6 +160,6 @@ def test_when_weights_or_a_map_meet_lidar_over_their_training_shots_then_only_an
         write_raster(Path("old.tif"), new.read(6))
     with rasterio.open("old.tif", "r+") as old:
         old.update_tags(**{FORMAT_1_MAP_TAG: " ".join(map(str, format_1_keys(learnt["lon"] + 3e-5, learnt["lat"])))})
-    assert bench("score", "--map", "old.tif", "--task", other).refused("learnt from the ground")
+    assert bench("score", "--map", "old.tif", "--task", other).refused("learnt from the blocks")
     assert bench("score", "--map", "old.tif", "--task", same).status == 0
     assert "flatter" in bench("score", "--map", "old.tif", "--labels", same.with_name("lidar.tif")).out

@@ -95,18 +95,22 @@ def test_when_a_run_had_folds_then_each_label_of_its_site_is_predicted_by_the_fo
     """The stored blend kept only hashes, so this takes its ground from its own test labels."""
     source = STORED / "format-2" / "results" / "blend+conformal"
     rows = canopy_bench.transfer(source, OLD_TASK, out="out")["blend+conformal"].predictions()
-    tested = canopy_bench.load(source).predictions().set_index("label_id")
-    assert len(rows) == len(tested)
-    assert rows["fold"].tolist() == tested.loc[rows["label_id"], "fold"].tolist()
+    tested = canopy_bench.load(source).predictions()
+    assert sorted(rows[["lon", "lat", "fold"]].to_numpy().tolist()) == sorted(
+        tested[["lon", "lat", "fold"]].to_numpy().tolist()
+    )
     for fold, of_fold in rows.groupby("fold"):
-        mapped = on_the_map(bench, source, OLD_TASK, of_fold, "--fold", int(fold) + 1)
+        mapped = on_the_map(bench, source, OLD_TASK, of_fold, "--fold", int(fold))
         np.testing.assert_allclose(of_fold["quantile_0.9"], mapped, atol=1e-2)
 
 
 def test_when_a_format_1_result_meets_its_own_site_then_just_its_test_labels_are_scored(bench, quick):
     source = STORED / "format-1" / "results" / "quantile+conformal"
     rows = canopy_bench.transfer(source, OLD_TASK, out="out")["quantile"].predictions().dropna(subset="quantile_0.5")
-    assert sorted(rows["label_id"]) == sorted(canopy_bench.load(source).predictions()["label_id"])
+    assert (
+        rows[["lon", "lat"]].to_numpy().tolist()
+        == canopy_bench.load(source).predictions()[["lon", "lat"]].to_numpy().tolist()
+    )
 
 
 @pytest.mark.parametrize(

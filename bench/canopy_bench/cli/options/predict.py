@@ -26,7 +26,12 @@ def stored_model_options(parser: ArgumentParser) -> None:
 
 def loading_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--fold", type=int, metavar="N", help="use only this model of a run with --folds; default: all, combined")
+    add(
+        "--fold",
+        type=int,
+        metavar="N",
+        help="use only the model of this fold, from 0 as in `bench split`; default: all",
+    )
     add("--head", metavar="FILE.py:CLASS", help="if the result's head is a plugin file")
     add("--backbone", metavar="FILE.py:CLASS", help="if its backbone is")
     for kind in ("head", "backbone"):

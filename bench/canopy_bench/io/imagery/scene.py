@@ -1,7 +1,9 @@
 """A scene: imagery on one pixel grid, read by window."""
 
 import math
+import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,6 +12,8 @@ import xxhash
 SLOPE_SQUARE_M = 140.0
 METRES_A_DEGREE = 111_320.0
 _KEYED_PIXELS = 256
+_UTM = re.compile(r"EPSG:32[67]\d\d")
+_TRUE_ENOUGH = 0.02
 
 
 class Window(NamedTuple):
@@ -41,11 +45,27 @@ class Grid:
     transform: tuple[float, ...] = (10.0, 0.0, 0.0, 0.0, -10.0, 0.0)
     """Affine coefficients a to f, from (column, row) to (x, y)."""
 
+    @cached_property
+    def pixel_sides_m(self) -> tuple[float, float]:
+        """Metres on the ground to the next row and to the next column, in the middle of the grid.
+
+        Where the CRS's own figure is true to 2%, it is that figure, so that 10 m of UTM are 10 m.
+        """
+        a, b, _, d, e, _ = self.transform
+        steps = math.hypot(b, e), math.hypot(a, d)
+        if self.crs is None or _UTM.fullmatch(self.crs):  # The demo's, which must need no projection library.
+            return steps
+        from canopy_bench.io.rasters.geometry import parsed_crs, pixel_metres
+
+        stated = np.multiply(steps, METRES_A_DEGREE if parsed_crs(self.crs).is_geographic else 1)
+        true = np.array(pixel_metres(self, self.height / 2, self.width / 2))
+        down, across = np.where(np.abs(stated / true - 1) > _TRUE_ENOUGH, true, stated).tolist()
+        return down, across
+
     @property
     def nominal_pixel_m(self) -> float:
-        """Roughly, and without a projection library: a step between rows under 0.01 is in degrees."""
-        step = math.hypot(self.transform[1], self.transform[4])
-        return step * METRES_A_DEGREE if self.crs and step < 0.01 else step
+        """The one size by which a pixel goes: its side from row to row."""
+        return self.pixel_sides_m[0]
 
     def part(self, window: Window) -> "Grid":
         """The window may reach beyond the grid."""

@@ -99,7 +99,7 @@ class Forest(Method):
         return everything or task.simulation is None
 
     def fit(self, split: Split) -> FittedForest:
-        log.info(f"Forest: fold {split.fold.number + 1} of {len(split.task.folds)}.")
+        log.info(f"Forest: fold {split.fold.number}." if len(split.task.folds) > 1 else "Forest.")
         seed = derived_seed(self.seed, "forest")
         sample = split.sample(Role.TRAIN, MOST_LABELS, seed)
         features, labels = np.concatenate(list(self.features.batches(sample))), sample["label"].to_numpy()

@@ -28,8 +28,8 @@ from canopy_bench.results.provenance import without_folders
 from canopy_bench.results.record import FORMAT, Identity, ModelInfo
 from canopy_bench.scoring.outputs import Description
 from canopy_bench.tasks import Role
+from canopy_bench.tasks.footprint import Footprint
 from canopy_bench.tasks.label_values import Columns
-from canopy_bench.tasks.seen_labels import Seen
 from canopy_heads.conformance import check_shapes
 from canopy_heads.shift import takes_label_sd
 
@@ -139,7 +139,7 @@ class HeadOnBackbone(Method):
         }
         identity = network_identity(variant, group.train, trainer.backbone)
         self.identity = identity.replaced(seed=trainer.seed, settings=without_folders(settings))
-        self.seen_before = trainer.seen_before
+        self.inherited_footprint = trainer.inherited_footprint
 
     def fit(self, split: Split) -> FittedNetwork:
         return self.group.fitted(self.variant, split.fold.number)
@@ -167,8 +167,9 @@ class HeadOnBackbone(Method):
         for number, (fold, trainer) in enumerate(zip(folds, trainers, strict=True)):
             modules |= {f"fold{number}.encoder{index}": encoder for index, encoder in enumerate(fold.model.encoders)}
             modules[f"fold{number}.point"] = trainer.shared.point.point
-        seen = [(Seen.of(t.task, t.fold, Role.TRAIN, Role.VALIDATION) + t.seen_before).text() for t in trainers]
-        save_weights(folder / BACKBONE_FILE, modules, {**about, "trained_on": seen, "train": self.group.train})
+        learnt = [Footprint.of(t.task, t.fold, Role.TRAIN, Role.VALIDATION) + t.inherited_footprint for t in trainers]
+        about |= {"trained_on": [footprint.text() for footprint in learnt], "train": self.group.train}
+        save_weights(folder / BACKBONE_FILE, modules, about)
 
     @classmethod
     def load(cls, result: Result, fold: int, loading: Loading) -> Network:

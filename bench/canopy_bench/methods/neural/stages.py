@@ -31,7 +31,7 @@ from canopy_bench.methods.neural.source_code import training_code_digest
 from canopy_bench.methods.neural.trainee import Trainee
 from canopy_bench.methods.neural.weights import GivenBackbone
 from canopy_bench.tasks import Fold, Role, Task
-from canopy_bench.tasks.seen_labels import Seen
+from canopy_bench.tasks.footprint import Footprint
 from canopy_bench.tasks.settings import TrainingSettings
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.statistics import LABEL_SD
@@ -103,8 +103,8 @@ class FoldTrainer:
         return self.settings.shift_radius if variant.shift else 0
 
     @property
-    def seen_before(self) -> Seen:
-        return self.given.seen if self.given else Seen()
+    def inherited_footprint(self) -> Footprint:
+        return self.given.footprint if self.given else Footprint()
 
     @cached_property
     def blueprint(self) -> Blueprint:
@@ -281,4 +281,4 @@ class FoldTrainer:
 
     def _title(self, stage: str) -> str:
         folds = len(self.task.folds)
-        return f"Fold {self.fold.number + 1} of {folds}: {stage}" if folds > 1 else stage
+        return f"Fold {self.fold.number} (of 0 to {folds - 1}): {stage}" if folds > 1 else stage

@@ -19,7 +19,7 @@ from canopy_bench.methods.neural.model import Encoder, state_of
 from canopy_bench.results.folder import BACKBONE_FILE
 from canopy_bench.results.record import FORMAT, newer_format
 from canopy_bench.tasks import Role, Task
-from canopy_bench.tasks.seen_labels import Seen
+from canopy_bench.tasks.footprint import Footprint
 from canopy_heads.point import PointHead
 
 _LAYERS = {"0": "first", "1": "first_norm", "3": "second", "4": "second_norm"}
@@ -97,14 +97,14 @@ class GivenBackbone:
         return "small" if self.about and self.about["format"] == 1 else None
 
     @property
-    def seen(self) -> Seen:
-        return Seen.read(self.about["trained_on"][0], self.path) if self.about else Seen()
+    def footprint(self) -> Footprint:
+        return Footprint.read(self.about["trained_on"][0], self.path) if self.about else Footprint()
 
     def refuse_leak(self, task: Task) -> None:
-        if self.seen.reaches(task, Role.CALIBRATION, Role.TEST):
+        if self.footprint.reaches(task, Role.CALIBRATION, Role.TEST):
             raise InputError(
                 f"{self.path} was trained on this site under another split, so it has seen test or calibration "
-                "labels, or their ground. Use the split that it was trained with, or leave out --backbone-weights."
+                "labels, or their blocks. Use the split that it was trained with, or leave out --backbone-weights."
             )
 
     def load_into(self, encoder: Encoder, point: PointHead) -> None:

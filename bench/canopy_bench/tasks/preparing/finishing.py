@@ -13,9 +13,10 @@ import pyarrow.parquet as pq
 from canopy_bench.core.cache import HeldFolder
 from canopy_bench.core.storage import whole_file
 from canopy_bench.io.labels.extraction import YEAR
+from canopy_bench.tasks.block_outlines import block_outlines
 from canopy_bench.tasks.blocks import POSITION, Site
 from canopy_bench.tasks.label_ids import LabelIds
-from canopy_bench.tasks.label_shards import LabelIndex, opened_parquet, write_shards
+from canopy_bench.tasks.label_shards import LabelIndex, opened_parquet, write_parquet, write_shards
 from canopy_bench.tasks.patches import codes_of, corners_of
 from canopy_bench.tasks.preparing.choice import Choice
 from canopy_bench.tasks.preparing.decoded_patches import DecodedPatches
@@ -24,7 +25,7 @@ from canopy_bench.tasks.preparing.placement import Placement
 from canopy_bench.tasks.preparing.prepared_scenes import PreparedScenes
 from canopy_bench.tasks.settings import SplitSettings
 
-PATCH_TABLE = "patches.parquet"
+PATCH_TABLE, BLOCK_TABLE = "patches.parquet", "blocks.parquet"
 _MOMENTS = ("count", "sum", "sum_of_squares")
 _PATCHES_AT_ONCE = 2**13
 
@@ -81,6 +82,9 @@ def write_labels(
             first_label, first_patch = first_label + len(labels), first_patch + len(labelled)
 
     index = write_shards(shards(), folder)
+    outlines = block_outlines(map(squares.placed, choice.parts([*POSITION, "label"])), scenes)
+    with whole_file(folder / BLOCK_TABLE, durable=False) as draft:
+        write_parquet(outlines, draft)
     _write_patches(folder / PATCH_TABLE, np.concatenate(codes), decoded)
     return Manifest(
         **vars(index),

@@ -15,14 +15,14 @@ from canopy_bench.core.storage import whole_file
 from canopy_bench.io.values import Target
 from canopy_bench.tasks.file.reading import TaskFile
 from canopy_bench.tasks.input_files import InputFiles
-from canopy_bench.tasks.label_shards import LabelShards, write_parquet
+from canopy_bench.tasks.label_shards import LabelShards, read_parquet, write_parquet
 from canopy_bench.tasks.patch_side import patch_side
 from canopy_bench.tasks.patches import Patches, corners_of
 from canopy_bench.tasks.preparing.catalogue import Catalogue, SceneTable, open_catalogue
 from canopy_bench.tasks.preparing.choice import Choice
 from canopy_bench.tasks.preparing.decoded_patches import DecodedPatches
 from canopy_bench.tasks.preparing.decoding import Decoding
-from canopy_bench.tasks.preparing.finishing import PATCH_TABLE, Manifest, StoredMoments, write_labels
+from canopy_bench.tasks.preparing.finishing import BLOCK_TABLE, PATCH_TABLE, Manifest, StoredMoments, write_labels
 from canopy_bench.tasks.preparing.placement import place_labels
 from canopy_bench.tasks.preparing.prepared_scenes import PIXEL_TABLE, PreparedScenes
 from canopy_bench.tasks.preparing.steps import WORK, Workspace, key_of
@@ -74,6 +74,7 @@ def prepare(file: TaskFile, path: Path, folds: int | None, executor: Executor) -
         training=file.training,
         patches=Patches(scenes, side, corners, digests, StoredMoments(held), files, rereading),
         labels=LabelShards(manifest, held),
+        outlines=read_parquet(held.path / BLOCK_TABLE),
         folds=split_blocks(manifest.blocks, split, folds),
         block_m=manifest.block_m,
         dropped=manifest.dropped,

@@ -21,11 +21,11 @@ from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.io.maps.published import LOWEST_TAG, NOISE_BAND, QUANTILES_TAG
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.source_code import training_code_digest
-from canopy_bench.tasks.seen_labels import MAP_TAG
+from canopy_bench.tasks.footprint import MAP_TAG
 from canopy_bench.workflows.mapping.geotiff import IMAGERY_TAG, KEY_TAG, stored_tags, write_cog
 from canopy_bench.workflows.mapping.picture import picture_of
 from canopy_bench.workflows.mapping.stored import UNFAMILIAR_BAND, StoredModel
-from canopy_bench.workflows.mapping.training_ground import for_a_map
+from canopy_bench.workflows.mapping.stored_footprint import for_a_map
 
 WINDOW = 512
 

@@ -19,7 +19,7 @@ from canopy_bench.methods.registry import registered
 from canopy_bench.results import Record, Result, load_result
 from canopy_bench.results.folder import RECORD_FILE, WEIGHT_FILES, file_of, folder_name
 from canopy_bench.results.record import CONFORMAL, ModelInput
-from canopy_bench.tasks.seen_labels import Seen
+from canopy_bench.tasks.footprint import Footprint
 from canopy_bench.workflows.mapping.quantiles import HALO, Finish, Finished, FoldMean, fold_quantiles, mapped_pixels
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.mean_rule import MeanRule
@@ -62,7 +62,7 @@ class FoldModel:
         return tuple((self.recalibration or self.predictor).levels)
 
     @property
-    def seen(self) -> Seen:
+    def footprint(self) -> Footprint:
         return self.domain.trained_on + self.domain.calibrated_on if self.recalibration else self.domain.trained_on
 
     @property
@@ -80,13 +80,13 @@ class StoredModel:
 
     @classmethod
     def load(cls, folder: Path, loading: Loading, *, raw: bool, fold: int | None = None) -> "StoredModel":
-        """`fold` counts from 1. Without it, all folds are combined."""
+        """`fold` counts from 0, as in every table. Without it, all folds are combined."""
         result = load_result(folder) if (folder / RECORD_FILE).is_file() else None
         if result is None or not (model := result.record.model).input:
             raise InputError(f"{folder} is not a trained result. Give a folder such as results/demo/quantile.")
         count = result.record.task.folds or 1
-        if fold is not None and not 1 <= fold <= count:
-            raise InputError(f"{folder} has {count} fold(s), so --fold {fold} is not one of them.")
+        if fold is not None and not 0 <= fold < count:
+            raise InputError(f"{folder} has {count} fold(s), counted from 0, so --fold {fold} is not one of them.")
         raw, is_format_1 = raw or model.reference, not result.record.mean_rule
         if not raw and not model.conformal:
             result = sibling_of(result, folder, result.name + CONFORMAL, "pass --raw")
@@ -96,7 +96,7 @@ class StoredModel:
         if method is None:
             raise InputError(f"{folder} is of the method '{model.method}', which this version lacks. Upgrade it.")
         if fold is None and is_format_1:
-            fold = 1  # so that it maps as it did when it was stored
+            fold = 0  # so that it maps as it did when it was stored
         folds = tuple(
             FoldModel(
                 number,
@@ -105,7 +105,7 @@ class StoredModel:
                 None if is_format_1 else result.record.mean_rule[number],
                 Domain.load(result, number),
             )
-            for number in (range(count) if fold is None else [fold - 1])
+            for number in (range(count) if fold is None else [fold])
         )
         return cls(result, folds, model.input)
 
@@ -143,13 +143,13 @@ class StoredModel:
 
     @property
     def title(self) -> str:
-        count, first = self.result.record.task.folds or 1, self.folds[0].number + 1
+        count, first = self.result.record.task.folds or 1, self.folds[0].number
         title = f"{self.result.record.model.title}, {'recalibrated' if self.recalibrated else 'raw'}"
         if self.quantiles_of == OF_TRUE_VALUE:
             title += ", for the true value without the labels' noise"
         if len(self.folds) > 1:
             return f"{title}, {count} folds combined"
-        return f"{title}, fold {first} of {count}" if count > 1 else title
+        return f"{title}, fold {first} of folds 0 to {count - 1}" if count > 1 else title
 
     @property
     def band_names(self) -> list[str]:
@@ -219,11 +219,17 @@ class StoredModel:
                     f"Band {place} of the imagery is '{given}', and the model was trained on '{wanted}'. "
                     "List the same rasters, in the same order."
                 )
-        if not 1 / _PIXEL_RATIO < scene.grid.nominal_pixel_m / trained.pixel_m < _PIXEL_RATIO:
+        down, across = scene.grid.pixel_sides_m
+        ratios = (down / trained.pixel_m, across / (trained.pixel_across_m or across))
+        if not all(1 / _PIXEL_RATIO < ratio < _PIXEL_RATIO for ratio in ratios):
             raise InputError(
-                f"The imagery has pixels of {scene.grid.nominal_pixel_m:.3g} m, and the model was trained on "
-                f"{trained.pixel_m:.3g} m. Resample its first raster."
+                f"The imagery has pixels of {_in_words(down, across)} on the ground, and the model was trained on "
+                f"{_in_words(trained.pixel_m, trained.pixel_across_m or trained.pixel_m)}. Resample its first raster."
             )
+
+
+def _in_words(down: float, across: float) -> str:
+    return " by ".join(dict.fromkeys([f"{across:.3g}", f"{down:.3g}"])) + " m"
 
 
 def _finish(record: Record, fold: int, raw: bool) -> Finish:

@@ -1,4 +1,4 @@
-"""A stored model's predictions at another task's labels, each from the folds that never learnt from its ground."""
+"""A stored model's predictions at another task's labels, each from the folds that never learnt from its place."""
 
 from dataclasses import replace
 from functools import partial
@@ -18,14 +18,14 @@ from canopy_bench.tasks.label_values import Columns, Predict
 from canopy_bench.tasks.patches import runs_of
 from canopy_bench.workflows.mapping.quantiles import Finish, FoldMean, with_border
 from canopy_bench.workflows.mapping.stored import FoldModel, StoredModel
-from canopy_bench.workflows.mapping.training_ground import learnt_from
+from canopy_bench.workflows.mapping.stored_footprint import learnt_from
 from canopy_evaluators.statistics import LABEL_SD
 from canopy_evaluators.true_value import with_noise
 
 RAW, RECALIBRATED = "raw", "recalibrated"
 _LEFT_OUT = " noise left out"
 """After a variant's name."""
-_PIXEL = ["scene", "row", "col", "patch", "slope"]
+_PIXEL = ["scene", "row", "col", "lon", "lat", "patch", "slope"]
 
 
 class Abroad:
@@ -36,17 +36,17 @@ class Abroad:
         self._variants = [RAW, RECALIBRATED] if stored.recalibrated else [RAW]
         self._rows = RowFile(len(task.labels))
         self.seen = 0
-        """Labels on ground that every fold has learnt from."""
+        """Labels in every fold's training footprint."""
         self.on_home_ground = 0
-        """Labels of a held-out year that are tested on such ground all the same."""
+        """Labels of a held-out year that are tested in a training footprint all the same."""
         of_any_year = replace(task, split=replace(task.split, hold_out_years=()))
-        grounds = [learnt_from(stored, fold, task) for fold in stored.folds]
+        footprints = [learnt_from(stored, fold, task) for fold in stored.folds]
         for part in task.parts(task.folds[0], Role.TEST, columns=_PIXEL):
-            may_test = np.column_stack([~seen.holds(task, part) for seen in grounds])
+            may_test = np.column_stack([~each.holds(task, part) for each in footprints])
             self._rows.write("folds", part.index.to_numpy(), {"may_test": may_test})
             self.seen += int((~may_test.any(axis=1)).sum())
             if task.split.hold_out_years:
-                known = np.column_stack([seen.holds(of_any_year, part) for seen in grounds])
+                known = np.column_stack([each.holds(of_any_year, part) for each in footprints])
                 self.on_home_ground += int((known & may_test).any(axis=1).sum())
 
     def predict(self) -> None:
@@ -77,6 +77,8 @@ class Abroad:
             # One past the last fold stands for several combined.
             may_test = self._rows.read("folds", labels.index.to_numpy())["may_test"]
             columns["fold"] = np.where(may_test.sum(axis=1) == 1, may_test.argmax(axis=1), len(self.stored.folds))
+        else:
+            columns["fold"] = np.full(len(labels), self.stored.folds[0].number)
         if self.stored.folds[0].domain.familiarity:
             columns[FAMILIARITY] = np.where(rows[UNFAMILIAR], UNFAMILIAR, FAMILIAR).astype(object)
         return columns

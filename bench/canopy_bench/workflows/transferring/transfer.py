@@ -123,9 +123,9 @@ def _scored(source: Result, task: Task, request: TransferRequest, loading: Loadi
     abroad = Abroad(stored, task)
     if abroad.seen == task.count(task.folds[0], Role.TEST):
         raise InputError(
-            f"Every label of {printable(task.name)} lies on ground that {printable(source.name)} learnt from, so "
-            "none can test it. Give labels of other ground, or train with --folds, which leaves each place unseen "
-            "by one model. To test a year on the same ground, give one task all years, and `hold_out_years`."
+            f"Every label of {printable(task.name)} lies in a block that {printable(source.name)} learnt from, so "
+            "none can test it. Give labels of another place, or train with --folds, which leaves each place unseen "
+            "by one model. To test a year in the same place, give one task all years, and `hold_out_years`."
         )
     log.info(f"{printable(source.name)}: predicting the labels of {printable(task.name)}.")
     crossing["transfer"]["on_home_ground"] = abroad.on_home_ground
@@ -140,7 +140,7 @@ def _scored(source: Result, task: Task, request: TransferRequest, loading: Loadi
 def _loaded(source: Result, loading: Loading, fold: int | None) -> StoredModel:
     """All folds, also of format 1, whose maps take only the first."""
     folder, raw = file_of(source, RECORD_FILE).parent, not source.record.model.conformal
-    numbers = range(1, (source.record.task.folds or 1) + 1) if fold is None else [fold]
+    numbers = range(source.record.task.folds or 1) if fold is None else [fold]
     each = [StoredModel.load(folder, loading, raw=raw, fold=number) for number in numbers]
     return replace(each[0], folds=tuple(model.folds[0] for model in each))
 

@@ -1,0 +1,96 @@
+"""Which labels lie in which outlines, across projections and among chips that have none."""
+
+import numpy as np
+import pandas as pd
+
+from canopy_bench.io.imagery.scene import Grid
+from canopy_bench.tasks.block_outlines import AFFINE, CHIP, bounds, corners, joined, table_of
+from canopy_bench.tasks.task import Task
+
+LON_LAT = "EPSG:4326"
+EDGE_DEGREES = 2e-7
+"""A label that lies within 2 cm of a block's edge may belong to either side."""
+_CHIPS_APART = 1e7
+
+
+def meet_labels(task: Task, labels: pd.DataFrame, outlines: pd.DataFrame, grown: float) -> np.ndarray:
+    """Which labels lie in any outline. Each has the `frame` and `alias` of its scene."""
+    lon, lat = labels.reindex(columns=["lon", "lat"]).to_numpy(float).T
+    met, located = np.zeros(len(labels), bool), np.isfinite(lon)
+    met[located] = meet_points(LON_LAT, lon[located], lat[located], outlines, grown)
+    if located.all():
+        return met
+    rest = labels[~located]
+    numbers, of_label = np.unique(rest["scene"], return_inverse=True)
+    scenes = [task.patches.scenes[number] for number in numbers.tolist()]
+    a, b, c, d, e, f = np.array([scene.grid.transform for scene in scenes])[of_label].T
+    row, col = rest[["row", "col"]].to_numpy().T + 0.5
+    x, y = a * col + b * row + c, d * col + e * row + f
+    if crs := scenes[0].grid.crs:  # The labels of a simulated scene have only their pixels.
+        return meet_points(crs, x, y, outlines, grown)
+    format_2_names = np.array([CHIP + scene.name for scene in scenes], object)[of_label]
+    for chips, across, down in ((rest["frame"], col, row), (rest["alias"], col, row), (format_2_names, x, y)):
+        met[~located] |= _meet_in_chips(np.asarray(chips), across, down, outlines, grown)
+    return met
+
+
+def _meet_in_chips(chips: np.ndarray, x: np.ndarray, y: np.ndarray, outlines: pd.DataFrame, grown: float) -> np.ndarray:
+    """The chips are laid in a row, far apart, so that one search serves them all."""
+    number, frames = pd.factorize(chips)
+    place = pd.Index(frames).get_indexer(outlines["frame"])
+    in_a_row = outlines.assign(c=outlines["c"] + place * _CHIPS_APART)[place >= 0]
+    return _meet(x + number * _CHIPS_APART, y, in_a_row[AFFINE].to_numpy(), grown)
+
+
+def meet_points(crs: str, x: np.ndarray, y: np.ndarray, outlines: pd.DataFrame, grown: float) -> np.ndarray:
+    met = np.zeros(len(x), bool)
+    for frame, shapes in _by_crs(outlines) if len(x) else ():
+        met |= _meet(*_in_frame(crs, x, y, frame, shapes), shapes, grown)
+    return met
+
+
+def _meet(x: np.ndarray, y: np.ndarray, shapes: np.ndarray, grown: float) -> np.ndarray:
+    """Polygons are made only of the outlines among the points, so that a million need little memory."""
+    met, near = np.zeros(len(x), bool), shapes[_are_among(shapes, x, y)]
+    if len(near):
+        import shapely
+
+        tree = shapely.STRtree(shapely.polygons(corners(near, grown)))
+        known = np.flatnonzero(np.isfinite(x + y))
+        met[known[tree.query(shapely.points(x[known], y[known]), "intersects")[0]]] = True
+    return met
+
+
+def near_grid(outlines: pd.DataFrame, grid: Grid) -> pd.DataFrame:
+    """None for a grid without a CRS, whose map no label can be placed on."""
+    a, b, c, d, e, f = grid.transform
+    rows, cols = np.mgrid[0 : grid.height : 33j, 0 : grid.width : 33j].reshape(2, -1)
+    x, y, found = a * cols + b * rows + c, d * cols + e * rows + f, []
+    for frame, shapes in _by_crs(outlines) if grid.crs else ():
+        near = shapes[_are_among(shapes, *_in_frame(str(grid.crs), x, y, frame, shapes))]
+        found.append(table_of(frame, near))
+    return joined(found)
+
+
+def _by_crs(outlines: pd.DataFrame) -> list[tuple[str, np.ndarray]]:
+    located = outlines[~outlines["frame"].str.startswith(CHIP)]
+    return [(str(frame), rows[AFFINE].to_numpy()) for frame, rows in located.groupby("frame", observed=True)]
+
+
+def _in_frame(crs: str, x: np.ndarray, y: np.ndarray, frame: str, shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if crs == frame != LON_LAT:
+        return x, y
+    from canopy_bench.io.rasters.geometry import parsed_crs, transformer
+
+    x, y = transformer(crs, frame).transform(x, y)
+    if parsed_crs(frame).is_geographic:  # A grid may run from 0 to 360, or across the antimeridian.
+        west = bounds(shapes)[:, 0].min() - EDGE_DEGREES
+        x = np.where(x < west, x + 360, np.where(x >= west + 360, x - 360, x))
+    return x, y
+
+
+def _are_among(shapes: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Which reach the box around the points. One that a projection cannot hold is infinite, and is passed over."""
+    points, boxes = np.column_stack([x, y])[np.isfinite(x + y)], bounds(shapes)
+    least, most = points.min(axis=0, initial=np.inf), points.max(axis=0, initial=-np.inf)
+    return np.asarray(((boxes[:, :2] <= most) & (boxes[:, 2:] >= least)).all(axis=1))
