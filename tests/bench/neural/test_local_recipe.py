@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 import canopy_bench
 from canopy_bench.backbones import InputShape
 from canopy_bench.backbones.local_unet import LocalUNet
-from canopy_bench.methods.neural.crops import draw_crops
-from canopy_bench.methods.neural.examples import Example, PatchLabels
+from canopy_bench.methods.neural.batches import ShuffleBuffer
+from canopy_bench.methods.neural.examples import PatchLabels
 from canopy_bench.methods.neural.optimism import optimism, with_unseen_errors
 from canopy_bench.methods.neural.orthogonal import orthogonalised
+from canopy_bench.methods.neural.runtime import Runtime
 from tests.sites import write_site
 
 
@@ -41,19 +42,27 @@ def test_when_a_far_part_of_the_patch_changes_then_a_pixels_features_do_not():
     torch.testing.assert_close(model(changed)[..., :12], model(images)[..., :12])
 
 
-@given(st.integers(0, 999), st.sampled_from([8, 16, 20]))
-def test_when_crops_are_drawn_then_each_keeps_exactly_the_labels_of_its_pixels(seed, side):
+@given(st.integers(0, 999), st.sampled_from([8, 16, 20]), st.sampled_from([(), (1,), (3,)]))
+def test_when_crops_are_drawn_and_turned_then_they_equal_slices_and_keep_exactly_their_labels(seed, side, dates):
     random = np.random.RandomState(seed)
     labelled = random.random((3, 20, 20)) < [[[0.02]], [[0]], [[0.5]]]
-    images = np.where(labelled, np.arange(1, 1201).reshape(3, 20, 20), 0)
-    window = [
-        Example(torch.from_numpy(image)[None], PatchLabels(row, row, col, image[row, col], row))
-        for image in images
-        for row, col in [np.nonzero(image)]
+    heights = np.where(labelled, np.arange(1, 1201).reshape(3, 20, 20), 0)
+    images = torch.from_numpy(random.random((3, 2, *dates, 20, 20)))
+    shuffled = [random.permutation(np.argwhere(patch)).T for patch in heights]
+    labels = [
+        PatchLabels(row, row, col, patch[row, col], row) for patch, (row, col) in zip(heights, shuffled, strict=True)
     ]
-    for inputs, labels in draw_crops(window, side, 5, random):
-        assert inputs.shape == (1, side, side)
-        assert inputs[0, labels.row, labels.col].tolist() == labels.height.tolist() == inputs[inputs > 0].tolist() != []
+    buffer = ShuffleBuffer(images.movedim(1, -1).contiguous(), labels, Runtime(torch.device("cpu")))
+    crops = buffer.random_crops(side, 8, random)
+    inputs, found, _ = buffer.batch(crops, np.arange(8))
+    for number, (patch, top, left) in enumerate(zip(crops.patch, crops.top, crops.left, strict=True)):
+        plain = [part[patch][..., top : top + side, left : left + side] for part in (images, torch.from_numpy(heights))]
+        plain = [part.flip([axis for axis, bit in ((-2, 1), (-1, 2)) if number & bit]) for part in plain]
+        image, height = (part.mT if number & 4 else part for part in plain)
+        own = found.patch == number
+        assert torch.equal(inputs[number], image)
+        assert torch.equal(height[found.row[own], found.col[own]], found.height[own])
+        assert own.sum() == height.count_nonzero() > 0
 
 
 @pytest.mark.parametrize("shape", [(16, 48), (64, 14)])

@@ -5,11 +5,10 @@ import pytest
 import torch
 
 from canopy_bench.methods.neural import loop
-from canopy_bench.methods.neural.examples import Example, PatchLabels
 from canopy_bench.methods.neural.inference import border_predictor
 from canopy_bench.methods.neural.method import HeadGroup
 from canopy_bench.methods.neural.model import Encoder, state_of
-from canopy_bench.methods.neural.plugins import find_backbone, find_head
+from canopy_bench.methods.neural.plugins import Component, find_backbone, find_head
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.schedule import Schedule
 from canopy_bench.methods.neural.stages import FoldTrainer, Variant
@@ -42,34 +41,21 @@ def passes(monkeypatch):
 
 @pytest.mark.parametrize("train", ["head", "full"])
 def test_when_models_are_fitted_then_steps_see_training_labels_and_early_stopping_validation_labels(
-    site, monkeypatch, train
+    tmp_path, monkeypatch, train
 ):
-    stepped, validated, collate, sparse = set(), set(), loop.collate, loop.sparse_labels
+    seen = {True: set(), False: set()}
 
-    def watched_collate(examples, runtime):
-        stepped.update(*(example.labels.number for example in examples))
-        return collate(examples, runtime)
+    class Watching(find_head("gaussian").factory):
+        def loss(self, parameters, labels):
+            seen[self.training].update(labels.flatten().tolist())
+            return super().loss(parameters, labels)
 
-    def watched_labels(labels, runtime):
-        validated.update(*(own.number for own in labels))
-        return sparse(labels, runtime)
-
-    monkeypatch.setattr(loop, "collate", watched_collate)
-    monkeypatch.setattr(loop, "sparse_labels", watched_labels)
-    trainer = trainer_of(site)
-    fitted(trainer, "gaussian", train)
-    assert (stepped, validated) == tuple(
-        set(trainer.task.sample(trainer.fold, role).index) for role in (Role.TRAIN, Role.VALIDATION)
-    )
-
-
-def test_when_a_patch_is_flipped_or_rotated_then_its_labels_move_with_it():
-    image, row, col = torch.arange(25.0).reshape(1, 1, 5, 5), np.array([0, 1, 4]), np.array([3, 2, 0])
-    example = Example(image, PatchLabels(row, row, col, 5.0 * row + col, row))
-    turned = [example.turned(symmetry) for symmetry in range(8)]
-    for inputs, labels in turned:
-        assert inputs[0, 0, labels.row, labels.col].tolist() == labels.height.tolist()
-    assert len({tuple(own.inputs.flatten().tolist()) for own in turned}) == 8
+    trainer = trainer_of(write_site(tmp_path, labels=lambda frame: frame.assign(height=5 + frame.index / 128)))
+    variant = Variant(Component("watching", Watching), True)
+    monkeypatch.setattr(Component, "describe", lambda self: {"name": self.name})
+    HeadGroup([trainer], train, [variant]).fitted(variant, 0)
+    for role, learning in ((Role.TRAIN, True), (Role.VALIDATION, False)):
+        assert seen[learning] == set(trainer.task.sample(trainer.fold, role)["label"])
 
 
 def test_when_the_schedule_runs_then_it_warms_up_for_a_tenth_and_decays_to_zero():

@@ -35,23 +35,6 @@ class PatchLabels(NamedTuple):
         return self.take(slice(0))
 
 
-class Example(NamedTuple):
-    inputs: Tensor
-    """An image (bands, dates, rows, columns), or features (width, rows, columns)."""
-    labels: PatchLabels
-
-    def turned(self, symmetry: int) -> "Example":
-        """One of the eight flips and rotations of a square."""
-        inputs, row, col, last = self.inputs, self.labels.row, self.labels.col, self.inputs.shape[-1] - 1
-        if symmetry & 1:
-            inputs, row = inputs.flip(-2), last - row
-        if symmetry & 2:
-            inputs, col = inputs.flip(-1), last - col
-        if symmetry & 4:
-            inputs, row, col = inputs.transpose(-1, -2), col, row
-        return Example(inputs, self.labels._replace(row=row, col=col))
-
-
 @dataclass(frozen=True)
 class Examples:
     task: Task
@@ -95,23 +78,17 @@ class Examples:
         return np.asarray(patches[np.argsort(scramble(np.arange(len(patches))))])
 
 
-def collate(examples: Sequence[Example], runtime: Runtime) -> tuple[Tensor, SparseLabels]:
-    """One batch, channels last."""
-    inputs = torch.stack([example.inputs.movedim(0, -1) for example in examples]).movedim(-1, 1)
-    return inputs, sparse_labels([example.labels for example in examples], runtime)
+def joined(labels: Sequence[PatchLabels]) -> PatchLabels:
+    columns = {name: values for name, *values in zip(PatchLabels._fields, *labels, strict=True)}
+    return PatchLabels(**{name: np.concatenate(parts) for name, parts in columns.items() if parts[0] is not None})
 
 
-def sparse_labels(labels: Sequence[PatchLabels], runtime: Runtime) -> SparseLabels:
-    counts = [len(part.row) for part in labels]
-    row, col, height, track = (_joined(labels, name) for name in ("row", "col", "height", "track"))
-    patch = np.repeat(np.arange(len(labels)), counts)
-    track = track + np.cumsum([0, *counts])[patch]
-    return SparseLabels(*(runtime.upload(torch.from_numpy(x)) for x in (patch, row, col, height, track)))
+def uploaded(labels: PatchLabels, patch: np.ndarray, runtime: Runtime) -> tuple[SparseLabels, Tensor | None]:
+    """The labels of a batch and their SDs, on the device. `patch` is each label's place in the batch."""
+    columns = (patch, labels.row, labels.col, labels.height, labels.track)
+    sparse = SparseLabels(*(runtime.upload(torch.from_numpy(values)) for values in columns))
+    return sparse, None if labels.sd is None else runtime.upload(torch.from_numpy(labels.sd))
 
 
-def label_sds(labels: Sequence[PatchLabels], runtime: Runtime) -> Tensor | None:
-    return None if labels[0].sd is None else runtime.upload(torch.from_numpy(_joined(labels, "sd")))
-
-
-def _joined(labels: Sequence[PatchLabels], column: str) -> np.ndarray:
-    return np.concatenate([getattr(part, column) for part in labels])
+def sparse_labels(labels: Sequence[PatchLabels], runtime: Runtime) -> tuple[SparseLabels, Tensor | None]:
+    return uploaded(joined(labels), np.arange(len(labels)).repeat([len(part.row) for part in labels]), runtime)

@@ -85,7 +85,7 @@ def _predicted_batches(
 ) -> Iterator[tuple[np.ndarray, dict[str, Columns]]]:
     for number, inputs in zip(feed.own_groups, feed.inputs(feed.own_groups), strict=True):
         patches = feed.examples.labels_of_group(number)
-        labels = sparse_labels(patches, feed.runtime)
+        labels, _ = sparse_labels(patches, feed.runtime)
         predicted: dict[str, Columns] = {
             name: {column: values.cpu().numpy() for column, values in predict(inputs, labels).items()}
             for name, predict in predictors.items()

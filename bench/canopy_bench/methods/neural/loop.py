@@ -12,8 +12,8 @@ import torch
 from canopy_bench.core.cache import Cache
 from canopy_bench.core.digests import derived_seed
 from canopy_bench.core.progress import bar, log
-from canopy_bench.methods.neural.crops import crops_a_step, draw_crops
-from canopy_bench.methods.neural.examples import Example, collate, label_sds, sparse_labels
+from canopy_bench.methods.neural.batches import ShuffleBuffer, crops_a_step
+from canopy_bench.methods.neural.examples import PatchLabels, sparse_labels
 from canopy_bench.methods.neural.feed import Feed
 from canopy_bench.methods.neural.schedule import Schedule
 from canopy_bench.methods.neural.trainee import Trainee
@@ -21,9 +21,9 @@ from canopy_heads import sparse_loss
 
 CHECKPOINT_S = 2.0
 _CHECKPOINT_OVERHEAD = 0.05
-_WINDOW_BYTES = 2**29
-_WINDOW_GROUPS = 8
-_CROPPED_WINDOW_GROUPS = 64
+_BUFFER_BYTES = 2**29
+_BUFFER_GROUPS = 8
+_CROPPED_BUFFER_GROUPS = 64
 
 
 def groups_an_epoch(feed: Feed) -> int:
@@ -76,12 +76,12 @@ def _train(
     steps = groups_an_epoch(train) * schedule.repeats
     while any(trainee.active for trainee in trainees):
         epoch, done = divmod(step, steps)
-        for window, groups in _windows(train, schedule, epoch, done // schedule.repeats):
+        for buffer, groups in _buffers(train, schedule, epoch, done // schedule.repeats):
             batches = groups * schedule.repeats
             due = [trainee for trainee in trainees if trainee.active and trainee.progress.steps == step]
             for trainee in due:
                 with trainee.guarded():
-                    _learn(trainee, window, batches, schedule, train)
+                    _learn(trainee, buffer, batches, schedule, train)
             step += batches
             if step % steps == 0 and due:
                 _validate(due, validation, schedule)
@@ -89,7 +89,7 @@ def _train(
             yield step
 
 
-def _windows(feed: Feed, schedule: Schedule, epoch: int, skip: int) -> Iterator[tuple[list[Example], int]]:
+def _buffers(feed: Feed, schedule: Schedule, epoch: int, skip: int) -> Iterator[tuple[ShuffleBuffer, int]]:
     """An epoch's examples, a few groups at a time, with that number of groups."""
     shard, examples, seed = feed.own_groups, feed.examples, derived_seed(schedule.seed, epoch)
     # A process with a shorter shard must still take every step: it repeats a group, without its labels.
@@ -98,35 +98,37 @@ def _windows(feed: Feed, schedule: Schedule, epoch: int, skip: int) -> Iterator[
     layout = examples.task.layout
     depth = feed.frozen.encoder.backbone.width if feed.frozen else len(layout.bands) * layout.dates
     group_bytes = 4 * depth * examples.patches.side**2 * len(examples.group(0))
-    size = min(max(_WINDOW_BYTES // group_bytes, 2), _CROPPED_WINDOW_GROUPS if schedule.crop else _WINDOW_GROUPS)
+    size = min(max(_BUFFER_BYTES // group_bytes, 2), _CROPPED_BUFFER_GROUPS if schedule.crop else _BUFFER_GROUPS)
     loaded = zip(plan, feed.inputs([number for number, _ in plan]), strict=True)
-    while groups := list(islice(loaded, size)):
-        window = [
-            Example(inputs, labels if labelled else labels.none())
-            for (number, labelled), batch in groups
-            for labels, inputs in zip(examples.labels_of_group(number), batch, strict=True)
-        ]
-        yield window, len(groups)
-        # Or two windows would be held while the next is read.
-        window.clear()
-        groups.clear()
+    # Every buffer takes the memory of the one before, or two would be held while the next is read.
+    pixels = torch.empty(0)
+    for start in range(0, len(plan), size):
+        labels: list[PatchLabels] = []
+        for (number, labelled), batch in islice(loaded, size):
+            batch = batch.movedim(1, -1)
+            if not len(pixels):
+                pixels = batch.new_empty(min(size, len(plan)) * len(examples.group(0)), *batch.shape[1:])
+            pixels[len(labels) : len(labels) + len(batch)] = batch
+            labels += [own if labelled else own.none() for own in examples.labels_of_group(number)]
+        yield ShuffleBuffer(pixels[: len(labels)], labels, feed.runtime), min(size, len(plan) - start)
 
 
-def _learn(trainee: Trainee, window: list[Example], batches: int, schedule: Schedule, feed: Feed) -> None:
+def _learn(trainee: Trainee, buffer: ShuffleBuffer, batches: int, schedule: Schedule, feed: Feed) -> None:
     seed = derived_seed(trainee.seed, trainee.progress.steps, trainee.runtime.rank)
     random = np.random.RandomState(seed)
     torch.manual_seed(seed)
     trainee.model.train()
     steps = groups_an_epoch(feed) * schedule.repeats
-    for chosen in np.array_split(random.permutation(len(window)), batches):
+    for chosen in np.array_split(random.permutation(len(buffer)), batches):
         if schedule.crop:
-            examples = draw_crops(window, schedule.crop, crops_a_step(schedule.crop, feed.examples.batch_size), random)
+            crops = buffer.random_crops(schedule.crop, crops_a_step(schedule.crop, feed.examples.batch_size), random)
         else:
-            examples = [window[index] for index in chosen]
-        if trainee.model.encoders:
-            examples = [example.turned(random.randint(8)) for example in examples]
-        label_sd = label_sds([example.labels for example in examples], trainee.runtime)
-        trainee.learn(*collate(examples, trainee.runtime), schedule.rate(trainee.progress.steps, steps), label_sd)
+            crops = buffer.whole_patches(chosen)
+        count = len(crops.patch)
+        # Only images are turned: the features of a turned image are not its turned features.
+        symmetries = random.randint(8, size=count) if trainee.model.encoders else np.zeros(count, int)
+        inputs, labels, label_sd = buffer.batch(crops, symmetries)
+        trainee.learn(inputs, labels, schedule.rate(trainee.progress.steps, steps), label_sd)
 
 
 @torch.no_grad()
@@ -134,8 +136,7 @@ def _validate(trainees: Sequence[Trainee], feed: Feed, schedule: Schedule) -> No
     runtime, examples = feed.runtime, feed.examples
     totals = torch.zeros(len(trainees), dtype=torch.float64, device=runtime.device)
     for number, inputs in zip(feed.own_groups, feed.inputs(feed.own_groups), strict=True):
-        patches = examples.labels_of_group(number)
-        labels, label_sd = sparse_labels(patches, runtime), label_sds(patches, runtime)
+        labels, label_sd = sparse_labels(examples.labels_of_group(number), runtime)
         for index, trainee in enumerate(trainees):
             if trainee.active:
                 with trainee.guarded():

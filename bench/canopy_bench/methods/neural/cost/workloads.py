@@ -110,7 +110,7 @@ class Workload:
         if self.train == "full":
             for optimiser in stepper.optimisers:
                 optimiser.state = parts.moments
-        labels = sparse_labels([self._labels()], self.runtime)
+        labels, _ = sparse_labels([self._labels()], self.runtime)
         return lambda: stepper.step(inputs, labels, 1e-6)
 
     def _labels(self) -> PatchLabels:
