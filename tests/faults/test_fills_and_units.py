@@ -32,7 +32,8 @@ def partly(random, values, others, most=0.8):
 
 
 def with_towers(random):
-    towers = np.repeat(random.choice([109.8, *random.uniform(60, 330, 3)], 3), random.integers(1, 4, 3))
+    """None is 253 to 255 m: those are asked about as codes in any file."""
+    towers = np.repeat(random.choice([109.8, 368, *random.uniform(60, 250, 3)], 3), random.integers(1, 4, 3))
     return np.append(towers, forest(random)[len(towers) :])
 
 

@@ -129,3 +129,11 @@ def test_when_nodata_nan_would_keep_a_fill_that_is_no_height_then_it_asks(bench)
     table("labels.csv", label=np.where(CHANCE < 0.1, -9999, HEIGHT))
     assert bench("labels", "labels.csv", "--nodata", "nan").refused("-9999", "nodata = [nan, -9999]")
     assert summary(bench, "labels.csv", "--nodata", "nan,-9999")["kept"] == np.count_nonzero(CHANCE >= 0.1)
+
+
+def test_when_labels_are_read_or_scored_then_their_median_and_range_are_shown_with_the_unit(bench):
+    label = np.resize([2.5, 11.2, 31.7], HEIGHT.size)
+    table("shots.csv", label=label, agbd=10 * label + 0.1, prediction=label + 1)
+    for command in ("labels", "score"):
+        assert "median 11.2 m, from 2.5 to 31.7 m" in " ".join(bench(command, "shots.csv").out.split())
+    assert "median 112 Mg/ha, from 25.1 to 317 Mg/ha" in bench("labels", "shots.csv", "--height", "agbd").out

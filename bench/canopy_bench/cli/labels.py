@@ -13,7 +13,7 @@ from canopy_bench.core.storage import write_whole
 from canopy_bench.io.globs import expanded
 from canopy_bench.io.labels import LabelOptions, read_labels
 from canopy_bench.io.tables.writing import as_csv
-from canopy_bench.report.overview import describe_counts
+from canopy_bench.report.overview import describe_counts, describe_range
 
 
 def execute(arguments: Namespace) -> None:
@@ -30,13 +30,16 @@ def execute(arguments: Namespace) -> None:
     if out:
         write_table(labels.frame, out, arguments.overwrite)
     label, tracks = labels.frame["label"], int(labels.frame["track"].nunique())
-    summary = {"mean": float(label.mean()), "minimum": float(label.min()), "maximum": float(label.max())}
+    mean, extent = float(label.mean()), {"minimum": label.min(), "median": label.median(), "maximum": label.max()}
+    summary = {**{name: float(value) for name, value in extent.items()}, "mean": mean, "unit": labels.unit}
     if arguments.json:
         print_json({"kept": len(label), "dropped": labels.dropped, "tracks": tracks, **summary})
         return
     print(f"Kept {len(label):,} of {len(label) + sum(labels.dropped.values()):,} labels, in {tracks:,} tracks.")
     print(f"Dropped: {describe_counts(labels.dropped) or 'none'}.")
-    print(f"Labels: {', '.join(f'{name} {value:.3f}' for name, value in summary.items())}.")
+    print(f"Labels: {describe_range(**extent, unit=labels.unit)}; mean {mean:.3f}.")
+    if not labels.unit:
+        print("Their unit is not known.")
 
 
 def check_out(out: Path) -> None:

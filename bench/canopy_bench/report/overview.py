@@ -29,6 +29,9 @@ def introduction(section: Section) -> str:
     if folds > 1:
         text += f", each tested once in {folds} folds"
     text += f"; task fingerprint {section.task.fingerprint[:12]}. "
+    labels = section.entries[0].first.record.labels
+    if labels.minimum is not None and labels.median is not None and labels.maximum is not None:
+        text += f"Labels: {describe_range(labels.minimum, labels.median, labels.maximum, section.task.scheme.unit)}. "
     if seeds > 1:
         text += (
             f"A figure with ± is the mean and SD over up to {seeds} training seeds; figures, counts and bins "
@@ -53,6 +56,12 @@ def remarks(section: Section, *, brief: bool = False) -> list[str]:
                 about.setdefault(remark, []).append(entry.name)
     whole = len(section.entries)
     return [text if len(names) == whole else f"{', '.join(names)}: {text}" for text, names in about.items()]
+
+
+def describe_range(minimum: float, median: float, maximum: float, unit: str) -> str:
+    unit = f" {unit}" if unit else ""
+    low, middle, high = (f"{float(f'{value:.3g}'):g}" for value in (minimum, median, maximum))
+    return f"median {middle}{unit}, from {low} to {high}{unit}"
 
 
 def describe_counts(counts: Mapping[str, int]) -> str:

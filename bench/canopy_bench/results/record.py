@@ -67,6 +67,10 @@ class LabelCounts(Frozen):
     """Labels that the model was asked for and gave nothing."""
     covered: int | None = None
     """Before a leaderboard cut the result down to the labels that all cover."""
+    minimum: float | None = None
+    median: float | None = None
+    maximum: float | None = None
+    """Of the labels, so that a wrong unit shows. The median is good to three digits. Older results lack all three."""
 
 
 class Bin(Frozen):

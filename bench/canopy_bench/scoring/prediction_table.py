@@ -15,6 +15,7 @@ from canopy_bench.core.digests import digest, scramble
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.tables import Table
 from canopy_bench.io.values import Settings, Tags, Target, ValueReader
+from canopy_bench.io.values.histogram import Histogram
 from canopy_bench.results.record import FORMAT, newer_format
 from canopy_bench.scoring.blocks import MAX_BLOCKS, NO_BLOCK, BlockSource
 from canopy_bench.scoring.cells import coded, distinct_texts, measured, truth
@@ -202,6 +203,7 @@ class PredictionTable:
             found[FAMILIARITY] = {FAMILIAR, UNFAMILIAR}
         dropped, blocks = Counter(self.about.get("dropped", {})), set[int]()
         self.count, self.least, self.greatest, total = 0, np.inf, -np.inf, 0
+        self.histogram = Histogram()
         spare = set(self.table.columns) - {self.label, self.blocks.column, *self.predictions.names, *found}
         places = PositionSurvey(() if self.blocks.independent else spare)
         for read in self._batches(list(places.columns), [*found, "label_id"] if ids else list(found)):
@@ -214,6 +216,7 @@ class PredictionTable:
             places.add(batch, keys, kept)
             label, keys = label[kept], keys[kept]
             self.count += len(label)
+            self.histogram.add(label)
             self.least, self.greatest = label.min(initial=self.least), label.max(initial=self.greatest)
             total += int(_row_keys(label, keys).sum())
             if not self.blocks.independent:

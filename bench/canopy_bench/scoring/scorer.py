@@ -71,6 +71,9 @@ def score_chunks(
         blocks_from=table.blocks.method,
         gaps=digest(gaps % 2**64) if scored < table.count else None,
         unpredicted=table.count - scored - reasons[CALIBRATING] - reasons[SEEN],
+        minimum=float(table.least),
+        median=float(np.clip(table.histogram.median(), table.least, table.greatest)),
+        maximum=float(table.greatest),
     )
     record = Record(
         name=name,

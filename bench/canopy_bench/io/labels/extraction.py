@@ -108,6 +108,7 @@ def _part(
         labels = tally.reader.read(labels)
     if tally.reader and loaded.is_last:
         tally.reader.judge()
+        findings.unit = tally.reader.target.unit
         findings.dropped.update(tally.reader.dropped)
     good[good] = ~np.isnan(labels)
     values = {"label": labels[~np.isnan(labels)]}

@@ -41,6 +41,7 @@ class Labels:
     notes: list[str]
     years: np.ndarray  # of each row of the frame; NaN where the file does not say
     reduction: str | None  # such as mean or p95, if fine lidar was reduced
+    unit: str  # empty if it is not known
 
 
 def read_labels(
@@ -82,6 +83,7 @@ def as_labels(frame: pd.DataFrame, findings: Findings) -> Labels:
         notes=list(dict.fromkeys(findings.notes)),
         years=frame[YEAR].to_numpy(),
         reduction=findings.reduction,
+        unit=findings.unit,
     )
 
 

@@ -38,6 +38,7 @@ class Findings:
     dropped: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
     reduction: str | None = None
+    unit: str = ""
 
 
 Sign = Callable[[pa.Array, Table, str], bool]

@@ -33,12 +33,13 @@ class ValueReader:
 
     def read(self, stored: np.ndarray, remember: bool = True) -> np.ndarray:
         """Returns the scaled values, with NaN for what is no value. A second pass need not `remember` them."""
-        fill = self._encoding.is_nodata(stored)
-        values: np.ndarray = np.where(fill, np.nan, stored) * self.scale + self._offset
+        with np.errstate(over="ignore"):
+            values: np.ndarray = stored * self.scale + self._offset
+        values[fill := self._encoding.is_nodata(stored)] = np.nan
         outside = (values < self._lowest) | (values > self._highest)
         if remember:
-            self._histogram.add(stored[~np.isnan(values)])
-            self.dropped += Counter(fill_value=int(fill.sum()), out_of_range=int(outside.sum()))
+            self._histogram.add(stored[~gaps] if (gaps := np.isnan(values)).any() else stored.ravel())
+            self.dropped += Counter(fill_value=int(np.count_nonzero(fill)), out_of_range=int(np.count_nonzero(outside)))
         values[outside] = np.nan
         if self.target.role == "spread" and len(negative := stored[values < 0]):
             raise InputError(
