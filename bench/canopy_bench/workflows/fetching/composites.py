@@ -10,7 +10,7 @@ import numpy as np
 from canopy_bench.io.catalogues import stac
 from canopy_bench.io.catalogues.remote_rasters import Centres, RemoteRasters
 from canopy_bench.io.catalogues.stac import Item
-from canopy_bench.workflows.fetching.geotiff import Format
+from canopy_bench.io.rasters.writing import Format
 from canopy_bench.workflows.fetching.place import PIXEL_M, Place
 
 ORBITS = ("ascending", "descending")
@@ -126,8 +126,8 @@ _RADAR_BANDS = tuple(f"{name.upper()} {orbit}" for orbit in ORBITS for name in s
 OPTICAL = Composite(
     "Sentinel-2",
     optical,
-    Format(stac.OPTICAL_BANDS, "uint16", nodata=0, scale=0.0001, offset=-0.1),
+    Format(dict.fromkeys(stac.OPTICAL_BANDS, ""), "uint16", nodata=0, scale=0.0001, offset=-0.1),
     asset_pixels_m=(*[10] * 4, *[20] * 7, *[60] * 2),
 )
-RADAR = Composite("Sentinel-1", radar, Format(_RADAR_BANDS, unit="dB"), asset_pixels_m=(10, 10))
-TERRAIN = Composite("DEM", elevation, Format(("elevation",), unit="m"), asset_pixels_m=(30,))
+RADAR = Composite("Sentinel-1", radar, Format(dict.fromkeys(_RADAR_BANDS, "dB")), asset_pixels_m=(10, 10))
+TERRAIN = Composite("DEM", elevation, Format({"elevation": "m"}), asset_pixels_m=(30,))

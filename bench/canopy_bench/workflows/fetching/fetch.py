@@ -1,17 +1,17 @@
 """Check, search, say the size, then fetch labels before imagery. task.toml is written last."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from rasterio.windows import Window
 
 from canopy_bench.core.digests import file_digest
 from canopy_bench.core.errors import InputError
-from canopy_bench.core.progress import log
+from canopy_bench.core.progress import bar, log
 from canopy_bench.core.storage import locked
 from canopy_bench.core.text import first_few, printable
 from canopy_bench.io.catalogues.earthdata import Granule, Login
@@ -19,6 +19,7 @@ from canopy_bench.io.catalogues.remote_rasters import Centres, remote_rasters
 from canopy_bench.io.catalogues.signing import Signer
 from canopy_bench.io.catalogues.stac import Catalogue, Item
 from canopy_bench.io.catalogues.web import MissingFilesError, Web, open_web
+from canopy_bench.io.rasters.writing import Format, write_geotiff
 from canopy_bench.workflows.fetching import search, shots
 from canopy_bench.workflows.fetching.composites import OPTICAL, RADAR, Composite
 from canopy_bench.workflows.fetching.folder import (
@@ -30,7 +31,6 @@ from canopy_bench.workflows.fetching.folder import (
     month_files,
     shots_file,
 )
-from canopy_bench.workflows.fetching.geotiff import Format, write_raster
 from canopy_bench.workflows.fetching.manifest import Manifest
 from canopy_bench.workflows.fetching.request import FetchRequest, first_manifest
 from canopy_bench.workflows.fetching.task_file import task_text
@@ -100,8 +100,8 @@ class _Fetching:
         self._check_months(self._order.years)
         if self._place.outline and not (self._folder / MASK_FILE).exists():
             with drafted(self._folder / MASK_FILE, self._work, MASK_FILE) as draft:
-                mask = Format(("mask",), "uint8", nodata=0)
-                write_raster(draft, MASK_FILE, self._place, mask, lambda window: self._place.mask(window)[None])
+                mask = Format({"mask": ""}, "uint8", nodata=0)
+                self._write(draft, MASK_FILE, mask, lambda window: self._place.mask(window)[None])
 
     def task(self, label_paths: list[Path]) -> None:
         path = self._folder / TASK_FILE
@@ -131,7 +131,7 @@ class _Fetching:
                     def fill(window: Window) -> np.ndarray:
                         return composite.make(rasters, used, Centres(self._place.crs, *self._place.centres(window)))
 
-                    present.extend(write_raster(draft, name, self._place, composite.format, fill))
+                    present.extend(self._write(draft, name, composite.format, fill))
 
             used = _without_missing(name, items, write)
             if not present and composite is not OPTICAL:
@@ -144,9 +144,23 @@ class _Fetching:
                 draft.unlink(missing_ok=True)
                 self._manifest.no_clear_view.append(name)
                 self._manifest.save(self._folder)
-            elif absent := [band for band in composite.format.bands if band not in present]:
+            elif absent := [band for band in composite.format.units if band not in present]:
                 log.warning(f"{name}: the archive has no {' or '.join(absent)} there, so these bands are nodata.")
         return bool(present)
+
+    def _write(self, path: Path, name: str, form: Format, fill: Callable[[Window], np.ndarray]) -> list[str]:
+        """Write a raster on the place's grid, and return the bands that have any data."""
+        has_data = np.zeros(len(form.units), bool)
+
+        def parts() -> Iterator[tuple[Window, np.ndarray]]:
+            for window in bar(name, list(self._place.windows())):
+                values = fill(window)
+                has_data[:] |= (np.isfinite(values) & (values != form.nodata)).any(axis=(1, 2))
+                yield window, values
+
+        layout: dict[str, Any] = {"compress": "deflate", "zlevel": 1, "predictor": 3 if form.dtype == "float32" else 2}
+        write_geotiff(path, name, self._place.grid, form, parts(), interleave="band", **layout)
+        return [band for band, is_present in zip(form.units, has_data, strict=True) if is_present]
 
     def _record_missing(self, name: str, listed: list[Source], used: list[Source]) -> None:
         """This comes before the file gets its name, so that the manifest is true of every file in the folder."""

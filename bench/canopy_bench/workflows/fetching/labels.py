@@ -13,7 +13,6 @@ from pydantic import ValidationError
 from canopy_bench.core.errors import InputError, did_you_mean
 from canopy_bench.core.progress import log
 from canopy_bench.core.text import first_few, printable
-from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels import LabelOptions
 from canopy_bench.io.labels.columns import spelled
 from canopy_bench.io.labels.extraction import YEAR
@@ -68,8 +67,7 @@ class LabelCounts:
 def count_labels(paths: Sequence[Path], options: LabelOptions, place: Place) -> LabelCounts:
     """Count the good labels a part at a time, since lidar can give more than fit in memory."""
     counts, findings = LabelCounts(), Findings()
-    grid = Grid(place.height, place.width, place.crs, place.transform[:6])
-    for part in good_labels(open_sources(paths, options, None, [grid], findings), options, None, findings):
+    for part in good_labels(open_sources(paths, options, None, [place.grid], findings), options, None, findings):
         lon, lat = part["lon"].to_numpy(), part["lat"].to_numpy()
         years = part[YEAR].to_numpy()[place.holds(lon, lat)]
         counts.total += len(part)

@@ -14,6 +14,7 @@ from rasterio.windows import Window
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.areas import read_areas
+from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.rasters.geometry import LON_LAT, transformer
 
 PIXEL_M = 10
@@ -43,6 +44,10 @@ class Place(BaseModel, frozen=True, extra="forbid"):
     @property
     def transform(self) -> Affine:
         return Affine(PIXEL_M, 0, self.left, 0, -PIXEL_M, self.top)
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.height, self.width, self.crs, self.transform[:6])
 
     @property
     def degrees(self) -> tuple[float, float, float, float]:
