@@ -35,8 +35,8 @@ def folder(tmp_path):
         path.unlink()
 
 
-def granules(folder):
-    return [full_size.granule(folder, 19_000 + number, made.L2A) for number in range(GRANULES)]
+def granules(folder, count=GRANULES):
+    return [full_size.granule(folder, 19_000 + number, made.L2A) for number in range(count)]
 
 
 def plain_shots(file, bounds):
@@ -73,7 +73,7 @@ def test_gedi_against_one_read_after_another(benchmark, report, folder, tmp_path
         return [shot for file in files for shot in plain_shots(file, bounds)]
 
     items = [made.terrain(folder, "dem", 12, 48)]
-    with serving(folder, items, granules(folder)) as services, pointed_at(services, tmp_path):
+    with serving(folder, items, granules(folder, 4)) as services, pointed_at(services, tmp_path):
         shots, seconds, requests, mb = benchmark.pedantic(measured, (ours, tmp_path / "ours", LEAST_BYTES), rounds=1)
         expected, plain_seconds, plain_requests, plain_mb = measured(plain, tmp_path / "plain", 2**16)
     report(

@@ -46,7 +46,7 @@ def read_shots(
         (partial(read_hdf5, file, partial(_beams_and_likely_rows, bounds)) for file in files), f"GEDI {year}, granules"
     )
     reads = [
-        partial(read_hdf5, file, partial(_beam_shots, beam, rows, product, bounds, file.address))
+        partial(_beam_shots, file, beam, rows, product, bounds)
         for file, (beams, rows) in zip(files, surveys, strict=True)
         for beam in beams
     ]
@@ -66,36 +66,27 @@ def _beams_and_likely_rows(bounds: tuple[float, ...], granule: h5py.File) -> tup
 
 
 def _beam_shots(
-    name: str, likely_rows: slice, product: Product, bounds: tuple[float, ...], address: str, granule: h5py.File
+    file: RemoteFile, beam: str, likely_rows: slice, product: Product, bounds: tuple[float, ...]
 ) -> pd.DataFrame | None:
-    beam = granule[name]
-    if LON not in beam:
-        return None
     west, south, east, north = bounds
-    near = _rows_between(beam[LON], west, east, likely_rows)
+    near = read_hdf5(file, partial(_rows_between, beam, west, east, likely_rows))
     if not len(near):
         return None
-    lat = _at_rows(beam[LAT], near)
+    lat = read_hdf5(file, partial(_columns, file.address, beam, LAT, near))[LAT]
     inside = near[(lat >= south) & (lat <= north)]
     if not len(inside):
         return None
     columns = {}
     for field in (LON, LAT, *_OF_EVERY_PRODUCT, *product.fields):
-        # The flags have other names in version 3.
-        spelling = next((each for each in GEDI_FIELDS.get(field, (field,)) if each in beam), None)
-        if spelling is None:
-            raise InputError(f"{address} has no {field} in {name}. Download GEDI yourself, and give --labels.")
-        values = _at_rows(beam[spelling], inside)
-        values = values.astype(values.dtype.newbyteorder("="))
-        if values.ndim == 1:
-            columns[spelling] = values
-        else:
-            columns |= {f"{spelling}{percent}": column for percent, column in enumerate(values.T)}
+        columns |= read_hdf5(file, partial(_columns, file.address, beam, field, inside))
     return pd.DataFrame(columns)
 
 
-def _rows_between(longitudes: h5py.Dataset, west: float, east: float, likely_rows: slice) -> np.ndarray:
+def _rows_between(beam: str, west: float, east: float, likely_rows: slice, granule: h5py.File) -> np.ndarray:
     """The orbit always runs eastwards, so rows that begin west of a place and end east of it hold all its shots."""
+    if LON not in granule[beam]:
+        return np.empty(0, int)
+    longitudes = granule[beam][LON]
     first, lon = likely_rows.start, longitudes[likely_rows]
     spans_the_place = len(lon) and -180 <= lon[0] < west - _JITTER_DEGREES and east + _JITTER_DEGREES < lon[-1] <= 180
     if not spans_the_place:
@@ -103,9 +94,17 @@ def _rows_between(longitudes: h5py.Dataset, west: float, east: float, likely_row
     return np.asarray(first + np.flatnonzero((lon >= west) & (lon <= east)))
 
 
-def _at_rows(dataset: h5py.Dataset, rows: np.ndarray) -> np.ndarray:
-    """One slice is one range of a contiguous dataset."""
-    return np.asarray(dataset[rows[0] : rows[-1] + 1][rows - rows[0]])
+def _columns(address: str, beam: str, field: str, rows: np.ndarray, granule: h5py.File) -> dict[str, np.ndarray]:
+    """Read a field under the name that this version gives it. One slice is one range of a contiguous dataset."""
+    group = granule[beam]
+    name = next((name for name in GEDI_FIELDS.get(field, (field,)) if name in group), None)
+    if name is None:
+        raise InputError(f"{address} has no {field} in {beam}. Download GEDI yourself, and give --labels.")
+    values = group[name][rows[0] : rows[-1] + 1][rows - rows[0]]
+    values = values.astype(values.dtype.newbyteorder("="))
+    if values.ndim == 1:
+        return {name: values}
+    return {f"{name}{percent}": column for percent, column in enumerate(values.T)}
 
 
 def _years(shots: pd.DataFrame) -> pd.Series:

@@ -6,6 +6,7 @@ Here a read stops at the first bytes that have not arrived, fetches them outside
 
 import threading
 from collections.abc import Callable
+from functools import cache
 from typing import TypeVar
 
 import h5py
@@ -23,6 +24,7 @@ def read_hdf5(file: RemoteFile, read: Callable[[h5py.File], Found]) -> Found:
     """Return what `read` finds in the file. It may be called many times, and must return no h5py object."""
     gaps: list[Span] = []
 
+    @cache
     def stored(span: Span) -> bytes:
         if file.gaps(span):
             gaps.append(span)
