@@ -1,6 +1,7 @@
 """Sites whose every pixel has a known truth, of which a model is shown a sparse sample."""
 
 import re
+from collections import defaultdict
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import shapely
 from rasterio.features import shapes
 from scipy.interpolate import RegularGridInterpolator
 from scipy.ndimage import gaussian_filter, uniform_filter
+from scipy.spatial import KDTree
 from shapely.geometry import shape
 
 from canopy_bench.io.imagery.scene import Grid
@@ -34,6 +36,18 @@ class DenseSite(NamedTuple):
     """From about so many hectares to rows and columns."""
     threshold: float
 
+    def write_segments(self, path):
+        """Stands of about 3 ha, whose borders follow the truth as a forester's would."""
+        stands = []
+        for grid, truth, above in zip(self.grids, self.truth, self.above, strict=True):
+            numbers, parts = segments(truth, 30_000 / abs(grid.transform[0]) ** 2), defaultdict(list)
+            for part, number in shapes(numbers, numbers >= 0):
+                parts[number].append(shape(part))
+            for number, pieces in parts.items():
+                polygon = on_grid(shapely.multipolygons(pieces), grid.transform)
+                stands.append((3, truth[numbers == number].mean(), above[numbers == number].mean(), polygon))
+        return self._written(path, stands)
+
     def write_stands(self, path):
         """Up to 3,000 rectangles of each size, anywhere, cut down to where the truth is known."""
         random, stands = np.random.default_rng(0), []
@@ -50,12 +64,45 @@ class DenseSite(NamedTuple):
                     parts = shapely.get_parts(shapely.box(col, row, col + cols, row + rows).intersection(outline))
                     polygon = on_grid(shapely.multipolygons(parts[shapely.area(parts) > 0]), grid.transform)
                     stands.append((hectares, np.nanmean(truth[part]), np.nanmean(above[part]), polygon))
+        return self._written(path, stands)
+
+    def _written(self, path, stands):
         stands = pd.DataFrame(stands, columns=["hectares", "truth", "true_share", "shape"])
         return write_polygons(path, stands.pop("shape").to_numpy(), self.grids[0].crs, attributes=dict(stands.items()))
 
 
+def segments(truth, pixels):
+    """Numbers superpixels of about so many pixels, by k-means on position and the smoothed truth. -1 where unknown."""
+    known = np.isfinite(truth)
+    smoothed = gaussian_filter(np.where(known, truth, np.nanmean(truth)), 1)[known]
+    points = np.column_stack([np.argwhere(known) / np.sqrt(pixels), smoothed / smoothed.std()])
+    centres = points[np.random.default_rng(0).choice(len(points), int(len(points) / pixels), replace=False)]
+    for _ in range(8):
+        nearest = KDTree(centres).query(points)[1]
+        centres = pd.DataFrame(points).groupby(nearest).mean().to_numpy()
+    numbers = np.full(truth.shape, -1, np.int32)
+    numbers[known] = nearest
+    return numbers
+
+
+def bonanza_creek(data):
+    """Gives a map of height from tree cover, its width and the lidar, in pixels of 26 m. NaN between flight lines."""
+    points = pd.read_parquet(data / "bonanza-creek" / "heights.parquet")
+    row, col = ((points[axis] - points[axis].min()) // 26 for axis in "yx")
+    pixels = points.groupby([row.astype(int), col.astype(int)])[["height", "tree_cover"]].mean()
+    by_cover = pixels.groupby(pd.qcut(pixels["tree_cover"], 20, duplicates="drop"), observed=True)["height"]
+    layers = np.full((3, int(col.max()) + 1, int(col.max()) + 1), np.nan)
+    layers[:, *np.transpose(pixels.index.tolist())] = (
+        by_cover.transform("mean"),
+        by_cover.transform("std"),
+        pixels["height"],
+    )
+    return layers
+
+
 def coverage(rows):
     """By size: how often intervals hold the true mean, the true area above, and that area where it is in doubt."""
+    rows = rows.dropna(subset="low")
     true_ha, slack = rows["true_share"] * rows["mapped_ha"], 1e-5
     area_held = (rows["above_low_ha"] - slack <= true_ha) & (true_ha <= rows["above_high_ha"] + slack)
     held = {

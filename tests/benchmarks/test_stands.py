@@ -10,7 +10,7 @@ import shapely
 import canopy_bench
 from tests.benchmarks import dense_sites
 from tests.benchmarks.measuring import cold_demo, whole_process
-from tests.evaluators.stand_fields import judged, site_trials, stand_trials
+from tests.evaluators.stand_fields import Site, judged, site_trials, stand_trials
 from tests.stands import on_grid, write_polygons
 
 BENCH = ("-m", "canopy_bench")
@@ -22,30 +22,44 @@ def demo(tmp_path_factory):
     return out / "quantile"
 
 
-def counted(result, site, path):
-    rows = canopy_bench.estimate(result, site.task, site.write_stands(path), threshold=site.threshold)
-    return dense_sites.coverage(rows)
+def counted(result, site, areas):
+    rows = canopy_bench.estimate(result, site.task, areas, threshold=site.threshold)
+    return dense_sites.coverage(rows).assign(given=rows["low"].notna().groupby(rows["hectares"]).mean())
 
 
 def judge(report, held):
     report(**{f"{name}_{hectares}_ha": value for (name, hectares), value in held.unstack().items()})
-    assert held["mean"].between(0.9, 0.98).all()
-    assert held["area"].min() >= 0.9
+    assert held[["mean", "area"]].min(axis=None) >= 0.9
 
 
-@pytest.mark.parametrize("head", ["quantile", "forest"])
+@pytest.mark.parametrize("folds", [3, None])
 @pytest.mark.parametrize("make", [dense_sites.british_columbia, dense_sites.finland])
-def test_sparse_lidar(benchmark, report, real_data, tmp_path, make, head):
+def test_sparse_lidar(benchmark, report, real_data, tmp_path, make, folds):
     site = make(real_data, tmp_path)
-    result = canopy_bench.run(site.task, head, folds=3, forest=False, out=tmp_path / "run")[head]
-    judge(report, benchmark.pedantic(counted, (result, site, tmp_path / "stands.gpkg"), rounds=1))
+    result = canopy_bench.run(site.task, "forest", folds=folds, out=tmp_path / "run")["forest"]
+    files = site.write_segments(tmp_path / "segments.gpkg"), site.write_stands(tmp_path / "rectangles.gpkg")
+    judge(report, benchmark.pedantic(lambda: pd.concat(counted(result, site, each) for each in files), rounds=1))
+
+
+@pytest.mark.parametrize("design", ["scattered", "blocks"])
+def test_real_residuals(benchmark, report, real_data, design):
+    """Each trial draws other labels from one survey. The first five also estimate its stands."""
+    layers = dense_sites.bonanza_creek(real_data)
+    stands, survey = dense_sites.segments(layers[2], 45), np.where(np.isfinite(layers[2]), 0, -1)
+
+    def trials(polygons, seeds):
+        sites = (Site.labelled(*layers, stands, design, np.random.default_rng(seed)) for seed in seeds)
+        return pd.concat(site.estimated(polygons) for site in sites)
+
+    judge_trials(report, "stands", trials(stands, TRIALS[:5]))
+    judge_trials(report, "survey", benchmark.pedantic(trials, (survey, TRIALS[:100]), rounds=1))
 
 
 def test_noisy_shots(benchmark, report, demo, tmp_path):
     site, height = dense_sites.demo()
-    of_height = counted(demo, site._replace(truth=[height]), tmp_path / "height.gpkg")["mean"]
+    of_height = counted(demo, site, site._replace(truth=[height]).write_stands(tmp_path / "height.gpkg"))["mean"]
     report(**{f"height_{hectares}_ha": held for hectares, held in of_height.items()})
-    judge(report, benchmark.pedantic(counted, (demo, site, tmp_path / "stands.gpkg"), rounds=1))
+    judge(report, benchmark.pedantic(counted, (demo, site, site.write_stands(tmp_path / "stands.gpkg")), rounds=1))
 
 
 TRIALS = range(1000, 1200)

@@ -4,19 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy.ndimage import find_objects, gaussian_filter
+from scipy.ndimage import distance_transform_edt, find_objects, gaussian_filter
 from scipy.spatial import KDTree
 
-from canopy_evaluators.stands import (
-    ErrorModel,
-    MapWindow,
-    Piece,
-    PixelFrame,
-    Pixels,
-    Residuals,
-    StandSums,
-    WindowLabels,
-)
+from canopy_evaluators.stands.blobs import PixelFrame
+from canopy_evaluators.stands.residuals import Residuals
+from canopy_evaluators.stands.sums import MapWindow, Piece, Pixels, StandSums, WindowLabels
+from canopy_evaluators.stands.variables import ErrorModel
 
 FRAME = PixelFrame(5 - 5j, -10j, 10, 100.0)
 BLOCK = 16
@@ -95,8 +89,9 @@ class Site:
 
     def window(self):
         rows, cols = (-self.residuals.north // 10).astype(int), (self.residuals.east // 10).astype(int)
-        pixels = np.moveaxis(np.indices(self.mean.shape), 0, -1)
-        metres = 10 * KDTree(np.column_stack([rows, cols])).query(pixels)[0]
+        unlabelled = np.ones(self.mean.shape, bool)
+        unlabelled[rows, cols] = False
+        metres = distance_transform_edt(unlabelled, 10)
         labels = WindowLabels(np.arange(len(rows)), rows, cols, np.ones(len(rows), bool))
         return MapWindow(FRAME, Pixels(self.mean, self.width), Pixels(self.mean, self.width), metres, labels)
 

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from canopy_evaluators.stands import ErrorModel, MapWindow, Piece, Pixels, StandSums
 from canopy_evaluators.stands.blobs import Blobs
+from canopy_evaluators.stands.sums import MapWindow, Piece, Pixels, StandSums
+from canopy_evaluators.stands.variables import ErrorModel
 from tests.evaluators.stand_fields import FRAME, Site, judged, site_trials, stand_trials, tiles
 
 

@@ -171,7 +171,9 @@ def test_when_no_stand_of_the_file_holds_a_label_then_each_is_still_taken_to_err
     meta, table = pyogrio.read_arrow("stands.gpkg", where="east")
     shapes = shapely.from_wkb(table["geom"])
     areas = write_polygons(Path("east.gpkg"), shapes, meta["crs"], attributes={"truth": table["truth"]})
-    assert 0.9 <= held(forest_of("stands-err-alike").estimate("task.toml", areas)).mean() <= 0.98
+    rows = forest_of("stands-err-alike").estimate("task.toml", areas)
+    assert held(rows).mean() >= 0.9
+    assert rows["se"].mean() == pytest.approx(1.5, rel=0.2)
 
 
 def test_when_labels_lie_in_half_of_a_site_then_only_that_half_gets_an_interval(case, forest_of):

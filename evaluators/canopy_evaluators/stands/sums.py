@@ -63,12 +63,10 @@ class MapWindow(NamedTuple):
 
 
 class StandSums:
-    def __init__(self, pieces: np.ndarray, model: ErrorModel, threshold: float | None, corrects: bool = True) -> None:
-        """`pieces` is the number of windows that each stand meets. Without `corrects`, labels only give intervals."""
+    def __init__(self, pieces: np.ndarray, model: ErrorModel, threshold: float | None) -> None:
+        """`pieces` is the number of windows that each stand meets."""
         self._pieces, self._model = pieces, model
         self._variables = [model.mean()] if threshold is None else [model.mean(), model.above(threshold)]
-        if not corrects:
-            self._variables = [variable._replace(observed=None) for variable in self._variables]
         self._parts: dict[int, list[list[Part]]] = defaultdict(list)
         self._summaries: list[dict[int, Summary]] = [{} for _ in self._variables]
         self.is_outdated = np.zeros(len(pieces), bool)
@@ -110,4 +108,4 @@ class StandSums:
 
     def estimates(self, level: float) -> list[Estimates]:
         """Gives each stand's mean over its mapped part and, with a threshold, its share above that."""
-        return estimates(len(self._pieces), self._summaries, self._variables, level)
+        return estimates(len(self._pieces), self._summaries, level)

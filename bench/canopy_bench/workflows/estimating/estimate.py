@@ -26,7 +26,9 @@ from canopy_bench.workflows.estimating.held_out import HeldOutMaps
 from canopy_bench.workflows.estimating.placing import Placing
 from canopy_bench.workflows.mapping.stored import StoredModel
 from canopy_bench.workflows.predict import check_imagery, warn_of_untrusted_sds
-from canopy_evaluators.stands import ErrorModel, Estimates, StandSums
+from canopy_evaluators.stands.estimators import Estimates
+from canopy_evaluators.stands.sums import StandSums
+from canopy_evaluators.stands.variables import ErrorModel
 
 _PER_HECTARE = re.compile(r"(/|\bper\b) *(ha|hectare)\b|\bha *\^?[({]?[-−⁻][1¹]", re.IGNORECASE)
 _FAR_M = 20_000
@@ -60,6 +62,7 @@ class _Shares(NamedTuple):
 
     mapped: np.ndarray
     unfamiliar: np.ndarray
+    far: np.ndarray
 
     @property
     def is_mostly_unfamiliar(self) -> np.ndarray:
@@ -67,8 +70,9 @@ class _Shares(NamedTuple):
 
 
 def estimate(stored: StoredModel, request: EstimateRequest, runtime: Runtime) -> pd.DataFrame:
+    unit = stored.result.record.task.scheme.unit
     if request.threshold is not None and not math.isfinite(request.threshold):
-        raise InputError(f"--threshold must be a number of {stored.result.record.task.scheme.unit}.")
+        raise InputError(f"--threshold must be a number of {unit}.")
     if not 0 < request.level < 1:
         raise InputError(f"--level is {request.level:g}. Give a share between 0 and 1, such as 0.9.")
     if request.out:
@@ -81,21 +85,17 @@ def estimate(stored: StoredModel, request: EstimateRequest, runtime: Runtime) ->
     warn_of_untrusted_sds(stored)
     rows = evidence.tested_rows(stored)
     model = _error_model(stored, rows, request)
-    sums = StandSums(placing.pieces, model, request.threshold, corrects=IMAGERY_SIGNATURE in rows)
+    sums = StandSums(placing.pieces, model, request.threshold)
     with runtime.active():
         shares = _sum_windows(HeldOutMaps(stored, rows, model.residuals, placing.plane), placing, sums)
     found = sums.estimates(request.level)
-    columns = _columns(stored, areas, found, shares)
-    about: dict[str, Any] = {
-        "unit": stored.result.record.task.scheme.unit,
-        "level": request.level,
-        "labels_are": _LABELS_ARE[model.noisy],
-    }
-    notes = _notes(areas, placing, shares, rows, _reasons(found[0], shares, sums, model))
+    notes = _notes(placing, found[0], shares, sums, model) | areas.problems
     _warn(areas, notes)
-    columns["note"] = [notes.get(number, "") for number in range(len(areas.polygons))]
-    columns |= {"estimator": found[0].estimator.tolist()}
-    table = output.joined(areas, columns | {name: [value] * len(areas.polygons) for name, value in about.items()})
+    columns, count = _columns(stored, areas, found, shares), len(areas.polygons)
+    columns |= {"note": [notes.get(number, "") for number in range(count)], "estimator": found[0].estimator.tolist()}
+    about = {"unit": unit, "level": request.level, "labels_are": _LABELS_ARE[model.noisy]}
+    columns |= {name: [value] * count for name, value in about.items()}
+    table = output.joined(areas, columns)
     if request.out and runtime.leads:
         output.write(table, areas, request.out, request.overwrite)
     return output.as_frame(table)
@@ -153,17 +153,16 @@ def _refuse_if_none_is_placed(areas: Areas, placing: Placing) -> None:
 
 
 def _sum_windows(maps: HeldOutMaps, placing: Placing, sums: StandSums) -> _Shares:
-    shares = _Shares(np.zeros(len(placing.pieces)), np.zeros(len(placing.pieces)))
+    shares = _Shares(*np.zeros((3, len(placing.pieces))))
     for visit in bar("Estimating", placing.visits):
-        window, marks = maps.predict(
-            placing.scenes[visit.scene], visit.window, placing.frame(visit), placing.taken(visit)
-        )
+        scene = placing.scenes[visit.scene]
+        window, marks = maps.predict(scene, visit.window, placing.frame(visit), placing.taken(visit))
         mapped, add = np.isfinite(window.mapped.mean), sums.window(window)
-        unfamiliar = np.where(mapped, marks, 0)
+        layers = np.where(mapped, [mapped, marks, window.metres_to_label > _FAR_M], 0)
         for piece, pixels in zip(visit.pieces(), visit.stand_pixels, strict=True):
             add(piece)
-            shares.mapped[piece.stand] += np.vdot(piece.cover, piece.of(mapped)) / pixels
-            shares.unfamiliar[piece.stand] += np.vdot(piece.cover, piece.of(unfamiliar)) / pixels
+            for share, layer in zip(shares, piece.of(layers), strict=True):
+                share[piece.stand] += np.vdot(piece.cover, layer) / pixels
     return shares
 
 
@@ -177,10 +176,8 @@ def _columns(stored: StoredModel, areas: Areas, found: list[Estimates], shares: 
     mean = numbers(found[0], -np.inf if scheme.signed else 0, np.inf)
     mapped = np.where(np.isnan(hectares), np.nan, np.minimum(shares.mapped, 1))
     mapped_ha = hectares * mapped
-    columns = dict(zip(("mean", "low", "high", "se"), mean, strict=True)) | {
-        "area_ha": hectares,
-        "mapped_ha": mapped_ha,
-    }
+    columns = dict(zip(("mean", "low", "high", "se"), mean, strict=True))
+    columns |= {"area_ha": hectares, "mapped_ha": mapped_ha}
     if _PER_HECTARE.search(scheme.unit):
         columns |= zip(("total", "total_low", "total_high", "total_se"), mapped_ha * mean, strict=True)
     for above in found[1:]:
@@ -191,34 +188,25 @@ def _columns(stored: StoredModel, areas: Areas, found: list[Estimates], shares: 
     return {name: values.round(_DECIMALS) for name, values in columns.items()}
 
 
-def _reasons(means: Estimates, shares: _Shares, sums: StandSums, model: ErrorModel) -> dict[str, np.ndarray]:
-    """Gives each remark on an estimate, with the polygons that it is true of."""
-    too_few = np.isnan(means.se) & ~means.is_beyond_labels
-    return {
+def _notes(placing: Placing, means: Estimates, shares: _Shares, sums: StandSums, model: ErrorModel) -> dict[int, str]:
+    is_mapped, is_beyond, is_outdated = shares.mapped > 0, means.is_beyond_labels, sums.is_outdated
+    remarks = {
+        "It is off the map.": placing.pieces == 0,
+        "It lies on nodata, or outside the mask.": (placing.pieces > 0) & ~is_mapped,
         "No interval: most of its imagery is unlike the training's.": shares.is_mostly_unfamiliar,
-        f"Too few labels for an interval: {model.too_few}. Run with --folds, which tests every label.": too_few,
+        f"Too few labels for an interval: {model.too_few}. Run with --folds, which tests every label.": (
+            is_mapped & np.isnan(means.se) & ~is_beyond
+        ),
         "No interval: only labels spread all over a polygon this large can speak for it, and these are clustered or "
-        "lie elsewhere.": means.is_beyond_labels & ~sums.is_outdated,
-        "Its labels were tested on another year or on other imagery, so they do not correct it.": sums.is_outdated,
-        "No interval: a polygon this large needs labels of its own imagery.": means.is_beyond_labels & sums.is_outdated,
+        "lie elsewhere.": is_beyond & ~is_outdated,
+        "Its labels were tested on another year or on other imagery, so they do not correct it.": is_outdated,
+        "No interval: a polygon this large needs labels of its own imagery.": is_beyond & is_outdated,
+        f"No test label is within {_FAR_M // 1000} km: any interval assumes that errors here are like theirs.": (
+            shares.far > shares.mapped / 2
+        ),
     }
-
-
-def _notes(
-    areas: Areas, placing: Placing, shares: _Shares, rows: pd.DataFrame, reasons: dict[str, np.ndarray]
-) -> dict[int, str]:
-    notes = dict.fromkeys(np.flatnonzero(shares.mapped == 0).tolist(), "It lies on nodata, or outside the mask.")
-    notes |= dict.fromkeys(np.flatnonzero(placing.pieces == 0).tolist(), "It is off the map.")
-    mapped = np.flatnonzero(shares.mapped)
-    lon, lat = shapely.get_coordinates(shapely.point_on_surface(areas.in_degrees[mapped])).T
-    assumed = f"No test label is within {_FAR_M // 1000} km: any interval assumes that errors here are like theirs."
-    for number, metres in zip(mapped.tolist(), evidence.metres_to_labels(rows, lon, lat), strict=True):
-        remarks = [remark for remark, is_true in reasons.items() if is_true[number]]
-        if metres > _FAR_M:
-            remarks.append(assumed)
-        if remarks:
-            notes[number] = " ".join(remarks)
-    return notes | areas.problems
+    noted = np.flatnonzero(np.any(list(remarks.values()), axis=0)).tolist()
+    return {number: " ".join(text for text, is_true in remarks.items() if is_true[number]) for number in noted}
 
 
 def _warn(areas: Areas, notes: dict[int, str]) -> None:

@@ -2,17 +2,16 @@
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.core.ground import Plane, geocentric
+from canopy_bench.core.ground import Plane
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
 from canopy_bench.scoring.mean_rule import integral, mapped_quantiles, means_of_rows
 from canopy_bench.tasks.loading import states_noisy_labels
 from canopy_bench.workflows.mapping.stored import StoredModel
 from canopy_evaluators.levels import column_of
-from canopy_evaluators.stands import Residuals
+from canopy_evaluators.stands.residuals import Residuals
 from canopy_evaluators.statistics import LABEL_SD
 
 _SHOTS_A_TRACK, _LEAST_SHOT_NUMBER = 10**11, 10**15
@@ -77,15 +76,6 @@ def stated_noise(stored: StoredModel, task: str) -> bool | None:
             "the opposite. Say which holds for the labels of training, with --noisy-labels or --no-noisy-labels."
         )
     return given if trained is None else trained
-
-
-def metres_to_labels(rows: pd.DataFrame, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-    """From each place to the nearest test label, roughly. 0 where labels have no place on Earth."""
-    known = rows.reindex(columns=["lon", "lat"]).dropna().round(2).drop_duplicates()
-    if known.empty:
-        return np.zeros(len(lon))
-    distance, _ = KDTree(geocentric(known["lon"].to_numpy(), known["lat"].to_numpy())).query(geocentric(lon, lat))
-    return np.asarray(distance)
 
 
 def _tracks(rows: pd.DataFrame) -> np.ndarray:

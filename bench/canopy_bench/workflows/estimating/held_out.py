@@ -18,7 +18,9 @@ from canopy_bench.methods.familiarity import SAME_SIGNATURE
 from canopy_bench.scoring.prediction_table import IMAGERY_SIGNATURE, IMAGERY_YEAR
 from canopy_bench.workflows.estimating.evidence import predicted
 from canopy_bench.workflows.mapping.stored import StoredModel
-from canopy_evaluators.stands import MapWindow, PixelFrame, Pixels, Residuals, WindowLabels
+from canopy_evaluators.stands.blobs import PixelFrame
+from canopy_evaluators.stands.residuals import Residuals
+from canopy_evaluators.stands.sums import MapWindow, Pixels, WindowLabels
 
 _SAME_WIDTHS = 0.1
 
@@ -72,13 +74,11 @@ class HeldOutMaps:
             labels["row"].to_numpy() - window.row,
             labels["col"].to_numpy() - window.col,
         )
-        if labels.empty:
-            return WindowLabels(number, row, col, np.zeros(0, bool))
-        if not self._has_signatures:
-            # Only predictions hint at an older result's imagery, which is too weak for its labels to correct a stand.
+        if labels.empty or not self._has_signatures:
+            # Only predictions hint at an older result's imagery, so its labels only serve to show other imagery.
             moved = np.abs(held_out.mean[row, col] - self._residuals.mean[number])
-            is_like = np.mean(moved > _SAME_WIDTHS * self._residuals.width[number]) < 0.5
-            return WindowLabels(number, row, col, np.full(len(number), is_like))
+            kept = len(number) if (moved > _SAME_WIDTHS * self._residuals.width[number]).sum() > len(number) / 2 else 0
+            return WindowLabels(number[:kept], row[:kept], col[:kept], np.zeros(kept, bool))
         familiarities = [fold.domain.familiarity for fold in self._stored.folds]
         signatures = np.array([each.signatures_in(scene, window) for each in familiarities if each])
         is_same = np.abs(signatures[labels["fold"], row, col] - labels[IMAGERY_SIGNATURE]) <= SAME_SIGNATURE

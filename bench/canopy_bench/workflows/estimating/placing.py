@@ -17,7 +17,8 @@ from canopy_bench.io.rasters import geometry
 from canopy_bench.io.rasters.cover import pixel_cover
 from canopy_bench.workflows.mapping.mapper import WINDOW
 from canopy_bench.workflows.mapping.quantiles import mapped_pixels
-from canopy_evaluators.stands import Piece, PixelFrame
+from canopy_evaluators.stands.blobs import PixelFrame
+from canopy_evaluators.stands.sums import Piece
 
 _SLIVER_PIXELS = 1e-6
 
