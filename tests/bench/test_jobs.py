@@ -12,11 +12,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import rasterio
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.jobs import Executor
 from canopy_bench.tasks import load_task
 from canopy_bench.tasks.preparing import decoding
+from canopy_bench.workflows.mapping import mapper
 from tests.sites import code_blocks, write_site
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
@@ -74,7 +76,8 @@ def test_when_jobs_are_short_then_no_process_is_started(monkeypatch):
     assert set(Executor().map("", lambda _: os.getpid(), range(50))) == {os.getpid()}
 
 
-def test_when_jobs_run_in_processes_then_they_keep_their_order_folder_and_cache(tmp_path, monkeypatch):
+@pytest.mark.parametrize("uses_torch", [False, True])
+def test_when_jobs_run_in_processes_then_they_keep_their_order_folder_and_cache(tmp_path, monkeypatch, uses_torch):
     for folder in (tmp_path, tmp_path.parent):
         monkeypatch.chdir(folder)
         monkeypatch.setenv("CANOPY_BENCH_CACHE", str(folder))
@@ -83,15 +86,22 @@ def test_when_jobs_run_in_processes_then_they_keep_their_order_folder_and_cache(
         def job(number, table=table):
             return table[number], os.getpid(), Path.cwd(), os.environ["CANOPY_BENCH_CACHE"]
 
-        values, pids, folders, caches = zip(*Executor(jobs=2).map("", job, range(20)), strict=True)
+        values, pids, folders, caches = zip(
+            *Executor(jobs=2).map("", job, range(20), uses_torch=uses_torch), strict=True
+        )
         assert (values, set(folders), set(caches)) == (tuple(range(20)), {folder}, {str(folder)})
         assert os.getpid() not in pids
 
 
 @posix
-def test_when_a_process_is_killed_then_the_error_names_the_remedy():
+@pytest.mark.parametrize("uses_torch", [False, True])
+def test_when_a_process_is_killed_then_the_error_names_the_remedy(uses_torch):
+    def job(number):
+        if number == 7:
+            os.kill(os.getpid(), signal.SIGKILL)
+
     with pytest.raises(InputError, match="smaller --jobs"):
-        list(Executor(jobs=2).map("", lambda _: os.kill(os.getpid(), signal.SIGKILL), range(2)))
+        list(Executor(jobs=2).map("", job, range(200), uses_torch=uses_torch))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -139,9 +149,10 @@ def test_when_a_cluster_loses_a_worker_then_it_prepares_the_same_task(cluster, s
 
 
 @posix
-def test_when_a_cluster_loses_workers_then_folds_of_a_plugin_equal_the_local_ones(
+def test_when_a_cluster_loses_workers_then_folds_and_a_map_of_a_plugin_equal_the_local_ones(
     bench, cluster, quick, tmp_path, private_cache, monkeypatch
 ):
+    monkeypatch.setattr(mapper, "WINDOW", 16)
     Path("my_head.py").write_text(code_blocks("plugins.md", "python")[0])
     task, head = ("--task", write_site(tmp_path, 96)), ("--head", "./my_head.py:Laplace", "--device", "cpu")
     run = ("run", *task, *head, "--folds", 2, "--no-shift", "--no-forest", "--resamples", 200, "--json", "--out")
@@ -150,6 +161,8 @@ def test_when_a_cluster_loses_workers_then_folds_of_a_plugin_equal_the_local_one
         spread = bench(*run, "spread", *scheduler)
     assert "taken from the cache" in spread.err
     assert ": training" not in spread.err
+    with Killer(cluster, lambda: any(Path().glob(".spread.tif*/part-*"))):
+        assert bench("predict", "spread/Laplace", *task, *head, "--out", "spread.tif", *scheduler).status == 0
 
     monkeypatch.setenv("CANOPY_BENCH_CACHE", str(private_cache / "another"))
     local = bench(*run, "local", "--jobs", 1)
@@ -158,3 +171,6 @@ def test_when_a_cluster_loses_workers_then_folds_of_a_plugin_equal_the_local_one
         assert spread.records[name]["metrics"] == record["metrics"]
         tables = [pd.read_parquet(f"{out}/{name}/predictions.parquet") for out in ("spread", "local")]
         pd.testing.assert_frame_equal(*tables, check_exact=True)
+    assert bench("predict", "local/Laplace", *task, *head, "--out", "local.tif", "--jobs", 1).status == 0
+    with rasterio.open("spread.tif") as one, rasterio.open("local.tif") as other:
+        np.testing.assert_array_equal(one.read(), other.read())

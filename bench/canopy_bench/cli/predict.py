@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from canopy_bench.core.jobs import Executor
 from canopy_bench.core.pictures import is_our_picture
 from canopy_bench.methods.base import GivenPlugin, Loading
 from canopy_bench.methods.neural.runtime import Runtime
@@ -23,9 +24,10 @@ def stored_model(arguments: Namespace) -> tuple[StoredModel, Runtime]:
 
 
 def execute(arguments: Namespace) -> None:
+    executor = Executor(arguments.jobs, arguments.scheduler)
     stored, runtime = stored_model(arguments)
     for path in map_task(
-        stored, arguments.task, arguments.out, runtime, arguments.overwrite, arguments.allow_unfamiliar
+        stored, arguments.task, arguments.out, runtime, arguments.overwrite, arguments.allow_unfamiliar, executor
     ):
         picture = path.with_suffix(".png")
         is_pictured = picture.exists() and is_our_picture(picture)

@@ -1,5 +1,6 @@
 """Independent jobs, run by joblib on this machine's cores or by a Dask cluster that shares its file system."""
 
+import multiprocessing
 import os
 import signal
 import sys
@@ -24,9 +25,10 @@ _MOST_JOBS = 4096
 _CONNECT_S = 10
 _TRIAL_S = 0.1
 """Jobs are timed in this process for so many CPU seconds before their pace is believed."""
+_FORKING_S, _IMPORTING_S, _IMPORTING_TORCH_S = 0.05, 1.5, 5.0
+"""About what a new worker needs before its first job."""
 _SETTINGS = ("CANOPY_BENCH_CACHE", "CANOPY_BENCH_CACHE_GIB", "CANOPY_BENCH_DATA")
 
-_started_workers = 0
 _loaded: dict[str, Callable[[Any], Any]] = {}
 # Torch's seed, the working folder and the environment belong to a process, so its threads take turns.
 _one_job_at_a_time = threading.Lock()
@@ -48,6 +50,8 @@ class Executor:
         """Counts the jobs of so many threads that this machine runs at once. Torch takes a thread a physical core."""
         from joblib import cpu_count
 
+        if multiprocessing.current_process().daemon:  # It may not start any.
+            return 1
         return max((self.jobs or cpu_count(only_physical_cores=threads > 1)) // threads, 1)
 
     def map(
@@ -57,35 +61,20 @@ class Executor:
         items: Sequence[Item],
         *,
         threads: int = 1,
-        start_s: float = 1.0,
+        uses_torch: bool = False,
+        are_long: bool = False,
     ) -> Iterator[Value]:
         """Yields `function(item)` for each item, in order. A job may be run twice, so it writes whole files or none.
 
-        `function` may be a closure, and is unpickled once in each worker. A job keeps `threads` cores busy, and a new
-        worker needs about `start_s` seconds before its first.
+        `function` may be a closure, and reaches each worker once. A job keeps `threads` cores busy. Unless the jobs
+        `are_long`, the first are done in this process, until it is clear that workers would save time.
         """
         if self.scheduler:
             values = _on_cluster(self.scheduler, function, items)
         else:
-            values = self._on_this_machine(function, items, self.processes(threads), start_s)
+            at_once = are_long or self.jobs is not None
+            values = _on_this_machine(function, items, self.processes(threads), uses_torch, at_once)
         yield from bar(title, values, len(items))
-
-    def _on_this_machine(
-        self, function: Callable[[Item], Value], items: Sequence[Item], processes: int, start_s: float
-    ) -> Iterator[Value]:
-        spent = 0.0
-        for done, item in enumerate(items):
-            left = len(items) - done
-            workers = min(processes, left)
-            saving = left * (1 - 1 / workers) * spent / done if spent > _TRIAL_S else 0.0
-            cost = _TRIAL_S if _started_workers >= workers else start_s
-            if workers > 1 and (self.jobs or not start_s or saving > cost):
-                yield from _in_processes(min(max(workers, _started_workers), processes), function, items[done:])
-                return
-            began = time.process_time()
-            value = function(item)
-            spent += time.process_time() - began
-            yield value
 
 
 class _Work(NamedTuple):
@@ -99,7 +88,7 @@ class _Work(NamedTuple):
     code: str | None
 
     @classmethod
-    def of(cls, function: Callable[[Any], Any], code: str | None = None) -> "_Work":
+    def of(cls, function: Callable[[Any], Any] | None, code: str | None = None) -> "_Work":
         import cloudpickle
 
         settings = {name: os.environ.get(name, "") for name in _SETTINGS}
@@ -121,15 +110,40 @@ def _run(item: Any, work: _Work) -> Any:
         return _loaded[work.name](item)
 
 
-def _in_processes(workers: int, function: Callable[[Item], Value], items: Sequence[Item]) -> Iterator[Value]:
-    from joblib import Parallel, delayed, parallel_config
+def _on_this_machine(
+    function: Callable[[Item], Value], items: Sequence[Item], processes: int, uses_torch: bool, at_once: bool
+) -> Iterator[Value]:
+    # Forking is safe only on Linux, and torch's threads do not survive it.
+    fork = sys.platform == "linux" and not uses_torch
+    start_s, spent = _FORKING_S if fork else _IMPORTING_TORCH_S if uses_torch else _IMPORTING_S, 0.0
+    for done, item in enumerate(items):
+        left = len(items) - done
+        workers = min(processes, left)
+        saving = left * (1 - 1 / workers) * spent / done if spent > _TRIAL_S else 0.0
+        if workers > 1 and (at_once or saving > start_s):
+            yield from _in_processes(function, items[done:], workers, fork)
+            return
+        began = time.process_time()
+        value = function(item)
+        spent += time.process_time() - began
+        yield value
 
-    global _started_workers
-    _started_workers, work = workers, _Work.of(function)
-    with parallel_config("loky", inner_max_num_threads=1):
-        parallel = Parallel(workers, return_as="generator", initializer=_start_worker, initargs=(os.getpid(),))
+
+def _in_processes(
+    function: Callable[[Item], Value], items: Sequence[Item], workers: int, fork: bool
+) -> Iterator[Value]:
+    from joblib import Parallel, delayed
+
+    from canopy_bench.core.forking import ForkingBackend
+
+    # A forked worker inherits the function, so it is not pickled.
+    work = _Work.of(None if fork else function)
+    backend, inherited = (ForkingBackend(), {work.name: function}) if fork else ("loky", {})
+    start = {"initializer": _start_worker, "initargs": (os.getpid(), inherited)}
     try:
-        yield from parallel(delayed(_run)(item, work) for item in items)
+        yield from Parallel(workers, backend, return_as="generator", **start)(
+            delayed(_run)(item, work) for item in items
+        )
     except BrokenProcessPool as error:
         raise InputError(
             "A worker process was killed, perhaps for lack of memory. "
@@ -137,12 +151,14 @@ def _in_processes(workers: int, function: Callable[[Item], Value], items: Sequen
         ) from error
 
 
-def _start_worker(parent: int) -> None:
+def _start_worker(parent: int, inherited: dict[str, Callable[[Any], Any]]) -> None:
     def end_with_parent() -> None:
+        """An orphan would hold its parent's locks for ever."""
         while os.getppid() == parent:
-            time.sleep(1)
+            time.sleep(0.5)
         os._exit(1)
 
+    _loaded.update(inherited)
     # Ctrl-C reaches every process, and only the first has something to say.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if os.name == "posix":

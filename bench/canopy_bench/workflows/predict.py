@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.jobs import Executor
 from canopy_bench.core.progress import log
 from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.raster_scene import RasterScene
@@ -24,7 +25,13 @@ WITHOUT_SLOPE = "This result is recalibrated by slope. Without one, its interval
 
 
 def map_task(
-    stored: StoredModel, task: str, out: Path, runtime: Runtime, overwrite: bool, allow_unfamiliar: bool = False
+    stored: StoredModel,
+    task: str,
+    out: Path,
+    runtime: Runtime,
+    overwrite: bool,
+    allow_unfamiliar: bool = False,
+    executor: Executor | None = None,
 ) -> list[Path]:
     """The maps that were written, in the leading process."""
     if out.suffix.lower() not in (".tif", ".tiff"):
@@ -44,8 +51,7 @@ def map_task(
     for mapper in mappers:
         mapper.check()
     with runtime.active():
-        for mapper in mappers:
-            mapper.write()
+        Mapper.write_all(mappers, executor or Executor())
     return [mapper.path for mapper in mappers] if runtime.leads else []
 
 

@@ -151,7 +151,11 @@ class Run:
         if self.cache.put(receipt := secrets.token_hex(16), b""):
             log.info(f"Fitting {folds} fold(s) in {'the cluster' if executor.scheduler else 'several processes'}.")
             jobs = [(self.request, fold) for fold in range(folds)]
-            list(self.runtime.map(executor, "Folds", partial(_fit_into_cache, self.runtime, receipt), jobs, start_s=0))
+            list(
+                self.runtime.map(
+                    executor, "Folds", partial(_fit_into_cache, self.runtime, receipt), jobs, are_long=True
+                )
+            )
         elif executor.scheduler:
             raise InputError(_UNSHARED_CACHE)
 

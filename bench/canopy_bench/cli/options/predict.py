@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from canopy_bench.cli.options.models import device_options
-from canopy_bench.cli.options.shared import pair
+from canopy_bench.cli.options.shared import job_options, pair
 
 
 def _predict(parser: ArgumentParser) -> None:
@@ -13,6 +13,7 @@ def _predict(parser: ArgumentParser) -> None:
     add("--task", required=True, metavar="NAME|FILE.toml", help="whose imagery to map; it needs no labels")
     add("--out", type=Path, required=True, metavar="MAP.tif", help="several scenes give MAP-1.tif, or MAP-CHIP.tif")
     add("--overwrite", action="store_true", help="replace a file that is not this map")
+    job_options(parser)
     stored_model_options(parser)
 
 

@@ -17,7 +17,6 @@ from canopy_bench.core.progress import log
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
-_IMPORTING_S = 5.0
 _CUDA_WORKERS = 4
 # Only torch's own allocator on a GPU raises an error of its own type. The host, CUDA, cuBLAS, cuDNN and NCCL say:
 _NO_MEMORY = re.compile("can't allocate memory|not enough memory|bad_alloc|out of memory|_ALLOC(ATION)?_FAILED")
@@ -125,7 +124,7 @@ class Runtime:
         items: Sequence[Item],
         *,
         threads: int | None = None,
-        start_s: float = _IMPORTING_S,
+        are_long: bool = False,
     ) -> Iterator[Value]:
         """Runs jobs that use torch. Rounding follows the number of threads, so each job has as many as this process.
 
@@ -140,7 +139,7 @@ class Runtime:
 
         if not self.can_spread(executor, threads):
             return Executor(jobs=1).map(title, function, items)
-        return executor.map(title, job, items, threads=threads or own_threads, start_s=start_s)
+        return executor.map(title, job, items, threads=threads or own_threads, uses_torch=True, are_long=are_long)
 
     def _meet(self) -> None:
         distributed.barrier(device_ids=[self.device.index] if self.device.type == "cuda" else None)

@@ -1,11 +1,11 @@
-"""`bench predict` for one scene: window by window, resumable, and shared among processes."""
+"""`bench predict` for each scene: window by window, resumable, and shared among jobs or the processes of torchrun."""
 
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.jobs import Executor
 from canopy_bench.core.pictures import is_our_picture
 from canopy_bench.core.progress import bar, log
 from canopy_bench.core.storage import flush, whole_file, write_whole
@@ -28,6 +29,8 @@ from canopy_bench.workflows.mapping.stored import UNFAMILIAR_BAND, StoredModel
 from canopy_bench.workflows.mapping.stored_footprint import for_a_map
 
 WINDOW = 512
+_MAPS_AT_ONCE = 128
+"""Each holds a lock, which is an open file."""
 
 
 @dataclass
@@ -46,16 +49,32 @@ class Mapper:
         if self.pictured and picture.exists() and not self.overwrite and not is_our_picture(picture):
             raise InputError(f"{picture} exists and is not a map's picture. Choose another --out, or pass --overwrite.")
 
-    def write(self) -> None:
+    @staticmethod
+    def write_all(mappers: Sequence["Mapper"], executor: Executor) -> None:
+        """The maps are of one model. Their windows are jobs together, since a chip may have only one."""
+        for first in range(0, len(mappers), _MAPS_AT_ONCE):
+            Mapper._write(mappers[first : first + _MAPS_AT_ONCE], executor)
+
+    @staticmethod
+    def _write(mappers: Sequence["Mapper"], executor: Executor) -> None:
+        runtime, title = mappers[0].runtime, f"Mapping {mappers[0].path.name}"
+        windows = [(number, window) for number, mapper in enumerate(mappers) for window in mapper._windows]
+        own = windows[runtime.rank :: runtime.size]
+        # A forest predicts on one core, whatever torch's threads are.
+        threads = 1 if mappers[0].stored.result.record.model.method == "forest" else None
         with ExitStack() as stack:
-            self.runtime.share(lambda: self._lock(stack))
-            shard = self._windows[self.runtime.rank :: self.runtime.size]
-            reused = sum(self._predict(window) for window in bar(f"Mapping {self.path.name}", shard))
-            if reused:
-                log.info(f"Resumed: {reused} of {len(shard)} windows were already done.")
-            for digests in self.runtime.collect(self._imagery):
-                self._imagery |= digests
-            self.runtime.share(self._assemble)
+            for mapper in mappers:
+                runtime.share(partial(mapper._lock, stack))
+            done = list(
+                runtime.map(executor, title, lambda job: mappers[job[0]]._predict(job[1]), own, threads=threads)
+            )
+            if reused := sum(was_there for _, was_there in done):
+                log.info(f"Resumed: {reused} of {len(own)} windows were already done.")
+            for finished in runtime.collect(list(zip(own, done, strict=True))):
+                for (number, window), (imagery, _) in finished:
+                    mappers[number]._imagery[window] = imagery
+            for mapper in mappers:
+                runtime.share(mapper._assemble)
 
     @cached_property
     def _key(self) -> str:
@@ -101,18 +120,18 @@ class Mapper:
                 (self._work / "lock").unlink(missing_ok=True)
                 self._work.rmdir()
 
-    def _predict(self, window: Window) -> bool:
-        """Store one window's bands. True if they were already there."""
+    def _predict(self, window: Window) -> tuple[str, bool]:
+        """Stores one window's bands. Gives a digest of its imagery, and whether the bands were already there."""
         held = HeldScene.around(self.scene, window, self.stored.margin)
         slope = held.slope(window) if self.stored.uses_slope else None
-        self._imagery[window] = digest(held.image, slope, held.mask(window))
-        key = digest(self._key, training_code_digest(), self._imagery[window])
+        imagery = digest(held.image, slope, held.mask(window))
+        key = digest(self._key, training_code_digest(), imagery)
         if self._load(window).get("key") == key:
-            return True
+            return imagery, True
         bands = self.stored.bands(held, window)
         with whole_file(self._part(window), durable=False) as draft, draft.open("wb") as file:
             np.savez(file, key=key, bands=bands)
-        return False
+        return imagery, False
 
     def _load(self, window: Window) -> dict[str, np.ndarray]:
         """Nothing for a part that is absent or fails its checksum."""

@@ -1,7 +1,8 @@
 """A stored result, loaded to predict with."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,10 +78,16 @@ class StoredModel:
     """The variant that is mapped, raw or recalibrated."""
     folds: tuple[FoldModel, ...]
     input: ModelInput
+    load_again: Callable[[], "StoredModel"]
+
+    def __reduce__(self) -> tuple[Callable[..., "StoredModel"], tuple[object, ...]]:
+        # A worker reads the result's files itself: weights can be large, and a plugin's class cannot be pickled.
+        return _loaded_again, (self.load_again, self.digest)
 
     @classmethod
     def load(cls, folder: Path, loading: Loading, *, raw: bool, fold: int | None = None) -> "StoredModel":
         """`fold` counts from 0, as in every table. Without it, all folds are combined."""
+        again = partial(cls.load, folder, loading, raw=raw, fold=fold)
         result = load_result(folder) if (folder / RECORD_FILE).is_file() else None
         if result is None or not (model := result.record.model).input:
             raise InputError(f"{folder} is not a trained result. Give a folder such as results/demo/quantile.")
@@ -107,7 +114,7 @@ class StoredModel:
             )
             for number in (range(count) if fold is None else [fold])
         )
-        return cls(result, folds, model.input)
+        return cls(result, folds, model.input, again)
 
     @property
     def recalibrated(self) -> bool:
@@ -230,6 +237,12 @@ class StoredModel:
 
 def _in_words(down: float, across: float) -> str:
     return " by ".join(dict.fromkeys([f"{across:.3g}", f"{down:.3g}"])) + " m"
+
+
+def _loaded_again(load: Callable[[], StoredModel], expected: str) -> StoredModel:
+    if (stored := load()).digest != expected:
+        raise InputError(f"{stored.result.folder} was replaced while it was being mapped. Run the command again.")
+    return stored
 
 
 def _finish(record: Record, fold: int, raw: bool) -> Finish:
