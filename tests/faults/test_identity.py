@@ -14,7 +14,6 @@ from pyproj import Transformer
 
 import canopy_bench
 from canopy_bench.core.errors import InputError
-from canopy_bench.results import load_result
 from canopy_bench.tasks import Role, load_task
 from canopy_bench.tasks.footprint import MAP_TAG, Footprint
 from canopy_bench.tasks.label_ids import LabelIds
@@ -66,6 +65,17 @@ def test_when_labels_are_shuffled_added_and_moved_then_the_others_keep_their_ids
     assert (before.index.is_unique, after.index.is_unique) == (True, True)
     assert set(before.index.astype(str).str.len()) == {15}
     pd.testing.assert_frame_equal(after.loc[before.index, ["label", "lon", "lat"]], before[["label", "lon", "lat"]])
+
+
+def test_when_a_plot_is_measured_in_another_year_too_then_the_first_keeps_its_id(bench):
+    def years(*years):
+        return lambda frame: pd.concat(frame.assign(year=year, height=frame["height"] + year % 2) for year in years)
+
+    before, after = (
+        canopy_bench.split(write_site(Path(name), side=96, labels=labels)).set_index("label_id")["label"]
+        for name, labels in (("a", years(2020)), ("b", years(2021, 2020)))
+    )
+    pd.testing.assert_series_equal(after[before.index], before)
 
 
 def test_when_values_or_last_digits_change_then_ids_do_not():
@@ -247,12 +257,13 @@ def test_when_a_crs_is_not_in_true_metres_then_pixels_are_compared_on_the_ground
     assert mapped(bench, source, "EPSG:4326", north_up(9e-5, 25, 60)).refused("5.02 by 10 m")
 
 
-def test_when_format_2_took_feet_for_metres_then_its_result_opens_with_the_true_size(bench):
-    folder = shutil.copytree(STORED / "format-2" / "results" / "blend+conformal", Path("old"))
+@pytest.mark.parametrize("result", ["format-1/results/quantile+conformal", "format-2/results/blend+conformal"])
+def test_when_an_older_result_took_feet_for_metres_then_it_is_held_to_its_true_pixel_size(bench, result):
+    folder = shutil.copytree(STORED / result, Path("old"))
     record = json.loads((folder / "result.json").read_text())
     record["model"]["input"]["pixel_m"] = 32.8083
     (folder / "result.json").write_text(json.dumps(record))
-    assert load_result(folder).record.model.input.pixel_m == pytest.approx(10)
+    assert mapped(bench, folder, "EPSG:32616", north_up(32.8083, 5e5, 15e5)).refused("trained on 10 m")
 
 
 def test_when_one_fold_maps_then_it_is_the_model_that_the_split_tests_in_that_fold(bench, quick):

@@ -1,6 +1,6 @@
 """Blocks and patches: their default sides, and that a place has one block whichever scene shows it."""
 
-from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -39,7 +39,7 @@ def labels_on(grids, step=4):
 def blocks_of(grids, labels, **split):
     parts = [labels.iloc[part] for part in np.array_split(np.arange(len(labels)), 3)]
     squares = Site(grids, np.arange(len(grids)), lambda: parts).squares(SplitSettings(**split))
-    return replace(squares, numbers=squares.numbers(labels))
+    return SimpleNamespace(numbers=squares.numbers(labels), pixels=squares.pixels, metres=squares.metres)
 
 
 def patch_of(grids, settings):

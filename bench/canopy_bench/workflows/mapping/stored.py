@@ -19,6 +19,7 @@ from canopy_bench.methods.neural.method import NETWORK, HeadOnBackbone
 from canopy_bench.methods.registry import registered
 from canopy_bench.results import Record, Result, load_result
 from canopy_bench.results.folder import RECORD_FILE, WEIGHT_FILES, file_of, folder_name
+from canopy_bench.results.pixel_size import measured_pixel_m
 from canopy_bench.results.record import CONFORMAL, ModelInput
 from canopy_bench.tasks.footprint import Footprint
 from canopy_bench.workflows.mapping.quantiles import HALO, Finish, Finished, FoldMean, fold_quantiles, mapped_pixels
@@ -114,7 +115,8 @@ class StoredModel:
             )
             for number in (range(count) if fold is None else [fold])
         )
-        return cls(result, folds, model.input, again)
+        pixel_m = measured_pixel_m(result, model.input.pixel_m) if is_format_1 else model.input.pixel_m
+        return cls(result, folds, model.input.replaced(pixel_m=pixel_m), again)
 
     @property
     def recalibrated(self) -> bool:
