@@ -130,6 +130,7 @@ UNUSUAL = {
     "one-hot": lambda seed: np.float32(noise(10, seed).argmax(axis=0) == np.arange(10)[:, None, None]),
     "coast": lambda seed: np.float32(np.maximum(np.arange(SIDE) * 9 - 200 + noise(1, seed), 0)),
     "lake": lambda seed: painted(elevation(seed), 850),
+    "lowest lake": lambda seed: np.maximum(elevation(seed), 860),
     "tree cover": lambda seed: painted(np.uint8(np.clip(40 + 30 * noise(1, seed), 0, 100)), 0),
     "decibels": decibels,
     "decibels x 100": lambda seed: np.int16(100 * decibels(seed)),

@@ -49,10 +49,13 @@ def _check_background(sample: Sample, stored: np.ndarray) -> None:
         return
     middle = np.sort(stored, axis=0)[len(stored) // 2]  # A few bands, such as an index of zeros, may differ from it.
     constants, counts = np.unique(middle[(stored == middle).mean(axis=0) > 0.5], return_counts=True)
-    is_outermost = np.isin(constants, (0, np.fmin.reduce(stored, None), np.fmax.reduce(stored, None), *IMAGERY_FILLS))
     least = max(middle.size / 100, 5 * np.median(np.unique(middle, return_counts=True)[1]))
-    for index in np.flatnonzero(is_outermost & (counts > least)):
-        raise sample.source.question(constants[index], f"in every band of {counts[index] / middle.size:.0%} of it")
+    for value, count in zip(constants[counts > least], counts[counts > least], strict=True):
+        rest = stored[np.isfinite(stored) & (stored != value)]
+        # In one band, a lake or a clipped value adjoins the rest.
+        margin = np.ptp(rest) / 10 if len(stored) == 1 and value != -1 else 0
+        if value in (0, *IMAGERY_FILLS) or not rest.min() - margin <= value <= rest.max() + margin:
+            raise sample.source.question(value, f"in every band of {count / middle.size:.0%} of it")
 
 
 def _levels(band: np.ndarray) -> np.ndarray:
