@@ -1,4 +1,5 @@
 """Benchmark the uncertainty of canopy height models."""
+# ruff: noqa: F403, F405
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,20 +7,7 @@ from typing import TYPE_CHECKING, Any
 from canopy_bench.core.errors import InputError
 
 if TYPE_CHECKING:
-    from canopy_bench.api import (
-        ResultSet,
-        ResultView,
-        Tolerances,
-        assert_calibrated,
-        describe_task,
-        estimate,
-        fetch,
-        load,
-        run,
-        score,
-        split,
-        transfer,
-    )
+    from canopy_bench.api import *
 
 __all__ = [
     "InputError",
@@ -36,6 +24,10 @@ __all__ = [
     "split",
     "transfer",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

@@ -1,26 +1,20 @@
 """The calls that `canopy_bench` offers to Python programs. docs/your-data.md shows them."""
 
-import inspect
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from canopy_bench.core.errors import InputError, as_input_errors, did_you_mean
-from canopy_bench.core.progress import showing_messages
+from canopy_bench.core.errors import InputError, as_input_errors
 from canopy_bench.gate.checks import Limits, Tolerances, run_checks
 from canopy_bench.gate.summary import as_text, require_judged
-from canopy_bench.io.values import Encoding
 from canopy_bench.results import find_results
-from canopy_bench.results.folder import RECORD_FILE, file_of
-from canopy_bench.scoring.outputs import Output
-from canopy_bench.scoring.prediction_table import TableOptions
-from canopy_bench.scoring.table_values import Encodings
-from canopy_bench.views import ResultSet, ResultView, loading_of
-from canopy_bench.workflows.score import score_table
-from canopy_evaluators.bootstrap import RESAMPLES
+from canopy_bench.results.folder import RECORD_FILE
+from canopy_bench.views import ResultSet, ResultView, model_folder
+from canopy_bench.workflows.requests.calls import python_call
+from canopy_bench.workflows.requests.models import EstimateRequest, RunRequest, TransferRequest
+from canopy_bench.workflows.requests.results import ChecksLimits
+from canopy_bench.workflows.requests.scoring import ScoreRequest
+from canopy_bench.workflows.requests.tasks import FetchRequest, PrepareRequest, SplitRequest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,162 +22,122 @@ if TYPE_CHECKING:
 Results = ResultView | ResultSet | str | Path
 
 
-@as_input_errors("run")
-def run(
-    task: str | Path = "demo", heads: str | Sequence[str] = ("quantile",), *, quiet: bool = False, **options: Any
-) -> ResultSet:
-    """`bench run`, with a keyword for each option: `out`, `folds`, `seed`, `head_options={"members": 3}` and so on.
+@python_call("run", RunRequest)
+def run(task: str | Path = RunRequest.task, heads: str | Sequence[str] = RunRequest.heads, **options: Any) -> ResultSet:
+    """Trains heads on a task and returns their results, as `bench run` does.
 
     If a head fails, the others are still stored before its error is raised.
+
+    >>> results = run("task.toml", ["quantile", "gaussian"], folds=3, out="results/site")
     """
     from canopy_bench.workflows.run import run
-    from canopy_bench.workflows.run_request import RunRequest
 
-    known = inspect.signature(RunRequest).parameters
-    if unknown := min(options.keys() - known.keys(), default=None):
-        raise InputError(f"run has no option '{unknown}'.{did_you_mean(unknown, known)} It takes: {', '.join(known)}.")
-    with showing_messages(quiet):
-        outcome = run(RunRequest(task, [heads] if isinstance(heads, str) else heads, **options))
+    outcome = run(RunRequest(task=task, heads=heads, **options))
     if outcome.failures:
         raise InputError(" ".join(map(str, outcome.failures)))
     return ResultSet(outcome.results)
 
 
-@as_input_errors()
-def fetch(*, out: str | Path, quiet: bool = False, **options: Any) -> Path | str:
-    """`bench fetch`, with a keyword for each option. Gives the task file; with `dry_run`, the size of the download."""
+@python_call("fetch", FetchRequest)
+def fetch(*, out: str | Path, **options: Any) -> Path | str:
+    """Builds a task as `bench fetch` does, and returns its file or, with `dry_run`, the size of the download.
+
+    >>> task = fetch(bbox=(11.99, 47.63, 12.01, 47.65), year=2022, out="site")
+    """
     from canopy_bench.workflows.fetching.fetch import fetch
-    from canopy_bench.workflows.fetching.request import FetchRequest
 
-    known = inspect.signature(FetchRequest).parameters
-    if unknown := min(options.keys() - known.keys(), default=None):
-        raise InputError(f"fetch has no option '{unknown}'.{did_you_mean(unknown, known)}")
-    with showing_messages(quiet):
-        return fetch(FetchRequest(out, **options))
+    return fetch(FetchRequest(out=out, **options))
 
 
-@as_input_errors()
+@python_call("prepare", PrepareRequest)
 def describe_task(
-    task: str | Path = "demo", folds: int | None = None, out: str | Path | None = None, *, quiet: bool = False
+    task: str | Path = RunRequest.task, folds: int | None = None, out: str | Path | None = None, **options: Any
 ) -> dict[str, Any]:
-    """`bench run --dry-run`: what a task holds. It draws the split in `out`."""
-    from canopy_bench.workflows.run_request import RunRequest, dry_run
+    """Returns what a task holds and draws its split in the folder `out`, as `bench run --dry-run` does.
 
-    with showing_messages(quiet):
-        return dry_run(RunRequest(task, folds=folds, out=out))
+    >>> about = describe_task("task.toml", folds=3)
+    """
+    from canopy_bench.workflows.prepare import dry_run
+
+    return dry_run(RunRequest(task=task, folds=folds, out=out, **options))
 
 
 @as_input_errors()
 def load(folder: str | Path) -> Any:
-    """The result in `DIR/NAME`, or all those in `DIR`."""
+    """Returns the result in a folder `DIR/NAME`, or all those in `DIR`, by name.
+
+    >>> load("results/site")["quantile"].metrics["wis"]
+    """
     results = find_results(Path(folder))
     return ResultView(results[0]) if Path(folder, RECORD_FILE).exists() else ResultSet(results)
 
 
-@as_input_errors()
-def score(
-    predictions: "pd.DataFrame | str | Path",
-    *,
-    name: str = "predictions",
-    task: str | Path | None = None,
-    folds: int | None = None,
-    columns: Mapping[str, str | float] | None = None,
-    label: str | None = None,
-    block: str | None = None,
-    independent: bool = False,
-    family: str | None = None,
-    scheme: Mapping[str, Any] | None = None,
-    task_name: str | None = None,
-    resamples: int = RESAMPLES,
-    recalibrate: bool = False,
-    out: str | Path | None = None,
-    overwrite: bool = False,
-    quiet: bool = False,
-    **values: Any,
-) -> ResultView:
-    """Score a prediction table as `bench score` does. With `recalibrate`, gives the recalibrated result.
+@python_call("score", ScoreRequest)
+def score(predictions: "pd.DataFrame | str | Path | None" = None, **options: Any) -> ResultView:
+    """Scores a table of `predictions`, or else a `map`, as `bench score` does. It stores the result only with `out`.
 
-    `values` are `scale`, `nodata` and `valid_range` for the labels, and the same after `prediction_` and `sd_`.
+    With `recalibrate`, it returns the recalibrated result.
+
+    >>> result = score("predictions.csv", columns={"se": "sd"})
     """
-    encodings = [_encoding(values, prefix) for prefix in ("", "prediction_", "sd_")]
-    if values:
-        raise InputError(f"score has no option '{min(values)}'.")
-    options = TableOptions(label, block, independent, family, resamples, dict(scheme or {}), task_name)
-    options = replace(options, columns=columns or {}, encodings=Encodings(*encodings))
-    output = Output(Path(out) if out else None, overwrite)
-    with showing_messages(quiet):
-        results = score_table(predictions, output, options, name=name, task=task, folds=folds, recalibrate=recalibrate)
-    return ResultView(results[-1])
+    from canopy_bench.workflows.score import score
+
+    return ResultView(score(ScoreRequest(predictions=predictions, **options))[-1])
 
 
-def _encoding(values: dict[str, Any], prefix: str) -> Encoding:
-    """Takes its keywords out of `values`."""
-    scale, nodata, valid_range = (values.pop(prefix + key, None) for key in ("scale", "nodata", "valid_range"))
-    return Encoding(scale, () if nodata is None else tuple(np.ravel(nodata).tolist()), valid_range)
-
-
-@as_input_errors()
+@python_call("split", SplitRequest)
 def split(
-    task: str | Path = "demo", folds: int | None = None, features: bool = False, *, quiet: bool = False
+    task: str | Path = SplitRequest.task, folds: int | None = None, features: bool = False, **options: Any
 ) -> "pd.DataFrame":
-    """`bench split`: a row for each label and fold, with its `role` there. `features` adds the forest's."""
+    """Returns a row for each label and fold, with its `role` there, as `bench split` writes it.
+
+    >>> rows = split("task.toml", folds=3, features=True)
+    """
     from canopy_bench.workflows.split import split
 
-    with showing_messages(quiet):
-        return split(task, folds=folds, features=features)
+    return split(SplitRequest(task=task, folds=folds, features=features, **options))
 
 
-@as_input_errors("estimate")
+@python_call("estimate", EstimateRequest)
 def estimate(result: ResultView | str | Path, task: str | Path, areas: str | Path, **options: Any) -> "pd.DataFrame":
-    """`bench estimate`: a row for each polygon of the file `areas`. The keywords are its options."""
+    """Returns a row for each polygon, as `bench estimate` does. `result` is a trained result or its folder.
+
+    >>> stands = estimate("results/site/forest", "task.toml", "stands.gpkg", threshold=20)
+    """
     if not isinstance(view := _loaded(result), ResultView):
         raise InputError(f"Give one result to estimate with, of: {', '.join(view)}.")
     return view.estimate(task, areas, **options)
 
 
-@as_input_errors("transfer")
-def transfer(
-    result: ResultView | str | Path,
-    task: str | Path,
-    *,
-    out: str | Path | None = None,
-    fold: int | None = None,
-    overwrite: bool = False,
-    resamples: int = RESAMPLES,
-    quiet: bool = False,
-    **options: Any,
-) -> ResultSet:
-    """`bench transfer`: a stored result, or all in a run's folder, scored on the labels of another task.
+@python_call("transfer", TransferRequest)
+def transfer(result: ResultView | str | Path, task: str | Path, **options: Any) -> ResultSet:
+    """Scores a trained `result`, or all in a run's folder, on another task's labels, as `bench transfer` does.
 
-    It also takes `head`, `backbone`, `head_options`, `backbone_options`, `device` and `precision`.
+    >>> results = transfer("results/site/forest", "other/task.toml")
     """
-    from canopy_bench.workflows.transferring.transfer import TransferRequest, transfer
+    from canopy_bench.workflows.transferring.transfer import transfer
 
     if isinstance(result, ResultSet):
         raise InputError(f"Give the folder of these results, or one of them: {', '.join(result)}.")
-    folder = file_of(result.results[0], "model").parent if isinstance(result, ResultView) else Path(result)
-    with showing_messages(quiet):
-        return ResultSet(
-            transfer(TransferRequest(folder, task, out, fold, overwrite, resamples), loading_of(**options))
-        )
+    folder = model_folder(result) if isinstance(result, ResultView) else result
+    return ResultSet(transfer(TransferRequest(result=folder, task=task, **options)))
 
 
+@python_call("check", ChecksLimits)
 def assert_calibrated(
-    results: Results,
-    baseline: Results | None = None,
-    *,
-    within: Mapping[str, float] | None = None,
-    at_most: Mapping[str, float] | None = None,
-    at_least: Mapping[str, float] | None = None,
-    only: Sequence[str] = (),
-    tolerances: Tolerances | None = None,
+    results: Results, baseline: Results | None = None, *, tolerances: Tolerances | None = None, **options: Any
 ) -> None:
-    """`bench check` for a test suite: AssertionError for a failed check, InputError if it cannot judge."""
+    """Raises AssertionError where `bench check` would fail, and InputError where it could not judge.
+
+    `results` and `baseline` are results or their folders. `tolerances` says how much worse the results may be.
+
+    >>> assert_calibrated(score("predictions.parquet"), within={"picp_0.8": 0.03})
+    """
     __tracebackhide__ = True
-    limits = Limits(within or {}, at_most or {}, at_least or {})
-    with as_input_errors():
-        known = None if baseline is None else _loaded(baseline).results
-        verdict = run_checks(_loaded(results).results, known, limits, tolerances or Tolerances(), only)
+    request = ChecksLimits(**options)
+    limits = Limits(request.within, request.at_most, request.at_least)
+    known = None if baseline is None else _loaded(baseline).results
+    verdict = run_checks(_loaded(results).results, known, limits, tolerances or Tolerances(), request.only)
     require_judged(verdict)
     if not verdict.passed:
         raise AssertionError(as_text(verdict))

@@ -1,7 +1,6 @@
 """Results as Python programs and notebooks get them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,22 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from canopy_bench.core.errors import InputError, as_input_errors, did_you_mean
-from canopy_bench.core.progress import showing_messages
 from canopy_bench.core.text import printable
 from canopy_bench.io.maps.published import OF_LABEL, OF_TRUE_VALUE
 from canopy_bench.report.entries import by_task, section_of
 from canopy_bench.results import Result
 from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
+from canopy_bench.workflows.requests.calls import python_call
+from canopy_bench.workflows.requests.models import AppliesModel, EstimateRequest, PredictRequest
 from canopy_evaluators.bins import PREDICTED
 from canopy_evaluators.bootstrap import Estimate
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
-
-    from canopy_bench.methods.base import Loading
-    from canopy_bench.methods.neural.runtime import Runtime
-    from canopy_bench.workflows.mapping.stored import StoredModel
 
 _HEADLINES = ("wis", "mae", "r2", "picp_0.8", "mpiw_0.8")
 _ROWS_SHOWN = 16
@@ -34,14 +30,20 @@ class _View:
     results: Sequence[Result]
 
     def table(self, end: str = "value") -> "pd.DataFrame":
-        """A row a result and a column a metric: their values, or the `low` or `high` end of their 95% intervals."""
+        """Returns a row for each result and a column for each metric, as in `results.table("low")["wis"]`.
+
+        `end` is "value", or the "low" or "high" end of the 95% intervals.
+        """
         import pandas as pd
 
         rows = {result.name: _numbers(result.metrics, end) for result in self.results}
         return pd.DataFrame.from_dict(rows, "index", float).rename_axis("result")
 
     def bins(self, by: str = PREDICTED, end: str = "value") -> "pd.DataFrame":
-        """The same in each bin of `predicted_height`, `label_height`, `slope`, `border`, `familiarity` or a task's."""
+        """Returns `table` for each bin, as in `results.bins("slope")["picp_0.8"]`.
+
+        `by` is "predicted_height", "label_height", "slope", "border", "familiarity" or a column of the task.
+        """
         import pandas as pd
 
         _choose(by, [name for result in self.results for name in result.record.bins], "bins")
@@ -53,11 +55,11 @@ class _View:
         return pd.DataFrame(rows).set_index(["result", "bin"])
 
     def figures(self) -> dict[str, "Figure"]:
-        """Every figure of the report that these results have data for, by name."""
+        """Returns each figure that these results have data for, by name, as in `results.figures()["coverage"]`."""
         return self._drawn()
 
     def plot(self, name: str = "coverage") -> "Figure":
-        """One of `figures`."""
+        """Returns the one of `figures` that has this name, as in `results.plot("coverage").savefig("a.png")`."""
         figures = self._drawn(name) or self._drawn()
         return figures[_choose(name, list(figures), "figure")]
 
@@ -88,7 +90,7 @@ class _View:
 
 
 class ResultView(_View):
-    """One result."""
+    """This is one result. `metrics` has an `Estimate(value, low, high)` for each metric."""
 
     def __init__(self, result: Result) -> None:
         self.results = [result]
@@ -97,81 +99,59 @@ class ResultView(_View):
 
     @property
     def record(self) -> dict[str, Any]:
-        """As `result.json` holds it."""
+        """The record is a dict, as `result.json` holds it."""
         return self.results[0].record.to_json()
 
     @property
     def quantiles_of(self) -> str:
-        """What `predict`, `map` and `estimate` are about: 'true value' if the labels had an SD, else 'label'."""
+        """`predict`, `map` and `estimate` are about the 'true value' if the labels had an SD, else the 'label'."""
         return OF_TRUE_VALUE if self.results[0].record.true_value_rule else OF_LABEL
 
     @as_input_errors()
     def predictions(self) -> "pd.DataFrame":
-        """A row for each test label."""
+        """Returns a row for each test label, as in `result.predictions()["quantile_0.5"]`."""
         import pandas as pd
 
         return pd.read_parquet(file_of(self.results[0], PREDICTIONS_FILE))
 
-    @as_input_errors()
-    def predict(
-        self,
-        image: np.ndarray,
-        *,
-        slope: np.ndarray | None = None,
-        allow_unfamiliar: bool = False,
-        quiet: bool = False,
-        **options: Any,
-    ) -> np.ndarray:
-        """(bands, dates, rows, columns), in the task's units and with NaN for nodata, to (levels, rows, columns).
+    @python_call("predict", AppliesModel)
+    def predict(self, image: np.ndarray, *, slope: np.ndarray | None = None, **options: Any) -> np.ndarray:
+        """Returns the quantiles of an image, of shape (levels, rows, columns). `quantiles_of` says of what.
 
-        Where the task's labels have an SD, these are quantiles of the true value, without that noise.
-        `slope` is (rows, columns), in degrees over 140 m. The other keywords are those of `map`.
+        `image` is (bands, dates, rows, columns), in the task's units and with NaN or a mask for nodata.
+        `slope` is (rows, columns), in degrees over 140 m.
+
+        >>> quantiles = result.predict(raster.read(masked=True)[:, None])
         """
         from canopy_bench.workflows.predict import predict_array
 
-        with showing_messages(quiet):
-            stored, _ = self._stored(**options)
-            return predict_array(stored, image, slope, allow_unfamiliar)
+        return predict_array(AppliesModel(result=model_folder(self), **options), image, slope)
 
-    @as_input_errors()
-    def map(
-        self,
-        task: str | Path,
-        out: str | Path,
-        *,
-        overwrite: bool = False,
-        allow_unfamiliar: bool = False,
-        quiet: bool = False,
-        **options: Any,
-    ) -> list[Path]:
-        """`bench predict`. It has a keyword for each option: `raw`, `fold`, `head`, `device` and so on."""
+    @python_call("predict", PredictRequest)
+    def map(self, task: str | Path, out: str | Path, **options: Any) -> list[Path]:
+        """Writes a GeoTIFF for each scene of a task, as `bench predict` does, and returns their paths.
+
+        >>> paths = result.map("task.toml", "map.tif")
+        """
         from canopy_bench.workflows.predict import map_task
 
-        with showing_messages(quiet):
-            stored, runtime = self._stored(**options)
-            return map_task(stored, str(task), Path(out), runtime, overwrite, allow_unfamiliar)
+        return map_task(PredictRequest(result=model_folder(self), task=task, out=out, **options))
 
-    @as_input_errors()
+    @python_call("estimate", EstimateRequest)
     def estimate(
-        self, task: str | Path, areas: str | Path, out: str | Path | None = None, *, quiet: bool = False, **options: Any
+        self, task: str | Path, areas: str | Path, out: str | Path | None = None, **options: Any
     ) -> "pd.DataFrame":
-        """`bench estimate`, with a keyword for each option: `threshold`, `layer` and so on, and those of `map`."""
-        from canopy_bench.workflows.estimating.estimate import EstimateRequest, estimate
+        """Returns a row for each polygon, with its mean and total and their intervals, as `bench estimate` does.
 
-        asked = {field.name: options.pop(field.name) for field in fields(EstimateRequest) if field.name in options}
-        with showing_messages(quiet):
-            stored, runtime = self._stored(**options)
-            return estimate(stored, EstimateRequest(task, Path(areas), Path(out) if out else None, **asked), runtime)
+        >>> stands = result.estimate("task.toml", "stands.gpkg", threshold=20)
+        """
+        from canopy_bench.workflows.estimating.estimate import estimate
 
-    def _stored(self, *, raw: bool = False, fold: int | None = None, **options: Any) -> tuple["StoredModel", "Runtime"]:
-        from canopy_bench.workflows.mapping.stored import StoredModel
-
-        folder, loading = file_of(self.results[0], "model").parent, loading_of(**options)
-        return StoredModel.load(folder, loading, raw=raw, fold=fold), loading.runtime
+        return estimate(EstimateRequest(result=model_folder(self), task=task, areas=areas, out=out, **options))
 
 
 class ResultSet(_View, Mapping[str, ResultView]):
-    """Results by name."""
+    """This maps names to results, as in `results["quantile"]`."""
 
     def __init__(self, results: Sequence[Result]) -> None:
         self.results = results
@@ -189,24 +169,8 @@ class ResultSet(_View, Mapping[str, ResultView]):
         return len(self.results)
 
 
-def loading_of(
-    *,
-    head: str | None = None,
-    backbone: str | None = None,
-    head_options: Mapping[str, str] | None = None,
-    backbone_options: Mapping[str, str] | None = None,
-    device: str = "auto",
-    precision: str = "auto",
-    **unknown: Any,
-) -> "Loading":
-    """Gather the keywords of every call that loads a stored model."""
-    from canopy_bench.methods.base import GivenPlugin, Loading
-    from canopy_bench.methods.neural.runtime import Runtime
-
-    if unknown:
-        raise InputError(f"This call has no option '{min(unknown)}'. Its keywords are its command's options.")
-    plugins = {"head": GivenPlugin(head, head_options or {}), "backbone": GivenPlugin(backbone, backbone_options or {})}
-    return Loading(Runtime.choose(device, precision), plugins)
+def model_folder(result: ResultView) -> Path:
+    return file_of(result.results[0], "model").parent
 
 
 def _numbers(metrics: Mapping[str, Estimate], end: str) -> dict[str, float | None]:

@@ -9,6 +9,7 @@ import pandas as pd
 from markdown_it import MarkdownIt
 
 from canopy_bench.cli.parser import build_parser
+from canopy_bench.cli.parser import commands as requests
 from tests.bench.io.gedi_files import write_granule
 from tests.bench.io.raster_fixtures import centres, north_up, write_raster
 from tests.sites import DOCS, code_blocks, gaussian_table, landscape
@@ -81,7 +82,8 @@ def test_when_the_python_examples_are_run_then_they_work(bench):
 def test_when_a_page_shows_a_command_then_it_parses():
     for page in PAGES:
         for command in commands(page.read_text()):
-            assert build_parser().parse_args(command).command
+            typed = vars(build_parser().parse_args(command))
+            assert requests()[typed.pop("command")](**typed)
 
 
 def test_when_a_page_has_a_link_then_its_file_and_heading_exist():

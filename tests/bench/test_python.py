@@ -1,4 +1,4 @@
-import dataclasses
+import inspect
 import json
 import shutil
 import subprocess
@@ -14,10 +14,11 @@ import torch
 
 import canopy_bench
 from canopy_bench import InputError
-from canopy_bench.cli.parser import build_parser
+from canopy_bench.cli.parser import commands
 from canopy_bench.results import load_result
-from canopy_bench.workflows.run_request import RunRequest
-from tests.sites import code_blocks, landscape
+from canopy_bench.tasks.settings import MAX_FOLDS, MAX_SEED
+from canopy_evaluators.bootstrap import MAX_RESAMPLES, MIN_RESAMPLES, RESAMPLES
+from tests.sites import code_blocks, gaussian_table, landscape
 
 IMAGE = landscape(160)[1][:, None]
 
@@ -63,7 +64,14 @@ def test_when_an_array_is_not_like_the_training_imagery_then_it_is_refused(train
 
 @pytest.mark.parametrize(
     ("options", "keywords"),
-    [(("--folds", 1), {"folds": 1}), (("--resamples", 5), {"resamples": 5}), (("--head", "q"), {"heads": ["q"]})],
+    [
+        (("--folds", 1), {"folds": 1}),
+        (("--resamples", 5), {"resamples": 5}),
+        (("--head", "q"), {"heads": ["q"]}),
+        (("--seed", "x"), {"seed": "x"}),
+        (("--precision", "half"), {"precision": "half"}),
+        (("--epochs", 0), {"epochs": 0}),
+    ],
 )
 def test_when_input_is_bad_then_the_call_raises_what_the_command_prints(bench, site, options, keywords):
     with pytest.raises(InputError) as raised:
@@ -77,11 +85,47 @@ def test_when_a_keyword_is_misspelt_or_of_the_wrong_kind_then_it_is_named(keywor
         canopy_bench.run(**keywords)
 
 
-def test_when_the_command_has_an_option_then_the_call_has_its_keyword():
-    options = set(vars(build_parser().parse_args(["run"])))
-    keywords = {field.name for field in dataclasses.fields(RunRequest)} | {"quiet"}
-    only_for_a_terminal = {"command", "json", "dry_run", "all_tables"}
-    assert {name.replace("_option", "_options") for name in options - only_for_a_terminal} == keywords
+@pytest.mark.parametrize(
+    ("command", "call", "only_for_a_shell"),
+    [
+        ("run", canopy_bench.run, {"json", "all_tables", "dry_run"}),
+        ("score", canopy_bench.score, {"json", "all_tables"}),
+        ("transfer", canopy_bench.transfer, {"json", "all_tables"}),
+        ("split", canopy_bench.split, {"out", "overwrite"}),
+        ("fetch", canopy_bench.fetch, set()),
+        ("estimate", canopy_bench.estimate, set()),
+        ("predict", canopy_bench.ResultView.map, {"result"}),
+    ],
+)
+def test_when_a_command_has_an_option_then_its_call_shows_the_keyword(command, call, only_for_a_shell):
+    keywords = inspect.signature(call).parameters.keys() - {"self"}
+    assert keywords == commands()[command].options.keys() - only_for_a_shell
+    assert all(f"`{name}`" in call.__doc__ or f" {name}: " in call.__doc__ for name in keywords)
+    assert ">>> " in call.__doc__
+
+
+def test_when_options_repeat_the_limits_of_heavy_modules_then_they_agree():
+    options = commands()["run"].options
+    assert (options["resamples"].default, *options["resamples"].between) == (RESAMPLES, MIN_RESAMPLES, MAX_RESAMPLES)
+    assert (options["folds"].between[1], options["seed"].between[1]) == (MAX_FOLDS, MAX_SEED)
+
+
+def test_when_a_table_is_scored_with_keywords_then_it_is_as_with_the_commands_options(bench):
+    table = gaussian_table().rename(columns={"sd": "se"})
+    table.loc[:4, "label"] = 77
+    table.to_csv("t.csv", index=False)
+    options = ("--column", "se=sd", "--nodata", "77,78", "--bins", "10,20", "--resamples", 200, "--json")
+    (printed,) = json.loads(bench("score", "t.csv", *options).out)
+    keywords = {"columns": {"se": "sd"}, "nodata": np.array([77, 78]), "resamples": np.int64(200), "block": None}
+    for bins in ({"bins": [10, 20]}, {"scheme": {"edges": [10, 20]}}):
+        record = canopy_bench.score("t.csv", **keywords, **bins).record
+        assert [record[key] for key in ("metrics", "bins")] == [printed[key] for key in ("metrics", "bins")]
+    assert printed["labels"]["scored"] == len(table) - 5
+    assert [path.name for path in Path("results/scores").glob("[!.]*")] == ["t"]
+    with pytest.raises(InputError, match="--night is for --map"):
+        canopy_bench.score(table, night=True)
+    with pytest.raises(InputError, match="both give the edges"):
+        canopy_bench.score(table, bins=[10], scheme={"edges": [20]})
 
 
 def test_when_a_record_is_changed_then_it_refuses(trained):

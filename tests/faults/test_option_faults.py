@@ -3,7 +3,7 @@
 import pytest
 
 import canopy_bench
-from canopy_bench.cli.parser import build_parser
+from canopy_bench.cli.parser import build_parser, commands
 from tests.sites import gaussian_table
 
 
@@ -18,7 +18,6 @@ from tests.sites import gaussian_table
         ("check r --at-most mae=1 --at-most MAE=9", "--at-most"),
         ("score t.csv --map-scale 1 --prediction-scale 0.01", "--map-scale"),
         ("fetch --out o --bbox 1 2 3 4 --bbox 5 6 7 8", "--bbox"),
-        ("score t.csv --json --all-tables", "--all-tables"),
     ],
 )
 def test_when_a_later_option_would_undo_an_earlier_one_then_it_is_refused(command, option, capsys):
@@ -29,8 +28,9 @@ def test_when_a_later_option_would_undo_an_earlier_one_then_it_is_refused(comman
 
 def test_when_repeats_lose_nothing_then_all_are_kept():
     command = "run --seed 3 --seed 3 --head a --head b --head-option x=1 --head-option y=2 --quiet --quiet"
-    arguments = build_parser().parse_args(command.split())
-    assert (arguments.seed, arguments.heads, arguments.head_option) == (3, ["a", "b"], [("x", "1"), ("y", "2")])
+    typed = vars(build_parser().parse_args(command.split()))
+    request = commands()[typed.pop("command")](**typed)
+    assert (request.seed, request.heads, request.head_options) == (3, ("a", "b"), {"x": "1", "y": "2"})
 
 
 @pytest.mark.parametrize(
@@ -41,6 +41,8 @@ def test_when_repeats_lose_nothing_then_all_are_kept():
         ("score --map m.tif --task demo", "--no-quality-filter"),
         ("score --map m.tif --task demo", "--task-name x"),
         ("score --map m.tif --sd m.tif --task demo", "--levels 0.1,0.9"),
+        ("score t.csv --json", "--all-tables"),
+        ("score t.csv --task demo", "--by slope"),
         ("labels t.csv", "--keep site"),
         ("profile", "--overwrite"),
     ],

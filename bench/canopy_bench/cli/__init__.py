@@ -1,4 +1,4 @@
-"""The `bench` command. Each subcommand is a module with `execute`, imported only when it is called."""
+"""The `bench` command. Each subcommand is a module whose `execute` takes its request and prints the outcome."""
 
 import io
 import os
@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from importlib import import_module
 from typing import TextIO
 
-from canopy_bench.cli.parser import build_parser
+from canopy_bench.cli.parser import build_parser, commands
 from canopy_bench.core.errors import UNUSABLE_INPUT, InputError, as_input_errors
 from canopy_bench.core.progress import log, showing_messages
 
@@ -17,14 +17,16 @@ _INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
-    arguments = build_parser().parse_args(argv)
-    arguments.argv = argv
+    typed = vars(build_parser().parse_args(argv))
+    command = typed.pop("command")
     # Held back until the status is known, so that a closed pipe or a narrow locale cannot change it.
     printed, status = io.StringIO(), UNUSABLE_INPUT
-    with showing_messages(arguments.quiet), redirect_stdout(printed):
+    with showing_messages("quiet" in typed), redirect_stdout(printed):
         try:
-            with as_input_errors(arguments.command):
-                status = int(import_module(f"canopy_bench.cli.{arguments.command}").execute(arguments) or 0)
+            with as_input_errors(command):
+                request = commands()[command](**typed)
+                request.argv = argv
+                status = int(import_module(f"canopy_bench.cli.{command}").execute(request) or 0)
         except InputError as error:
             log.error(f"error: {error}")
         except KeyboardInterrupt:

@@ -1,35 +1,37 @@
 """`bench check`."""
 
 import os
-from argparse import Namespace
 from pathlib import Path
 
-from canopy_bench.cli.common import print_json, refuse
+from canopy_bench.cli.common import print_json
 from canopy_bench.core.errors import FAILED_CHECK, InputError
 from canopy_bench.core.text import markdown_text
 from canopy_bench.gate.checks import Limits, Tolerances, run_checks
 from canopy_bench.gate.summary import as_markdown, as_text, require_judged
 from canopy_bench.gate.verdict import Verdict
 from canopy_bench.results import find_results
+from canopy_bench.workflows.requests.results import CheckRequest
 
 
-def execute(arguments: Namespace) -> int:
-    tolerances = Tolerances(arguments.coverage_tolerance, arguments.bin_coverage_tolerance, arguments.score_tolerance)
-    limits = Limits(dict(arguments.within), dict(arguments.at_most), dict(arguments.at_least))
-    summary = arguments.summary or os.environ.get("GITHUB_STEP_SUMMARY")
+def execute(request: CheckRequest) -> int:
+    tolerances = Tolerances(request.coverage_tolerance, request.bin_coverage_tolerance, request.score_tolerance)
+    limits = Limits(request.within, request.at_most, request.at_least)
+    summary = request.summary or os.environ.get("GITHUB_STEP_SUMMARY")
     try:
-        if not arguments.baseline:
-            refuse(arguments, ("coverage_tolerance", "bin_coverage_tolerance", "score_tolerance"), "is for --baseline")
-        baseline = arguments.baseline and find_results(arguments.baseline)
-        verdict = run_checks(find_results(arguments.results), baseline, limits, tolerances, arguments.only)
+        if not request.baseline:
+            request.refuse(
+                "coverage_tolerance", "bin_coverage_tolerance", "score_tolerance", because="is for --baseline"
+            )
+        baseline = find_results(request.baseline) if request.baseline else None
+        verdict = run_checks(find_results(request.results), baseline, limits, tolerances, request.only)
     except InputError as error:
         _append(summary, f"### Calibration gate could not judge\n\n{markdown_text(error)}\n")
         raise
     _append(summary, as_markdown(verdict))
-    if arguments.json:
+    if request.json:
         print_json(_as_json(verdict))
     require_judged(verdict)
-    if not arguments.json:
+    if not request.json:
         print(as_text(verdict))
     return 0 if verdict.passed else FAILED_CHECK
 

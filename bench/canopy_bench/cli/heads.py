@@ -1,25 +1,24 @@
 """`bench heads`."""
 
 import json
-from argparse import Namespace
 from functools import partial
 
 from tabulate import tabulate
 
-from canopy_bench.cli.common import refuse, report_failures
+from canopy_bench.cli.common import report_failures
 from canopy_bench.core.errors import FAILED_CHECK
 from canopy_bench.core.progress import log
 from canopy_bench.core.text import printable
 from canopy_bench.methods.neural.plugins import ALL, chosen_heads
 from canopy_bench.methods.registry import registered
+from canopy_bench.workflows.requests.models import HeadsRequest
 from canopy_evaluators.levels import STANDARD_LEVELS
 from canopy_heads.conformance import check_head
 
 
-def execute(arguments: Namespace) -> int:
-    heads, broken = chosen_heads(arguments.check or [ALL], dict(arguments.head_option))
-    if arguments.check is None:
-        refuse(arguments, ("head_option",), "is for --check")
+def execute(request: HeadsRequest) -> int:
+    heads, broken = chosen_heads(request.to_check or [ALL], request.head_options)
+    if request.to_check is None:
         options = [" ".join(f"{key}={json.dumps(value)}" for key, value in head.defaults().items()) for head in heads]
         rows = [(head.name, head.summary, text) for head, text in zip(heads, options, strict=True)]
         rows += [(name, str(method.__doc__).partition("\n")[0], "") for name, method in registered().items()]

@@ -1,58 +1,78 @@
-"""The command line: every command that a module of `options` lists."""
+"""The command line, built from the requests of `workflows/requests`."""
 
 import pkgutil
-from argparse import Action, ArgumentError, ArgumentParser, BooleanOptionalAction, Namespace
-from collections.abc import Callable
+from argparse import SUPPRESS, Action, ArgumentError, ArgumentParser, Namespace
+from collections.abc import Mapping, Sequence
 from importlib import import_module
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
-from canopy_bench.cli import options
+from canopy_bench.workflows import requests
+from canopy_bench.workflows.requests.base import Option, Request, pair
 
-_Command = tuple[Callable[[ArgumentParser], None], str]
-_SINGLE_VALUED = (None, "store_true", "store_false", BooleanOptionalAction)
-_REPEATABLE = ("append", "extend")
+
+def commands() -> dict[str, type[Request]]:
+    """Finds each class NameRequest, which is the command `name`."""
+    found = {}
+    for module in pkgutil.iter_modules(requests.__path__):
+        for name, value in vars(import_module(f"{requests.__name__}.{module.name}")).items():
+            if name.endswith("Request") and value is not Request:
+                found[name.removesuffix("Request").lower()] = value
+    return dict(sorted(found.items()))
 
 
 def build_parser() -> ArgumentParser:
+    """Builds a parser that only collects the words that were typed. The request converts and checks them."""
     parser = ArgumentParser(
         "bench",
         description="Benchmark the uncertainty of canopy height models: calibration, accuracy and cost.",
         epilog="Start with `bench run --head quantile`. Exit status: 0 success, 1 a failed check, 2 unusable input.",
     )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, (add_options, summary) in _commands().items():
-        command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
-        for kind in (*_SINGLE_VALUED, *_REPEATABLE):
-            command.register("action", kind, _dropping_nothing(kind))
-        add_options(command)
-        command.add_argument("--quiet", action="store_true", help="no progress or messages, except problems")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, request in commands().items():
+        command = subparsers.add_parser(name, help=request.__doc__, description=request.__doc__, allow_abbrev=False)
+        groups: dict[str, Any] = {"": command}
+        for keyword, option in request.options.items():
+            if option.heading not in groups:
+                groups[option.heading] = command.add_argument_group(option.heading)
+            if option.only_in != "python":
+                _add(groups[option.heading], keyword, option)
     return parser
 
 
-def _dropping_nothing(kind: Any) -> type[Action]:
-    """Extend an action of argparse, so that it refuses to replace what an earlier use of its option said.
-
-    The action also notes each option that was typed in `arguments.typed`, by the name of its value.
-    """
-    standard: Any = type(ArgumentParser().add_argument("--any", action=kind))
-
-    class DroppingNothing(standard):
-        def __call__(self, parser: ArgumentParser, arguments: Namespace, value: Any, flag: str | None = None) -> None:
-            typed, before = vars(arguments).setdefault("typed", {}), getattr(arguments, self.dest)
-            super().__call__(parser, arguments, value, flag)
-            if self.dest in typed and kind in _SINGLE_VALUED and getattr(arguments, self.dest) != before:
-                raise ArgumentError(self, "takes one value, and was given two. Run the command once for each.")
-            # An option of the form KEY=VALUE repeats, but takes one value for each key.
-            is_pair = self.dest in typed and kind == "append" and isinstance(value, tuple)
-            if is_pair and any(earlier[0] == value[0] and earlier != value for earlier in before):
-                raise ArgumentError(self, f"was given two values for {value[0]!r}. Leave one out.")
-            typed[self.dest] = flag
-
-    return DroppingNothing
+def _add(group: ArgumentParser, keyword: str, option: Option) -> None:
+    flags, nargs = option.flags, option.nargs
+    if option.kind is bool:
+        nargs = 0
+        if option.default is not False:
+            flags = (*flags, flags[0].replace("--", "--no-"))
+    item = get_args(option.kind)[0] if option.container is Sequence else option.kind
+    metavar = "|".join(get_args(item)) if get_origin(item) is Literal else option.metavar
+    settings: dict[str, Any] = {} if option.positional else {"dest": keyword, "required": option.required}
+    settings["metavar"] = tuple(metavar.split()) if " " in metavar else metavar
+    settings["help"] = option.description.replace("%", "%%")
+    group.add_argument(*flags, action=_Collect, const=option, nargs=nargs, default=SUPPRESS, **settings)
 
 
-def _commands() -> dict[str, _Command]:
-    found: dict[str, _Command] = {}
-    for module in pkgutil.iter_modules(options.__path__):
-        found.update(getattr(import_module(f"{options.__name__}.{module.name}"), "COMMANDS", {}))
-    return dict(sorted(found.items()))
+class _Collect(Action):
+    """A later use of an option adds to an earlier one. It is refused if it would replace it."""
+
+    def format_usage(self) -> str:
+        return " | ".join(self.option_strings)
+
+    def __call__(self, parser: ArgumentParser, arguments: Namespace, words: Any, flag: str | None = None) -> None:
+        option, typed = self.const, vars(arguments)
+        if option.container is Mapping:
+            key, value = (pair if option.parse is str else option.parse)(words)
+            if not key:
+                raise ArgumentError(self, f"'{words}' is not of the form {option.metavar}")
+            if typed.setdefault(self.dest, {}).setdefault(key, value) != value:
+                raise ArgumentError(self, f"was given two values for {key!r}. Leave one out.")
+            return
+        if option.kind is bool:
+            value = flag in option.flags
+        else:
+            value = option.parse(words) if isinstance(words, str) else words
+        if option.container is Sequence:
+            typed.setdefault(self.dest, []).extend([value] if isinstance(value, str) else value)
+        elif typed.setdefault(self.dest, value) != value:
+            raise ArgumentError(self, "takes one value, and was given two. Run the command once for each.")

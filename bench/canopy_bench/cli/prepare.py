@@ -1,18 +1,18 @@
 """`bench prepare`."""
 
 import os
-from argparse import Namespace
 
 from canopy_bench.cli.common import print_json
 from canopy_bench.core.text import printable
 from canopy_bench.workflows.prepare import prepare
+from canopy_bench.workflows.requests.tasks import PrepareRequest
 
 
-def execute(arguments: Namespace) -> None:
-    about = prepare(arguments.task, folds=arguments.folds, jobs=arguments.jobs, scheduler=arguments.scheduler)
+def execute(request: PrepareRequest) -> None:
+    about = prepare(request)
     if os.environ.get("RANK", "0") != "0":
         return
-    if arguments.json:
+    if request.json:
         print_json(about)
         return
     print(printable(f"Prepared {about['task']}: {about['labels']:,} labels in {about['patches']:,} patches."))

@@ -1,6 +1,5 @@
 """`bench tasks`."""
 
-from argparse import Namespace
 from dataclasses import asdict
 from textwrap import fill
 from typing import Any
@@ -14,6 +13,7 @@ from canopy_bench.tasks.built_in.catalogue import (
     RealTask,
     given_folder,
 )
+from canopy_bench.workflows.requests.tasks import TasksRequest
 
 _WIDTH = 100
 _SIMULATED = {
@@ -27,10 +27,10 @@ _SIMULATED = {
 }
 
 
-def execute(arguments: Namespace) -> None:
+def execute(request: TasksRequest) -> None:
     tasks = [{"name": name, "summary": summary, **_SIMULATED} for name, summary in SIMULATED_TASKS.items()]
     tasks += map(_about, REAL_TASKS.values())
-    if arguments.json:
+    if request.json:
         print_json(tasks)
     else:
         print("\n\n".join(map(_as_text, tasks)))

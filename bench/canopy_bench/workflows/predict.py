@@ -7,43 +7,49 @@ from pathlib import Path
 import numpy as np
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.core.jobs import Executor
 from canopy_bench.core.progress import log
 from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.raster_scene import RasterScene
 from canopy_bench.io.imagery.scene import Scene, Window
+from canopy_bench.methods.base import GivenPlugin, Loading
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.results.folder import folder_name
 from canopy_bench.tasks import load_scenes
 from canopy_bench.workflows.mapping.imagery_checks import refuse_unfamiliar
 from canopy_bench.workflows.mapping.mapper import Mapper
 from canopy_bench.workflows.mapping.stored import StoredModel
+from canopy_bench.workflows.requests.models import AppliesModel, LoadingOptions, PredictRequest
 from canopy_evaluators.true_value import describe
 
 _PICTURED_CHIPS = 3
 WITHOUT_SLOPE = "This result is recalibrated by slope. Without one, its intervals hold only on average over slopes."
 
 
-def map_task(
-    stored: StoredModel,
-    task: str,
-    out: Path,
-    runtime: Runtime,
-    overwrite: bool,
-    allow_unfamiliar: bool = False,
-    executor: Executor | None = None,
-) -> list[Path]:
-    """The maps that were written, in the leading process."""
-    if out.suffix.lower() not in (".tif", ".tiff"):
-        raise InputError(f"--out must be a GeoTIFF's name, such as map.tif, not {out}.")
+def loading_of(options: LoadingOptions) -> Loading:
+    plugins = {
+        "head": GivenPlugin(options.head, options.head_options),
+        "backbone": GivenPlugin(options.backbone, options.backbone_options),
+    }
+    return Loading(Runtime.choose(options.device, options.precision), plugins)
+
+
+def load_model(request: AppliesModel) -> tuple[StoredModel, Runtime]:
+    loading = loading_of(request)
+    return StoredModel.load(request.result, loading, raw=request.raw, fold=request.fold), loading.runtime
+
+
+def map_task(request: PredictRequest) -> list[Path]:
+    """Writes a map of each scene. The leading process returns their paths."""
+    stored, runtime = load_model(request)
     if any(fold.recalibration and fold.recalibration.unbounded_levels for fold in stored.folds):
         log.warning(" ".join(stored.result.record.notes))
     log.info(f"Model: {stored.title}.")
     warn_of_untrusted_sds(stored)
-    scenes = load_scenes(task)
-    check_imagery(stored, scenes, allow_unfamiliar)
+    scenes = load_scenes(str(request.task))
+    check_imagery(stored, scenes, request.allow_unfamiliar)
     mappers = [
-        Mapper(stored, scene, path, runtime, overwrite) for scene, path in zip(scenes, _paths(scenes, out), strict=True)
+        Mapper(stored, scene, path, runtime, request.overwrite)
+        for scene, path in zip(scenes, _paths(scenes, request.out), strict=True)
     ]
     # A picture takes longer than a chip's map.
     for mapper in [mapper for mapper in mappers if _is_chip(mapper.scene)][_PICTURED_CHIPS:]:
@@ -51,13 +57,12 @@ def map_task(
     for mapper in mappers:
         mapper.check()
     with runtime.active():
-        Mapper.write_all(mappers, executor or Executor())
+        Mapper.write_all(mappers, request.executor)
     return [mapper.path for mapper in mappers] if runtime.leads else []
 
 
-def predict_array(
-    stored: StoredModel, image: np.ndarray, slope: np.ndarray | None = None, allow_unfamiliar: bool = False
-) -> np.ndarray:
+def predict_array(request: AppliesModel, image: np.ndarray, slope: np.ndarray | None) -> np.ndarray:
+    stored, _ = load_model(request)
     image = _with_nan(image)
     if image.ndim != 4 or not image.size:
         wanted = f"({len(stored.input.bands)}, {stored.input.dates}, rows, columns)"
@@ -68,7 +73,7 @@ def predict_array(
             raise InputError(f"`slope` must have the shape {image.shape[2:]}, and be in degrees, from 0 to 90.")
     scene = HeldScene.of_array(image, stored.input.leading_bands, stored.input.pixel_m, slope)
     stored.refuse_other_layout(scene)
-    if not allow_unfamiliar:
+    if not request.allow_unfamiliar:
         refuse_unfamiliar(stored, [scene])
     if slope is None and stored.uses_slope:
         log.warning(f"{WITHOUT_SLOPE} Give `slope`.")

@@ -23,10 +23,10 @@ from canopy_bench.methods.neural.weights import GivenBackbone
 from canopy_bench.methods.registry import registered
 from canopy_bench.report.leaderboard import Publishing, write_leaderboard
 from canopy_bench.results import Result
-from canopy_bench.results.folder import REPORT_FOLDER, holds_outside_result, refuse_to_replace
+from canopy_bench.results.folder import REPORT_FOLDER, default_out, holds_outside_result, refuse_to_replace
 from canopy_bench.scoring.outputs import Description, Output
 from canopy_bench.tasks import load_task
-from canopy_bench.workflows.run_request import RunRequest
+from canopy_bench.workflows.requests.models import RunRequest
 from canopy_bench.workflows.run_results import ResultWriter
 
 _UNSHARED_CACHE = (
@@ -44,7 +44,7 @@ def run(request: RunRequest, command: str | None = None) -> RunOutcome:
     runtime = Runtime.choose(request.device, request.precision, request.compile, request.workers)
     # Whatever a plugin or a library prints must not end up among the results.
     with redirect_stdout(sys.stderr), runtime.active(), closing(Run(request, runtime)) as plan:
-        out = request.folder(plan.task)
+        out = request.out or default_out(plan.task.name, request.seed)
         plan.check_output(out)
         log.info(
             f"Task {plan.task.name}: {len(plan.task.labels):,} labels in {plan.task.blocks_in_words}. "
@@ -63,7 +63,7 @@ def _fit_into_cache(runtime: Runtime, receipt: str, job: tuple[RunRequest, int])
     request, fold = job
     if Cache().get(receipt) is None:
         raise InputError(_UNSHARED_CACHE)
-    with closing(Run(replace(request, jobs=1, scheduler=None), replace(runtime, workers=0))) as plan:
+    with closing(Run(request.replaced(jobs=1, scheduler=None), replace(runtime, workers=0))) as plan:
         for method in plan.methods:
             if not method.builds_on:
                 with suppress(MethodFailed):  # The run meets the same failure, and reports it.
@@ -84,7 +84,7 @@ class Run:
         others = registered()
         asked = [*request.heads, *(part for name in request.heads if name in others for part in others[name].builds_on)]
         heads, self.failures = chosen_heads([name for name in asked if name not in others], request.head_options)
-        given = GivenBackbone.read(Path(request.backbone_weights)) if request.backbone_weights else None
+        given = GivenBackbone.read(request.backbone_weights) if request.backbone_weights else None
         spec = request.backbone or (given.default_backbone if given else None)
         backbone = chosen_backbone(spec, request.backbone_options, request.pretrained)
         self.task = task = load_task(str(request.task), request.folds, request.executor)

@@ -1,49 +1,82 @@
-"""Scoring a table of somebody's predictions, on its own labels or as a row of a task."""
+"""Scoring somebody's prediction table or map, on its own labels or as a row of a task."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.globs import expanded
 from canopy_bench.io.tables import Table, frame_table, open_table
 from canopy_bench.io.values import Encoding
 from canopy_bench.results import Result
-from canopy_bench.results.folder import PREDICTIONS_FILE, RECORD_FILE
+from canopy_bench.results.folder import PREDICTIONS_FILE, RECORD_FILE, default_out
 from canopy_bench.scoring.cells import distinct_texts
 from canopy_bench.scoring.columns import label_column
 from canopy_bench.scoring.long_table import widened
 from canopy_bench.scoring.meanings import with_meanings
 from canopy_bench.scoring.outputs import Output
 from canopy_bench.scoring.prediction_table import PredictionTable, TableOptions, scheme_of
+from canopy_bench.scoring.table_values import Encodings
+from canopy_bench.workflows.requests.scoring import ScoreRequest
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from canopy_bench.tasks import Task
 
 
-def score_table(
-    source: "pd.DataFrame | str | Path",
-    output: Output,
-    options: TableOptions,
-    *,
-    name: str | None = None,
-    task: "Task | str | Path | None" = None,
-    folds: int | None = None,
-    recalibrate: bool = False,
-) -> list[Result]:
-    """The result and, with `recalibrate`, its recalibrated variant. Without a name it is called after its file."""
+def score(request: ScoreRequest, command: str | None = None) -> list[Result]:
+    """Returns the result and, if asked, its recalibrated variant. Only a `command` stores them without `out`."""
+    encodings = Encodings(
+        Encoding(request.scale, tuple(request.nodata), request.valid_range),
+        Encoding(request.prediction_scale, tuple(request.prediction_nodata), request.prediction_valid_range),
+        Encoding(request.sd_scale, tuple(request.sd_nodata), request.sd_valid_range),
+    )
+    task, default_folder = None, Path("results", "scores")
+    if request.task:
+        from canopy_bench.tasks import load_task
+
+        task = load_task(str(request.task), request.folds)
+        default_folder = default_out(task.name)
+    output = Output(request.out or (default_folder if command else None), request.overwrite, command)
+    if request.map:
+        return _score_map(request, encodings, task, output)
+    options = replace(_table_options(request), encodings=encodings)
+    source, name = request.predictions, request.name
     table = open_table(Path(source)) if isinstance(source, str | Path) else frame_table(source)
     table = with_meanings(table, options.columns)
     if name is None:
-        name = _name_of(Path(source)) if isinstance(source, str | Path) else "predictions"
+        name = _name_of(Path(source)) if command else "predictions"
     if task is None:
-        if folds is not None:
-            raise InputError("--folds belongs to a task. Give --task too, or leave it out.")
-        return _on_its_labels(name, table, options, output, recalibrate)
-    from canopy_bench.tasks import load_task
+        return _on_its_labels(name, table, options, output, request.recalibrate)
+    return _on_task(name, table, task, options, output, request.recalibrate)
 
-    loaded = load_task(str(task), folds) if isinstance(task, str | Path) else task
-    return _on_task(name, table, loaded, options, output, recalibrate)
+
+def _table_options(request: ScoreRequest) -> TableOptions:
+    scheme = {"target": request.target, "unit": request.unit, "edges": request.bins, "columns": request.by}
+    if request.sd or not request.map:  # Otherwise the levels name the map's bands.
+        scheme["levels"] = request.levels
+    given = {key: value for key, value in scheme.items() if value}
+    if twice := given.keys() & request.scheme.keys():
+        raise InputError(f"`scheme` and another keyword both give the {min(twice)}. Leave one out.")
+    options = request.given("label", "block", "independent", "family", "resamples", "task_name", "columns")
+    return TableOptions(**options, scheme={**request.scheme, **given})
+
+
+def _score_map(request: ScoreRequest, encodings: Encodings, task: "Task | None", output: Output) -> list[Result]:
+    from canopy_bench.io.maps.published import PublishedMap
+    from canopy_bench.workflows.score_map import LabelFiles, score_map
+
+    published = PublishedMap(
+        paths=expanded(request.map),
+        sd_paths=expanded(request.sd),
+        levels=None if request.sd else request.levels,
+        encoding=encodings.predictions,
+        sd_encoding=encodings.sd,
+        overlap=request.overlap,
+        crs=request.map_crs,
+    )
+    name = published.paths[0].stem if request.name is None else request.name
+    labels = task or LabelFiles(expanded(request.labels), request.label_options("reduce"))
+    return score_map(name, published, labels, _table_options(request), output, request.recalibrate)
 
 
 def _on_its_labels(name: str, table: Table, options: TableOptions, output: Output, recalibrate: bool) -> list[Result]:
@@ -63,7 +96,6 @@ def _on_task(
     from canopy_bench.scoring.task_table import calibration_sets, recalibrated, task_table
     from canopy_bench.tasks import Role
 
-    _refuse_what_a_task_settles(options)
     label = label_column(table, options.label) if options.label or "label" in table.columns else None
     joined = JoinedTable(widened(table, label, task.scheme.columns), label, task, options)
     tests = joined.predictors(Role.TEST)
@@ -75,18 +107,6 @@ def _on_task(
         rows = task_table(task, corrected.tests, plain, corrected.by_fold)
         results.append(output.add_outside(name, rows, recalibrations=corrected.by_fold))
     return results
-
-
-def _refuse_what_a_task_settles(options: TableOptions) -> None:
-    given = {
-        "--block": options.block,
-        "--independent": options.independent,
-        "--task-name": options.task_name,
-        "A target, a unit, levels or bins": options.scheme,
-        "A scale, nodata or valid range of the labels": options.encodings.labels != Encoding(),
-    }
-    if clashing := [option for option, value in given.items() if value]:
-        raise InputError(f"{clashing[0]} cannot go with --task, which settles it. Leave it out.")
 
 
 def _refuse_training_rows(table: Table) -> None:

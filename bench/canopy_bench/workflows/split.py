@@ -1,19 +1,18 @@
 """A task's split as a table, for any model to be trained and tested on."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
 from canopy_bench.tasks import Role, load_task
+from canopy_bench.workflows.requests.tasks import SplitRequest
 from canopy_evaluators.statistics import LABEL_SD
 
 _COLUMNS = ["label_id", "label", "block", "scene", "row", "col", "lon", "lat"]
 
 
-def split(task: str | Path = "demo", *, folds: int | None = None, features: bool = False) -> pd.DataFrame:
-    """A row for each label and fold, with its `role` there. `features` adds the forest's, as `feature_...`."""
-    loaded = load_task(str(task), folds)
+def split(request: SplitRequest) -> pd.DataFrame:
+    """Returns a row for each label and fold, with its `role` there. `features` adds the forest's, as `feature_...`."""
+    loaded = load_task(str(request.task), request.folds)
     # A label that has no place on Earth, as in the demo, has empty coordinates.
     columns = [*_COLUMNS, *(name for name in (LABEL_SD, "shot_number") if name in loaded.labels)]
     labels = loaded.labels.frame(columns).reindex(columns=columns)
@@ -22,7 +21,7 @@ def split(task: str | Path = "demo", *, folds: int | None = None, features: bool
     by_fold = [
         labels.assign(fold=fold.number, role=roles[fold.roles_of(labels["block"].to_numpy())]) for fold in loaded.folds
     ]
-    if features:
+    if request.features:
         from canopy_bench.methods.forest.features import label_features
 
         found = label_features(loaded).add_prefix("feature_")

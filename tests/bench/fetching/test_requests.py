@@ -148,7 +148,7 @@ def test_when_a_manifest_is_damaged_or_sends_the_login_elsewhere_then_it_is_refu
         Path("theirs.json").write_text(changed)
         assert fetch("--manifest", "theirs.json").refused(words)
     assert fetch("--manifest", "theirs.json", "--labels", own_labels()).refused("not the labels")
-    assert fetch("--manifest", "theirs.json", "--year", 2021).refused("settles --year")
+    assert fetch("--manifest", "theirs.json", "--year", 2021).refused("--year cannot go with --manifest")
     assert services.asked == []
 
 

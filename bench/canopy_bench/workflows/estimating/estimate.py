@@ -1,11 +1,8 @@
 """`bench estimate`: each polygon's mean, total and area above a threshold, with intervals."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,14 +15,14 @@ from canopy_bench.core.text import first_few
 from canopy_bench.io.areas import Areas, read_areas
 from canopy_bench.io.imagery.scene import Scene
 from canopy_bench.io.rasters.geometry import centre_lon_lat
-from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.scoring.prediction_table import IMAGERY_SIGNATURE
 from canopy_bench.tasks import load_scenes
 from canopy_bench.workflows.estimating import evidence, output
 from canopy_bench.workflows.estimating.held_out import HeldOutMaps
 from canopy_bench.workflows.estimating.placing import Placing
 from canopy_bench.workflows.mapping.stored import StoredModel
-from canopy_bench.workflows.predict import check_imagery, warn_of_untrusted_sds
+from canopy_bench.workflows.predict import check_imagery, load_model, warn_of_untrusted_sds
+from canopy_bench.workflows.requests.models import EstimateRequest
 from canopy_evaluators.stands.estimators import Estimates
 from canopy_evaluators.stands.sums import StandSums
 from canopy_evaluators.stands.variables import ErrorModel
@@ -41,22 +38,6 @@ _STATE_NOISE = (
 )
 
 
-@dataclass(frozen=True)
-class EstimateRequest:
-    task: str | Path
-    areas: Path
-    out: Path | None = None
-    layer: str | None = None
-    crs: str | None = None
-    threshold: float | None = None
-    year: int | None = None
-    level: float = 0.95
-    noisy_labels: bool | None = None
-    """None leaves it to the task."""
-    allow_unfamiliar: bool = False
-    overwrite: bool = False
-
-
 class _Shares(NamedTuple):
     """Of each whole polygon."""
 
@@ -69,12 +50,9 @@ class _Shares(NamedTuple):
         return np.asarray(self.unfamiliar > self.mapped / 2)
 
 
-def estimate(stored: StoredModel, request: EstimateRequest, runtime: Runtime) -> pd.DataFrame:
+def estimate(request: EstimateRequest) -> pd.DataFrame:
+    stored, runtime = load_model(request)
     unit = stored.result.record.task.scheme.unit
-    if request.threshold is not None and not math.isfinite(request.threshold):
-        raise InputError(f"--threshold must be a number of {unit}.")
-    if not 0 < request.level < 1:
-        raise InputError(f"--level is {request.level:g}. Give a share between 0 and 1, such as 0.9.")
     if request.out:
         output.refuse_to_write(request.out, request.areas, request.overwrite)
     areas = read_areas(request.areas, request.layer, request.crs)

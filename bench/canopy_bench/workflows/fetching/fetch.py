@@ -32,15 +32,16 @@ from canopy_bench.workflows.fetching.folder import (
     shots_file,
 )
 from canopy_bench.workflows.fetching.manifest import Manifest
-from canopy_bench.workflows.fetching.request import FetchRequest, first_manifest
+from canopy_bench.workflows.fetching.request import first_manifest, label_paths
 from canopy_bench.workflows.fetching.task_file import task_text
+from canopy_bench.workflows.requests.tasks import FetchRequest
 
 Source = TypeVar("Source", Item, Granule)
 
 
 def fetch(request: FetchRequest) -> Path | str:
     """The task file; or with `dry_run`, what would be downloaded."""
-    folder, asked = Path(request.out), first_manifest(request)
+    folder, asked = request.out, first_manifest(request)
     with open_web() as web:
         catalogue = Catalogue(web, request.catalog or asked.order.catalog)
         manifest = continued(asked, folder)
@@ -57,7 +58,7 @@ def fetch(request: FetchRequest) -> Path | str:
             fetching.sign_in()
             fetching.shots(login)
             fetching.imagery()
-            fetching.task(request.label_paths())
+            fetching.task(label_paths(request))
             shutil.rmtree(work / "fetch", ignore_errors=True)
     return folder / TASK_FILE
 

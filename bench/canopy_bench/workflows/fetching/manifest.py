@@ -11,9 +11,9 @@ from canopy_bench.core.text import printable
 from canopy_bench.io.catalogues.earthdata import Granule
 from canopy_bench.io.catalogues.stac import Item
 from canopy_bench.workflows.fetching.place import Place
+from canopy_bench.workflows.requests.tasks import Part
 
 MANIFEST_FILE = "manifest.json"
-Part = Literal["sentinel-1", "dem", "labels"]
 
 
 class Order(BaseModel, frozen=True, extra="forbid"):

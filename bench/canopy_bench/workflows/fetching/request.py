@@ -1,11 +1,9 @@
-"""What `bench fetch` is asked for, checked before any service is."""
+"""A request of `bench fetch` becomes a manifest, and is checked before any service is asked."""
 
-import operator
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 from canopy_bench.core.digests import file_digest
 from canopy_bench.core.errors import InputError
@@ -15,47 +13,33 @@ from canopy_bench.io.catalogues.stac import PLANETARY_COMPUTER
 from canopy_bench.io.catalogues.web import unsigned
 from canopy_bench.io.globs import expanded
 from canopy_bench.workflows.fetching import labels
-from canopy_bench.workflows.fetching.manifest import Manifest, Order, Part, read_manifest
+from canopy_bench.workflows.fetching.manifest import Manifest, Order, read_manifest
 from canopy_bench.workflows.fetching.place import Place, place_of_box, place_of_polygons
 from canopy_bench.workflows.fetching.shots import gedi_height
+from canopy_bench.workflows.requests.tasks import FetchRequest, Part
 
 _FIRST_YEAR = 2015
 _SET_BY_A_MANIFEST = ("year", "height", "label_options", "without", "layer", "crs")
 
 
-@dataclass(frozen=True)
-class FetchRequest:
-    out: str | Path
-    bbox: Sequence[float] | None = None
-    areas: str | Path | None = None
-    manifest: str | Path | None = None
-    year: int | Sequence[int] = ()
-    layer: str | None = None
-    crs: str | None = None
-    catalog: str | None = None
-    labels: str | Path | Sequence[str | Path] = ()
-    height: str | None = None
-    label_options: Mapping[str, Any] = field(default_factory=dict)
-    without: str | Sequence[str] = ()
-    dry_run: bool = False
-
-    def label_paths(self) -> list[Path]:
-        paths = expanded(_listed(self.labels))
-        for path in paths:
-            if not path.is_file():
-                raise InputError(f"{path} is not a file. Give --labels granules, tables, point layers or rasters.")
-        return paths
+def label_paths(request: FetchRequest) -> list[Path]:
+    paths = expanded(request.labels)
+    for path in paths:
+        if not path.is_file():
+            raise InputError(f"{path} is not a file. Give --labels granules, tables, point layers or rasters.")
+    return paths
 
 
 def first_manifest(request: FetchRequest) -> Manifest:
-    """A colleague's, or one with nothing pinned yet."""
+    """Returns a colleague's manifest, or one with nothing pinned yet."""
     if [request.bbox is None, request.areas is None, request.manifest is None].count(False) != 1:
         raise InputError("Give the place with one of --bbox, --areas and --manifest.")
-    paths = request.label_paths()
+    paths = label_paths(request)
     label_files = {file_digest(path): path.name for path in paths}
     if request.manifest:
-        return _of_a_colleague(request, Path(request.manifest), label_files)
-    place, years, without = _place(request), _years(request.year), _without(request.without)
+        return _of_a_colleague(request, request.manifest, label_files)
+    place, years = _place(request), _years(request.year)
+    without = [part for part in get_args(Part) if part in request.without]
     flags = ("height",) if request.areas else ("height", "layer", "crs")
     keys = dict(request.label_options) | {flag: getattr(request, flag) for flag in flags if getattr(request, flag)}
     if "labels" in without and (paths or keys):
@@ -66,12 +50,11 @@ def first_manifest(request: FetchRequest) -> Manifest:
         keys = labels.manifest_keys(keys | {"height": gedi_height(keys.get("height"), place)})
     catalog = unsigned(request.catalog or PLANETARY_COMPUTER).rstrip("/")
     order = Order(place=place, years=years, catalog=catalog, without=without, label_keys=keys, label_files=label_files)
-    return Manifest(name=printable(Path(request.out).resolve().name).strip() or "task", order=order)
+    return Manifest(name=printable(request.out.resolve().name).strip() or "task", order=order)
 
 
 def _of_a_colleague(request: FetchRequest, path: Path, label_files: dict[str, str]) -> Manifest:
-    if given := [name for name in _SET_BY_A_MANIFEST if getattr(request, name)]:
-        raise InputError(f"--manifest already settles --{given[0].replace('_', '-').removesuffix('s')}. Leave it out.")
+    request.refuse(*_SET_BY_A_MANIFEST, because="cannot go with --manifest, which settles it")
     manifest = read_manifest(path)
     wanted = manifest.order.label_files
     if list(label_files) != list(wanted):
@@ -84,31 +67,16 @@ def _of_a_colleague(request: FetchRequest, path: Path, label_files: dict[str, st
 
 def _place(request: FetchRequest) -> Place:
     if request.areas:
-        return place_of_polygons(Path(request.areas), request.layer, request.crs)
+        return place_of_polygons(request.areas, request.layer, request.crs)
     if (request.layer or request.crs) and not request.labels:
         raise InputError("--layer and --crs are for --areas or --labels. A --bbox is always in degrees.")
-    return place_of_box(() if request.bbox is None else request.bbox)
+    return place_of_box(request.bbox or ())
 
 
-def _years(given: int | Sequence[int]) -> list[int]:
-    this_year = date.today().year
-    try:
-        years = sorted(set(map(operator.index, _listed(given))))
-    except TypeError:
-        years = []
+def _years(given: Sequence[int]) -> list[int]:
+    years, this_year = sorted(set(given)), date.today().year
     if not years or years[0] < _FIRST_YEAR or years[-1] > this_year:
         raise InputError(f"Give --year one or more years from {_FIRST_YEAR}, when Sentinel-2 began, to {this_year}.")
     if this_year in years:
         log.warning(f"{this_year} is not over. Its later months stay missing dates, until you fetch into a new folder.")
     return years
-
-
-def _without(given: str | Sequence[str]) -> list[Part]:
-    parts = get_args(Part)
-    if unknown := [part for part in _listed(given) if part not in parts]:
-        raise InputError(f"--without takes {', '.join(parts)}, not '{printable(unknown[0])}'.")
-    return [part for part in parts if part in _listed(given)]
-
-
-def _listed(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +34,9 @@ from canopy_bench.scoring.task_table import TaskRows
 from canopy_bench.tasks import Fold, Role, Task, load_task
 from canopy_bench.workflows.mapping.imagery_checks import refuse_other_values
 from canopy_bench.workflows.mapping.stored import StoredModel, sibling_of
-from canopy_bench.workflows.predict import WITHOUT_SLOPE
+from canopy_bench.workflows.predict import WITHOUT_SLOPE, loading_of
+from canopy_bench.workflows.requests.models import TransferRequest
 from canopy_bench.workflows.transferring.predictions import RAW, RECALIBRATED, Abroad
-from canopy_evaluators.bootstrap import RESAMPLES, check_resamples
 from canopy_evaluators.scheme import Scheme
 from canopy_evaluators.true_value import describe
 
@@ -47,19 +47,8 @@ _TAKEN_AS_EXACT = (
 )
 
 
-@dataclass(frozen=True)
-class TransferRequest:
-    result: Path
-    """One result, or a run's folder of them."""
-    task: str | Path
-    out: str | Path | None = None
-    fold: int | None = None
-    overwrite: bool = False
-    resamples: int = RESAMPLES
-
-
-def transfer(request: TransferRequest, loading: Loading, command: str | None = None) -> list[Result]:
-    check_resamples(request.resamples)
+def transfer(request: TransferRequest, command: str | None = None) -> list[Result]:
+    loading = loading_of(request)
     sources = _sources(request.result)
     with redirect_stdout(sys.stderr), loading.runtime.active():
         task = _all_tested(load_task(str(request.task)))

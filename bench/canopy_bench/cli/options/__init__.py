@@ -1,1 +1,0 @@
-"""The options of each command. Nothing heavy is imported here, so that `--help` answers at once."""
