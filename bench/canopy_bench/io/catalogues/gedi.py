@@ -76,7 +76,7 @@ def _beam_shots(
     inside = near[(lat >= south) & (lat <= north)]
     if not len(inside):
         return None
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for field in (LON, LAT, *_OF_EVERY_PRODUCT, *product.fields):
         columns |= read_hdf5(file, partial(_columns, file.address, beam, field, inside))
     return pd.DataFrame(columns)

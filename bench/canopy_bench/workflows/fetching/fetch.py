@@ -165,7 +165,8 @@ class _Fetching:
 
     def _record_missing(self, name: str, listed: list[Source], used: list[Source]) -> None:
         """This comes before the file gets its name, so that the manifest is true of every file in the folder."""
-        if ids := [source.id for source in listed if source not in used]:
+        ids: list[str] = [source.id for source in listed if source not in used]
+        if ids:
             self._manifest.missing[name] = sorted({*self._manifest.missing.get(name, ()), *ids})
             self._manifest.save(self._folder)
 
