@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from canopy_bench.backbones import InputShape
-from canopy_bench.methods.neural.model import Blueprint
+from canopy_bench.methods.neural.model import ModelFactory
 from canopy_bench.methods.neural.plugins import find_backbone, find_head
 from canopy_bench.methods.neural.weights import GivenBackbone
 from canopy_evaluators.levels import STANDARD_LEVELS
@@ -25,12 +25,12 @@ def seeded_tensors():
     return tensors
 
 
-def paper_blueprint(side):
-    return Blueprint(find_backbone("unet3d"), InputShape(16, 12, side, side), Target(STANDARD_LEVELS, 8.6, 9.2))
+def paper_factory(side):
+    return ModelFactory(find_backbone("unet3d"), InputShape(16, 12, side, side), Target(STANDARD_LEVELS, 8.6, 9.2))
 
 
 def loaded(given: GivenBackbone, side):
-    blueprint = paper_blueprint(side)
-    encoder, point = blueprint.encoder().eval(), blueprint.head(find_head("point"), 64)
+    factory = paper_factory(side)
+    encoder, point = factory.encoder().eval(), factory.head(find_head("point"), 64)
     given.load_into(encoder, point)
     return encoder, point

@@ -6,14 +6,14 @@ from canopy_bench.backbones import InputShape
 from canopy_bench.backbones.timm_unet import TimmUNet
 from canopy_bench.backbones.unet3d import SmallUNet
 from canopy_bench.core.errors import InputError
-from canopy_bench.methods.neural.model import Blueprint, Model
+from canopy_bench.methods.neural.model import Model, ModelFactory
 from canopy_bench.methods.neural.plugins import find_backbone, find_head
 from canopy_bench.methods.neural.weights import GivenBackbone
 from canopy_evaluators.cost.operations import count_operations
 from canopy_evaluators.levels import STANDARD_LEVELS
 from canopy_heads import Target
 from tests.benchmarks.plain import PlainUNet
-from tests.paper_weights import CASE, loaded, paper_blueprint, seeded_tensors
+from tests.paper_weights import CASE, loaded, paper_factory, seeded_tensors
 
 
 @torch.no_grad()
@@ -31,9 +31,9 @@ def test_when_given_the_authors_checkpoint_then_unet3d_gives_the_reference_outpu
 
 def test_when_unet3d_has_the_papers_heads_then_parameters_and_operations_are_the_papers():
     # Operations grow exactly with the area, and the paper's patch is 64 times this one.
-    blueprint, image = paper_blueprint(32), torch.zeros(1, 16, 12, 32, 32)
-    encoders = [blueprint.encoder()]
-    point, quantile = (Model(encoders, blueprint.head(find_head(name), 64)) for name in ("point", "quantile"))
+    factory, image = paper_factory(32), torch.zeros(1, 16, 12, 32, 32)
+    encoders = [factory.encoder()]
+    point, quantile = (Model(encoders, factory.head(find_head(name), 64)) for name in ("point", "quantile"))
     assert [sum(w.numel() for w in model.parameters()) for model in (point, quantile)] == [84_991_169, 85_065_931]
     executed = count_operations(quantile, image).macs
     quantile.encoders[0].backbone.shortcuts = False
@@ -50,7 +50,7 @@ def test_when_fvcore_counts_a_backbone_then_it_agrees_but_for_norms_and_interpol
     except (ImportError, AttributeError):
         pytest.skip("fvcore needs TorchScript, which this torch no longer has")
     shape = InputShape(4, 3, 64, 64)
-    encoder = Blueprint(find_backbone(name), shape, Target(STANDARD_LEVELS, 10, 5)).for_backbone().encoder().eval()
+    encoder = ModelFactory(find_backbone(name), shape, Target(STANDARD_LEVELS, 10, 5)).for_backbone().encoder().eval()
     encoder.backbone.shortcuts = False
     image = torch.zeros(1, *shape)
     ours, theirs = count_operations(encoder, image).macs, FlopCountAnalysis(encoder, image)

@@ -11,7 +11,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.methods.neural.cost.isolation import MeasuringProcess, in_this_process
 from canopy_bench.methods.neural.cost.profiler import Profiler
 from canopy_bench.methods.neural.cost.workloads import Workload
-from canopy_bench.methods.neural.model import Blueprint
+from canopy_bench.methods.neural.model import ModelFactory
 from canopy_bench.methods.neural.plugins import find_backbone, find_head
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.report.cost_tables import cost_tables
@@ -21,8 +21,8 @@ from canopy_heads import Target
 
 
 def profiler():
-    blueprint = Blueprint(find_backbone("small"), InputShape(3, 1, 32, 32), Target(STANDARD_LEVELS, 10, 5))
-    return Profiler(blueprint, Runtime(torch.device("cpu")), 0, isolate=False)
+    factory = ModelFactory(find_backbone("small"), InputShape(3, 1, 32, 32), Target(STANDARD_LEVELS, 10, 5))
+    return Profiler(factory, Runtime(torch.device("cpu")), 0, isolate=False)
 
 
 def record_of(measuring, cost):

@@ -10,7 +10,7 @@ from canopy_bench.backbones import InputShape
 from canopy_bench.methods.neural.cost import profiler as profiling
 from canopy_bench.methods.neural.cost.profiler import Profiler, Row
 from canopy_bench.methods.neural.cost.workloads import Workload, time_in_turns
-from canopy_bench.methods.neural.model import Blueprint
+from canopy_bench.methods.neural.model import ModelFactory
 from canopy_bench.methods.neural.plugins import Component, find_backbone, find_head
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_evaluators.cost import latency
@@ -22,12 +22,12 @@ from tests.drifting import Machine
 from tests.sites import code_blocks
 
 CPU = torch.device("cpu")
-BLUEPRINT = Blueprint(find_backbone("local"), InputShape(3, 1, 16, 16), Target(STANDARD_LEVELS, 10, 5))
+FACTORY = ModelFactory(find_backbone("local"), InputShape(3, 1, 16, 16), Target(STANDARD_LEVELS, 10, 5))
 GAUSSIAN, POINT = find_head("gaussian"), find_head("point")
 
 
 def profiler_of(heads, train, seconds=0):
-    return Profiler(BLUEPRINT, Runtime(CPU), seconds, isolate=False, rows=[Row(head, train, 1) for head in heads])
+    return Profiler(FACTORY, Runtime(CPU), seconds, isolate=False, rows=[Row(head, train, 1) for head in heads])
 
 
 def with_loss(loss):
@@ -76,8 +76,8 @@ def test_when_heads_are_measured_together_then_each_has_the_memory_that_it_has_a
 
 
 def test_when_full_models_are_timed_in_turns_then_they_hold_little_more_than_the_largest():
-    blueprint = Blueprint(find_backbone("small"), BLUEPRINT.shape, BLUEPRINT.target)
-    measuring = Profiler(blueprint, Runtime(CPU), 0, isolate=False)
+    factory = ModelFactory(find_backbone("small"), FACTORY.shape, FACTORY.target)
+    measuring = Profiler(factory, Runtime(CPU), 0, isolate=False)
     rows = [Row(head, "full", radius) for head in (GAUSSIAN, POINT) for radius in (0, 1)]
     workloads = list(dict.fromkeys(work for row in rows for work in measuring.whole_model(row)))
     with peak_memory(CPU) as peak:

@@ -12,8 +12,8 @@ from scipy.ndimage import uniform_filter
 from canopy_bench.core.row_file import RowFile
 from canopy_bench.methods.base import Loading
 from canopy_bench.methods.neural.examples import Examples
-from canopy_bench.methods.neural.feed import Feed
 from canopy_bench.methods.neural.inference import predict_labels, quantile_predictor
+from canopy_bench.methods.neural.loader import SplitLoader
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.stored import load_network
 from canopy_bench.results import load_result
@@ -39,7 +39,7 @@ def test_precision(benchmark, report, demo):
 
     def measured(precision):
         runtime = replace(Runtime(torch.device("cpu")), precision=precision)
-        predict_labels(Feed(examples, runtime), {"": quantile_predictor(model, runtime)}, rows)
+        predict_labels(SplitLoader(examples, runtime), {"": quantile_predictor(model, runtime)}, rows)
         quantiles = np.array(list(rows.read("", tested.index.to_numpy()).values()))
         below = (label <= quantiles).mean(axis=1)
         return np.abs(label - quantiles[5]).mean(), np.concatenate([below, below[:5:-1] - below[:5]])

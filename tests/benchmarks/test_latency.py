@@ -11,7 +11,7 @@ import torch
 
 from canopy_bench.backbones import InputShape
 from canopy_bench.methods.neural.cost.profiler import Profiler, Row
-from canopy_bench.methods.neural.model import Blueprint
+from canopy_bench.methods.neural.model import ModelFactory
 from canopy_bench.methods.neural.plugins import Component, find_backbone, find_head
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_evaluators.levels import STANDARD_LEVELS
@@ -54,11 +54,11 @@ def disagreement(costs):
 def test_when_a_load_comes_and_goes_then_equal_heads_in_turns_agree_far_better_than_one_by_one(
     benchmark, report, disturbed
 ):
-    blueprint = Blueprint(find_backbone("local"), InputShape(15, 12, 64, 64), Target(STANDARD_LEVELS, 10, 5))
+    factory = ModelFactory(find_backbone("local"), InputShape(15, 12, 64, 64), Target(STANDARD_LEVELS, 10, 5))
     rows = [Row(Component(f"copy-{number}", find_head("gaussian").factory), "head", 1) for number in range(6)]
 
     def costs(announced):
-        profiler = Profiler(blueprint, Runtime.choose("cpu"), 0.4, isolate=False, rows=announced)
+        profiler = Profiler(factory, Runtime.choose("cpu"), 0.4, isolate=False, rows=announced)
         return [profiler.cost(*row) for row in rows]
 
     gap_apart, level_apart = disagreement(costs(announced=()))

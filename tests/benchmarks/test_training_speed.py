@@ -83,7 +83,7 @@ def test_paper_heads_on_a_frozen_unet3d(benchmark, report, authors, tmp_path, pr
     def one_head_at_a_time():
         backbone = PlainUNet(authors.tensors)
         for variant in variants:
-            head = variant.head.factory(64, trainer.blueprint.target)
+            head = variant.head.factory(64, trainer.factory.target)
             optimiser = torch.optim.AdamW(head.parameters())
             for _ in range(10):
                 optimiser.zero_grad()

@@ -8,7 +8,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.methods.neural.cost.profiler import Profiler, Row
 from canopy_bench.methods.neural.method import network_identity
-from canopy_bench.methods.neural.model import Blueprint
+from canopy_bench.methods.neural.model import ModelFactory
 from canopy_bench.methods.neural.plugins import Component
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.stages import Variant
@@ -21,14 +21,14 @@ _PAPER_LABELS = Target(STANDARD_LEVELS, centre=8.6, scale=9.2)
 
 
 def profiler_of(backbone: Component, shape: InputShape, runtime: Runtime, seconds: float) -> Profiler:
-    return Profiler(Blueprint(backbone, shape, _PAPER_LABELS).for_backbone(), runtime, seconds, isolate=True)
+    return Profiler(ModelFactory(backbone, shape, _PAPER_LABELS).for_backbone(), runtime, seconds, isolate=True)
 
 
 def profile(
     profiler: Profiler, heads: Sequence[Component], trains: Sequence[str], shift: bool
 ) -> Iterator[Measured | InputError]:
     """A record for each head and way of training, and an error for each that could not be measured in full."""
-    backbone, (versions, hardware) = profiler.blueprint.backbone, profiler.environment()
+    backbone, (versions, hardware) = profiler.factory.backbone, profiler.environment()
     radius = int(shift)
     profiler = replace(profiler, rows=[Row(head, train, radius) for head in heads for train in trains])
     for row in profiler.rows:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import torch
 from torch._subclasses import FakeTensorMode
 
-from canopy_bench.methods.neural.model import Blueprint, Model
+from canopy_bench.methods.neural.model import Model, ModelFactory
 from canopy_bench.methods.neural.plugins import find_backbone, find_head
 from canopy_evaluators.levels import STANDARD_LEVELS
 from canopy_heads import Target
@@ -15,9 +15,9 @@ from canopy_heads import Target
 def on_fake_cuda(backbone, shape, precision, head="quantile"):
     """A model with autocast as on a GPU, which `torch.autocast` itself would switch off here."""
     with torch.device("meta"):
-        blueprint = Blueprint(find_backbone(backbone), shape, Target(STANDARD_LEVELS, 10, 5)).for_backbone()
-        encoder = blueprint.encoder()
-        model = Model([encoder], blueprint.head(find_head(head), encoder.backbone.width))
+        factory = ModelFactory(find_backbone(backbone), shape, Target(STANDARD_LEVELS, 10, 5)).for_backbone()
+        encoder = factory.encoder()
+        model = Model([encoder], factory.head(find_head(head), encoder.backbone.width))
     with FakeTensorMode():
         for module in model.modules():
             for name, old in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:

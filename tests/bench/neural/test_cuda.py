@@ -6,10 +6,10 @@ import torch
 
 from canopy_bench.backbones import InputShape
 from canopy_bench.methods.neural.cost.profiler import Profiler, Row
-from canopy_bench.methods.neural.model import Blueprint, Model
+from canopy_bench.methods.neural.model import Model, ModelFactory
 from canopy_bench.methods.neural.plugins import available_heads, find_backbone, find_head
 from canopy_bench.methods.neural.runtime import Runtime
-from canopy_bench.methods.neural.trainee import Trainee
+from canopy_bench.methods.neural.train_state import TrainState
 from canopy_evaluators.cost.memory import peak_memory
 from canopy_evaluators.levels import STANDARD_LEVELS
 from canopy_heads import SparseLabels, Target
@@ -27,15 +27,15 @@ class TooLarge(PointHead):
 """
 
 
-def blueprint_of(backbone):
-    return Blueprint(find_backbone(backbone), SHAPE, Target(STANDARD_LEVELS, 10, 5)).for_backbone()
+def factory_of(backbone):
+    return ModelFactory(find_backbone(backbone), SHAPE, Target(STANDARD_LEVELS, 10, 5)).for_backbone()
 
 
 def model_of(backbone, head):
     torch.manual_seed(0)
-    blueprint = blueprint_of(backbone)
-    encoder = blueprint.encoder()
-    return Model([encoder], blueprint.head(find_head(head), encoder.backbone.width))
+    factory = factory_of(backbone)
+    encoder = factory.encoder()
+    return Model([encoder], factory.head(find_head(head), encoder.backbone.width))
 
 
 @pytest.mark.parametrize("backbone", ["local", "small"])
@@ -61,15 +61,15 @@ def test_when_on_a_gpu_then_features_and_gradients_are_those_of_a_cpu(backbone, 
 @pytest.mark.parametrize("name", available_heads())
 def test_when_a_step_runs_then_the_host_never_waits_for_the_gpu(name, backbone):
     runtime = Runtime.choose("cuda")
-    trainee = Trainee(name, "", model_of(backbone, name), 1, 0, runtime)
+    state = TrainState(name, "", model_of(backbone, name), 1, 0, runtime)
     images, labels = torch.randn(2, *SHAPE, device="cuda"), random_tracks(2, 32, 40)[2]
-    trainee.learn(images, SparseLabels(*map(runtime.upload, labels)), 1e-3)
+    state.learn(images, SparseLabels(*map(runtime.upload, labels)), 1e-3)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        trainee.learn(images, SparseLabels(*map(runtime.upload, labels)), 1e-3)
+        state.learn(images, SparseLabels(*map(runtime.upload, labels)), 1e-3)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert all(weight.isfinite().all() for weight in trainee.model.parameters())
+    assert all(weight.isfinite().all() for weight in state.model.parameters())
 
 
 def test_when_memory_is_measured_then_earlier_tensors_do_not_count():
@@ -81,15 +81,15 @@ def test_when_memory_is_measured_then_earlier_tensors_do_not_count():
 
 
 def test_when_a_head_is_measured_then_the_workspace_of_cublas_does_not_count():
-    profiler = Profiler(blueprint_of("local"), Runtime.choose("cuda"), 0, isolate=True)
+    profiler = Profiler(factory_of("local"), Runtime.choose("cuda"), 0, isolate=True)
     alone = profiler.cost(find_head("point"), "head", 0).head
     assert 0 < alone.inference_vram_mib <= alone.training_vram_mib < 4  # A workspace is 8 MiB or more.
 
 
 def test_when_heads_are_timed_in_turns_then_each_has_the_vram_that_it_has_alone():
     rows = [Row(find_head(name), "full", 1) for name in ("ensemble", "point")]
-    alone = Profiler(blueprint_of("local"), Runtime.choose("cuda"), 0, isolate=True)
-    together = Profiler(blueprint_of("local"), Runtime.choose("cuda"), 0, isolate=True, rows=rows)
+    alone = Profiler(factory_of("local"), Runtime.choose("cuda"), 0, isolate=True)
+    together = Profiler(factory_of("local"), Runtime.choose("cuda"), 0, isolate=True, rows=rows)
     ensemble, point = (together.cost(*row) for row in rows)
     assert ensemble.training_timing_id == point.training_timing_id
     assert point.training_vram_mib == pytest.approx(alone.cost(*rows[1]).training_vram_mib, rel=0.05)

@@ -14,8 +14,8 @@ import torch
 from canopy_bench.core.row_file import RowFile
 from canopy_bench.methods.base import Loading
 from canopy_bench.methods.neural.examples import Examples
-from canopy_bench.methods.neural.feed import Feed
 from canopy_bench.methods.neural.inference import predict_labels, quantile_predictor
+from canopy_bench.methods.neural.loader import SplitLoader
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.stored import load_network
 from canopy_bench.results import load_result
@@ -84,8 +84,8 @@ def test_when_two_processes_run_then_each_label_is_scored_once_and_as_one_proces
     assert table["label_id"].tolist() == tested["label_id"].tolist()
     alone = Runtime(torch.device("cpu"))
     model = load_network(load_result(Path("results/site/quantile+shift")), 0, Loading(alone)).model
-    feed = Feed(Examples(task, task.folds[0], Role.TEST, 8), alone)
-    predict_labels(feed, {"": quantile_predictor(model, alone)}, rows := RowFile(len(task.labels)))
+    loader = SplitLoader(Examples(task, task.folds[0], Role.TEST, 8), alone)
+    predict_labels(loader, {"": quantile_predictor(model, alone)}, rows := RowFile(len(task.labels)))
     predicted = rows.read("", tested.index.to_numpy())
     np.testing.assert_allclose(table[list(predicted)].to_numpy().T, list(predicted.values()), atol=1e-4)
     assert record["metrics"]["mae"]["value"] == pytest.approx(np.abs(table["label"] - predicted["quantile_0.5"]).mean())

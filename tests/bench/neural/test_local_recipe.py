@@ -12,8 +12,8 @@ from canopy_bench.backbones import InputShape
 from canopy_bench.backbones.local_unet import LocalUNet
 from canopy_bench.methods.neural.batches import ShuffleBuffer
 from canopy_bench.methods.neural.examples import PatchLabels
+from canopy_bench.methods.neural.muon import orthogonalised
 from canopy_bench.methods.neural.optimism import optimism, with_unseen_errors
-from canopy_bench.methods.neural.orthogonal import orthogonalised
 from canopy_bench.methods.neural.runtime import Runtime
 from tests.sites import write_site
 

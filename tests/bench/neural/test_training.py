@@ -12,7 +12,7 @@ from canopy_bench.methods.neural.plugins import Component, find_backbone, find_h
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.schedule import Schedule
 from canopy_bench.methods.neural.stages import FoldTrainer, Variant
-from canopy_bench.methods.neural.trainee import Trainee
+from canopy_bench.methods.neural.train_state import TrainState
 from canopy_bench.tasks import Role, load_task
 from canopy_heads import SparseLabels
 from tests.bench.io.raster_fixtures import write_raster
@@ -65,14 +65,14 @@ def test_when_the_schedule_runs_then_it_warms_up_for_a_tenth_and_decays_to_zero(
 
 def test_when_validation_stops_improving_then_training_stops_and_keeps_the_best_epoch(site):
     trainer = trainer_of(site)
-    trainee = Trainee("point", "", trainer.train_frozen([Variant(find_head("point"), False)])[0].model, 0, 0, CPU)
+    state = TrainState("point", "", trainer.train_frozen([Variant(find_head("point"), False)])[0].model, 0, 0, CPU)
     for loss in (3, 1, 2, 1.5):
-        assert trainee.active
-        trainee.average.head.point.bias.fill_(loss)
-        trainee.end_epoch(loss, epochs=10, patience=2)
-    assert not trainee.active
-    trainee.finish()
-    assert trainee.model.head.point.bias.item() == 1
+        assert state.active
+        state.average.head.point.bias.fill_(loss)
+        state.end_epoch(loss, epochs=10, patience=2)
+    assert not state.active
+    state.finish()
+    assert state.model.head.point.bias.item() == 1
 
 
 @pytest.mark.parametrize(("gib", "expected"), [("10", [41, 0]), ("0", [82, 82])])
@@ -117,14 +117,14 @@ def test_when_only_the_backbone_is_evicted_and_comes_out_otherwise_then_its_old_
         trainer = trainer_of(site)
         return fitted(trainer, "quantile").predict_labels(trainer.task.sample(trainer.fold, Role.TEST))["quantile_0.5"]
 
-    assert (trainer := trainer_of(site)).blueprint
+    assert (trainer := trainer_of(site)).factory
     prepared = set(private_cache.iterdir())
     assert trainer.shared
     (backbone,) = set(private_cache.iterdir()) - prepared
     first = median()
     backbone.unlink()
     # Like another number of threads, this changes the weights and no key.
-    monkeypatch.setattr("canopy_bench.methods.neural.trainee.AVERAGED_SHARE", 0.5)
+    monkeypatch.setattr("canopy_bench.methods.neural.train_state.AVERAGED_SHARE", 0.5)
     after_eviction = median()
     monkeypatch.setenv("CANOPY_BENCH_CACHE", str(tmp_path))
     assert np.array_equal(after_eviction, median())
@@ -136,7 +136,7 @@ def test_when_training_is_interrupted_then_it_resumes_to_the_same_weights(site, 
     monkeypatch.setenv("CANOPY_BENCH_CACHE", str(tmp_path))
     monkeypatch.setattr(loop, "CHECKPOINT_S", 0)
     monkeypatch.setattr(loop, "_CHECKPOINT_OVERHEAD", np.inf)
-    learn = Trainee.learn
+    learn = TrainState.learn
 
     def interrupted(self, *step):
         if self.progress.steps == 17:
@@ -144,7 +144,7 @@ def test_when_training_is_interrupted_then_it_resumes_to_the_same_weights(site, 
         learn(self, *step)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Trainee, "learn", interrupted)
+        patch.setattr(TrainState, "learn", interrupted)
         with pytest.raises(KeyboardInterrupt):
             assert trainer_of(site, epochs=3).shared
     passes.clear()

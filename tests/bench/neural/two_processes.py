@@ -6,7 +6,7 @@ import torch
 
 from canopy_bench.methods.neural.model import Model
 from canopy_bench.methods.neural.runtime import Runtime
-from canopy_bench.methods.neural.step import Stepper
+from canopy_bench.methods.neural.train_state import Stepper
 from canopy_evaluators.levels import STANDARD_LEVELS
 from canopy_heads import SparseLabels, Target
 from canopy_heads.quantile import QuantileHead

@@ -14,7 +14,7 @@ from canopy_bench.core.progress import bar
 from canopy_bench.core.row_file import RowFile
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.neural.examples import sparse_labels
-from canopy_bench.methods.neural.feed import Feed
+from canopy_bench.methods.neural.loader import SplitLoader
 from canopy_bench.methods.neural.model import Model
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.tiling import Tiling
@@ -48,17 +48,17 @@ def border_predictor(point: Model, step: float) -> BatchPredictor:
 
 
 def predict_labels(
-    feed: Feed, predictors: Mapping[str, BatchPredictor], rows: RowFile, *, gathered: bool = True
+    loader: SplitLoader, predictors: Mapping[str, BatchPredictor], rows: RowFile, *, gathered: bool = True
 ) -> set[str]:
     """Write each predictor's columns for the split's labels to its table in `rows`, a few batches at a time.
 
     If `gathered`, the leading process gets them all; otherwise each keeps its shard's. Returns, where they went,
     the predictors that gave nothing for some batch, or values that are not finite.
     """
-    examples, runtime, failed = feed.examples, feed.runtime, set[str]()
+    examples, runtime, failed = loader.examples, loader.runtime, set[str]()
     labels_a_group = examples.task.count(examples.fold, examples.role) / examples.groups
     step = min(math.ceil(_LABELS_AT_ONCE / labels_a_group), _GROUPS_AT_ONCE)
-    batches = _predicted_batches(feed, predictors)
+    batches = _predicted_batches(loader, predictors)
     # Every process makes as many rounds, though its shard may be shorter.
     for _ in bar("Predicting", range(math.ceil(examples.groups / runtime.size / step))):
         shard = list(islice(batches, step))
@@ -81,11 +81,11 @@ def predict_labels(
 
 @torch.no_grad()
 def _predicted_batches(
-    feed: Feed, predictors: Mapping[str, BatchPredictor]
+    loader: SplitLoader, predictors: Mapping[str, BatchPredictor]
 ) -> Iterator[tuple[np.ndarray, dict[str, Columns]]]:
-    for number, inputs in zip(feed.own_groups, feed.inputs(feed.own_groups), strict=True):
-        patches = feed.examples.labels_of_group(number)
-        labels, _ = sparse_labels(patches, feed.runtime)
+    for number, inputs in zip(loader.own_groups, loader.inputs(loader.own_groups), strict=True):
+        patches = loader.examples.labels_of_group(number)
+        labels, _ = sparse_labels(patches, loader.runtime)
         predicted: dict[str, Columns] = {
             name: {column: values.cpu().numpy() for column, values in predict(inputs, labels).items()}
             for name, predict in predictors.items()

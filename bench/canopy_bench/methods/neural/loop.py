@@ -14,9 +14,9 @@ from canopy_bench.core.digests import derived_seed
 from canopy_bench.core.progress import bar, log
 from canopy_bench.methods.neural.batches import ShuffleBuffer, crops_a_step
 from canopy_bench.methods.neural.examples import PatchLabels, sparse_labels
-from canopy_bench.methods.neural.feed import Feed
+from canopy_bench.methods.neural.loader import SplitLoader
 from canopy_bench.methods.neural.schedule import Schedule
-from canopy_bench.methods.neural.trainee import Trainee
+from canopy_bench.methods.neural.train_state import TrainState
 from canopy_heads import sparse_loss
 
 CHECKPOINT_S = 2.0
@@ -26,12 +26,17 @@ _BUFFER_GROUPS = 8
 _CROPPED_BUFFER_GROUPS = 64
 
 
-def groups_an_epoch(feed: Feed) -> int:
-    return math.ceil(feed.examples.groups / feed.runtime.size)
+def groups_an_epoch(loader: SplitLoader) -> int:
+    return math.ceil(loader.examples.groups / loader.runtime.size)
 
 
 def fit(
-    title: str, trainees: Sequence[Trainee], train: Feed, validation: Feed, schedule: Schedule, cache: Cache
+    title: str,
+    states: Sequence[TrainState],
+    train: SplitLoader,
+    validation: SplitLoader,
+    schedule: Schedule,
+    cache: Cache,
 ) -> None:
     """Train each model to its best validation loss, from its checkpoint if it has one.
 
@@ -39,20 +44,20 @@ def fit(
     the others nor on an interruption. One that fails keeps its `error`, and the others go on.
     """
     runtime, steps = train.runtime, groups_an_epoch(train) * schedule.repeats
-    for trainee in trainees:
-        if stored := runtime.share(partial(cache.get, trainee.key)):
-            trainee.resume(stored)
-    start = min((trainee.progress.steps for trainee in trainees if trainee.active), default=None)
+    for state in states:
+        if stored := runtime.share(partial(cache.get, state.key)):
+            state.resume(stored)
+    start = min((state.progress.steps for state in states if state.active), default=None)
     if start is None:
         log.info(f"{title}: taken from the cache.")
     else:
         log.info(f"{title}: {'resuming' if start else 'training'}, up to {schedule.epochs} epochs of {steps} steps.")
         with bar(title, total=schedule.epochs * steps) as shown:
-            for step in _train(trainees, train, validation, schedule, _Saver(cache), start):
+            for step in _train(states, train, validation, schedule, _Saver(cache), start):
                 shown.update(step - shown.n)
-    for trainee in trainees:
-        if trainee.error is None:
-            trainee.finish()
+    for state in states:
+        if state.error is None:
+            state.finish()
 
 
 class _Saver:
@@ -61,27 +66,32 @@ class _Saver:
     def __init__(self, cache: Cache) -> None:
         self.cache, self.due = cache, time.monotonic() + CHECKPOINT_S
 
-    def __call__(self, trainees: Sequence[Trainee]) -> None:
+    def __call__(self, states: Sequence[TrainState]) -> None:
         began = time.monotonic()
-        for trainee in trainees:
-            if trainee.runtime.leads and not trainee.error and (began >= self.due or trainee.progress.finished):
-                self.cache.put(trainee.key, trainee.checkpoint())
+        for state in states:
+            if state.runtime.leads and not state.error and (began >= self.due or state.progress.finished):
+                self.cache.put(state.key, state.checkpoint())
         if began >= self.due:
             self.due = began + max(CHECKPOINT_S, (time.monotonic() - began) / _CHECKPOINT_OVERHEAD)
 
 
 def _train(
-    trainees: Sequence[Trainee], train: Feed, validation: Feed, schedule: Schedule, save: _Saver, step: int
+    states: Sequence[TrainState],
+    train: SplitLoader,
+    validation: SplitLoader,
+    schedule: Schedule,
+    save: _Saver,
+    step: int,
 ) -> Iterator[int]:
     steps = groups_an_epoch(train) * schedule.repeats
-    while any(trainee.active for trainee in trainees):
+    while any(state.active for state in states):
         epoch, done = divmod(step, steps)
         for buffer, groups in _buffers(train, schedule, epoch, done // schedule.repeats):
             batches = groups * schedule.repeats
-            due = [trainee for trainee in trainees if trainee.active and trainee.progress.steps == step]
-            for trainee in due:
-                with trainee.guarded():
-                    _learn(trainee, buffer, batches, schedule, train)
+            due = [state for state in states if state.active and state.progress.steps == step]
+            for state in due:
+                with state.guarded():
+                    _learn(state, buffer, batches, schedule, train)
             step += batches
             if step % steps == 0 and due:
                 _validate(due, validation, schedule)
@@ -89,17 +99,17 @@ def _train(
             yield step
 
 
-def _buffers(feed: Feed, schedule: Schedule, epoch: int, skip: int) -> Iterator[tuple[ShuffleBuffer, int]]:
+def _buffers(loader: SplitLoader, schedule: Schedule, epoch: int, skip: int) -> Iterator[tuple[ShuffleBuffer, int]]:
     """An epoch's examples, a few groups at a time, with that number of groups."""
-    shard, examples, seed = feed.own_groups, feed.examples, derived_seed(schedule.seed, epoch)
+    shard, examples, seed = loader.own_groups, loader.examples, derived_seed(schedule.seed, epoch)
     # A process with a shorter shard must still take every step: it repeats a group, without its labels.
     plan = [(shard[index], True) for index in np.random.RandomState(seed).permutation(len(shard))]
-    plan = (plan + [(0, False)] * (groups_an_epoch(feed) - len(shard)))[skip:]
+    plan = (plan + [(0, False)] * (groups_an_epoch(loader) - len(shard)))[skip:]
     layout = examples.task.layout
-    depth = feed.frozen.encoder.backbone.width if feed.frozen else len(layout.bands) * layout.dates
+    depth = loader.frozen.encoder.backbone.width if loader.frozen else len(layout.bands) * layout.dates
     group_bytes = 4 * depth * examples.patches.side**2 * len(examples.group(0))
     size = min(max(_BUFFER_BYTES // group_bytes, 2), _CROPPED_BUFFER_GROUPS if schedule.crop else _BUFFER_GROUPS)
-    loaded = zip(plan, feed.inputs([number for number, _ in plan]), strict=True)
+    loaded = zip(plan, loader.inputs([number for number, _ in plan]), strict=True)
     # Every buffer takes the memory of the one before, or two would be held while the next is read.
     pixels = torch.empty(0)
     for start in range(0, len(plan), size):
@@ -110,42 +120,42 @@ def _buffers(feed: Feed, schedule: Schedule, epoch: int, skip: int) -> Iterator[
                 pixels = batch.new_empty(min(size, len(plan)) * len(examples.group(0)), *batch.shape[1:])
             pixels[len(labels) : len(labels) + len(batch)] = batch
             labels += [own if labelled else own.none() for own in examples.labels_of_group(number)]
-        yield ShuffleBuffer(pixels[: len(labels)], labels, feed.runtime), min(size, len(plan) - start)
+        yield ShuffleBuffer(pixels[: len(labels)], labels, loader.runtime), min(size, len(plan) - start)
 
 
-def _learn(trainee: Trainee, buffer: ShuffleBuffer, batches: int, schedule: Schedule, feed: Feed) -> None:
-    seed = derived_seed(trainee.seed, trainee.progress.steps, trainee.runtime.rank)
+def _learn(state: TrainState, buffer: ShuffleBuffer, batches: int, schedule: Schedule, loader: SplitLoader) -> None:
+    seed = derived_seed(state.seed, state.progress.steps, state.runtime.rank)
     random = np.random.RandomState(seed)
     torch.manual_seed(seed)
-    trainee.model.train()
-    steps = groups_an_epoch(feed) * schedule.repeats
+    state.model.train()
+    steps = groups_an_epoch(loader) * schedule.repeats
     for chosen in np.array_split(random.permutation(len(buffer)), batches):
         if schedule.crop:
-            crops = buffer.random_crops(schedule.crop, crops_a_step(schedule.crop, feed.examples.batch_size), random)
+            crops = buffer.random_crops(schedule.crop, crops_a_step(schedule.crop, loader.examples.batch_size), random)
         else:
             crops = buffer.whole_patches(chosen)
         count = len(crops.patch)
         # Only images are turned: the features of a turned image are not its turned features.
-        symmetries = random.randint(8, size=count) if trainee.model.encoders else np.zeros(count, int)
+        symmetries = random.randint(8, size=count) if state.model.encoders else np.zeros(count, int)
         inputs, labels, label_sd = buffer.batch(crops, symmetries)
-        trainee.learn(inputs, labels, schedule.rate(trainee.progress.steps, steps), label_sd)
+        state.learn(inputs, labels, schedule.rate(state.progress.steps, steps), label_sd)
 
 
 @torch.no_grad()
-def _validate(trainees: Sequence[Trainee], feed: Feed, schedule: Schedule) -> None:
-    runtime, examples = feed.runtime, feed.examples
-    totals = torch.zeros(len(trainees), dtype=torch.float64, device=runtime.device)
-    for number, inputs in zip(feed.own_groups, feed.inputs(feed.own_groups), strict=True):
+def _validate(states: Sequence[TrainState], loader: SplitLoader, schedule: Schedule) -> None:
+    runtime, examples = loader.runtime, loader.examples
+    totals = torch.zeros(len(states), dtype=torch.float64, device=runtime.device)
+    for number, inputs in zip(loader.own_groups, loader.inputs(loader.own_groups), strict=True):
         labels, label_sd = sparse_labels(examples.labels_of_group(number), runtime)
-        for index, trainee in enumerate(trainees):
-            if trainee.active:
-                with trainee.guarded():
+        for index, state in enumerate(states):
+            if state.active:
+                with state.guarded():
                     with runtime.autocast():
-                        parameters = trainee.average(inputs)
-                    loss = sparse_loss(trainee.average.head.loss, parameters, labels, trainee.radius, label_sd)
+                        parameters = state.average(inputs)
+                    loss = sparse_loss(state.average.head.loss, parameters, labels, state.radius, label_sd)
                     totals[index] += loss * len(labels.height)
     count = examples.task.count(examples.fold, examples.role)
-    for trainee, total in zip(trainees, runtime.add_up(totals).tolist(), strict=True):
-        if trainee.active:
-            with trainee.guarded():
-                trainee.end_epoch(total / count, schedule.epochs, schedule.patience)
+    for state, total in zip(states, runtime.add_up(totals).tolist(), strict=True):
+        if state.active:
+            with state.guarded():
+                state.end_epoch(total / count, schedule.epochs, schedule.patience)

@@ -20,7 +20,7 @@ from canopy_bench.methods.neural.model import Encoder, Model
 from canopy_bench.methods.neural.plugins import DEFAULT_BACKBONE, BrokenPlugin, Component, UnfitHead, blaming
 from canopy_bench.methods.neural.stages import BORDER, FoldTrainer, Variant
 from canopy_bench.methods.neural.stored import load_network
-from canopy_bench.methods.neural.trainee import Diverged
+from canopy_bench.methods.neural.train_state import Diverged
 from canopy_bench.methods.neural.weights import save_weights
 from canopy_bench.results import Result
 from canopy_bench.results.folder import BACKBONE_FILE, HEAD_FILE
@@ -79,7 +79,7 @@ class HeadGroup:
         for head in heads:
             try:
                 with blaming(head), torch.random.fork_rng(devices=[]):
-                    built = [trainer.blueprint.head(head, width) for trainer in self.trainers]
+                    built = [trainer.factory.head(head, width) for trainer in self.trainers]
                     check_shapes(built[0])
                 self.variants += [Variant(head, shift) for shift in shifts]
             except BrokenPlugin as error:
@@ -95,7 +95,7 @@ class HeadGroup:
         first = self.trainers[0]
         rows = [Row(variant.head, self.train, first.radius(variant)) for variant in self.variants]
         isolate = first.runtime.device.type == "cuda"
-        return Profiler(first.blueprint, first.runtime, _COST_SECONDS, isolate, rows)
+        return Profiler(first.factory, first.runtime, _COST_SECONDS, isolate, rows)
 
     def fitted(self, variant: Variant, fold: int) -> FittedNetwork:
         if (fold, variant.name) not in self._fitted:

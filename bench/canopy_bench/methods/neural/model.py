@@ -49,14 +49,14 @@ class Model(nn.Module):
 
 
 @dataclass(frozen=True)
-class Blueprint:
-    """Builds untrained parts."""
+class ModelFactory:
+    """The factory builds untrained encoders and heads for one task."""
 
     backbone: Component
     shape: InputShape
     target: Target
 
-    def for_backbone(self) -> "Blueprint":
+    def for_backbone(self) -> "ModelFactory":
         """With the heads that suit its backbone."""
         with torch.random.fork_rng(devices=[]):
             pixelwise = self.encoder().backbone.crop is not None

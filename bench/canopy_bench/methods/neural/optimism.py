@@ -28,7 +28,7 @@ def optimism(trained: pd.DataFrame, validated: pd.DataFrame) -> float:
         return np.asarray((np.bincount(class_of(trained), values, _CLASSES) / sizes)[class_of(labels)])
 
     def sizes_of_errors(labels: pd.DataFrame) -> np.ndarray:
-        """As at the usual SD of their class. Otherwise the luck of which labels are precise would pass for optimism."""
+        """Errors are scaled to the usual SD of their class, or more precise labels would seem better predicted."""
         if LABEL_SD not in labels:
             return _errors(labels)
         total = as_in_training(_errors(trained) ** 2, labels)
@@ -37,14 +37,14 @@ def optimism(trained: pd.DataFrame, validated: pd.DataFrame) -> float:
         return np.asarray(_errors(labels) * np.sqrt(total / np.maximum(expected, 1e-12)))
 
     usual = as_in_training(sizes_of_errors(trained), validated)
-    return _believed_ratio(sizes_of_errors(validated), usual, validated["block"].to_numpy())
+    return _shrunk_ratio(sizes_of_errors(validated), usual, validated["block"].to_numpy())
 
 
 def _errors(labels: pd.DataFrame) -> np.ndarray:
     return np.asarray(np.abs(labels["label"] - labels["median"]))
 
 
-def _believed_ratio(errors: np.ndarray, usual: np.ndarray, block: np.ndarray) -> float:
+def _shrunk_ratio(errors: np.ndarray, usual: np.ndarray, block: np.ndarray) -> float:
     index = np.unique(block, return_inverse=True)[1]
     found, expected = np.bincount(index, errors), np.bincount(index, usual)
     if len(found) < 2 or not found.sum() > expected.sum() > 0:

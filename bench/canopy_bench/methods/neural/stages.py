@@ -18,17 +18,16 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.core.row_file import RowFile
 from canopy_bench.methods.neural.examples import Examples, PatchLabels
-from canopy_bench.methods.neural.feed import Feed, FrozenBackbone
 from canopy_bench.methods.neural.inference import BatchPredictor, border_predictor, predict_labels, quantile_predictor
-from canopy_bench.methods.neural.loader import Loader
+from canopy_bench.methods.neural.loader import FrozenBackbone, Loader, SplitLoader
 from canopy_bench.methods.neural.loop import fit, groups_an_epoch
-from canopy_bench.methods.neural.model import Blueprint, Encoder, Model, state_of
+from canopy_bench.methods.neural.model import Encoder, Model, ModelFactory, state_of
 from canopy_bench.methods.neural.optimism import optimism, with_unseen_errors
 from canopy_bench.methods.neural.plugins import BrokenPlugin, Component, find_head
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.schedule import Schedule, Stage, schedule_of
 from canopy_bench.methods.neural.source_code import training_code_digest
-from canopy_bench.methods.neural.trainee import Trainee
+from canopy_bench.methods.neural.train_state import TrainState
 from canopy_bench.methods.neural.weights import GivenBackbone
 from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.footprint import Footprint
@@ -66,11 +65,11 @@ class TrainedHead:
     name: str
     model: Model
     """Without an encoder when the backbone is frozen."""
-    members: list[Trainee]
+    members: list[TrainState]
 
     @property
     def error(self) -> InputError | None:
-        return next((trainee.error for trainee in self.members if trainee.error), None)
+        return next((state.error for state in self.members if state.error), None)
 
     def predictor(self, runtime: Runtime) -> BatchPredictor:
         predict = quantile_predictor(self.model, runtime)
@@ -107,17 +106,19 @@ class FoldTrainer:
         return self.given.footprint if self.given else Footprint()
 
     @cached_property
-    def blueprint(self) -> Blueprint:
+    def factory(self) -> ModelFactory:
         scheme, layout, side = self.task.scheme, self.task.layout, self.task.patches.side
         facts = self.task.facts(self.fold)
         # Lidar heights dip below 0 now and then; this many negative labels are a signed target.
         signed = scheme.signed or facts.negative_share > _SIGNED_SHARE
         target = Target(scheme.levels, facts.mean, facts.sd or 1.0, scheme.unit, signed)
-        return Blueprint(self.backbone, InputShape(len(layout.bands), layout.dates, side, side), target).for_backbone()
+        return ModelFactory(
+            self.backbone, InputShape(len(layout.bands), layout.dates, side, side), target
+        ).for_backbone()
 
     def check_backbone(self) -> int:
         """Its feature width, once it is known to keep its contract."""
-        encoder, shape = self.blueprint.encoder().eval(), self.blueprint.shape
+        encoder, shape = self.factory.encoder().eval(), self.factory.shape
         if not self.backbone.built_in:
             try:
                 with torch.no_grad():
@@ -138,31 +139,31 @@ class FoldTrainer:
         return FrozenBackbone(self.shared.encoder, self.shared.key, self.cache, int(self.cache.limit * FEATURES_SHARE))
 
     def train_frozen(self, variants: Sequence[Variant]) -> list[TrainedHead]:
-        feeds = self._feeds(self.frozen)
-        if self.blueprint.target.pixelwise:
-            feeds[0].examples = self._without_optimism(feeds)
-        schedule = self._schedule("heads", self.shared.encoder, feeds[0])
+        loaders = self._split_loaders(self.frozen)
+        if self.factory.target.pixelwise:
+            loaders[0].examples = self._without_optimism(loaders)
+        schedule = self._schedule("heads", self.shared.encoder, loaders[0])
         trained = []
         for variant in variants:
             head = self._head(variant)
-            trainees = [
-                self._trainee(variant, number, Model([], member), self.shared, schedule)
+            states = [
+                self._train_state(variant, number, Model([], member), self.shared, schedule)
                 for number, member in enumerate(head.members())
             ]
-            trained.append(TrainedHead(variant.name, Model([], head), trainees))
-        fit(self._title("Heads"), [m for head in trained for m in head.members], *feeds, schedule, self.cache)
+            trained.append(TrainedHead(variant.name, Model([], head), states))
+        fit(self._title("Heads"), [m for head in trained for m in head.members], *loaders, schedule, self.cache)
         return trained
 
     def train_full(self, variant: Variant) -> TrainedHead:
         """Each member goes on from a backbone of its own, pretrained from its own seed."""
-        feeds, head, trainees = self._feeds(None), self._head(variant), []
-        schedule = self._schedule("full", self.shared.encoder, feeds[0])
+        loaders, head, states = self._split_loaders(None), self._head(variant), []
+        schedule = self._schedule("full", self.shared.encoder, loaders[0])
         for number, member in enumerate(head.members()):
             start = self._pretrain(number) if number else self.shared
             model = Model([copy.deepcopy(start.encoder)], member)
-            trainees.append(self._trainee(variant, number, model, start, schedule))
-            fit(self._title(trainees[-1].name), trainees[-1:], *feeds, schedule, self.cache)
-        return TrainedHead(variant.name, Model([cast(Encoder, t.model.encoders[0]) for t in trainees], head), trainees)
+            states.append(self._train_state(variant, number, model, start, schedule))
+            fit(self._title(states[-1].name), states[-1:], *loaders, schedule, self.cache)
+        return TrainedHead(variant.name, Model([cast(Encoder, t.model.encoders[0]) for t in states], head), states)
 
     def predict(self, heads: Sequence[TrainedHead], frozen: bool) -> tuple[RowFile, set[str]]:
         """A table for each head, at all labels but those of training, and the heads that failed there.
@@ -173,9 +174,9 @@ class FoldTrainer:
         border = {BORDER: border_predictor(Model([], self.shared.point), self.task.scheme.border_step)}
         for role in (Role.VALIDATION, Role.CALIBRATION, Role.TEST):
             predictors = {head.name: head.predictor(self.runtime) for head in heads if not head.error}
-            features = self._feed(self.examples(role), self.frozen)
+            features = self._split_loader(self.examples(role), self.frozen)
             if not frozen:
-                failed |= predict_labels(self._feed(features.examples, None), predictors, rows)
+                failed |= predict_labels(self._split_loader(features.examples, None), predictors, rows)
             failed |= predict_labels(features, predictors | border if frozen else border, rows)
         return rows, failed
 
@@ -189,22 +190,22 @@ class FoldTrainer:
         runtime = self.runtime
         return digest(
             self.task.facts(self.fold).learnt_from,
-            [self.backbone.describe(), asdict(self.blueprint.target), self.settings.batch_size],
+            [self.backbone.describe(), asdict(self.factory.target), self.settings.batch_size],
             [runtime.device.type, runtime.precision, runtime.size, runtime.compile],
             [torch.__version__, training_code_digest()],
         )
 
-    def _feeds(self, frozen: FrozenBackbone | None) -> tuple[Feed, Feed]:
-        return self._feed(self._splits[0], frozen), self._feed(self._splits[1], frozen)
+    def _split_loaders(self, frozen: FrozenBackbone | None) -> tuple[SplitLoader, SplitLoader]:
+        return self._split_loader(self._splits[0], frozen), self._split_loader(self._splits[1], frozen)
 
-    def _feed(self, examples: Examples, frozen: FrozenBackbone | None) -> Feed:
-        return Feed(examples, self.runtime, frozen, self.loader)
+    def _split_loader(self, examples: Examples, frozen: FrozenBackbone | None) -> SplitLoader:
+        return SplitLoader(examples, self.runtime, frozen, self.loader)
 
     def _pretrain(self, number: int) -> TrainedBackbone:
         seed = derived_seed(self.seed, "backbone", number)
         torch.manual_seed(seed)
-        encoder = self.blueprint.encoder()
-        point = cast(PointHead, self.blueprint.head(find_head("point"), encoder.backbone.width))
+        encoder = self.factory.encoder()
+        point = cast(PointHead, self.factory.head(find_head("point"), encoder.backbone.width))
         facts = self.task.facts(self.fold)
         encoder.mean.copy_(torch.from_numpy(facts.band_mean))
         encoder.sd.copy_(torch.from_numpy(facts.band_sd))
@@ -218,37 +219,37 @@ class FoldTrainer:
         return TrainedBackbone(encoder, point, digest(self._key, *weights))
 
     def _fit_backbone(self, model: Model, number: int, seed: int) -> None:
-        feeds = self._feeds(None)
-        schedule = self._schedule("backbone", cast(Encoder, model.encoders[0]), feeds[0], number)
+        loaders = self._split_loaders(None)
+        schedule = self._schedule("backbone", cast(Encoder, model.encoders[0]), loaders[0], number)
         radius = self.settings.shift_radius if self.task.tracks else 0
         key = digest(self._key, asdict(schedule), radius)
-        trainee = Trainee("the backbone", key, model, radius, seed, self.runtime, not self.backbone.built_in)
-        fit(self._title(f"Backbone {number + 1}" if number else "Backbone"), [trainee], *feeds, schedule, self.cache)
-        if trainee.error:
-            raise InputError(str(trainee.error)) from trainee.error  # Without its backbone, no head can go on.
+        state = TrainState("the backbone", key, model, radius, seed, self.runtime, not self.backbone.built_in)
+        fit(self._title(f"Backbone {number + 1}" if number else "Backbone"), [state], *loaders, schedule, self.cache)
+        if state.error:
+            raise InputError(str(state.error)) from state.error  # Without its backbone, no head can go on.
 
     def _head(self, variant: Variant) -> Head:
         """With and without shift, a head has the same start and data order, so the loss is all that differs."""
         width = self.shared.encoder.backbone.width
         torch.manual_seed(derived_seed(self.seed, variant.head.name))
-        return self.blueprint.head(variant.head, width).to(self.runtime.device)
+        return self.factory.head(variant.head, width).to(self.runtime.device)
 
-    def _trainee(
+    def _train_state(
         self, variant: Variant, number: int, model: Model, start: TrainedBackbone, schedule: Schedule
-    ) -> Trainee:
+    ) -> TrainState:
         model.head.start_from(start.point.point)
         radius = self.radius(variant)
         key = digest(start.key, variant.head.describe(), number, radius, asdict(schedule))
         seed = derived_seed(self.seed, variant.head.name, number)
         name = f"{variant.name}, member {number + 1}" if number else variant.name
-        return Trainee(name, key, model, radius, seed, self.runtime, not variant.head.built_in)
+        return TrainState(name, key, model, radius, seed, self.runtime, not variant.head.built_in)
 
-    def _without_optimism(self, feeds: tuple[Feed, Feed]) -> Examples:
+    def _without_optimism(self, loaders: tuple[SplitLoader, SplitLoader]) -> Examples:
         """The training examples, with errors as large as the backbone makes on the validation labels."""
         point = {"point": quantile_predictor(Model([], self.shared.point), self.runtime)}
         rows, facts = RowFile(len(self.task.labels)), self.task.facts(self.fold)
-        for feed in feeds:
-            predict_labels(feed, point, rows, gathered=False)
+        for loader in loaders:
+            predict_labels(loader, point, rows, gathered=False)
 
         def medians(numbers: np.ndarray) -> np.ndarray:
             """0 for the labels of other processes."""
@@ -272,9 +273,9 @@ class FoldTrainer:
         def relabel(labels: PatchLabels) -> np.ndarray:
             return with_unseen_errors(medians(labels.number), labels.height, factor, (facts.least, facts.greatest))
 
-        return replace(feeds[0].examples, relabel=relabel)
+        return replace(loaders[0].examples, relabel=relabel)
 
-    def _schedule(self, stage: Stage, encoder: Encoder, train: Feed, member: int = 0) -> Schedule:
+    def _schedule(self, stage: Stage, encoder: Encoder, train: SplitLoader, member: int = 0) -> Schedule:
         sizes = {"labels": self.task.count(self.fold, Role.TRAIN), "groups": groups_an_epoch(train)}
         seed = derived_seed(self.seed, stage, member)
         return schedule_of(stage, encoder.backbone, self.task, self.settings, **sizes, seed=seed)

@@ -7,7 +7,7 @@ from canopy_bench.backbones import InputShape
 from canopy_bench.core.errors import InputError
 from canopy_bench.methods.base import GivenPlugin, Loading
 from canopy_bench.methods.neural.inference import Network
-from canopy_bench.methods.neural.model import Blueprint, Model
+from canopy_bench.methods.neural.model import Model, ModelFactory
 from canopy_bench.methods.neural.plugins import Component, find_backbone, find_head
 from canopy_bench.methods.neural.weights import load_exactly, part_of, read_weights
 from canopy_bench.results import Record, Result
@@ -24,11 +24,11 @@ def load_network(result: Result, fold: int, loading: Loading) -> Network:
     if backbone.options.get("pretrained"):
         backbone = replace(backbone, options={**backbone.options, "pretrained": False})  # the stored ones replace them
     shape = InputShape(len(trained.bands), trained.dates, trained.patch, trained.patch)
-    blueprint = Blueprint(backbone, shape, Target(**{**target, "levels": tuple(target["levels"])}))
-    encoders = [blueprint.encoder() for _ in range(record.model.backbones)]
+    factory = ModelFactory(backbone, shape, Target(**{**target, "levels": tuple(target["levels"])}))
+    encoders = [factory.encoder() for _ in range(record.model.backbones)]
     for index, encoder in enumerate(encoders):
         load_exactly(encoder, part_of(backbone_tensors, f"fold{fold}.encoder{index}"), backbone_file)
-    head = blueprint.head(_component(record, "head", loading.plugins), encoders[0].backbone.width)
+    head = factory.head(_component(record, "head", loading.plugins), encoders[0].backbone.width)
     load_exactly(head, part_of(head_tensors, f"fold{fold}"), head_file)
     with loading.runtime.computing():
         return Network(Model(encoders, head).to(loading.runtime.device), trained.patch, loading.runtime)

@@ -13,7 +13,7 @@ from canopy_bench.core.digests import digest
 from canopy_bench.core.progress import bar
 from canopy_bench.methods.neural.cost.isolation import Measurement, MeasuringProcess, in_this_process
 from canopy_bench.methods.neural.cost.workloads import Workload, time_in_turns
-from canopy_bench.methods.neural.model import Blueprint
+from canopy_bench.methods.neural.model import ModelFactory
 from canopy_bench.methods.neural.plugins import Component
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.results.provenance import package_versions, reason_of
@@ -41,7 +41,7 @@ class _Stages(NamedTuple):
 
 @dataclass
 class Profiler:
-    blueprint: Blueprint
+    factory: ModelFactory
     runtime: Runtime
     seconds: float
     """Of calls for each workload, on average."""
@@ -61,11 +61,11 @@ class Profiler:
         if not {*whole, *alone} <= self._times.keys():
             with closing(self.process):  # Its CUDA context takes memory that training needs.
                 self._measure([*self.rows, row])
-        return self._cost(whole).replaced(head=self._cost(alone), input_shape=tuple(self.blueprint.shape))
+        return self._cost(whole).replaced(head=self._cost(alone), input_shape=tuple(self.factory.shape))
 
     def whole_model(self, row: Row) -> _Stages:
         """Raises if the head cannot be built."""
-        members = len(self.blueprint.head(row.head, self._width).members())
+        members = len(self.factory.head(row.head, self._width).members())
         return self._stages(row, encoders=members if row.train == "full" else 1)
 
     def environment(self) -> tuple[dict[str, str | None], Hardware]:
@@ -85,13 +85,13 @@ class Profiler:
 
     @cached_property
     def _width(self) -> int:
-        return self.blueprint.encoder().backbone.width
+        return self.factory.encoder().backbone.width
 
     def _head_alone(self, row: Row) -> _Stages:
         return self._stages(row._replace(train="head"), encoders=0)
 
     def _stages(self, row: Row, encoders: int) -> _Stages:
-        inference = Workload(self.blueprint, row.head, replace(self.runtime, rank=0, size=1), self._width, encoders)
+        inference = Workload(self.factory, row.head, replace(self.runtime, rank=0, size=1), self._width, encoders)
         return _Stages(inference, replace(inference, train=row.train, radius=row.radius))
 
     def _cost(self, stages: _Stages) -> Cost:

@@ -1,8 +1,10 @@
 """The pieces of work that are measured, each on fresh weights and one random input."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,11 @@ import torch
 from torch import Tensor
 
 from canopy_bench.backbones import Backbone
-from canopy_bench.methods.neural.cost.parts import Parts
 from canopy_bench.methods.neural.examples import PatchLabels, sparse_labels
-from canopy_bench.methods.neural.model import Blueprint, Model
+from canopy_bench.methods.neural.model import Encoder, Model, ModelFactory
 from canopy_bench.methods.neural.plugins import Component
 from canopy_bench.methods.neural.runtime import Runtime
-from canopy_bench.methods.neural.step import Stepper
+from canopy_bench.methods.neural.train_state import Stepper
 from canopy_evaluators.cost.latency import Work, fastest_convolutions, measure_in_turns
 from canopy_evaluators.cost.memory import peak_memory
 from canopy_evaluators.cost.operations import count_operations
@@ -24,11 +25,54 @@ _LABELS_A_PIXEL = 200 / 256**2
 _LABELS_A_TRACK = 20
 
 
+class Parts:
+    """Encoders, their optimisers' moments and random inputs, each made when it is first asked for.
+
+    Workloads that are timed in turns share them, and so hold no more memory than the largest.
+    """
+
+    def __init__(self, factory: ModelFactory, width: int, device: torch.device) -> None:
+        self.factory, self.width, self.device = factory, width, device
+        self.moments: defaultdict[Tensor, Any] = defaultdict(dict)
+        self._encoders: list[Encoder] = []
+        self._trainable: list[Tensor] = []
+
+    def encoders(self, count: int) -> Sequence[Encoder]:
+        while len(self._encoders) < count:
+            encoder = self.factory.encoder().to(self.device)
+            self._encoders.append(encoder)
+            self._trainable += [weight for weight in encoder.parameters() if weight.requires_grad]
+        return self._encoders[:count]
+
+    @cached_property
+    def images(self) -> Tensor:
+        return torch.randn(1, *self.factory.shape).to(self.device)
+
+    @cached_property
+    def features(self) -> Tensor:
+        shape = self.factory.shape
+        return torch.randn(1, shape.height, shape.width, self.width).movedim(-1, 1).to(self.device)
+
+    def set_learning(self, learning: bool) -> None:
+        for encoder in self._encoders:
+            encoder.train(learning)
+        for weight in self._trainable:
+            weight.requires_grad_(learning)
+
+    def renew_if_diverged(self) -> None:
+        """One head's loss of NaN must not reach the next head."""
+        if not self.moments or torch.nn.utils.get_total_norm(self._trainable).isfinite():
+            return
+        self.moments.clear()
+        for encoder in self._encoders:
+            encoder.load_state_dict(self.factory.encoder().state_dict())
+
+
 @dataclass(frozen=True)
 class Workload:
     """Equal ones are measured once, such as inference with and without the shift loss."""
 
-    blueprint: Blueprint = field(hash=False)
+    factory: ModelFactory = field(hash=False)
     head: Component = field(hash=False)
     runtime: Runtime
     width: int
@@ -69,7 +113,7 @@ class Workload:
         return vars(peak)
 
     def new_parts(self) -> Parts:
-        return Parts(self.blueprint, self.width, self.runtime.device)
+        return Parts(self.factory, self.width, self.runtime.device)
 
     def work(self, parts: Parts) -> Work:
         def prepare() -> None:
@@ -89,7 +133,7 @@ class Workload:
             call()
 
     def _model(self, parts: Parts) -> Model:
-        model = Model(parts.encoders(self.encoders), self.blueprint.head(self.head, self.width))
+        model = Model(parts.encoders(self.encoders), self.factory.head(self.head, self.width))
         return model.to(self.runtime.device).eval()
 
     def _inputs(self, parts: Parts) -> Tensor:
@@ -114,7 +158,7 @@ class Workload:
         return lambda: stepper.step(inputs, labels, 1e-6)
 
     def _labels(self) -> PatchLabels:
-        shape, target, random = self.blueprint.shape, self.blueprint.target, np.random.RandomState(0)
+        shape, target, random = self.factory.shape, self.factory.target, np.random.RandomState(0)
         number = np.arange(max(round(_LABELS_A_PIXEL * shape.height * shape.width), _LABELS_A_TRACK))
         row, col = (random.randint(side, size=len(number), dtype=np.int64) for side in shape[2:])
         height = np.abs(random.normal(target.centre, target.scale, len(number))).astype(np.float32)
@@ -122,7 +166,7 @@ class Workload:
 
 
 def time_in_turns(workloads: Sequence[Workload], seconds: float) -> dict[str, Any]:
-    """The `latencies` of workloads that have one blueprint and one runtime."""
+    """The `latencies` of workloads that have one factory and one runtime."""
     parts, runtime = workloads[0].new_parts(), workloads[0].runtime
     with _as_in_use(runtime, models=len(workloads)):
         works = [workload.work(parts) for workload in workloads]
