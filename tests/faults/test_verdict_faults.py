@@ -73,7 +73,7 @@ def test_when_a_method_leads_the_forest_then_the_page_says_what_that_forest_lear
         sections[site.task.name] = section_of([site.result("forest", 2), site.result("blend")])
     standings = standings_of(sections)
     assert words in standings.limits()[0]
-    assert "another deal" in standings.limits()[1]
+    assert "Another split" in standings.limits()[1]
     assert "beat" not in standings.headline()
 
 

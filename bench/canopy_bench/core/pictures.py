@@ -1,4 +1,4 @@
-"""How every picture is styled and saved."""
+"""Every picture is styled and saved here."""
 
 import io
 import warnings
@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
-import numpy as np
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
@@ -19,6 +17,7 @@ from canopy_bench.core.text import printable
 _SOFTWARE = "canopy-bench"
 _STYLE: Any = {
     "font.size": 9,
+    "figure.labelsize": 9,
     "axes.titlesize": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -37,20 +36,17 @@ def styled() -> Iterator[None]:
         yield
 
 
-def as_png(figure: Figure) -> bytes:
+def as_png(figure: Figure, dpi: int = 150) -> bytes:
     written = io.BytesIO()
-    figure.savefig(written, format="png", dpi=150, metadata={"Software": _SOFTWARE})
+    figure.savefig(written, format="png", dpi=dpi, metadata={"Software": _SOFTWARE})
     return written.getvalue()
 
 
 def as_small_png(figure: Figure) -> bytes:
-    """With a palette of 256 colours, for figures that are committed. Imagery and maps keep all of theirs."""
+    """Save a figure that is committed, in 256 colours. Imagery and maps keep all of theirs."""
     if any(axis.images for axis in figure.axes):
         return as_png(figure)
-    figure.set_dpi(130)
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    image = Image.open(io.BytesIO(as_png(figure, dpi=130))).convert("RGB")
     about, written = PngInfo(), io.BytesIO()
     about.add_text("Software", _SOFTWARE)
     image.quantize(method=Image.Quantize.FASTOCTREE).save(written, "png", pnginfo=about)

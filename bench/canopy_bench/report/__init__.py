@@ -1,1 +1,1 @@
-"""From results to tables, figures and the leaderboard."""
+"""This package turns results into tables, sentences, figures and leaderboards."""

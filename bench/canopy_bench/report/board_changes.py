@@ -1,67 +1,70 @@
-"""What a leaderboard holds once results are added to it, or removed by name."""
+"""These rules say what a leaderboard holds once results are added to it, or removed by name."""
 
 from collections.abc import Collection, Sequence
 
 from canopy_bench.core.errors import InputError, did_you_mean
 from canopy_bench.core.text import first_few, printable
-from canopy_bench.report.document import PROFILES, Part
-from canopy_bench.report.entries import scores_of, settings_of
+from canopy_bench.report.board import Page
+from canopy_bench.report.entries import scores_of
+from canopy_bench.report.pages import PROFILES
 from canopy_bench.results import Result
 from canopy_bench.results.profiles import Profile, profile_bytes
 from canopy_bench.results.record import CONFORMAL
 
 
 def without(
-    parts: Sequence[Part], profiles: Sequence[Profile], names: Collection[str]
+    pages: Sequence[Page], profiles: Sequence[Profile], names: Collection[str]
 ) -> tuple[dict[str, list[Result]], list[Profile]]:
     """Give the results by page, and the profiles, that remain. A name is PAGE, PAGE/RESULT or profiles/NUMBER."""
     numbered = {f"{PROFILES}/{number}": profile for number, profile in enumerate(profiles, 1)}
-    pages = [*(part.folder for part in parts), *numbered]
-    known = [*pages, *(f"{part.folder}/{entry.name}" for part in parts for entry in part.section.entries)]
-    if (unknown := next((name for name in names if name not in known), None)) is not None:
+    entries = {f"{page.folder}/{entry.name}": (page.folder, entry) for page in pages for entry in page.section.entries}
+    folders = [*(page.folder for page in pages), *numbered]
+    if unknown := [name for name in names if name not in (*folders, *entries)]:
+        hint = printable(did_you_mean(unknown[0], [*folders, *entries]))
         raise InputError(
-            f"The leaderboard holds no '{printable(unknown)}'.{printable(did_you_mean(unknown, known))} --remove takes "
-            f"PAGE or PAGE/RESULT, and its pages are: {first_few(pages, 20) or 'none'}."
+            f"The leaderboard holds no '{printable(unknown[0])}'.{hint} --remove takes PAGE or PAGE/RESULT, and its "
+            f"pages are: {first_few(folders, 20) or 'none'}."
         )
     results: dict[str, list[Result]] = {}
-    for part in parts:
-        for entry in part.section.entries:
-            if part.folder not in names and f"{part.folder}/{entry.name}" not in names:
-                results.setdefault(part.folder, []).extend(entry.seeds)
+    for name, (folder, entry) in entries.items():
+        if folder not in names and name not in names:
+            results.setdefault(folder, []).extend(entry.seeds)
     return results, [profile for name, profile in numbered.items() if name not in names]
 
 
 def with_results(page: str, held: Sequence[Result], new: Sequence[Result], *, overwrite: bool) -> list[Result]:
     """Join results of one task. A new one replaces the held one of its name and seed if equal, or if asked to."""
-    given = {_place(result): result for result in new}
+    given = {_name_and_seed(result): result for result in new}
     kept = []
     for old in held:
-        rival = given.get(_place(old))
-        if rival is None:
+        again = given.get(_name_and_seed(old))
+        if again is None:
             kept.append(old)
-        elif not is_same(old, rival) and not overwrite:
+        elif not is_same(old, again) and not overwrite:
             seed = "" if old.record.seed is None else f" of seed {old.record.seed}"
             raise InputError(
                 f"The leaderboard holds another '{printable(old.name)}'{seed} on the page {page}. "
                 "Pass --overwrite to replace it, or give the new result another name or seed."
             )
-        elif is_same(old, rival) and not rival.figures:
+        elif is_same(old, again) and not again.figures:
             # A baseline, or a leaderboard's own record, holds no more than what is here.
             kept.append(old)
-            new = [result for result in new if result is not rival]
-    replaced = [old for old in held if not is_same(old, given.get(_place(old), old))]
+            new = [result for result in new if result is not again]
+    replaced = [old for old in held if not is_same(old, given.get(_name_and_seed(old), old))]
     for old in kept:
-        if any(result.name == old.name and settings_of(result) != settings_of(old) for result in new):
+        if any(result.name == old.name and result.model_settings != old.model_settings for result in new):
             raise _left_behind(page, old, "was made with other settings than the new seed")
-        if old.record.model.conformal and any(_place(old) == _place(raw, CONFORMAL) for raw in replaced):
+        if old.record.model.conformal and any(
+            _name_and_seed(old) == _name_and_seed(raw, CONFORMAL) for raw in replaced
+        ):
             raise _left_behind(page, old, "is the recalibration of a result that would be replaced")
     return [*new, *kept]
 
 
 def with_profiles(held: Sequence[Profile], new: Sequence[Profile], *, overwrite: bool) -> list[Profile]:
     """Add profiles. With `overwrite`, each replaces those of the same models, input and hardware."""
-    measured_again = [_subject(profile) for profile in new] if overwrite else []
-    kept = [profile for profile in held if _subject(profile) not in measured_again]
+    measured_again = [_what_was_measured(profile) for profile in new] if overwrite else []
+    kept = [profile for profile in held if _what_was_measured(profile) not in measured_again]
     return list({profile_bytes(profile): profile for profile in [*kept, *new]}.values())
 
 
@@ -71,14 +74,19 @@ def is_same(old: Result, new: Result) -> bool:
     was_scored_again = old.record.labels.covered or new.record.labels.covered
     same_scores = bool(was_scored_again) or scores_of(old) == scores_of(new)
     same_machine = old.record.seed is None or old.record.hardware == new.record.hardware
-    return _place(old) == _place(new) and settings_of(old) == settings_of(new) and same_scores and same_machine
+    return (
+        _name_and_seed(old) == _name_and_seed(new)
+        and old.model_settings == new.model_settings
+        and same_scores
+        and same_machine
+    )
 
 
-def _place(result: Result, suffix: str = "") -> tuple[str, int]:
+def _name_and_seed(result: Result, suffix: str = "") -> tuple[str, int]:
     return result.name + suffix, result.record.seed or 0
 
 
-def _subject(profile: Profile) -> list[object]:
+def _what_was_measured(profile: Profile) -> list[object]:
     return [(record.name, record.settings, record.cost.input_shape, record.hardware) for record in profile]
 
 

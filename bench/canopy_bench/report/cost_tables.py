@@ -1,19 +1,20 @@
-"""The paper's Table 5, one for each kind of hardware."""
+"""The paper's Table 5 gives memory, time and operations, here once for each kind of hardware."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from canopy_bench.report.sheet import Cell, Sheet, Value, number, plain
-from canopy_bench.report.speed import about_spread, fastest_in_words
+from scipy.special import stdtrit
+
+from canopy_bench.report.table import DASH, Cell, Table, Value, number, plain
+from canopy_bench.report.verdict import listed
 from canopy_bench.results.record import Cost, Hardware, Measured
 
-OUT_OF_MEMORY = Value("out of memory")
-NOT_MEASURED = Value("not measured")
 _STAGES = {"inference": "Inference", "training": "Training step"}
 _COUNTS = {"macs": "MACs", "executed_macs": "Executed MACs", "flops": "FLOPs"}
 
 
 def by_hardware(records: Iterable[Measured]) -> dict[str, list[Measured]]:
-    """Of several seeds on one kind of hardware, the first stands for all.
+    """Group records by their hardware, keeping the first seed of each name.
 
     A method with no precision, such as a forest, joins the networks that ran on its machine.
     """
@@ -28,21 +29,21 @@ def by_hardware(records: Iterable[Measured]) -> dict[str, list[Measured]]:
     return {hardware: list(named.values()) for hardware, named in groups.items()}
 
 
-def cost_tables(records: Iterable[Measured], *, brief: bool = False) -> Iterator[Sheet]:
+def cost_tables(records: Iterable[Measured], *, brief: bool = False) -> Iterator[Table]:
     """`brief` leaves out the head alone, the medians, and the other ways to count operations."""
     for place, (hardware, measured) in enumerate(by_hardware(records).items()):
         key = f"table-5-{place + 1}" if place else "table-5"
         on_gpu = any(record.hardware.gpu and record.hardware.precision for record in measured)
         whole = {record.name: record.cost for record in measured}
-        note = _note(measured, on_gpu, brief)
-        yield Sheet(key, f"Table 5. Cost on {hardware}", *_table(whole, on_gpu, brief), note)
+        yield _table(key, f"Table 5. Cost on {hardware}", whole, on_gpu, brief, _note(measured, on_gpu, brief))
         heads = {name: cost.head for name, cost in whole.items() if cost.head}
         if heads and not brief:
-            yield Sheet(f"{key}-head", f"Cost of the head alone on {hardware}", *_table(heads, on_gpu, brief))
+            yield _table(f"{key}-head", f"Cost of the head alone on {hardware}", heads, on_gpu, brief)
 
 
 def described(hardware: Hardware) -> str:
-    processor = f"{hardware.cpu}, {hardware.threads} threads" if hardware.threads else hardware.cpu
+    threads = "1 thread" if hardware.threads == 1 else f"{hardware.threads} threads"
+    processor = f"{hardware.cpu}, {threads}" if hardware.threads else hardware.cpu
     if not hardware.precision:
         return processor
     return f"{hardware.gpu or processor}, {hardware.precision}{', compiled' if hardware.compiled else ''}"
@@ -77,17 +78,16 @@ def _note(measured: Sequence[Measured], on_gpu: bool, brief: bool) -> str:
     return " ".join(sentences)
 
 
-def _table(costs: dict[str, Cost], on_gpu: bool, brief: bool) -> tuple[list[str], list[list[Cell]]]:
-    """Headers and rows."""
+def _table(key: str, title: str, costs: dict[str, Cost], on_gpu: bool, brief: bool, note: str = "") -> Table:
     named = [{"Result": name, **cost_cells(cost, on_gpu, brief)} for name, cost in costs.items()]
-    return list(named[0]), [list(cells.values()) for cells in named]
+    return Table(key, title, list(named[0]), [list(cells.values()) for cells in named], note)
 
 
 def cost_cells(cost: Cost, on_gpu: bool, brief: bool) -> dict[str, Cell]:
     def or_gap(stage: str, value: Value) -> Value:
         if stage in cost.out_of_memory:
-            return OUT_OF_MEMORY
-        return NOT_MEASURED if stage in cost.not_measured and value.text == plain(None).text else value
+            return Value("out of memory")
+        return Value("not measured") if stage in cost.not_measured and value.text == DASH else value
 
     cells: dict[str, Cell] = {}
     memories = {"vram": "VRAM", "nvml": "NVML"} if on_gpu else {"host": "Host memory"}
@@ -118,3 +118,51 @@ def _giga(count: int | None, partial: bool | None) -> Value:
     value = count / 1e9
     text = f"{value:.1g}" if 0 < value < 0.001 else number(value, 3)
     return Value(f"{text} (partial)" if partial else text, {"": value})
+
+
+def fastest_in_words(records: Sequence[Measured]) -> str:
+    """One head is faster than another only if they were timed in turns, and their spreads do not meet."""
+    # Rows that differ only in their training share one measurement of inference.
+    by_time: dict[float, Measured] = {}
+    for record in _timed_together(records):
+        by_time.setdefault(record.cost.inference_ms or 0, record)
+    if len(by_time) < 2:
+        return ""
+    (least, best), *others = sorted(by_time.items())
+    close = [other.model.base for time, other in others if time - least <= _spread(best.cost) + _spread(other.cost)]
+    lead = f"Of the heads that were timed in turns, {best.model.base} has the fastest inference"
+    if not close:
+        return f"{lead}, beyond the spread of the timings."
+    rest = "; the rest are slower beyond it" if len(close) < len(others) else ""
+    return f"{lead}, but is within the spread of {listed(close)}{rest}."
+
+
+def about_spread(records: Sequence[Measured]) -> str:
+    together = _timed_together(records)
+    if not together:
+        return (
+            "A busy machine's speed drifts by more than the SD, so compare heads on one backbone by their operations "
+            "or by the head alone."
+        )
+    text = (
+        "Heads are timed in turns, and the SD is between rounds, so it includes the machine's drift: times whose "
+        "ranges overlap cannot be told apart."
+    )
+    if apart := [record.name for record in records if record.cost.inference_ms and record not in together]:
+        text += f" These were timed at another moment, so a gap to them may be drift: {', '.join(apart)}."
+    return text
+
+
+def _timed_together(records: Sequence[Measured]) -> list[Measured]:
+    """Give the largest group of records that were timed in turns."""
+    groups: dict[str, list[Measured]] = {}
+    for record in records:
+        if timing := getattr(record.cost, "inference_timing_id", None):
+            groups.setdefault(timing, []).append(record)
+    return max(groups.values(), key=len, default=[])
+
+
+def _spread(cost: Cost) -> float:
+    """Give the SD or, with under seven rounds, the 95% margin of the mean, which is then wider."""
+    rounds = cost.to_json()["inference_rounds"]
+    return (cost.inference_ms_sd or 0) * max(1, float(stdtrit(rounds - 1, 0.975)) / math.sqrt(rounds))

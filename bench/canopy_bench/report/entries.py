@@ -1,18 +1,17 @@
-"""Results as the rows of a report: one section a task, one entry a name, with its seeds."""
+"""Results are grouped for a report: by task into sections, and by name into entries."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
-from typing import Any
 
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import printable
 from canopy_bench.results import Result
 from canopy_bench.results.record import Bin, Metrics, ModelInfo, TaskInfo
-from canopy_evaluators.bootstrap import Estimate
+from canopy_evaluators.bootstrap import Estimate, allowing_for_ties
 from canopy_evaluators.levels import central_intervals
 from canopy_evaluators.ranks import pairwise_losses, ranks_from
 from canopy_evaluators.scheme import Scheme
@@ -23,11 +22,12 @@ _FAMILY_ORDER = (
     *("forest", "blend", "oracle", "climatology"),
 )
 KINDS = {"real": "real data", "given": "given labels", "simulated": "simulated data"}
-_MACHINE_SETTINGS = ("device", "precision", "processes")
 
 
 @dataclass(frozen=True, eq=False)
 class Entry:
+    """An entry is one row of a report: all seeds of the result of one name."""
+
     seeds: Sequence[Result]
 
     @property
@@ -40,12 +40,11 @@ class Entry:
 
     @property
     def metrics(self) -> list[Metrics]:
-        """Those of each seed."""
         return [seed.metrics for seed in self.seeds]
 
     @property
     def key(self) -> str:
-        """A digest of the seed that figures show."""
+        """Identify the first seed's predictions, which figures show."""
         return digest(self.name, self.first.record.seed, scores_of(self.first))[:12]
 
     @property
@@ -54,7 +53,7 @@ class Entry:
 
     @property
     def family(self) -> str:
-        """What all variants of a head, or of another model, have in common."""
+        """Name what all variants of a head, or of another model, have in common."""
         return self.model.head or self.model.base
 
     @property
@@ -64,21 +63,19 @@ class Entry:
     def has(self, metric: str) -> bool:
         return all(metric in seed.metrics and seed.metrics[metric].value is not None for seed in self.seeds)
 
-    def estimate(self, metric: str) -> Estimate:
-        """The mean over seeds, of the value and of each end of its interval."""
-        return mean_estimate([seed.metrics.get(metric, Estimate(None)) for seed in self.seeds])
-
     def value(self, metric: str) -> float:
-        """Of a metric that it has."""
+        """Give the mean over seeds of a metric that the entry has."""
         return fmean(seed.metrics[metric].value or 0.0 for seed in self.seeds)
 
     def bins(self, binning: str) -> dict[str, Bin]:
-        """Of the first seed: a bin of prediction holds other labels for each."""
+        """Give the first seed's bins, since a bin of prediction holds other labels for each seed."""
         return {part.bin: part for part in self.first.record.bins.get(binning, ())}
 
 
 @dataclass(frozen=True)
 class Section:
+    """A section holds the entries of one task."""
+
     entries: Sequence[Entry]
 
     @property
@@ -95,12 +92,12 @@ class Section:
 
     @property
     def coverage(self) -> float | None:
-        """The interval that stands for all in tables by bin: 80%, or the nearest that the task has."""
+        """One interval stands for all in summaries: 80%, or the nearest that the task has."""
         coverages = [interval.coverage for interval in central_intervals(self.scheme.levels)]
         return min(coverages, key=lambda coverage: abs(coverage - 0.8), default=None)
 
     def at_coverage(self, kind: str) -> str:
-        """The name of a metric of that interval, such as picp_0.8."""
+        """Name a metric of that interval, such as picp_0.8."""
         return f"{kind}_{self.coverage or 0:g}"
 
     @property
@@ -109,7 +106,7 @@ class Section:
 
     @property
     def plain(self) -> list[Entry]:
-        """Each model once: raw, and without the shift loss unless it was only trained with it."""
+        """List each model once: raw, and without the shift loss unless it was only trained with it."""
         unshifted = {entry.model.base for entry in self.raw if not entry.model.shift}
         return [e for e in self.raw if not e.model.shift or e.model.base not in unshifted]
 
@@ -119,23 +116,23 @@ class Section:
 
     @property
     def complete(self) -> list[Entry]:
-        """Those with a WIS at all the task's levels, which alone compare."""
+        """List the entries with a WIS at all the task's levels. Only these compare by WIS."""
         return [e for e in self.entries if e.has("wis") and tuple(e.first.record.levels) == self.scheme.levels]
 
     @property
     def score(self) -> str:
-        """What the ranking is by."""
+        """Name the metric that the ranking is by."""
         return "wis" if any(not entry.model.reference for entry in self.complete) else "mae"
 
     @property
     def scored(self) -> list[Entry]:
-        """Those that have that score, best first."""
+        """List the entries that have that metric, best first."""
         entries = self.complete if self.score == "wis" else [e for e in self.entries if e.has("mae")]
         return sorted(entries, key=lambda entry: (entry.value(self.score), entry.name))
 
     @cached_property
     def beaten_by(self) -> dict[str, set[str]] | None:
-        """For each ranked result, those that beat it beyond noise. It is None where no test can be made."""
+        """Give each ranked result with those that beat it beyond noise, or None if no test can be made."""
         sums = {
             entry.name: [seed.sums if self.score == "wis" else _at_the_median(seed.sums) for seed in entry.seeds]
             for entry in self.scored
@@ -150,23 +147,30 @@ class Section:
         return ranks_from(self.beaten_by or {})
 
 
-def mean_estimate(estimates: Sequence[Estimate]) -> Estimate:
-    return Estimate(*(None if None in ends else fmean(ends) for ends in zip(*estimates, strict=True)))
+def over_seeds(seeds: Sequence[Metrics], name: str, *, with_ties: bool = False) -> Estimate:
+    """Average a metric and the ends of its interval. `with_ties` takes the coverage that ties allow, not the count."""
+    found = [allowing_for_ties(metrics, name) if with_ties else metrics.get(name, Estimate(None)) for metrics in seeds]
+    return Estimate(*(None if None in ends else fmean(ends) for ends in zip(*found, strict=True)))
 
 
 def by_task(results: Iterable[Result]) -> list[list[Result]]:
-    """Real tasks first, and simulated ones last. Results with different fingerprints are never together."""
+    """Group results by fingerprint, with real tasks first and simulated ones last."""
     tasks = defaultdict(list)
     for result in results:
         tasks[result.fingerprint].append(result)
-    return sorted(tasks.values(), key=lambda of_task: _task_order(of_task[0]))
+
+    def order(of_task: list[Result]) -> tuple[int, str, str]:
+        task = of_task[0].record.task
+        return list(KINDS).index(task.data), task.name, task.fingerprint
+
+    return sorted(tasks.values(), key=order)
 
 
 def section_of(results: Iterable[Result]) -> Section:
     named: dict[str, dict[int | None, Result]] = defaultdict(dict)
     for result in results:
         seeds = named[result.name]
-        if any(settings_of(other) != settings_of(result) for other in seeds.values()):
+        if any(other.model_settings != result.model_settings for other in seeds.values()):
             raise InputError(
                 f"Two results of one task are named '{printable(result.name)}' but were made with different "
                 "settings or predictions. Leave one out, or score it under another --name."
@@ -189,19 +193,9 @@ def _at_the_median(sums: BlockSums) -> BlockSums:
     return replace(kept, statistics=tuple(name.replace("absolute_error", "pinball") for name in kept.statistics))
 
 
-def _task_order(result: Result) -> tuple[int, str, str]:
-    task = result.record.task
-    return list(KINDS).index(task.data), task.name, task.fingerprint
-
-
 def scores_of(result: Result) -> list[float | None]:
     """Give the metrics that tell one result's predictions from another's, and that no stored format changes."""
     return [result.metrics.get(name, Estimate(None)).value for name in ("wis", "mae")]
-
-
-def settings_of(result: Result) -> dict[str, Any]:
-    """Give the settings that all seeds of a result share."""
-    return {key: value for key, value in result.record.settings.items() if key not in _MACHINE_SETTINGS}
 
 
 def _entry_order(entry: Entry) -> tuple[bool, int, str, bool, str]:

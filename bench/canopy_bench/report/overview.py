@@ -1,14 +1,12 @@
-"""A task's results in words and tables, as a terminal and the leaderboard both show them."""
+"""A terminal and a leaderboard both show these words and tables on a task's results."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from canopy_bench.report.bin_tables import bin_tables
+from canopy_bench.report import score_tables
 from canopy_bench.report.cost_tables import cost_tables
 from canopy_bench.report.entries import KINDS, Entry, Section, section_of
-from canopy_bench.report.score_tables import further_tables, gap_tables, paper_tables, ranking, recalibrated_tables
-from canopy_bench.report.sheet import Sheet, paragraph
+from canopy_bench.report.table import Table, paragraph
 from canopy_bench.report.transfer import transfer_sentences, transfer_tables
-from canopy_bench.report.true_value_table import true_value_tables
 from canopy_bench.report.verdict import verdict
 from canopy_bench.results import Result
 from canopy_evaluators.recalibration import describe
@@ -34,17 +32,17 @@ def introduction(section: Section) -> str:
         text += f"Labels: {describe_range(labels.minimum, labels.median, labels.maximum, section.task.scheme.unit)}. "
     if seeds > 1:
         text += (
-            f"A figure with ± is the mean and SD over up to {seeds} training seeds; figures, counts and bins "
+            f"A number with ± is the mean and SD over up to {seeds} training seeds; figures, counts and bins "
             "show the first seed. "
         )
     text += "Intervals are 95%, from resampling blocks."
     if len(section.ranks) > 1 and any(entry.model.method for entry in section.entries if entry.name in section.ranks):
-        text += " Ranks and verdicts are of this one split of the blocks: training on another can change them."
+        text += " Ranks and verdicts hold for this one split of the blocks: another split can change them."
     return text
 
 
 def remarks(section: Section, *, brief: bool = False) -> list[str]:
-    """Each once, with the results that it is about unless it is about all. `brief` describes one recalibration."""
+    """Give each note once, with the results that it is about. `brief` describes only the best recalibration."""
     recalibrated = [entry.first for entry in section.entries if entry.first.record.recalibration]
     recalibrated.sort(key=lambda result: result.metrics["wis"].value or 0)
     supports = [next(describe(result.record.recalibration), "") for result in recalibrated]
@@ -68,26 +66,27 @@ def describe_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts.items())
 
 
-def supporting_tables(section: Section, *, brief: bool = False) -> Iterator[Sheet]:
-    """All but the ranking and the tables by bin. `brief` keeps to the paper's."""
-    yield from gap_tables(section)
-    yield from paper_tables(section)
+def supporting_tables(section: Section, *, brief: bool = False) -> Iterator[Table]:
+    """Give all tables but the ranking and those by bin. `brief` keeps to the paper's."""
+    yield score_tables.gap_table(section)
+    yield from score_tables.paper_tables(section)
     if not brief or not section.raw:
-        yield from recalibrated_tables(section)
-    yield from true_value_tables(section)
+        yield from score_tables.recalibrated_tables(section)
+    yield score_tables.true_value_table(section)
     yield from cost_tables((seed.record for entry in section.raw for seed in entry.seeds), brief=brief)
     if not brief:
-        yield from further_tables(section)
+        yield from score_tables.further_tables(section)
 
 
 def terminal_report(results: Iterable[Result], *, all_tables: bool = False) -> str:
     """The ranking and the answer come last, where a terminal leaves them in view."""
     section = section_of(results)
-    sheets = list(supporting_tables(section, brief=not all_tables))
+    tables = list(supporting_tables(section, brief=not all_tables))
     if all_tables:
-        sheets += bin_tables(section)
+        tables += score_tables.bin_tables(section)
+    tables += [score_tables.ranking(section), *transfer_tables(section)]
     blocks = [paragraph(f"{heading(section)}: {introduction(section)}")]
-    blocks += [sheet.terminal() for sheet in [*sheets, ranking(section), *transfer_tables(section)]]
+    blocks += [table.terminal() for table in tables if table.rows]
     blocks += ["\n".join(map(paragraph, remarks(section, brief=not all_tables))), paragraph(" ".join(verdict(section)))]
     blocks.append(paragraph(" ".join(transfer_sentences(section))))
     return "\n\n".join(filter(None, blocks))
@@ -100,11 +99,11 @@ def _remarks_on(entry: Entry) -> Iterator[str]:
         yield f"Labels dropped: {describe_counts(record.labels.dropped)}."
     if model.members > 1 and not model.conformal:
         if model.backbones > 1:
-            yield f"The {model.members} members each have a backbone, and are charged for it."
+            yield f"The {model.members} members each have a backbone, and the cost counts them all."
         else:
             yield (
                 f"The {model.members} members share one frozen backbone's features, so their disagreement "
-                "understates the epistemic part."
+                "understates the model's own (epistemic) uncertainty."
             )
     if crossed := record.metrics["crossing_rate"].value:
         yield f"Quantiles cross for {crossed:.2%} of labels, and are scored as given."

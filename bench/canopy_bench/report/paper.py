@@ -1,9 +1,9 @@
-"""The paper's published figures. Its imagery and weights are not public, so these are quoted, not reproduced."""
+"""The paper's imagery and weights are not public, so its figures are quoted here, not reproduced."""
 
 from collections.abc import Mapping, Sequence
 
 from canopy_bench.report.cost_tables import cost_cells, described
-from canopy_bench.report.sheet import Cell, Sheet, Value, plain
+from canopy_bench.report.table import Cell, Table, Value, plain
 from canopy_bench.results.record import Cost, Measured
 
 CITATION = (
@@ -53,18 +53,18 @@ _COST_NOTE = (
 )
 
 
-def quoted_tables() -> list[Sheet]:
+def quoted_tables() -> list[Table]:
     intervals = [f"{kind} {coverage:g}" for kind in ("MPIW", "PICP") for coverage in _COVERAGES]
     cost = [[_model(*model), *cells] for model, cells in _COST.items()]
     return [
-        Sheet("tables-1-3", "Tables 1 and 3", ["Model", "MSE (m²)", "MAE (m)", "R²", "EC 0.5"], _rows(_ACCURACY)),
-        Sheet("tables-2-4", "Tables 2 and 4", ["Model", *intervals], _rows(_INTERVALS), "MPIW is in m."),
-        Sheet("table-5", "Table 5", ["Model", *_COST_HEADERS], cost, _COST_NOTE),
+        Table("tables-1-3", "Tables 1 and 3", ["Model", "MSE (m²)", "MAE (m)", "R²", "EC 0.5"], _rows(_ACCURACY)),
+        Table("tables-2-4", "Tables 2 and 4", ["Model", *intervals], _rows(_INTERVALS), "MPIW is in m."),
+        Table("table-5", "Table 5", ["Model", *_COST_HEADERS], cost, _COST_NOTE),
     ]
 
 
-def beside_the_paper(records: Sequence[Measured]) -> Sheet | None:
-    """Its Table 5, with the rows of those that measured its models on its patch."""
+def beside_the_paper(records: Sequence[Measured]) -> Table:
+    """Set the paper's Table 5 beside any measurements of its models on its patch."""
     alike = [record for record in records if (record.model.backbone, record.cost.input_shape) == ("unet3d", _PATCH)]
     rows: list[list[Cell]] = []
     for model, quoted in _COST.items():
@@ -73,7 +73,7 @@ def beside_the_paper(records: Sequence[Measured]) -> Sheet | None:
             rows.append([_model(*model), "The paper (quoted)", *quoted])
     note = f"Quoted rows are from {CITATION}, and were measured by other code on other hardware. {_COST_NOTE}"
     headers = ["Model", "Source", *_COST_HEADERS]
-    return Sheet("beside-the-paper", "Beside the paper's Table 5", headers, rows, note) if rows else None
+    return Table("beside-the-paper", "Beside the paper's Table 5", headers, rows, note)
 
 
 def _as_in_table_5(cost: Cost) -> list[Cell]:

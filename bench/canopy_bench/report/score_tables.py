@@ -1,74 +1,77 @@
-"""The tables of one task over all its labels: the ranking, the paper's Tables 1 to 4, and further ones."""
+"""These are one task's tables of metrics: the ranking, the paper's Tables 1 to 4, further ones, and those by bin."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from statistics import fmean, stdev
 
-from canopy_bench.report.entries import Entry, Section
-from canopy_bench.report.sheet import DASH, Cell, Sheet, Value, estimated, number, plain
+from canopy_bench.report.entries import Entry, Section, over_seeds
+from canopy_bench.report.table import DASH, Cell, Table, Value, estimated, number, plain
 from canopy_bench.results.record import Metrics
-from canopy_evaluators.bootstrap import Estimate, tie_range
+from canopy_evaluators.bins import LABEL, PREDICTED
+from canopy_evaluators.bootstrap import tie_range
 from canopy_evaluators.levels import central_intervals
 
+LABEL_BINS_WARNING = (
+    "Even a perfect model is miscalibrated and biased within bins of the label, because picking tall labels picks "
+    "those that came out above their prediction. Nothing is ranked or gated on these."
+)
 _SMALLEST_TIES = 0.001
 
 
-def metric(entry: Entry, name: str, *, interval: bool = False) -> Value:
-    """One seed's value, with its interval if asked for; or the mean and SD over several."""
-    several = len(entry.seeds) > 1 and entry.has(name)
-    mean = _shown(entry.estimate(name), name, interval=interval and not several)
+def metric(seeds: Sequence[Metrics], name: str, *, interval: bool = False, seed_sd: bool = True) -> Value:
+    """Show a metric's mean over seeds. With several, their SD takes the place of the interval."""
+    in_the_targets_unit = name.startswith(("mse", "rmse", "mae", "bias", "mpiw", "true_mpiw")) or name.endswith("_sd")
+    digits = 2 if in_the_targets_unit else {"suspect_rate": 4}.get(name, 3)
+    mean, several = over_seeds(seeds, name), seed_sd and len(seeds) > 1
+    shown = estimated(mean, partial(number, digits=digits), interval=interval and not several)
+    if mean.value is None:
+        return shown
+    text, numbers = shown.text, dict(shown.numbers)
     if several:
-        spread = stdev(seed.metrics[name].value or 0.0 for seed in entry.seeds)
-        decimals = len(mean.text.partition(".")[2])
-        mean = Value(f"{mean.text} ±{spread:.{decimals}f}", {**mean.numbers, " seed_sd": spread})
-    return with_ties(mean, mean_tie_range([seed.metrics for seed in entry.seeds], name))
-
-
-def in_bin(entry: Entry, binning: str, title: str, name: str) -> Value:
-    part = entry.bins(binning).get(title)
-    if not part:
-        return plain(None)
-    return with_ties(
-        _shown(part.metrics.get(name, Estimate(None)), name, interval=False), tie_range(part.metrics, name)
-    )
+        numbers[" seed_sd"] = spread = stdev(metrics[name].value or 0.0 for metrics in seeds)
+        text += f" ±{spread:.{len(text.partition('.')[2])}f}"
+    if ends := mean_tie_range(seeds, name):
+        numbers[" least"], numbers[" most"] = least, most = ends
+        if max(mean.value, most) - least >= _SMALLEST_TIES:
+            text += f" (ties {least:.3f} to {most:.3f})"
+    return Value(text, numbers)
 
 
 def mean_tie_range(seeds: Sequence[Metrics], name: str) -> tuple[float, float] | None:
-    """The mean over seeds of the range that ties allow. For a seed without ties, both ends are its count."""
+    """Average the range that ties allow. For a seed without ties, both ends are its count."""
     if not any(tie_range(metrics, name) for metrics in seeds):
         return None
     ranges = [tie_range(metrics, name) or (metrics[name].value or 0.0,) * 2 for metrics in seeds]
     return fmean(ends[0] for ends in ranges), fmean(ends[1] for ends in ranges)
 
 
-def with_ties(count: Value, ends: tuple[float, float] | None) -> Value:
-    """A coverage with the range that ties allow. The text leaves out a range that is too small to show."""
-    value = count.numbers.get("")
-    if ends is None or value is None:
-        return count
-    least, most = ends
-    shown = f" (ties {least:.3f} to {most:.3f})" if max(value, most) - least >= _SMALLEST_TIES else ""
-    return Value(count.text + shown, {**count.numbers, " least": least, " most": most})
+def binning_title(section: Section, binning: str) -> str:
+    target = f"{section.scheme.target} ({section.scheme.unit})"
+    return {PREDICTED: f"predicted {target}", LABEL: f"label {target}", "slope": "slope (°)"}.get(binning, binning)
 
 
-def ranking(section: Section) -> Sheet:
-    complete, unit = section.complete, section.scheme.unit
-    scored = sorted(section.scored, key=lambda entry: section.ranks.get(entry.name) or math.inf)
+def ranking(section: Section) -> Table:
+    complete, unit, ranks = section.complete, section.scheme.unit, section.ranks
+    scored = sorted(section.scored, key=lambda entry: ranks.get(entry.name) or math.inf)
     rows: list[list[Cell]] = []
+    has_ties = False
     for entry in scored + [entry for entry in section.entries if entry not in scored]:
-        wis, skill, calibration_error = (
-            metric(entry, name) if entry in complete else plain(None) for name in ("wis", "skill", "calibration_error")
-        )
+        comparable = entry.metrics if entry in complete else [{}]
+        wis, skill, calibration_error = (metric(comparable, name) for name in ("wis", "skill", "calibration_error"))
         low, high = wis.numbers.get(" low"), wis.numbers.get(" high")
         interval = DASH if low is None else f"{number(low, 3)} to {number(high, 3)}"
-        picp, mae = metric(entry, section.at_coverage("picp")), metric(entry, "mae")
-        rows.append([_rank(section, entry), entry.name, wis, interval, skill, calibration_error, picp, mae])
+        picp, mae = metric(entry.metrics, section.at_coverage("picp")), metric(entry.metrics, "mae")
+        has_ties |= " (ties " in picp.text
+        rank = plain(ranks.get(entry.name), 0)
+        if entry.name in ranks and list(ranks.values()).count(ranks[entry.name]) > 1:
+            rank = Value(f"{rank.text}=", rank.numbers)
+        rows.append([rank, entry.name, wis, interval, skill, calibration_error, picp, mae])
     headers = ["Rank", "Result", f"WIS ({unit})", "95% interval", "Skill", "Calibration error"]
     headers += [f"PICP {section.coverage or 0:g}", f"MAE ({unit})"]
     note = (
         "WIS is twice the mean pinball loss over the levels; lower is better. It is not CRPS, and the quantile head "
-        "trains on it. Skill is against the climatology."
+        "trains on it. Skill is the share by which WIS is below the climatology's."
         if section.score == "wis"
         else "No result has all the task's levels, so ranks are by the median alone."
     )
@@ -76,119 +79,162 @@ def ranking(section: Section) -> Sheet:
         " Each result below the first rank is beaten by one of an earlier rank, at 95% over the whole table. Results "
         "that share a rank (=) are not shown to be equal, and one may beat another."
     )
-    if any(" (ties " in metric(entry, section.at_coverage("picp")).text for entry in section.entries):
+    if has_ties:
         note += " Where labels tie with a quantile, a coverage is judged by the range that ties allow, not its count."
-    if not all(section.ranks.get(entry.name) for entry in section.entries):
+    if len(ranks) < len(section.entries):
         note += " A reference row, or a result with other levels or too few blocks, has no rank."
-    return Sheet("ranking", f"Ranking by {section.score.upper()}", headers, rows, note)
+    return Table("ranking", f"Ranking by {section.score.upper()}", headers, rows, note)
 
 
-def gap_tables(section: Section) -> Iterator[Sheet]:
+def gap_table(section: Section) -> Table:
     counts = {entry.name: entry.first.record.labels for entry in section.entries}
+    rows: list[list[Cell]] = []
     if any(labels.covered for labels in counts.values()):
-        rows: list[list[Cell]] = [[name, plain(n.covered, 0), plain(n.scored, 0)] for name, n in counts.items()]
-        note = "These results have different gaps, so all are scored on the labels that every one covers."
-        yield Sheet("gaps", "Labels covered", ["Result", "Covered", "Scored here"], rows, note)
+        rows = [[name, plain(labels.covered, 0), plain(labels.scored, 0)] for name, labels in counts.items()]
+    note = "These results have different gaps, so all are scored on the labels that every one covers."
+    return Table("gaps", "Labels covered", ["Result", "Covered", "Scored here"], rows, note)
 
 
-def paper_tables(section: Section) -> Iterator[Sheet]:
-    yield from _accuracy(section, section.plain, "table-1", "Table 1. Accuracy")
-    yield from _intervals(section, section.plain, "table-2", "Table 2. Intervals")
+def paper_tables(section: Section) -> Iterator[Table]:
+    yield _accuracy(section, section.plain, "table-1", "Table 1. Accuracy")
+    yield _intervals(section, section.plain, "table-2", "Table 2. Intervals")
     heads = [entry for entry in section.raw if entry.model.head]
     if any(entry not in section.plain for entry in heads):
-        yield from _accuracy(section, heads, "table-3", "Table 3. Accuracy, without and with the shift loss")
-        yield from _intervals(section, heads, "table-4", "Table 4. Intervals, without and with the shift loss")
+        yield _accuracy(section, heads, "table-3", "Table 3. Accuracy, without and with the shift loss")
+        yield _intervals(section, heads, "table-4", "Table 4. Intervals, without and with the shift loss")
 
 
-def recalibrated_tables(section: Section) -> Iterator[Sheet]:
+def recalibrated_tables(section: Section) -> Iterator[Table]:
     entries = [entry for entry in section.entries if entry.model.conformal]
-    yield from _accuracy(section, entries, "recalibrated-accuracy", "Accuracy after recalibration")
-    yield from _intervals(section, entries, "recalibrated-intervals", "Intervals after recalibration")
+    yield _accuracy(section, entries, "recalibrated-accuracy", "Accuracy after recalibration")
+    yield _intervals(section, entries, "recalibrated-intervals", "Intervals after recalibration")
 
 
-def further_tables(section: Section) -> Iterator[Sheet]:
+def true_value_table(section: Section) -> Table:
+    """Where labels have an SD, this sets the interval for the true value beside that for the label."""
+    picp, mpiw, true_picp, true_mpiw = map(section.at_coverage, ("picp", "mpiw", "true_picp", "true_mpiw"))
+    entries, unit = [entry for entry in section.entries if entry.has(true_mpiw)], section.scheme.unit
+    columns = {picp: "Label PICP", mpiw: f"Label width ({unit})"}
+    columns |= {true_picp: "True PICP", true_mpiw: f"True width ({unit})"}
+    note = (
+        f"All are of the {section.coverage or 0:.0%} interval. A label's interval includes the noise that its SD "
+        "states, and every other table scores that one. The true value's leaves the noise out, and is what maps hold."
+    )
+    if not any(entry.has(true_picp) for entry in entries):
+        note += " Its coverage cannot be measured, since the true values are unknown: it is only as right as those SDs."
+    return _table("true-value", "Intervals for the label and for the true value", entries, columns, [true_picp], note)
+
+
+def further_tables(section: Section) -> Iterator[Table]:
     unit = section.scheme.unit
     errors = {"rmse": f"RMSE ({unit})", "bias": f"Bias ({unit})"}
-    yield from _table("errors", "RMSE and bias", section.entries, errors, "Bias is the median minus the label.")
-    yield from _geolocation(section)
+    yield _table("errors", "RMSE and bias", section.entries, errors, [*errors], "Bias is the median minus the label.")
+    yield _geolocation(section)
     parts = {"aleatoric_sd": f"Aleatoric SD ({unit})", "epistemic_sd": f"Epistemic SD ({unit})"}
     divided = [entry for entry in section.raw if entry.has("epistemic_sd")]
-    yield from _table("uncertainty-parts", "Parts of the uncertainty", divided, parts, "Means over the test labels.")
-    yield from _suspects(section)
+    note = "These are means over the test labels."
+    yield _table("uncertainty-parts", "Parts of the uncertainty", divided, parts, [*parts], note)
+    if section.scheme.suspect:
+        yield _suspects(section, *section.scheme.suspect)
 
 
-def _rank(section: Section, entry: Entry) -> Value:
-    rank = section.ranks.get(entry.name)
-    if rank is None:
-        return plain(None)
-    shared = list(section.ranks.values()).count(rank) > 1
-    return Value(f"{rank}=" if shared else str(rank), {"": rank})
+def bin_tables(section: Section) -> Iterator[Table]:
+    """Give coverage in every binning, and errors by height class."""
+    picp, counted = section.at_coverage("picp"), "The number of labels is in brackets."
+    covering = [entry for entry in section.entries if entry.has(picp)]
+    for binning in dict.fromkeys(name for entry in covering for name in entry.first.record.bins):
+        entries = [entry for entry in covering if entry.bins(binning)]
+        rows = [([entry.name], entry, picp) for entry in entries]
+        yield _by_bin(section, binning, "by", f"PICP {section.coverage:g}", ["Result"], rows, counted)
+    entries = [entry for entry in section.raw or section.entries if entry.has("bias")]
+    rows = [([entry.name, title], entry, title.lower()) for title in ("Bias", "RMSE") for entry in entries]
+    note = f"Errors are in {section.scheme.unit}, and bias is the median minus the label. {counted}"
+    for binning in (LABEL, PREDICTED):
+        if any(entry.bins(binning) for entry in entries):
+            yield _by_bin(section, binning, "errors-by", "Bias and RMSE", ["Result", "Metric"], rows, note)
 
 
-def _accuracy(section: Section, entries: Sequence[Entry], key: str, title: str) -> Iterator[Sheet]:
+def _by_bin(
+    section: Section,
+    binning: str,
+    key: str,
+    title: str,
+    headers: list[str],
+    rows: Sequence[tuple[list[str], Entry, str]],
+    note: str,
+) -> Table:
+    """Each row is given as its first cells, its entry and its metric."""
+    bins = list(dict.fromkeys(name for _, entry, _ in rows for name in entry.bins(binning)))
+
+    def counted(entry: Entry, bin_title: str, name: str) -> Value:
+        value, part = _in_bin(entry, binning, bin_title, name), entry.bins(binning).get(bin_title)
+        count = part.labels if part else 0
+        return Value(f"{value.text} ({count:,})", {**value.numbers, " labels": count})
+
+    cells: list[list[Cell]] = [[*first, *(counted(entry, each, name) for each in bins)] for first, entry, name in rows]
+    key, title = f"{key}-{binning.replace('_', '-')}", f"{title} by {binning_title(section, binning)}"
+    return Table(key, title, headers + bins, cells, f"{note} {LABEL_BINS_WARNING}" if binning == LABEL else note)
+
+
+def _in_bin(entry: Entry, binning: str, title: str, name: str) -> Value:
+    part = entry.bins(binning).get(title)
+    return metric([part.metrics if part else {}], name)
+
+
+def _table(
+    key: str, title: str, entries: Sequence[Entry], columns: Mapping[str, str], intervals: Sequence[str], note: str = ""
+) -> Table:
+    """Each entry that has any of the metrics in `columns` gets a row. Those in `intervals` show theirs."""
+    rows: list[list[Cell]] = [
+        [entry.name, *(metric(entry.metrics, name, interval=name in intervals) for name in columns)]
+        for entry in entries
+        if any(map(entry.has, columns))
+    ]
+    return Table(key, title, ["Result", *columns.values()], rows, note)
+
+
+def _accuracy(section: Section, entries: Sequence[Entry], key: str, title: str) -> Table:
     unit = section.scheme.unit
-    return _table(
-        key, title, entries, {"mse": f"MSE ({unit}²)", "mae": f"MAE ({unit})", "r2": "R²", "ec_0.5": "EC 0.5"}
-    )
+    columns = {"mse": f"MSE ({unit}²)", "mae": f"MAE ({unit})", "r2": "R²", "ec_0.5": "EC 0.5"}
+    return _table(key, title, entries, columns, [*columns])
 
 
-def _intervals(section: Section, entries: Sequence[Entry], key: str, title: str) -> Iterator[Sheet]:
+def _intervals(section: Section, entries: Sequence[Entry], key: str, title: str) -> Table:
     coverages = {interval.coverage for entry in entries for interval in central_intervals(entry.first.record.levels)}
     columns = {f"{kind}_{c:g}": f"{kind.upper()} {c:g}" for kind in ("mpiw", "picp") for c in sorted(coverages)}
     unit = section.scheme.unit
     note = f"MPIW is the mean width in {unit}. PICP is the share of labels inside: it should equal its level."
-    return _table(key, title, entries, columns, note, interval=False)
+    return _table(key, title, entries, columns, [], note)
 
 
-def _table(
-    key: str, title: str, entries: Sequence[Entry], columns: Mapping[str, str], note: str = "", *, interval: bool = True
-) -> Iterator[Sheet]:
-    """A row for each entry that has any of these metrics, and no table without one."""
-    rows: list[list[Cell]] = [
-        [entry.name, *(metric(entry, name, interval=interval) for name in columns)]
-        for entry in entries
-        if any(map(entry.has, columns))
-    ]
-    if rows:
-        yield Sheet(key, title, ["Result", *columns.values()], rows, note)
-
-
-def _geolocation(section: Section) -> Iterator[Sheet]:
+def _geolocation(section: Section) -> Table:
     picp, mpiw, clean = map(section.at_coverage, ("picp", "mpiw", "clean_picp"))
     rows: list[list[Cell]] = []
     for entry in section.raw:
         if entry.has(clean) and entry.reads_imagery:
-            border = [in_bin(entry, "border", "border", name) for name in (mpiw, picp, clean)]
-            interior = in_bin(entry, "border", "interior", mpiw)
-            rows.append([entry.name, metric(entry, picp), metric(entry, clean), interior, *border])
-    if rows:
-        unit = section.scheme.unit
-        headers = ["Result", "PICP", "PICP, no error", f"Interior width ({unit})", f"Border width ({unit})"]
-        headers += ["Border PICP", "Border PICP, no error"]
-        note = (
-            f"All at {section.coverage:g}. 'No error' scores the same intervals against the labels that the shots "
-            "would have given without their geolocation error, which only a simulator knows. A narrower interval is "
-            "better only if it still covers those; otherwise it is overconfident."
-        )
-        yield Sheet("geolocation", "What the shift loss buys", headers, rows, note)
+            overall = [metric(entry.metrics, name) for name in (picp, clean)]
+            border = [_in_bin(entry, "border", "border", name) for name in (mpiw, picp, clean)]
+            rows.append([entry.name, *overall, _in_bin(entry, "border", "interior", mpiw), *border])
+    unit = section.scheme.unit
+    headers = ["Result", "PICP", "PICP, no error", f"Interior width ({unit})", f"Border width ({unit})"]
+    headers += ["Border PICP", "Border PICP, no error"]
+    note = (
+        f"All are of the {section.coverage or 0:.0%} interval. 'No error' scores it against the labels that the shots "
+        "would have given without their geolocation error, which only a simulator knows. A narrower interval is "
+        "better only if it still covers those; otherwise it is overconfident."
+    )
+    return Table("geolocation", "What the shift loss buys", headers, rows, note)
 
 
-def _suspects(section: Section) -> Iterator[Sheet]:
+def _suspects(section: Section, above: float, under: float) -> Table:
     rows: list[list[Cell]] = [
-        [entry.name, plain(entry.first.record.suspects.count, 0), metric(entry, "suspect_rate", interval=True)]
+        [entry.name, plain(entry.first.record.suspects.count, 0), metric(entry.metrics, "suspect_rate", interval=True)]
         for entry in section.plain
         if entry.has("suspect_rate") and entry.reads_imagery
     ]
-    if rows and section.scheme.suspect:
-        (above, under), unit = section.scheme.suspect, section.scheme.unit
-        note = (
-            f"A label is suspect when it is above {above:g} {unit} and the 0.9 quantile is under {under:g} {unit}. "
-            "Suspects are still scored; result.json lists the worst."
-        )
-        yield Sheet("suspects", "Suspect labels", ["Result", "Labels", "Share"], rows, note)
-
-
-def _shown(estimate: Estimate, name: str, *, interval: bool) -> Value:
-    in_the_targets_unit = name.startswith(("mse", "rmse", "mae", "bias", "mpiw", "true_mpiw")) or name.endswith("_sd")
-    digits = 2 if in_the_targets_unit else {"suspect_rate": 4}.get(name, 3)
-    return estimated(estimate, partial(number, digits=digits), interval=interval)
+    unit = section.scheme.unit
+    note = (
+        f"A label is suspect when it is above {above:g} {unit} and the 0.9 quantile is under {under:g} {unit}. "
+        "Suspects are still scored; result.json lists the worst."
+    )
+    return Table("suspects", "Suspect labels", ["Result", "Labels", "Share"], rows, note)

@@ -1,18 +1,18 @@
-"""One task's answer in plain sentences: what is best, whether its intervals hold, and where they do not."""
+"""A verdict says in plain sentences what is best on a task, whether its intervals hold, and where not."""
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logit, stdtrit
 
-from canopy_bench.report.entries import Entry, Section, mean_estimate
+from canopy_bench.report.entries import Entry, Section, over_seeds
 from canopy_bench.report.score_tables import mean_tie_range
-from canopy_bench.report.sheet import number
+from canopy_bench.report.table import number
 from canopy_bench.results.record import Metrics
 from canopy_evaluators.bins import LABEL, PREDICTED, UNKNOWN
-from canopy_evaluators.bootstrap import MIN_BLOCKS, Estimate, allowing_for_ties
+from canopy_evaluators.bootstrap import MIN_BLOCKS
 from canopy_evaluators.levels import central_intervals
 
 _TAIL = 0.025
@@ -21,9 +21,8 @@ _CLOSE = 0.05
 """Intervals are said to hold only if their coverage is shown to be this close to nominal."""
 
 
-@dataclass(frozen=True)
-class _Coverage:
-    """Of one interval, among some labels in enough blocks. Its value and ends allow for ties."""
+class _Coverage(NamedTuple):
+    """This is one interval's coverage of some labels. Its value and ends allow for ties."""
 
     where: str
     in_words: str
@@ -34,9 +33,9 @@ class _Coverage:
     labels: int
     blocks: int
 
-    def fails(self, looked_at: int) -> bool:
-        """Whether nominal is outside its 95% interval, widened to hold for all that are looked at (Bonferroni)."""
-        critical, usual = (-stdtrit(self.blocks - 1, tail) for tail in (_TAIL / looked_at, _TAIL))
+    def fails(self, tested: int) -> bool:
+        """Tell whether nominal is outside the 95% interval, widened for the number `tested` (Bonferroni)."""
+        critical, usual = (-stdtrit(self.blocks - 1, tail) for tail in (_TAIL / tested, _TAIL))
         nearer_end = self.low if self.value > self.nominal else self.high
         value, end, nominal = logit(np.clip([self.value, nearer_end, self.nominal], 1e-4, 1 - 1e-4))
         # Where nearly all labels are covered resampling sees no noise, but labels are at best independent.
@@ -61,7 +60,7 @@ def listed(items: Sequence[str], last: str = "and") -> str:
 
 def coverage_in_words(seeds: Sequence[Metrics], name: str, style: str = ".1%") -> str:
     """Give a coverage as its plain count, followed by the range that ties allow if that would show."""
-    count = format(mean_estimate([metrics.get(name, Estimate(None)) for metrics in seeds]).value, style)
+    count = format(over_seeds(seeds, name).value, style)
     ends = [format(end, style) for end in mean_tie_range(seeds, name) or ()]
     return count if set(ends) <= {count} else f"{count} [ties allow {' to '.join(ends)}]"
 
@@ -85,7 +84,7 @@ def _which_is_best(section: Section, best: Entry, others: Sequence[Entry]) -> st
 
 
 def _against_climatology(section: Section, best: Entry) -> str:
-    skill = best.estimate("skill")
+    skill = over_seeds(best.metrics, "skill")
     if section.score != "wis" or skill.value is None:
         return ""
     text = f", {abs(skill.value):.0%} {'below' if skill.value >= 0 else 'above'} the climatology's"
@@ -102,23 +101,21 @@ def _whether_intervals_hold(section: Section, best: Entry) -> Iterator[str]:
     covers = f"Its {nominal:.0%} intervals cover {coverage_in_words(best.metrics, picp)} of the labels"
     overall = _coverage("", nominal, best.metrics, counts.scored, counts.blocks)
     if overall is None:
-        yield f"{covers}; to tell whether they hold takes {MIN_BLOCKS} blocks, and there are too few."
+        yield f"{covers}, but there are too few blocks to tell whether they hold: that takes {MIN_BLOCKS}."
         return
     covers += f" (95% interval {overall.low:.1%} to {overall.high:.1%})"
     is_off = not overall.low <= nominal <= overall.high
     if is_off:
         fault = "too few" if overall.value < nominal else "too many"
-        yield f"{covers}: {fault}, beyond noise{_once_recalibrated(section, best)}."
+        text = f"{covers}: {fault}, beyond noise"
+        if (recalibrated := section.recalibrated(best)) and recalibrated.has(picp):
+            text += f"; recalibrated, they cover {coverage_in_words(recalibrated.metrics, picp)}"
+        yield f"{text}."
     elif nominal - _CLOSE <= overall.low and overall.high <= nominal + _CLOSE:
         yield f"{covers}, so overall they hold, to within {100 * _CLOSE:g} points."
     else:
-        yield f"{covers}: they are not shown to be off, nor to hold to within {100 * _CLOSE:g} points."
+        yield f"{covers}: they are not shown to be off, though they could be by over {100 * _CLOSE:g} points."
     yield from _where_they_fail(section, best, nominal, off_overall=is_off)
-
-
-def _once_recalibrated(section: Section, raw: Entry) -> str:
-    picp, entry = section.at_coverage("picp"), section.recalibrated(raw)
-    return f"; recalibrated, they cover {coverage_in_words(entry.metrics, picp)}" if entry and entry.has(picp) else ""
 
 
 def _where_they_fail(section: Section, best: Entry, nominal: float, *, off_overall: bool) -> Iterator[str]:
@@ -130,9 +127,14 @@ def _where_they_fail(section: Section, best: Entry, nominal: float, *, off_overa
         if binning != LABEL and picp in part.metrics and 0 < part.labels < counts.scored
     ]
     bins = list(filter(None, in_bins))
-    # Once one level fails overall, it is no news that the others do.
-    looked_at = bins if off_overall else bins + _other_levels(best, nominal)
-    failing = [coverage for coverage in looked_at if coverage.fails(len(looked_at))]
+    at_other_levels = [
+        _coverage(f"at the {level:.0%} level", level, best.metrics, counts.scored, counts.blocks)
+        for level, _, _ in central_intervals(best.first.record.levels)
+        # Once one level fails overall, it is no news that the others do.
+        if level != nominal and not off_overall
+    ]
+    tested = bins + list(filter(None, at_other_levels))
+    failing = [coverage for coverage in tested if coverage.fails(len(tested))]
     failing.sort(key=lambda coverage: -abs(coverage.value - coverage.nominal))
     unjudged = len(in_bins) - len(bins)
     if failing:
@@ -140,26 +142,15 @@ def _where_they_fail(section: Section, best: Entry, nominal: float, *, off_overa
         places = listed([f"{coverage.where} ({coverage.in_words})" for coverage in failing[:_MOST_NAMED]])
         yield f"{lead}, beyond noise, {places}."
     elif bins:
-        rest = f"; too few blocks lie in another {unjudged} to tell" if unjudged else ""
-        yield f"No bin of the {len(bins)} looked at is off beyond noise, allowing for their number{rest}."
+        rest = f"; {unjudged} more had too few blocks to test" if unjudged else ""
+        yield f"Coverage is within noise of {nominal:.0%} in every bin tested ({len(bins)} of them){rest}."
     elif unjudged:
         yield "Every bin has too few blocks to tell whether they hold there."
 
 
-def _other_levels(entry: Entry, nominal: float) -> list[_Coverage]:
-    counts = entry.first.record.labels
-    levels = [interval.coverage for interval in central_intervals(entry.first.record.levels)]
-    found = [
-        _coverage(f"at the {level:.0%} level", level, entry.metrics, counts.scored, counts.blocks)
-        for level in levels
-        if level != nominal
-    ]
-    return list(filter(None, found))
-
-
 def _coverage(where: str, nominal: float, seeds: Sequence[Metrics], labels: int, blocks: int) -> _Coverage | None:
     name = f"picp_{nominal:g}"
-    value, low, high = mean_estimate([allowing_for_ties(metrics, name) for metrics in seeds])
+    value, low, high = over_seeds(seeds, name, with_ties=True)
     if value is None or low is None or high is None:
         return None
     return _Coverage(where, coverage_in_words(seeds, name), nominal, value, low, high, labels, blocks)

@@ -1,10 +1,11 @@
 """Reading and writing result folders."""
 
+import io
 import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -96,10 +97,16 @@ def drafting(out: Path, name: str) -> Iterator[Path]:
 
 def write_result(result: Result, folder: Path) -> None:
     """Write into a draft. The record comes last, so that an unfinished folder never opens."""
-    np.savez_compressed(folder / SUMS_FILE, **result.sums.to_arrays())  # type: ignore[arg-type]
+    (folder / SUMS_FILE).write_bytes(npz_bytes(result.sums.to_arrays()))
     if result.figures:
-        np.savez_compressed(folder / FIGURES_FILE, **result.figures)  # type: ignore[arg-type]
+        (folder / FIGURES_FILE).write_bytes(npz_bytes(result.figures))
     (folder / RECORD_FILE).write_bytes(record_bytes(result.record))
+
+
+def npz_bytes(arrays: Mapping[str, np.ndarray]) -> bytes:
+    written = io.BytesIO()
+    np.savez_compressed(written, **arrays)  # type: ignore[arg-type]
+    return written.getvalue()
 
 
 def record_bytes(record: Record) -> bytes:

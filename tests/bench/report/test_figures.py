@@ -7,9 +7,9 @@ from scipy.stats import norm
 from canopy_bench import score
 from canopy_bench.core.pictures import styled
 from canopy_bench.report.entries import Entry, section_of
-from canopy_bench.report.figures.coverage import rank_density
-from canopy_bench.report.figures.errors import side_by_side
+from canopy_bench.report.figures.calibration import rank_density
 from canopy_bench.report.figures.examples import maps
+from canopy_bench.report.figures.widths import side_by_side
 from canopy_bench.results import load_result
 from tests.sites import gaussian_table
 
@@ -32,8 +32,8 @@ def test_when_the_east_is_predicted_too_high_then_the_map_of_residuals_shows_it_
 
 
 def test_when_places_share_no_map_then_they_are_laid_side_by_side_with_their_shapes_kept():
-    places, grounds = side_by_side(np.array([[0, 100, 1e8, 1e8 + 50], [5, 5, 900, 920]]))
-    assert grounds == 2
+    places, sites = side_by_side(np.array([[0, 100, 1e8, 1e8 + 50], [5, 5, 900, 920]]))
+    assert sites == 2
     assert places.tolist() == [[0, 100, 130, 180], [0, 0, 0, 20]]
 
 

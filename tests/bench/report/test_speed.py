@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from canopy_bench.report.cost_tables import cost_tables
-from canopy_bench.report.speed import fastest_in_words
+from canopy_bench.report.cost_tables import cost_tables, fastest_in_words
 from canopy_bench.results.record import Cost, Hardware, Measured, ModelInfo
 from canopy_evaluators.cost import latency
 from tests.drifting import Machine

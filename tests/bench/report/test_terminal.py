@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from canopy_bench.report.cost_tables import cost_tables
-from canopy_bench.report.sheet import Sheet, plain
+from canopy_bench.report.table import Table, plain
 from canopy_bench.results.record import Cost, Hardware, Measured, ModelInfo
 from tests.sites import gaussian_table
 
@@ -16,7 +16,7 @@ def widest(text):
 @given(st.lists(st.text("ab+ -", min_size=1, max_size=200), min_size=1, max_size=3), st.integers(1, 30))
 def test_when_names_are_long_or_columns_many_then_a_table_fits_and_loses_no_figure(names, columns):
     rows = [[name, *(plain(1e6 * row + 1e3 * (c + 1)) for c in range(columns))] for row, name in enumerate(names)]
-    text = Sheet("key", "Title " * 30, ["Result", *["Width (" + "t/ha" * 12 + ")"] * columns], rows).terminal()
+    text = Table("key", "Title " * 30, ["Result", *["Width (" + "t/ha" * 12 + ")"] * columns], rows).terminal()
     assert widest(text) <= 100
     assert sorted(re.findall(r"[\d,]+", text)) == sorted(cell.text for row in rows for cell in row[1:])
 

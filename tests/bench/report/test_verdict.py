@@ -20,7 +20,7 @@ def test_when_a_model_is_calibrated_then_it_is_seldom_said_to_fail_overall_or_in
     texts = [said(Site(seed).result("true", bins=True)) for seed in range(150)]
     assert share("too few, beyond noise", texts) + share("too many, beyond noise", texts) <= 0.1
     assert share("overall they hold", texts) >= 0.4
-    assert share("No bin of the 10 looked at", texts) >= 0.93
+    assert share("in every bin tested (10 of them)", texts) >= 0.93
 
 
 def test_when_intervals_fail_on_steep_slopes_alone_then_that_bin_is_named_and_seldom_another():

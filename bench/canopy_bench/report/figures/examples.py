@@ -1,4 +1,4 @@
-"""Figures that show single labels, predictions or imagery."""
+"""These figures show single labels, predictions or imagery."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,15 +12,7 @@ from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar  # type: ig
 
 from canopy_bench.core.pictures import short
 from canopy_bench.report.entries import Entry, Section
-from canopy_bench.report.figures.style import (
-    GUIDE,
-    WIDTH_INCHES,
-    Colours,
-    Drawing,
-    featured,
-    panels,
-    wrapped,
-)
+from canopy_bench.report.figures.style import GUIDE, WIDTH_INCHES, Colours, Drawing, featured, panels, wrapped
 
 _MOST_MAPS = 5
 _MOST_SCATTERS = 6
@@ -32,7 +24,7 @@ class _Sample(NamedTuple):
     label: np.ndarray
     median: np.ndarray
     width: np.ndarray
-    """Of the 80% interval."""
+    """The width of the 80% interval."""
 
 
 def _sample_of(entry: Entry) -> _Sample | None:
@@ -57,10 +49,10 @@ def label_against_prediction(section: Section, _: Colours) -> Iterator[Drawing]:
         order = np.argsort(sample.width)
         points = axis.scatter(sample.median[order], sample.label[order], 4, sample.width[order], norm=scale, lw=0)
         axis.set(title=short(name), ylim=(least - 0.03 * (most - least), most + 0.03 * (most - least)))
-    figure.supxlabel(f"Predicted {short(scheme.target)} ({short(scheme.unit)})", fontsize=9)
-    figure.supylabel(f"Label ({short(scheme.unit)})", fontsize=9)
+    figure.supxlabel(f"Predicted {short(scheme.target)} ({short(scheme.unit)})")
+    figure.supylabel(f"Label ({short(scheme.unit)})")
     figure.colorbar(points, ax=axes, label=f"80% interval width ({short(scheme.unit)})", extend="max", aspect=30)
-    caption = "Label against predicted median for a seeded subsample of the test labels; the grey line is equality."
+    caption = "Label against predicted median for a random sample of the test labels; the grey line is equality."
     yield Drawing("label-against-prediction", figure, caption)
 
 
@@ -109,7 +101,7 @@ def suspects(section: Section, _: Colours) -> Iterator[Drawing]:
 
 
 def _colour_bar(shown: AxesImage, axis: Axes, title: str, unit: str, inches: float) -> None:
-    """Its label is no longer than `inches`, so that it stays clear of the next row's."""
+    """Add a colour bar whose label is no longer than `inches`, so that it stays clear of the next row's."""
     text = f"{wrapped(title, _LABEL_LETTERS)}\n({short(unit, _LABEL_LETTERS)})"
     label = axis.figure.colorbar(shown, ax=axis, label=text, extend="max", shrink=0.9).ax.yaxis.label
     length = label.get_window_extent().height / axis.figure.dpi
@@ -122,7 +114,7 @@ def _picture(axis: Axes, image: np.ndarray, title: str) -> None:
 
 
 def _scale_bar(axis: Axes, entry: Entry, pixels: int) -> None:
-    """A round length of up to half the picture."""
+    """Add a scale bar of a round length, up to half the picture."""
     assert entry.model.input
     pixel_m = entry.model.input.pixel_m
     power = 10.0 ** np.floor(np.log10(pixels * pixel_m / 2))

@@ -1,4 +1,4 @@
-"""What all figures share."""
+"""All figures share these colours, layouts and legends."""
 
 import math
 import textwrap
@@ -44,7 +44,7 @@ def colours_of(families: Iterable[str]) -> dict[str, str]:
 
 
 def panels(count: int, columns: int, height: float, **options: Any) -> tuple[Figure, list[Axes]]:
-    """`count` axes in rows of at most `columns`, each row `height` inches tall."""
+    """Lay out `count` axes in rows of at most `columns`, each row `height` inches tall."""
     rows = math.ceil(count / columns)
     across = math.ceil(count / rows)
     size = (max(WIDTH_INCHES * across / columns, 5.5), rows * height + 0.5)
@@ -58,7 +58,7 @@ def panels(count: int, columns: int, height: float, **options: Any) -> tuple[Fig
 
 
 def featured(section: Section, most: int = _MOST_FEATURED) -> list[Entry]:
-    """The results that get a line or a panel: each model once, and recalibrated only if no raw one has intervals."""
+    """Choose what gets a line or a panel: each model once, recalibrated only if no raw one has intervals."""
     entries = [entry for entry in section.plain if entry.has("wis") and entry.reads_imagery]
     if not entries:
         entries = [entry for entry in section.entries if entry.model.conformal and entry.has("wis")]

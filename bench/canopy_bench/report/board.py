@@ -1,16 +1,19 @@
-"""A leaderboard's folder: its manifest, and changes to its files that an interruption cannot leave half made."""
+"""A leaderboard's folder is read through its manifest, and changed so that an interruption loses nothing."""
 
 import json
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from pydantic import Field
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.storage import WORK_FOLDER, locked, write_whole
 from canopy_bench.core.text import printable
+from canopy_bench.report.entries import Section, section_of
+from canopy_bench.results import load_result
 from canopy_bench.results.record import FORMAT, Frozen, newer_format
 
 MANIFEST = "records/manifest.json"
@@ -18,7 +21,25 @@ _DRAFT = f"{WORK_FOLDER}/board-draft"
 _READY = f"{WORK_FOLDER}/board-ready"
 
 
-class ListedPart(Frozen):
+class Picture(NamedTuple):
+    png: bytes
+    """It is empty if its file has gone."""
+    caption: str
+    shows: frozenset[str] = frozenset()
+    """The `Entry.key` of each result that it was drawn from."""
+
+
+class Page(NamedTuple):
+    """A page shows one task: its records, and its figures by file name."""
+
+    folder: str
+    section: Section
+    figures: Mapping[str, Picture]
+    digest: str
+    """The digest of its metrics when its figures were drawn."""
+
+
+class ListedPage(Frozen):
     folder: str = Field(pattern=r"^[\w-]+$")
     records: list[str]
     figures: dict[str, str]
@@ -32,7 +53,7 @@ class Manifest(Frozen):
     metrics_only: list[str] | None = None
     credits: dict[str, str] | None = None
     """Version 0.2 stored neither of these two."""
-    parts: list[ListedPart] | None = None
+    parts: list[ListedPage] | None = None
     profiles: list[str] = Field(default_factory=list)
     files: list[str] = Field(default_factory=list)
     """No other file in the folder is ever replaced or deleted."""
@@ -55,6 +76,18 @@ def read_manifest(out: Path) -> Manifest:
         reason = printable(error)[:200]
         raise InputError(f"{path} is damaged ({reason}). Restore it, or choose another --out.") from error
     raise newer_format(path, stored["format"])
+
+
+def read_pages(out: Path, manifest: Manifest) -> list[Page]:
+    pages = []
+    for listed in manifest.parts or ():
+        section, figures = section_of(load_result(out / path) for path in listed.records), {}
+        for name, caption in listed.figures.items():
+            path = f"{listed.folder}/{name}"
+            png = (out / path).read_bytes() if path in manifest.files and (out / path).is_file() else b""
+            figures[name] = Picture(png, caption, frozenset(listed.shows.get(name, section.keys)))
+        pages.append(Page(listed.folder, section, figures, listed.digest))
+    return pages
 
 
 def is_half_written(out: Path) -> bool:

@@ -1,4 +1,4 @@
-"""A table, and its forms: terminal, Markdown, CSV and LaTeX."""
+"""A table is written for a terminal, or as Markdown, CSV or LaTeX."""
 
 import csv
 import io
@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import Self
+from typing import NamedTuple
 
 from tabulate import tabulate
 
@@ -16,24 +16,25 @@ from canopy_evaluators.bootstrap import Estimate
 DASH = "–"
 TERMINAL_WIDTH = 100
 _WIDEST_COLUMN = 40
-_GAP = "  "
 _LATEX_SIGNS = {"±": r"$\pm$", DASH: "--", "²": r"$^2$", "×": r"$\times$", "°": r"$^\circ$"}
 
 
 @dataclass(frozen=True)
 class Value:
-    """A cell that holds numbers. Any other cell is text, and may be a user's."""
+    """A value is a cell that holds numbers. Any other cell is text, and may be a user's."""
 
     text: str = DASH
     numbers: Mapping[str, float | None] = field(default_factory=dict)
-    """For CSV, by the suffix of their column."""
+    """CSV gets these, each under the column's header and this suffix."""
 
 
 Cell = str | Value
 
 
 @dataclass(frozen=True)
-class Sheet:
+class Table:
+    """`key` names a table's files. Reports leave out a table that has no rows."""
+
     key: str
     title: str
     headers: Sequence[str]
@@ -41,17 +42,17 @@ class Sheet:
     note: str = ""
 
     def terminal(self) -> str:
-        """Within a terminal's width: headers and names wrap, and columns that still do not fit follow below."""
-        columns = [_Column.of(header, cells) for header, cells in self._columns()]
+        """Fit a terminal's width: headers and names wrap, and columns that still do not fit follow below."""
+        columns = [_terminal_column(header, cells) for header, cells in self._columns()]
         named = 1 + next(place for place, cell in enumerate(self.rows[0]) if isinstance(cell, str))
-        if _width(columns, " ") <= TERMINAL_WIDTH < _width(columns, _GAP):
-            return self._around(_side_by_side(columns, " "))
+        gap = " " if _width(columns, " ") <= TERMINAL_WIDTH < _width(columns, "  ") else "  "
         pieces = [columns[:named]]
         for column in columns[named:]:
-            if _width([*pieces[-1], column], _GAP) > TERMINAL_WIDTH:
+            if _width([*pieces[-1], column], gap) > TERMINAL_WIDTH:
                 pieces.append(columns[:named])
             pieces[-1].append(column)
-        return self._around("\n\n".join(_side_by_side(piece, _GAP) for piece in pieces))
+        body = "\n\n".join(_side_by_side(piece, gap) for piece in pieces)
+        return "\n".join(filter(None, [paragraph(self.title), body, paragraph(self.note)]))
 
     def markdown(self) -> str:
         # Non-breaking spaces keep a figure and its interval on one line.
@@ -77,9 +78,6 @@ class Sheet:
         csv.writer(written, lineterminator="\n").writerows([list(columns), *zip(*columns.values(), strict=True)])
         return written.getvalue()
 
-    def _around(self, body: str) -> str:
-        return "\n".join(filter(None, [paragraph(self.title), body, paragraph(self.note)]))
-
     def _columns(self) -> Iterator[tuple[str, Sequence[Cell]]]:
         return zip(self.headers, zip(*self.rows, strict=True), strict=True)
 
@@ -90,20 +88,19 @@ class Sheet:
         return tabulate(rows, headers, form, disable_numparse=True, colalign=align)
 
 
-@dataclass(frozen=True)
-class _Column:
+class _Column(NamedTuple):
     width: int
+    alignment: str
     header: list[str]
     cells: list[list[str]]
-    """Each as its lines."""
-    alignment: str
+    """The header and each cell are lists of lines."""
 
-    @classmethod
-    def of(cls, header: str, cells: Sequence[Cell]) -> Self:
-        texts = [printable(cell) if isinstance(cell, str) else cell.text for cell in cells]
-        width = min(max(map(len, [*texts, *header.split()])), _WIDEST_COLUMN)
-        lines = [textwrap.wrap(text, width) for text in texts]
-        return cls(width, textwrap.wrap(printable(header), width), lines, "<" if isinstance(cells[0], str) else ">")
+
+def _terminal_column(header: str, cells: Sequence[Cell]) -> _Column:
+    texts = [printable(cell) if isinstance(cell, str) else cell.text for cell in cells]
+    width = min(max(map(len, [*texts, *header.split()])), _WIDEST_COLUMN)
+    lines = [textwrap.wrap(text, width) for text in texts]
+    return _Column(width, "<" if isinstance(cells[0], str) else ">", textwrap.wrap(printable(header), width), lines)
 
 
 def _width(columns: Sequence[_Column], gap: str) -> int:
@@ -126,7 +123,7 @@ def paragraph(text: str) -> str:
 
 
 def number(value: float | None, digits: int = 2) -> str:
-    """Fixed decimals, unless the target's unit makes them too few or too many."""
+    """Give fixed decimals, unless the target's unit makes them too few or too many."""
     if value is None:
         return DASH
     if abs(value) >= 1000:
@@ -150,7 +147,7 @@ def estimated(estimate: Estimate, text: Callable[[float], str], *, interval: boo
 
 
 def _csv_parts(cell: Cell) -> dict[str, object]:
-    """Seven digits: more would differ between machines, and make a leaderboard look stale."""
+    """Keep seven digits: more would differ between machines, and make a leaderboard look stale."""
     if isinstance(cell, str):
         return {"": spreadsheet_text(cell)}
     numbers = cell.numbers or {"": None}
