@@ -1,1 +1,1 @@
-"""Accuracy, calibration and cost of predictions with uncertainty."""
+"""This package measures the accuracy, calibration and cost of predictions with uncertainty."""

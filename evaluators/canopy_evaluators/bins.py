@@ -1,4 +1,4 @@
-"""Bins of labels. They are closed on the left, and nothing falls outside: a missing value is `unknown`."""
+"""Labels are put into bins that are closed on the left. Nothing falls outside: a missing value is `unknown`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ UNKNOWN = "unknown"
 
 @dataclass(frozen=True)
 class Binning:
-    """Bins of one quantity: between `edges`, or one a category, where the column holds the category's index."""
+    """A binning divides one quantity at `edges`, or by category, where the column holds the category's index."""
 
     name: str
     edges: Sequence[float] = ()

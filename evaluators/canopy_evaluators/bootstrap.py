@@ -1,4 +1,4 @@
-"""95% intervals on metrics."""
+"""Metrics get 95% intervals from resampling blocks."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class Estimate(NamedTuple):
 
 
 class _Scale(NamedTuple):
-    """One on which a metric has no bounds, so that an interval can grow on it."""
+    """On its scale a metric has no bounds, so an interval can be widened there."""
 
     forth: Callable[[float], float]
     back: Callable[[float], float]
@@ -39,7 +39,7 @@ def check_resamples(resamples: int) -> None:
 
 
 def estimate(sums: BlockSums, resamples: int = RESAMPLES) -> dict[str, Estimate]:
-    """Each defined metric, with an interval where at least `MIN_BLOCKS` blocks hold labels."""
+    """Estimate each defined metric, with an interval where at least `MIN_BLOCKS` blocks hold labels."""
     check_resamples(resamples)
     resampled = Resampled.of(sums, resamples)
     smooth = {name: value for name, value in resampled.values.items() if np.isfinite(value)}
@@ -65,13 +65,13 @@ def estimate(sums: BlockSums, resamples: int = RESAMPLES) -> dict[str, Estimate]
 
 
 def tie_range(metrics: Mapping[str, Estimate], name: str) -> tuple[float, float] | None:
-    """The least and the most that ties allow a coverage to be. None without ties, and for any other metric."""
+    """Give the least and the most that ties allow a coverage to be, or None without ties or for another metric."""
     least, most = (metrics.get(end + name, Estimate(None)).value for end in (LEAST, MOST))
     return None if least is None or most is None else (least, most)
 
 
 def allowing_for_ties(metrics: Mapping[str, Estimate], name: str) -> Estimate:
-    """What a metric is judged by. Where labels tie, that is their range: its point nearest to nominal, its interval."""
+    """Give what a metric is judged by. Where labels tie, that is the point of their range nearest to nominal."""
     ends, level = tie_range(metrics, name), nominal(name)
     if ends is None or level is None:
         return metrics.get(name, Estimate(None))
@@ -79,13 +79,13 @@ def allowing_for_ties(metrics: Mapping[str, Estimate], name: str) -> Estimate:
 
 
 def _quantiles(draws: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Of each row. Skipping NaN is slow, and only R2 and skill are ever undefined in a draw."""
+    """Give each row's quantiles. Skipping NaN is slow, and only R2 and skill are ever undefined in a draw."""
     quantile = np.nanquantile if np.isnan(draws).any() else np.quantile
     return np.asarray(quantile(draws, levels, axis=1))
 
 
 def _stretches(resampled: Resampled, names: list[str]) -> dict[str, float]:
-    """How many times wider correlation between blocks makes each interval."""
+    """Give how many times wider correlation between blocks makes each interval."""
     stretches = {}
     for name, noise in resampled.label_noise(names).items():
         calibration = resampled.calibration_noise(name)
@@ -112,7 +112,7 @@ def _stretched(value: float, end: float, stretch: float, scale: _Scale) -> float
 
 
 def _calibration_error(values: Sums, draws: Sums, widening: Mapping[str, float]) -> Estimate:
-    """The least and greatest mean |EC - t| within a simultaneous band on the signed errors.
+    """Bound the mean of |EC - t| within a simultaneous band on the signed errors.
 
     A percentile interval of a mean of absolute values would never hold 0.
     """

@@ -1,4 +1,4 @@
-"""The noise that a recalibration takes from its own labels.
+"""A recalibration adds the sampling error of its own labels to a result's noise.
 
 A recalibration makes the coverage of its labels nominal, so their sampling error becomes its own. They are drawn as
 the test labels are, so a second, independent resample of the test blocks shows that error, once scaled to their number.
@@ -14,7 +14,7 @@ _COVERAGES = ("ec_", "picp_", "clean_picp_", "least_", "most_")
 
 
 class CalibrationNoise(NamedTuple):
-    """Both are relative to the variance of a coverage of the test labels. The default is no recalibration."""
+    """Both fields are relative to the variance of a coverage of the test labels. The default is no recalibration."""
 
     variance: float = 0.0
     overlap: float = 0.0
@@ -22,14 +22,14 @@ class CalibrationNoise(NamedTuple):
 
     @classmethod
     def of(cls, tested: np.ndarray, calibrating: np.ndarray, sizes: np.ndarray, trust: Sequence[float]) -> Self:
-        """From (folds, blocks) of true or false, the blocks' sizes, and the share of each correction applied."""
+        """`tested` and `calibrating` are masks of (folds, blocks), and `trust` is the share applied of each fit."""
         in_test = tested.sum(axis=0)
         in_calibration = (np.array(trust) * (tested @ sizes) / np.maximum(calibrating @ sizes, 1)) @ calibrating
         unit = sizes @ in_test**2
         return cls(float(sizes @ in_calibration**2 / unit), float(sizes @ (in_calibration * in_test) / unit))
 
     def shifts(self, values: Mapping[str, np.ndarray], second: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """How far the calibration's sampling error moves each smooth metric, given a second set of draws of them.
+        """Give how far that sampling error moves each smooth metric, from a second set of draws of them.
 
         WIS and MAE are flat at a calibrated quantile, so they do not move.
         """
@@ -45,7 +45,7 @@ class CalibrationNoise(NamedTuple):
     def _of_the_true_value(
         self, values: Mapping[str, np.ndarray], errors: Mapping[str, np.ndarray], shifts: Mapping[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
-        """Its interval is the label's less a fixed noise, in quadrature, which magnifies their sampling error."""
+        """A true value's interval is the label's less a fixed noise, in quadrature, which magnifies the error."""
         found = {}
         for level in (name.removeprefix("true_mpiw_") for name in values if name.startswith("true_mpiw_")):
             if values[f"true_mpiw_{level}"] > 0:
@@ -56,7 +56,7 @@ class CalibrationNoise(NamedTuple):
 
 
 def _slopes(values: Mapping[str, np.ndarray]) -> dict[str, tuple[str, float]]:
-    """For each width and for the bias, the coverage that sets it, and how fast it grows with that."""
+    """Give, for each width and for the bias, the coverage that sets it, and how fast it grows with that."""
     coverages = sorted(float(name.removeprefix("mpiw_")) for name in values if name.startswith("mpiw_"))
     if not coverages:
         return {}

@@ -1,4 +1,4 @@
-"""Paired comparisons: two results on the same labels, under the same resamples."""
+"""A paired comparison takes two results on the same labels, under the same resamples."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -18,15 +18,13 @@ class Change(NamedTuple):
     before: float
     after: float
     """Both allow for ties."""
-    worse_by: float
-    """In the metric's own unit; for a coverage, the growth of its distance from nominal."""
     noise: Noise
     unpaired_noise: Noise
-    """Of the later value by itself."""
+    """The noise of the later value by itself."""
 
 
 def changes(before: BlockSums, after: BlockSums) -> dict[str, Change]:
-    """Of each coverage, score and width that both have. Both need labels in two blocks or more."""
+    """Compare each smooth metric that both results have. Both need labels in two blocks or more."""
     # Results of one task are recalibrated on the same labels, so their sampling error pairs up too.
     calibration = max(before.calibration, after.calibration)
     slack = [name for name in before.statistics + after.statistics if name.startswith(SLACK)]
@@ -42,14 +40,10 @@ def changes(before: BlockSums, after: BlockSums) -> dict[str, Change]:
     for name in (name for name in names if not name.startswith((LEAST, MOST))):
         was, now = (float(nearest_to_nominal(result.values, name)) for result in (old, new))
         level, noise, unpaired = nominal(name), _of_range(paired, name), _of_range(alone, name)
-        if level is None:
-            worse_by = {"r2": was - now, "skill": was - now, "bias": abs(now) - abs(was)}.get(name, now - was)
-        else:
-            worse_by = abs(now - level) - abs(was - level)
-            if (was - level) * (now - level) < 0:
-                # Across nominal, pairing cannot cancel the labels' sampling error: it decides which side looks further.
-                noise = noise.at_least(unpaired)
-        found[name] = Change(was, now, worse_by, noise, unpaired)
+        if level is not None and (was - level) * (now - level) < 0:
+            # Across nominal, pairing cannot cancel the labels' sampling error: it decides which side looks further.
+            noise = noise.at_least(unpaired)
+        found[name] = Change(was, now, noise, unpaired)
     return found
 
 
@@ -59,7 +53,7 @@ def _of_range(noise: Mapping[str, Noise], name: str) -> Noise:
 
 
 def with_regions(results: Iterable[BlockSums]) -> BlockSums | None:
-    """The first whose labels had positions. Its regions serve for all."""
+    """Find the first result whose labels had positions. Its regions serve for all."""
     return next((sums for sums in results if sums.layout is not None), None)
 
 

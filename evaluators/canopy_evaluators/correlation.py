@@ -1,4 +1,4 @@
-"""How much correlation between neighbours adds to the variance of a total.
+"""Correlation between neighbours adds to the variance of a total, and this measures how much.
 
 The regions' residuals are split into waves over the site, from the longest to the shortest. Independent residuals
 give every wave the same power, and correlated ones give long waves more. The total is the longest wave of all, which

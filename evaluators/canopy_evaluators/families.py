@@ -1,4 +1,4 @@
-"""Quantiles of a distribution that is given by its mean and SD."""
+"""A family gives the quantiles of a distribution from its mean and SD."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -44,7 +44,7 @@ _POSITIVE = ("log-gaussian", "gamma")
 
 
 def family_quantiles(family: str, mean: np.ndarray, sd: np.ndarray, levels: Sequence[float]) -> np.ndarray:
-    """(levels, rows). The mean and SD are those of the label itself, for every family."""
+    """Give quantiles as (levels, rows). The mean and SD are those of the label itself, for every family."""
     if family not in FAMILIES:
         raise EvaluationError(f"There is no family '{family}'. Choose from {', '.join(FAMILIES)}.")
     if (sd < 0).any():

@@ -1,4 +1,4 @@
-"""The processor that a figure was measured on. Nothing here names the machine or its user."""
+"""A timing records its processor. Nothing here names the machine or its user."""
 
 import os
 import platform

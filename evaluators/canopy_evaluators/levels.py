@@ -1,4 +1,4 @@
-"""Quantile levels, their column names, and the central intervals that they bound."""
+"""Quantile levels name a table's columns, and bound its central intervals."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,7 +23,7 @@ def column_of(level: float) -> str:
 
 
 def true_column_of(level: float) -> str:
-    """Of the true value's quantile, in a table whose labels have an SD."""
+    """Name the column of the true value's quantile, in a table whose labels have an SD."""
     return f"true_{column_of(level)}"
 
 
@@ -32,7 +32,7 @@ def is_true_column(column: str) -> bool:
 
 
 def level_of(column: str) -> float | None:
-    """The level in a name such as `quantile_0.05`, or None for any other name."""
+    """Give the level in a name such as `quantile_0.05`, or None for any other name."""
     if not column.startswith(_PREFIX):
         return None
     try:
@@ -42,7 +42,7 @@ def level_of(column: str) -> float | None:
 
 
 def central_intervals(levels: Sequence[float]) -> list[Interval]:
-    """The intervals whose two ends are both among `levels`, narrowest first, with the ends' positions."""
+    """List the intervals whose two ends are both among `levels`, narrowest first, with the ends' positions."""
     position = {canonical(level): index for index, level in enumerate(levels)}
     return sorted(
         Interval(canonical(1 - 2 * level), index, position[canonical(1 - level)])

@@ -1,4 +1,4 @@
-"""Metrics as formulas on sums. The sums may have any shape: totals, bins or resamples."""
+"""Metrics are formulas on sums. The sums may have any shape: totals, bins or resamples."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from canopy_evaluators.statistics import EXCESS, SLACK, SPREAD_COLUMNS
 from canopy_evaluators.sums import Sums
 
 LEAST, MOST = "least_", "most_"
-"""Before a coverage's name: the ends of the range that ties allow. Without ties there are no such metrics."""
+"""These prefixes name the ends of the range that ties allow a coverage. Without ties there are no such metrics."""
 
 _MEAN_OF = {
     "bias": "error",
@@ -22,7 +22,7 @@ _MEANS = ("ec_", "picp_", "mpiw_", "clean_picp_", "true_picp_", "true_mpiw_", *S
 
 
 def metric_names(levels: Sequence[float]) -> list[str]:
-    """The keys that every record of a task with these levels has, measured or not."""
+    """List the metrics that every record of a task with these levels has, measured or not."""
     coverages = [interval.coverage for interval in central_intervals(levels)]
     return [
         *("mse", "rmse", "mae", "bias", "r2", "wis", "skill", "calibration_error", "crossing_rate", "suspect_rate"),
@@ -32,7 +32,7 @@ def metric_names(levels: Sequence[float]) -> list[str]:
 
 
 def nominal(metric: str) -> float | None:
-    """What a coverage should be: 0.8 for `picp_0.8`. None for any other metric."""
+    """Give what a coverage should be, such as 0.8 for `picp_0.8`, or None for any other metric."""
     kind, _, level = metric.partition("_")
     return float(level) if kind in ("ec", "picp") else None
 
@@ -42,7 +42,7 @@ def is_share(metric: str) -> bool:
 
 
 def compute(sums: Sums) -> dict[str, np.ndarray]:
-    """Every metric that these statistics allow; NaN where it is undefined."""
+    """Compute every metric that these statistics allow, with NaN where it is undefined."""
     metrics = smooth_metrics(sums)
     gaps = [nearest_to_nominal(metrics, name) - level for name, level in coverage_levels(metrics).items()]
     if gaps and "wis" in metrics:
@@ -51,7 +51,7 @@ def compute(sums: Sums) -> dict[str, np.ndarray]:
 
 
 def smooth_metrics(sums: Sums) -> dict[str, np.ndarray]:
-    """The metrics that have no kink, and so have noise that can be scaled."""
+    """Compute the metrics that are smooth in the sums, so that their noise can be scaled."""
     count = sums["count"]
     with np.errstate(divide="ignore", invalid="ignore"):
         metrics = {name: sums[source] / count for name, source in _MEAN_OF.items() if source in sums}
@@ -74,7 +74,7 @@ def smooth_metrics(sums: Sums) -> dict[str, np.ndarray]:
 
 
 def nearest_to_nominal(metrics: Sums, name: str) -> np.ndarray:
-    """What a metric is judged by: its value or, where labels tie, the point of their range nearest to nominal."""
+    """Give a metric's value or, where labels tie, the point of their range nearest to nominal."""
     level = nominal(name)
     if level is None or LEAST + name not in metrics:
         return metrics[name]
@@ -82,11 +82,11 @@ def nearest_to_nominal(metrics: Sums, name: str) -> np.ndarray:
 
 
 def coverage_levels(metrics: Sums) -> dict[str, float]:
-    """The level of each EC, by its name."""
+    """Give the level of each EC, by its name."""
     return {name: float(name.removeprefix("ec_")) for name in metrics if name.startswith("ec_")}
 
 
 def _r2(sums: Sums) -> np.ndarray:
-    """1 - squared error / the labels' squared deviation. Constant labels leave only rounding of the latter."""
+    """Constant labels leave only rounding error in their squared deviation, so their R2 is undefined."""
     deviation = sums["label_squared"] - sums["label"] ** 2 / sums["count"]
     return np.where(deviation > 1e-12 * sums["label_squared"], 1 - sums["squared_error"] / deviation, np.nan)

@@ -1,4 +1,4 @@
-"""Ranks whose 95% holds for the whole table at once."""
+"""Results are ranked so that the 95% confidence holds for the whole table at once."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -16,12 +16,6 @@ from canopy_evaluators.sums import BlockSums
 _CONFIDENCE = 0.95
 _FEWEST_TO_POOL = 4
 _WIS = "wis"
-
-
-def shared_ranks(results: Mapping[str, Sequence[BlockSums]]) -> dict[str, int | None]:
-    """Rank results by WIS, from the seeds of each. Ranks are None with too few blocks to judge."""
-    beaten_by = pairwise_losses(results)
-    return dict.fromkeys(results) if beaten_by is None else ranks_from(beaten_by)
 
 
 def ranks_from(beaten_by: Mapping[str, set[str]]) -> dict[str, int | None]:
@@ -66,7 +60,7 @@ def pairwise_losses(results: Mapping[str, Sequence[BlockSums]]) -> dict[str, set
 
 @cache
 def _tail_of_a_pair(results: int) -> float:
-    """The one-sided level for each pair that holds the greatest of all pairs' statistics (Tukey and Kramer)."""
+    """Give each pair's one-sided level, from the greatest of all pairs' statistics (Tukey and Kramer)."""
     from scipy.stats import studentized_range
 
     return float(ndtr(-studentized_range.ppf(_CONFIDENCE, results, np.inf) / np.sqrt(2)))

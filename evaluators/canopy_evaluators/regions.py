@@ -1,4 +1,4 @@
-"""Compact regions of neighbouring blocks: the scale at which correlation between blocks is measured."""
+"""Neighbouring blocks are gathered into compact regions, between which correlation is measured."""
 
 from typing import NamedTuple, Self
 
@@ -20,7 +20,7 @@ class Regions(NamedTuple):
         if len(placed) < FEWEST_REGIONS:
             return None
         groups = _divided(placed, centres, min(len(placed), MAX_REGIONS))
-        # Blocks with no position are dealt round: they count as noise that has no neighbours.
+        # Blocks with no position are spread over the regions: they count as noise that has no neighbours.
         of_block = np.arange(len(centres)) % len(groups)
         for region, blocks in enumerate(groups):
             of_block[blocks] = region
@@ -31,7 +31,7 @@ class Regions(NamedTuple):
 
 
 def _divided(blocks: np.ndarray, centres: np.ndarray, parts: int) -> list[np.ndarray]:
-    """Into parts of equal size, halving the longer side each time."""
+    """Divide blocks into parts of equal size, halving the longer side each time."""
     if parts == 1:
         return [blocks]
     places = centres[blocks]

@@ -1,4 +1,4 @@
-"""The noise of metrics: from resampling blocks, from correlation between them, and from a recalibration."""
+"""A metric's noise comes from sampling blocks, from correlation between them, and from a recalibration."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _NUDGE = 1e-3
 
 @dataclass(frozen=True)
 class Residuals:
-    """Each region's part in each metric's error, to first order."""
+    """Residuals are each region's part in each metric's error, to first order."""
 
     parts: Sums
     counts: np.ndarray
@@ -36,11 +36,11 @@ class Residuals:
 
 @dataclass(frozen=True)
 class Resampled:
-    """Smooth metrics, and all that their noise is read from. Each part is linear, so results can be combined."""
+    """This holds smooth metrics and all that their noise is read from. Each part is linear, so results combine."""
 
     values: Sums
     draws: Sums
-    """Over resamples of the blocks."""
+    """The metrics of each resample of the blocks."""
     shifts: Sums
     """What the sampling error of the calibration labels adds to each draw."""
     residuals: Residuals | None
@@ -60,7 +60,7 @@ class Resampled:
 
     @classmethod
     def combined(cls, terms: Sequence[tuple[float, Self]], names: Sequence[str]) -> Self:
-        """A weighted sum, such as a difference or a mean over seeds. It has residuals if every term has."""
+        """Form a weighted sum, such as a difference or a mean over seeds. It has residuals if every term has."""
         weights, results = [weight for weight, _ in terms], [result for _, result in terms]
 
         def added(parts: Sequence[Sums]) -> Sums:
@@ -80,14 +80,14 @@ class Resampled:
         )
 
     def block_noise(self, name: str) -> Noise:
-        """As if blocks were independent."""
+        """Give the noise as if blocks were independent."""
         return Noise.of_draws(self.draws[name], self.blocks)
 
     def calibration_noise(self, name: str) -> Noise:
         return Noise.of_draws(self.shifts[name], self.blocks)
 
     def label_noise(self, names: Sequence[str]) -> dict[str, Noise]:
-        """Of the test labels. Correlation between neighbours may add to it, and never takes from it."""
+        """Give the test labels' noise. Correlation between neighbours may add to it, and never takes from it."""
         noise = {name: self.block_noise(name) for name in names}
         if self.residuals is None:
             return noise

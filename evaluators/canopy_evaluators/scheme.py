@@ -1,4 +1,4 @@
-"""What a task fixes about scoring: the target, the levels and the bins."""
+"""A scheme is what a task fixes about scoring: the target, the levels and the bins."""
 
 import math
 import re

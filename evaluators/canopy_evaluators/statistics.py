@@ -1,4 +1,4 @@
-"""Per-label statistics. Every metric is a formula on their sums."""
+"""Statistics are computed for each label, and every metric is a formula on their sums."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,12 +13,12 @@ LABEL_SD, TRUE_VALUE = "label_sd", "true_value"
 SIMULATED_TRUTHS = ("clean_label", TRUE_VALUE)
 """Columns that no method may see."""
 EXCESS, SLACK = "excess_", "slack_"
-"""Before a coverage's name: its count less the most that ties allow, and that most less the least. 0 if absent."""
+"""A coverage's excess is its count less the most that ties allow, and its slack is that most less the least."""
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """Rows of a prediction table, all finite, in float64."""
+    """Predictions are rows of a prediction table, all finite, in float64."""
 
     label: np.ndarray
     levels: tuple[float, ...]
@@ -70,7 +70,7 @@ def label_statistics(
 
 
 def mean_pinball(label: np.ndarray, quantiles: np.ndarray, levels: tuple[float, ...]) -> np.ndarray:
-    """The mean over levels t of max(t e, (t - 1) e), with e = label - quantile (Koenker and Bassett, 1978)."""
+    """Average max(t e, (t - 1) e) over the levels t, with e = label - quantile (Koenker and Bassett, 1978)."""
     total = np.zeros(len(label))
     for level, quantile in zip(levels, quantiles, strict=True):
         error = label - quantile
@@ -79,7 +79,7 @@ def mean_pinball(label: np.ndarray, quantiles: np.ndarray, levels: tuple[float, 
 
 
 def _of_the_true_value(rows: Predictions) -> dict[str, np.ndarray]:
-    """The widths of its intervals and, where it is known, their coverage."""
+    """Give the widths of the true value's intervals and, where that value is known, their coverage."""
     statistics, truth = {}, rows.columns.get(TRUE_VALUE)
     for coverage, lower, upper in central_intervals(rows.levels):
         low, high = (rows.columns.get(true_column_of(rows.levels[end])) for end in (lower, upper))
@@ -93,7 +93,7 @@ def _of_the_true_value(rows: Predictions) -> dict[str, np.ndarray]:
 
 
 def _of_ties(counted: Mapping[str, np.ndarray], atoms: Atoms) -> dict[str, np.ndarray]:
-    """The excess and the slack of each coverage that a tie touches."""
+    """Give the excess and the slack of each coverage that a tie touches. For the others, both are 0."""
     statistics = {}
 
     def share(name: str, touched: np.ndarray, shares: Shares) -> None:

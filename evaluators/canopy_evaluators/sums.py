@@ -1,4 +1,4 @@
-"""Sums of statistics per (block, bin): all that totals, bins, intervals and comparisons need."""
+"""Sums of statistics by block and bin are all that totals, intervals and comparisons need."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,7 @@ from canopy_evaluators.regions import Regions
 from canopy_evaluators.statistics import EXCESS, SLACK
 
 MAX_UNITS = 500
-"""More blocks than this are dealt into this many units. Position plays no part, so results of one task always pair."""
+"""More blocks than this are pooled into this many units. Position plays no part, so one task's results always pair."""
 
 Sums = Mapping[str, np.ndarray]
 Bins = Sequence[tuple[Binning, np.ndarray]]
@@ -25,9 +25,9 @@ class BlockSums:
     values: Mapping[str, np.ndarray]
     """For each binning, (units, bins, statistics). Each binning adds up to the same totals."""
     layout: np.ndarray | None = None
-    """Of the regions, where labels have positions. Then one of the next two is given."""
+    """Where the regions lie, if labels have positions. Then one of the next two is given."""
     region_of_unit: np.ndarray | None = None
-    """While each unit is one block."""
+    """Each unit's region, while a unit is one block."""
     regional: Mapping[str, np.ndarray] = field(default_factory=dict)
     """As `values` but by region, once units mix blocks from all over the site."""
     calibration: CalibrationNoise = field(default_factory=CalibrationNoise)
@@ -55,27 +55,27 @@ class BlockSums:
         )
 
     def overall(self) -> np.ndarray:
-        """(units, statistics)."""
+        """Sum over the bins, to (units, statistics)."""
         return np.asarray(self.values[PREDICTED].sum(axis=1))
 
     def totals(self) -> Sums:
         return self.named(self.overall().sum(axis=0))
 
     def named(self, sums: np.ndarray) -> Sums:
-        """An array whose last axis is the statistics, by name."""
+        """Split an array whose last axis is the statistics, by their names."""
         return {name: sums[..., index] for index, name in enumerate(self.statistics)}
 
     @property
     def blocks(self) -> int:
-        """How many units hold a label."""
+        """Count the units that hold a label."""
         return int(np.count_nonzero(self.named(self.overall())["count"]))
 
     def within(self, binning: str, index: int) -> Self:
-        """The sums of one bin's labels alone."""
+        """Keep the sums of one bin's labels alone."""
         return self._mapped(lambda sums: {PREDICTED: sums[binning][:, [index]]})
 
     def by_region(self, like: "BlockSums") -> np.ndarray | None:
-        """(regions, statistics), in the regions of any sums of the same task. None if these cannot tell."""
+        """Sum to (regions, statistics), in the regions of any sums of the same task. Give None if these cannot."""
         if like.layout is None:
             return None
         if like.region_of_unit is not None:
@@ -87,11 +87,11 @@ class BlockSums:
         return None
 
     def including(self, statistics: Sequence[str]) -> Self:
-        """With these statistics too. One that is absent, as slack is without ties, is 0."""
+        """Add these statistics. One that is absent, as slack is without ties, is 0."""
         return self._with(tuple(dict.fromkeys([*self.statistics, *statistics])))
 
     def reduced(self, statistics: Collection[str], binnings: Collection[str] = ()) -> Self:
-        """Only these statistics, with their ties, in those of these binnings that there are; else as totals."""
+        """Keep only these statistics, with their ties, in these binnings or else as totals."""
         wanted = {prefix + name for name in statistics for prefix in ("", EXCESS, SLACK)}
         kept = self._with(tuple(name for name in self.statistics if name in wanted))
         if binnings:

@@ -1,4 +1,4 @@
-"""The coverage that ties allow, where labels equal a quantile, as on bare ground or in whole metres.
+"""Where labels equal a quantile, as on bare ground or in whole metres, a coverage has a range.
 
 Such a label sits on an atom of its prediction, and the plain count takes it as wholly covered. Its PIT is uniform
 between F(y-) and F(y) (Czado, Gneiting and Held, 2009). Quantiles only bracket those two, each between a pair of
@@ -23,9 +23,9 @@ class Atoms:
     """(levels, atoms): whether the label equals that quantile."""
     levels: np.ndarray
     start: Shares
-    """Of F(y-)."""
+    """The range of F(y-)."""
     end: Shares
-    """Of F(y)."""
+    """The range of F(y)."""
 
     @classmethod
     def find(cls, label: np.ndarray, quantiles: np.ndarray, levels: tuple[float, ...], signed: bool) -> Self:
@@ -45,7 +45,7 @@ class Atoms:
         return cls(rows, tied, at, Shares(before[first], latest_start), Shares(at[last], after[last]))
 
     def at_or_below(self, index: int) -> Shares:
-        """Each atom's share below this level. It means something only where the label ties with its quantile."""
+        """Give each atom's share below this level. It means something only where the label ties with its quantile."""
         level = self.levels[index]
         return Shares(
             least=(level - self.start.most) / (self.end.most - self.start.most),
@@ -53,7 +53,7 @@ class Atoms:
         )
 
     def between(self, lower: int, upper: int) -> Shares:
-        """Each atom's share inside this interval, given that the closed interval holds its label."""
+        """Give each atom's share inside this interval, if the closed interval holds its label."""
         low_tied, high_tied = self.tied[lower], self.tied[upper]
         below, up_to = self.at_or_below(lower), self.at_or_below(upper)
         coverage = self.levels[upper] - self.levels[lower]

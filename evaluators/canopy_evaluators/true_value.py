@@ -1,4 +1,4 @@
-"""Labels with an SD of their own: label = true value + noise. From a model's quantiles to those of each.
+"""A label with an SD is a true value plus noise. These rules turn a model's quantiles into those of each.
 
 Noise adds to a quantile's distance from the median in quadrature, which is exact where both are Gaussian.
 """
@@ -13,31 +13,31 @@ from scipy.special import ndtri
 from canopy_evaluators.recalibration import CalibrationSet
 
 MAX_LABELS = 40_000
-"""Enough to fit a rule on."""
+"""This many labels are enough to fit a rule on."""
 _LABELS_A_CLASS, _MAX_CLASSES = 300, 8
 _SCALES = np.geomspace(0.05, 5, 25)
 _LEAST_SD = 0.2
-"""Of the labels' SD. A smaller one is lost in an uncertainty of 2% about what the labels state."""
+"""This share of the labels' SD is the least SD. A smaller one is lost if the stated SDs are off by 2%."""
 _CLIP, _CLIPPED_NOISE = 2.0, 0.781
 """The mean of min(|z|, 2) for a standard normal z. Clipped, so that outliers hide no overstated SD."""
 _PRIOR_SD = 0.5
-"""Of the logarithm of a scale."""
+"""The prior SD of the logarithm of a scale."""
 
 
 def with_noise(
     levels: Sequence[float], quantiles: np.ndarray, sd: np.ndarray | float, lowest: float | None = None
 ) -> np.ndarray:
-    """The true value's quantiles (levels, ...) to those of a label with this SD. None is moved below `lowest`."""
+    """Add noise of this SD to the true value's quantiles, of shape (levels, ...). None is moved below `lowest`."""
     median, z = quantiles[levels.index(0.5)], _normal_scores(levels, quantiles)
     return _above(lowest, median + np.sign(z) * np.sqrt((quantiles - median) ** 2 + (sd * z) ** 2), quantiles)
 
 
 class WidthClass(NamedTuple):
-    """What applies to predictions of about one width."""
+    """A width class holds the rule for predictions of about one width."""
 
     width: float
     scale: float = 1.0
-    """On each quantile's distance from the median."""
+    """It multiplies each quantile's distance from the median."""
     least_sd: float = 0.0
     trusted: bool = True
     """False where the stated SDs leave no room for an error of the model. Its interval is then the labels' own."""
@@ -45,7 +45,7 @@ class WidthClass(NamedTuple):
 
 @dataclass(frozen=True)
 class TrueValueRule:
-    """From a model's quantiles to the true value's. It is linear between its classes, and the default changes none."""
+    """A rule gives the true value's quantiles. It is linear between its classes, and the default changes nothing."""
 
     classes: tuple[WidthClass, ...] = (WidthClass(0.0),)
     lowest: float | None = None
@@ -53,7 +53,7 @@ class TrueValueRule:
 
     @classmethod
     def of_raw(cls, known: CalibrationSet, sd: np.ndarray, lowest: float | None, *, holds_noise: bool) -> Self:
-        """It hides no miscalibration: a model that `holds_noise` loses what the SDs state, and any other nothing."""
+        """Fit a rule that hides no miscalibration: only a model that `holds_noise` loses what the SDs state."""
         classes = []
         for part in _classes(known, sd, lowest):
             scale = part.scale_without_noise() if holds_noise else 1.0
@@ -62,7 +62,7 @@ class TrueValueRule:
 
     @classmethod
     def of_recalibrated(cls, known: CalibrationSet, sd: np.ndarray, lowest: float | None, *, holds_noise: bool) -> Self:
-        """The scales at which its intervals, with each label's noise added, hold their share of the labels."""
+        """Fit the scales at which the intervals, with each label's noise added, hold their share of the labels."""
         classes = []
         for part in _classes(known, sd, lowest):
             expected = (part.scale_without_noise() if holds_noise else None) or 1.0
@@ -70,16 +70,16 @@ class TrueValueRule:
         return cls(tuple(classes), lowest)
 
     def true_value(self, levels: Sequence[float], quantiles: np.ndarray) -> np.ndarray:
-        """(levels, ...) to the same shape."""
+        """Turn a model's quantiles, of shape (levels, ...), into the true value's."""
         found = _scaled(levels, quantiles, self._at("scale", quantiles), self._at("least_sd", quantiles))
         return _above(self.lowest, found, quantiles)
 
     def label(self, levels: Sequence[float], quantiles: np.ndarray, sd: np.ndarray) -> np.ndarray:
-        """The same for labels with these SDs."""
+        """Turn a model's quantiles into those of labels with these SDs."""
         return with_noise(levels, self.true_value(levels, quantiles), sd * self.noise_left_out(quantiles), self.lowest)
 
     def noise_left_out(self, quantiles: np.ndarray) -> np.ndarray:
-        """The share of a label's SD that `true_value` leaves out: 1, or down to 0 where the SDs are not trusted."""
+        """Give the share of a label's SD that `true_value` leaves out: 1, or down to 0 where SDs are not trusted."""
         return self._at("trusted", quantiles)
 
     @property
@@ -92,7 +92,7 @@ class TrueValueRule:
 
 
 def describe(rules: Sequence[TrueValueRule]) -> Iterator[str]:
-    """Of one rule a fold. Classes hold about equal shares of the labels."""
+    """Warn where the folds' rules distrust the stated SDs. Classes hold about equal shares of the labels."""
     share = np.mean([np.mean([not part.trusted for part in rule.classes]) for rule in rules]) if rules else 0
     if share:
         yield (
@@ -104,7 +104,7 @@ def describe(rules: Sequence[TrueValueRule]) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class _Labels:
-    """Those of one class."""
+    """These are the labels of one width class."""
 
     known: CalibrationSet
     sd: np.ndarray
@@ -120,7 +120,7 @@ class _Labels:
 
     @property
     def least_sd(self) -> float:
-        """What these labels cannot tell from 0: a variance measured on n of them is off by sqrt(2 / n) of itself."""
+        """These labels cannot tell a smaller SD from 0: a variance from n of them is off by sqrt(2 / n) of itself."""
         share = np.sqrt(ndtri(0.95) * np.sqrt(2 / len(self.sd)))
         return float(np.quantile(self.sd, 0.25) * max(share, _LEAST_SD))
 
@@ -136,7 +136,7 @@ class _Labels:
         return bool(np.minimum(in_sds, _CLIP).mean() > _CLIPPED_NOISE)
 
     def scale_without_noise(self) -> float | None:
-        """The one from which the noise leads back to the model's own mean width. None if noise alone is wider."""
+        """Find the scale from which the noise restores the model's mean width, or None if noise alone is wider."""
         quantiles, scales = self.known.quantiles, np.linspace(0, 1, 21)
         given = np.mean(quantiles[-1] - quantiles[0])
         widths = [np.ptp(self._of_labels(scale, 0.0), axis=0).mean() for scale in scales]
@@ -145,7 +145,7 @@ class _Labels:
         return float(np.interp(given, widths, scales)) if given > widths[0] else None
 
     def covering_scale(self, expected: float) -> float:
-        """It is drawn towards `expected` as the blocks get fewer or disagree."""
+        """Find the scale that gives nominal coverage, shrunk towards `expected` as blocks get fewer or disagree."""
         blocks = int(self.known.block.max()) + 1
         if blocks == 1:
             return expected
@@ -162,7 +162,7 @@ class _Labels:
         return float(expected * np.exp((found - np.log(expected)) * _PRIOR_SD**2 / (_PRIOR_SD**2 + noise)))
 
     def _excess(self, scale: float) -> np.ndarray:
-        """For each label, how much more often than it should it lies on the median's side of a quantile."""
+        """Give how much more often than it should each label lies on the median's side of a quantile."""
         levels, quantiles = np.array(self.known.levels)[:, None], self._of_labels(scale, self.least_sd)
         excess = np.sign(levels - 0.5) * ((self.known.label <= quantiles) - levels)
         if self.lowest is not None:

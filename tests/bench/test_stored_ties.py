@@ -7,6 +7,8 @@ import pytest
 
 from canopy_bench import score
 from canopy_bench.results import load_result
+from canopy_evaluators.recalibration import describe
+from tests.conftest import ROOT
 from tests.evaluators.test_ties import censored_table
 
 SCHEME = {"target": "biomass", "unit": "Mg/ha", "edges": (1, 60)}
@@ -59,3 +61,8 @@ def test_when_an_older_baseline_had_ties_then_its_own_model_passes_and_a_narrow_
     for sd, status in ((40, 0), (31, 1)):
         score(censored_table(rows=6000, sd=sd), name="model", scheme=SCHEME, out=f"sd{sd}")
         assert bench("check", f"sd{sd}", "--baseline", "old", "--score-tolerance", 0.5).status == status
+
+
+def test_when_format_2_described_a_recalibration_then_it_opens_in_todays_words_with_the_same_numbers():
+    record = load_result(ROOT / "tests/stored/format-2/results/blend+conformal").record
+    assert record.notes == tuple(describe(record.recalibration))

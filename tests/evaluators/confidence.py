@@ -14,7 +14,7 @@ from canopy_evaluators.calibration_noise import CalibrationNoise
 from canopy_evaluators.compare import changes
 from canopy_evaluators.levels import true_column_of
 from canopy_evaluators.metrics import compute
-from canopy_evaluators.ranks import shared_ranks
+from canopy_evaluators.ranks import pairwise_losses, ranks_from
 from canopy_evaluators.recalibration import CalibrationSet, fit
 from canopy_evaluators.regions import Regions
 from canopy_evaluators.scheme import Scheme
@@ -190,6 +190,10 @@ def true_value_intervals(trials, noise, blocks=60, per_block=30, shared=0.1):
     return tally
 
 
+def shared_ranks(results):
+    return ranks_from(pairwise_losses(results))
+
+
 def false_changes(trials, width, share):
     """How often a paired test at 95% tells two equal models apart, whose own errors are correlated in space."""
     random = np.random.default_rng(0)
@@ -199,7 +203,9 @@ def false_changes(trials, width, share):
         old, new = (summed(label, Z[:, None] + 0.5 * site.field(random, True), site.block, site.regions) for _ in "ab")
         pairs = {"placed": (old, new), "one placed": (unplaced(old), new), "unplaced": (unplaced(old), unplaced(new))}
         wis = {name: changes(*pair)["wis"] for name, pair in pairs.items()}
-        found.append({name: abs(change.worse_by) > change.noise.margin(0.025) for name, change in wis.items()})
+        found.append(
+            {name: abs(change.after - change.before) > change.noise.margin(0.025) for name, change in wis.items()}
+        )
     return pd.DataFrame(found).mean()
 
 

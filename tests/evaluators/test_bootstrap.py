@@ -6,9 +6,9 @@ from canopy_bench import score
 from canopy_evaluators.bins import PREDICTED, Binning
 from canopy_evaluators.bootstrap import estimate
 from canopy_evaluators.levels import STANDARD_LEVELS
-from canopy_evaluators.ranks import shared_ranks
 from canopy_evaluators.statistics import Predictions, label_statistics
 from canopy_evaluators.sums import BlockSums
+from tests.evaluators.confidence import shared_ranks
 from tests.sites import gaussian_table
 
 Z = norm.ppf(STANDARD_LEVELS)

@@ -86,9 +86,9 @@ def test_when_there_is_one_block_then_nothing_changes_however_many_labels_it_has
     fitted = fit(known, SIGNED)
     assert corrected(fitted, known) == pytest.approx(known.quantiles, abs=0.01)
     assert next(describe([fitted])) == (
-        "Recalibrated on 5,000 labels in 1 block(s). To avoid fitting noise, the correction is 0% of the measured "
-        "change of width, and 0% of the measured shift. These bins have too few blocks to be corrected much on their "
-        "own: predicted value; slope; border."
+        "Recalibrated on 5,000 labels in 1 block(s). To avoid fitting noise, 0% of the error in interval width was "
+        "corrected, and 0% of the bias. These bins have too few blocks for a correction of their own, and mostly get "
+        "the overall one: predicted value; slope; border."
     )
 
 
@@ -171,7 +171,7 @@ def test_when_a_point_model_has_one_block_then_it_gets_conformal_intervals_aroun
 def test_when_a_point_model_has_five_labels_then_no_90_percent_interval_is_claimed():
     fitted = fit(as_point(site(0, 5, 1)), UNSIGNED)
     assert fitted.unbounded_levels == (0.05, 0.95)
-    assert "too few to bound the levels 0.05, 0.95" in list(describe([fitted]))[-1]
+    assert "too few to estimate the quantiles 0.05, 0.95" in list(describe([fitted]))[-1]
 
 
 def test_when_slope_is_unknown_then_a_window_gets_the_average_correction_and_keeps_its_gaps():

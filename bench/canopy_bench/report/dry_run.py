@@ -1,4 +1,4 @@
-"""`bench run --dry-run`: what a task holds, and a picture of its split."""
+"""`bench run --dry-run` says what a task holds, and draws its split."""
 
 from typing import Any
 
@@ -55,7 +55,7 @@ def describe_task(task: Task) -> dict[str, Any]:
 
 
 def _label_range(task: Task) -> list[float]:
-    """The least, the median and the greatest."""
+    """Give the least, the median and the greatest label."""
     ends = np.array([shard["label"].agg(["min", "max"]) for shard in task.labels.shards(["label"])])
     sample = task.sample(task.folds[0], *Role, most=_MEDIAN_OF, columns=["label"])
     return [float(ends.min()), float(sample["label"].median()), float(ends.max())]
@@ -88,7 +88,7 @@ def as_text(about: dict[str, Any]) -> str:
 
 
 def split_picture(task: Task) -> bytes:
-    """The first fold, on the scenes with the most labels."""
+    """Draw the first fold, on the scenes with the most labels."""
     sizes = np.bincount(task.patches.corners[:, 0], np.diff(task.labels.index.first_label))
     numbers = sorted(np.argsort(-sizes, kind="stable")[: min(_SCENES, np.count_nonzero(sizes))].tolist())
     steps, parts = np.ceil(sizes / _POINTS).astype(int), []
@@ -124,7 +124,7 @@ def _add_key(figure: Figure) -> None:
 
 
 def _pictured(scene: Scene, row: int, col: int) -> Window:
-    """All of the scene or, to stay quick, a square of it about the labels' middle."""
+    """Choose all of the scene or, to stay quick, a square of it about the labels' middle."""
     height, width = (min(extent, _LARGEST_PICTURED) for extent in (scene.grid.height, scene.grid.width))
     top = int(np.clip(row - height // 2, 0, scene.grid.height - height))
     return Window(top, int(np.clip(col - width // 2, 0, scene.grid.width - width)), height, width)

@@ -203,7 +203,7 @@ def _new_folder(result: Result, pages: Mapping[str, Sequence[Result]]) -> str:
 def _task_names(sections: Iterable[Section]) -> set[str]:
     """Name the tasks whose labels these pages show. A transfer shows those of the task that it was tested on."""
     tasks = [seed.record.task for section in sections for entry in section.entries for seed in entry.seeds]
-    return {task.name for task in tasks} | {task.transfer.abroad for task in tasks if task.transfer}
+    return {task.name for task in tasks} | {task.transfer.target for task in tasks if task.transfer}
 
 
 def _remembered(manifest: Manifest, pages: Sequence[Page]) -> Publishing:

@@ -29,12 +29,12 @@ def transfer_sentences(section: Section) -> list[str]:
     transfer, picp = section.task.transfer, section.at_coverage("picp")
     if not transfer:
         return []
-    sentences = [f"Tested on {transfer.abroad}, after training on {transfer.home}."]
+    sentences = [f"Tested on {transfer.target}, after training on {transfer.source}."]
     if any(entry.model.method is None for entry in section.scored):
-        sentences = [f"Tested on {transfer.abroad}. Whether predictions made elsewhere learnt from it is not known."]
-    if transfer.on_home_ground:
+        sentences = [f"Tested on {transfer.target}. Whether predictions made elsewhere learnt from it is not known."]
+    if transfer.in_training_blocks:
         sentences.append(
-            f"{transfer.on_home_ground:,} of the test labels lie in blocks that were trained on in other years, so "
+            f"{transfer.in_training_blocks:,} of the test labels lie in blocks that were trained on in other years, so "
             "they test a new year, and say nothing of other places."
         )
     models = [entry for entry in section.scored if not entry.model.reference and entry.has(picp)]

@@ -1,7 +1,6 @@
-"""Results: their records, and the folders that hold them. docs/architecture.md describes both."""
+"""This package reads and writes results. docs/architecture.md describes their records and folders."""
 
-from canopy_bench.results.folder import find_results, load_result
+from canopy_bench.results.folder import Result, find_results, load_result
 from canopy_bench.results.record import Record
-from canopy_bench.results.result import Result
 
 __all__ = ["Record", "Result", "find_results", "load_result"]

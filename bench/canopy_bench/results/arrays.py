@@ -1,4 +1,4 @@
-"""Arrays that a result keeps for each of its folds, in one safetensors file."""
+"""A result keeps the arrays of all its folds in one safetensors file."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Reading and writing result folders."""
+"""A result is its record, its sums and its figures' data. It is stored in a folder of its own."""
 
 import io
 import json
@@ -7,7 +7,9 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +18,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.core.storage import recover, whole_folder
 from canopy_bench.core.text import printable
 from canopy_bench.results.migration import record_from_format_1, result_from_format_2
-from canopy_bench.results.record import CONFORMAL, FORMAT, Identity, Record, newer_format
-from canopy_bench.results.result import Result
+from canopy_bench.results.record import CONFORMAL, FORMAT, Identity, Metrics, Record, newer_format
 from canopy_evaluators.sums import BlockSums
 
 RECORD_FILE = "result.json"
@@ -35,8 +36,35 @@ MAX_NAME = 200
 _OWN_FILES = (RECORD_FILE, SUMS_FILE, FIGURES_FILE, PREDICTIONS_FILE, *WEIGHT_FILES)
 
 
+@dataclass(frozen=True)
+class Result:
+    record: Record
+    sums: BlockSums
+    figures: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The figures need these besides the metrics. Baselines and leaderboard records have none."""
+    folder: Path | None = None
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def fingerprint(self) -> str:
+        return self.record.task.fingerprint
+
+    @property
+    def model_settings(self) -> dict[str, Any]:
+        """All seeds of a result share these. The machine's settings are left out, since they act like a seed."""
+        machine = ("device", "precision", "processes")
+        return {key: value for key, value in self.record.settings.items() if key not in machine}
+
+    @property
+    def metrics(self) -> Metrics:
+        return self.record.metrics
+
+
 def folder_name(name: str) -> str:
-    """The name itself where any file system takes it as one plain folder; else a safe, distinct one."""
+    """Give the name itself where any file system takes it as one plain folder, and else a safe, distinct one."""
     if not name.strip() or len(name) > MAX_NAME:
         raise InputError(f"A result's name must have 1 to {MAX_NAME} characters.")
     safe = re.sub(r"[^A-Za-z0-9+._-]+", "_", name).strip("._-")[:100]
@@ -55,7 +83,7 @@ def file_of(result: Result, name: str) -> Path:
 
 
 def refuse_to_replace(out: Path, new: Identity, fingerprint: str, *, overwrite: bool) -> None:
-    """Needs no metrics, so that a run can ask before it trains."""
+    """Refuse to replace a different result. This needs no metrics, so that a run can ask before it trains."""
     folder = out / folder_name(new.name)
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
@@ -69,13 +97,13 @@ def refuse_to_replace(out: Path, new: Identity, fingerprint: str, *, overwrite: 
 
 
 def holds_outside_result(out: Path, name: str) -> bool:
-    """Whether a user's own predictions were scored under this name."""
+    """Tell whether a user's own predictions were scored under this name."""
     folder = out / folder_name(name)
     return (folder / RECORD_FILE).is_file() and _read_record(folder).model.method is None
 
 
 def remove_stale_variant(out: Path, new: Record) -> None:
-    """A recalibrated result goes with the one that it came from, so that it is never ranked in its place."""
+    """Remove the recalibration of a result that is replaced, so that it is never ranked in the new one's place."""
     raw, variant = (out / folder_name(name[:MAX_NAME]) for name in (new.name, new.name + CONFORMAL))
     if new.model.conformal or raw == variant or not (variant / RECORD_FILE).is_file():
         return
@@ -90,7 +118,7 @@ def remove_stale_variant(out: Path, new: Record) -> None:
 
 @contextmanager
 def drafting(out: Path, name: str) -> Iterator[Path]:
-    """A folder to fill, which becomes the result's when the block ends without an error."""
+    """Give a folder to fill, which becomes the result's when the block ends without an error."""
     with whole_folder(out / folder_name(name), _OWN_FILES) as draft:
         yield draft
 
@@ -110,7 +138,7 @@ def npz_bytes(arrays: Mapping[str, np.ndarray]) -> bytes:
 
 
 def record_bytes(record: Record) -> bytes:
-    """One top-level key a line: short, and still readable in a diff."""
+    """Write one top-level key a line, which is short and still readable in a diff."""
     lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in record.to_json().items())
     return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
@@ -130,7 +158,7 @@ def load_result(folder: Path) -> Result:
 
 
 def find_results(folder: Path) -> list[Result]:
-    """The result in `folder`, or those in its subfolders."""
+    """Load the result in `folder`, or those in its subfolders."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the --out folder of a run.")
     if (folder / RECORD_FILE).exists():

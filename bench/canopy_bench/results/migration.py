@@ -1,7 +1,8 @@
-"""From what earlier formats stored to what this one does."""
+"""What an earlier format stored is converted to the current one as it is loaded."""
 
 import json
 import math
+import re
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from canopy_bench.results.record import Metrics, Record
 from canopy_evaluators.bins import PREDICTED
 from canopy_evaluators.bootstrap import estimate
 from canopy_evaluators.metrics import LEAST, MOST, nominal
+from canopy_evaluators.recalibration.notes import CORRECTED, POOLED
 from canopy_evaluators.statistics import EXCESS, SLACK, Predictions, label_statistics
 from canopy_evaluators.sums import BlockSums
 
@@ -46,7 +48,7 @@ def record_from_format_1(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def recalibration_from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """The fields of a `Recalibration`, as JSON. A correction for each bin is a curve with two knots at each edge."""
+    """Format 1 had a correction for each bin, which becomes a curve with two knots at each edge."""
     by_bin, knots, values = stored["corrections"], [], []
     for index, edge in enumerate(stored["edges"]):
         knots += [math.nextafter(edge, -math.inf), edge]
@@ -60,7 +62,7 @@ def recalibration_from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
 
 def result_from_format_2(record: Record, sums: BlockSums) -> tuple[Record, BlockSums]:
     """Format 2 summed the most that ties allow in place of a count, and recorded the value nearest to nominal."""
-    record = _with_true_pixel_size(record.replaced(format=3))
+    record = _with_true_pixel_size(record.replaced(format=3, notes=tuple(map(_reworded, record.notes))))
     tied = [name for name in sums.statistics if SLACK + name in sums.statistics]
     if not tied:
         # A leaderboard keeps no sums of coverage, so there only the values show that labels tied.
@@ -71,7 +73,9 @@ def result_from_format_2(record: Record, sums: BlockSums) -> tuple[Record, Block
     renewed = [prefix + name for name in tied for prefix in (("", LEAST, MOST) if counted else (LEAST, MOST))]
     sums, notes = counted or sums, record.notes
     if not counted or record.at_home or record.local_labels:
-        notes += (NOT_COUNTS.format("a coverage at home or with local labels is" if counted else "a coverage is"),)
+        notes += (
+            NOT_COUNTS.format("a coverage on the source or with local labels is" if counted else "a coverage is"),
+        )
 
     def with_ties(metrics: Metrics, part: BlockSums) -> Metrics:
         found = estimate(part.reduced(["count", *tied])) if metrics else {}
@@ -87,6 +91,13 @@ def result_from_format_2(record: Record, sums: BlockSums) -> tuple[Record, Block
     return record.replaced(metrics=with_ties(record.metrics, sums), bins=bins, notes=notes), sums
 
 
+def _reworded(note: str) -> str:
+    """Put a recalibration's note into today's words, with the same numbers."""
+    old = r", enough to apply (.+) of the change of width that they show, and (.+?) of the shift\."
+    note = re.sub(old, lambda found: f". {CORRECTED.format(*found.groups())}", note)
+    return note.replace("block(s) a fold", "block(s) per fold").replace("Mostly pooled, for want of blocks:", POOLED)
+
+
 def _are_counts(record: Record) -> bool:
     coverages = {name: found.value for name, found in record.metrics.items() if nominal(name) and found.value}
     on_nominal = any(value == nominal(name) for name, value in coverages.items())
@@ -94,7 +105,7 @@ def _are_counts(record: Record) -> bool:
 
 
 def _with_zeros_counted(sums: BlockSums, levels: tuple[float, ...], tied: list[str]) -> BlockSums | None:
-    """The sums with plain counts, if all ties are of zeros with their lowest quantiles. Otherwise None.
+    """Give the sums with plain counts, if all ties are of zeros with their lowest quantiles, and else None.
 
     There is one kind of such a tie for each number of quantiles at 0, and each kind leaves another slack in the ECs.
     So the slacks give the number of ties of each kind, and those give what the counts have over the stored sums.

@@ -1,4 +1,4 @@
-"""The stored records of one `bench profile`."""
+"""A profile is the stored records of one `bench profile`."""
 
 import json
 from collections.abc import Sequence
@@ -12,11 +12,11 @@ from canopy_bench.results.record import FORMAT, Measured, newer_format
 PROFILE_FILE = "profile.json"
 
 Profile = Sequence[Measured]
-"""Of one backbone, input and machine."""
+"""Its records share a backbone, an input and a machine."""
 
 
 def check_room(folder: Path, *, overwrite: bool) -> None:
-    """Fails before the measurements, and not after them."""
+    """Refuse to replace a profile. A caller asks before it measures, so that no work is lost."""
     with locked(folder):
         if (folder / PROFILE_FILE).exists() and not overwrite:
             raise InputError(f"{folder} holds a profile. Choose another --out, or pass --overwrite to replace it.")

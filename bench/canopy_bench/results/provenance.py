@@ -1,4 +1,4 @@
-"""How a result was made, with nothing that names the user, the machine or a folder on it."""
+"""A record says how it was made, with nothing that names the user, the machine or a folder on it."""
 
 import platform
 import re
@@ -24,7 +24,7 @@ def package_versions(*others: str) -> dict[str, str | None]:
 
 
 def reason_of(error: Exception) -> str:
-    """The first line of an error, without folders."""
+    """Give the first line of an error, without folders."""
     line = str(error).partition("\n")[0]
     line = _FOLDERS.sub("", line)[:_LONGEST_REASON]
     return line if isinstance(error, InputError) else f"{type(error).__name__}: {line}"
@@ -38,7 +38,7 @@ def without_folders(value: Any) -> Any:
 
 
 def command_line(arguments: Sequence[str]) -> str:
-    """The command that makes the same results, less the options that only steer its output."""
+    """Give the command that makes the same results, less the options that only steer its output."""
     kept, remaining = ["bench"], iter(arguments)
     for argument in remaining:
         if argument.partition("=")[0] not in _OUTPUT_ONLY:

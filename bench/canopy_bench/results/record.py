@@ -1,4 +1,4 @@
-"""The record of a result: what `result.json` holds, typed and frozen. docs/architecture.md describes each field."""
+"""A record is what `result.json` holds, typed and frozen. docs/architecture.md describes each field."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -29,11 +29,11 @@ class Frozen(BaseModel):
         return self.model_dump(mode="json", by_alias=True)
 
 
-class Crossing(Frozen):
-    home: str
-    abroad: str
-    on_home_ground: int = 0
-    """Test labels of a held-out year, in blocks that were learnt from in other years."""
+class TransferInfo(Frozen):
+    source: str = Field(alias="home")
+    target: str = Field(alias="abroad")
+    in_training_blocks: int = Field(default=0, alias="on_home_ground")
+    """The test labels of a held-out year that lie in blocks which were trained on in other years."""
 
 
 class Trial(Frozen):
@@ -49,11 +49,11 @@ class TaskInfo(Frozen):
     credit: str | None = None
     folds: int | None = None
     reduction: str | None = None
-    """Such as mean or p95, if each label sums up finer lidar."""
+    """The statistic, such as mean or p95, by which each label sums up finer lidar."""
     noisy_labels: bool | None = None
     """`noisy` under `[labels]`, if the task file gave it."""
-    transfer: Crossing | None = None
-    """If the test labels are of another place or time than those of training."""
+    transfer: TransferInfo | None = None
+    """It is set if the test labels are of another place or time than those of training."""
     scheme: Scheme
 
 
@@ -66,7 +66,7 @@ class LabelCounts(Frozen):
     unpredicted: int
     """Labels that the model was asked for and gave nothing."""
     covered: int | None = None
-    """Before a leaderboard cut the result down to the labels that all cover."""
+    """The labels that it covered before a leaderboard cut it down to those that all cover."""
     minimum: float | None = None
     median: float | None = None
     maximum: float | None = None
@@ -133,16 +133,16 @@ class ModelInput(Frozen):
 
 
 class ModelInfo(Frozen):
-    """What a result is. Nothing is read back out of its name."""
+    """This says what a result is, so that nothing is read back out of its name."""
 
     base: str
     """Its name without the shift loss and the recalibration."""
     method: str | None = None
     """None for predictions that were made elsewhere."""
     reference: bool = False
-    """A yardstick, which is not recalibrated, ranked or gated."""
+    """A reference is only for comparison, and is not recalibrated, ranked or gated."""
     automatic: bool = False
-    """In its run without having been asked for."""
+    """Whether its run added it without being asked."""
     conformal: bool = False
     head: str | None = None
     shift: bool = False
@@ -151,9 +151,9 @@ class ModelInfo(Frozen):
     members: int = 1
     backbones: int = 0
     head_weights: tuple[float, ...] = ()
-    """Of a blend, in each fold."""
+    """A blend's weight on its head, in each fold."""
     forest_rules: tuple[TrueValueRule, ...] = ()
-    """Of a blend whose labels have an SD, in each fold."""
+    """The rule for a blend's forest in each fold, where labels have an SD."""
     input: ModelInput | None = None
 
     @property
@@ -162,7 +162,7 @@ class ModelInfo(Frozen):
 
 
 class Seed(Frozen):
-    """What the gate reads of one of a baseline's seeds."""
+    """The gate reads this of each of a baseline's seeds."""
 
     seed: int | None
     metrics: Mapping[str, Mapping[str, Mapping[str, float]]]
@@ -170,7 +170,7 @@ class Seed(Frozen):
 
 
 class Identity(Frozen):
-    """What is known of a result before it is made."""
+    """An identity is what is known of a result before it is made."""
 
     format: int = FORMAT
     name: str
@@ -199,12 +199,12 @@ class Record(Measured):
     mean_rule: tuple[MeanRule, ...] = ()
     at_home: Trial | None = None
     local_labels: tuple[Trial, ...] = ()
-    """Both only in a transfer. Each of these counts the local labels that a recalibration was fitted on."""
+    """Only a transfer has these two. Each trial counts the local labels that a recalibration was fitted on."""
     true_value_rule: tuple[TrueValueRule, ...] = ()
     true_value_correction: tuple[TrueValueRule, ...] = ()
     """Where labels have an SD: each fold's rule before, and after, any recalibration."""
     seeds: tuple[Seed, ...] = ()
-    """Only in a baseline."""
+    """Only a baseline has these."""
     ties_unknown: bool = False
     """Whether it was scored before ties were recorded."""
     notes: tuple[str, ...] = ()

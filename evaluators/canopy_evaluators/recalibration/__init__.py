@@ -1,4 +1,4 @@
-"""Recalibration of quantiles by predicted height, slope and border, as far as the calibration blocks support it."""
+"""Quantiles are recalibrated by predicted height, slope and border, as far as the calibration blocks support."""
 
 from canopy_evaluators.recalibration.correction import Recalibration
 from canopy_evaluators.recalibration.fitting import CalibrationSet, fit

@@ -1,4 +1,4 @@
-"""A fitted recalibration: what is stored, and how it corrects quantiles."""
+"""A fitted recalibration is stored with its result, and corrects quantiles."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ _ROWS_AT_ONCE = 8192  # so that the arrays of a pass stay in the processor's cac
 
 @dataclass(frozen=True)
 class Curve:
-    """A correction that is linear between its knots, constant beyond them, and 0 where its quantity is unknown."""
+    """A curve is a correction that is linear between its knots, flat beyond them, and 0 for an unknown quantity."""
 
     quantity: str
     knots: tuple[float, ...]
@@ -21,7 +21,7 @@ class Curve:
     """(knots, levels), in predicted widths."""
 
     def at(self, quantity: np.ndarray) -> np.ndarray:
-        """(levels, rows)."""
+        """Give the correction as (levels, rows)."""
         knots, values = np.array(self.knots), np.array(self.values).T
         inside = np.clip(quantity, knots[0], knots[-1], dtype=np.float64)
         left = np.searchsorted(knots, inside, side="right") - 1
@@ -34,7 +34,7 @@ class Curve:
 
 @dataclass(frozen=True)
 class Support:
-    """What the calibration labels could bear."""
+    """This says how much of the measured correction was applied."""
 
     blocks: int
     widening: float
@@ -62,13 +62,13 @@ class Recalibration:
     held_levels: tuple[float, ...] = ()
     """At these levels a quantile that starts at or below `lowest` ends on it, since the labels there are tied."""
     reach: float | None = None
-    """Beyond every calibration error. Moving a quantile further than this from the median would cover no more."""
+    """It exceeds every calibration error, so moving a quantile further from the median would cover no more."""
     support: Support | None = None
     """None if it was stored in format 1."""
 
     @property
     def trust(self) -> float:
-        """How much of its labels' sampling error it takes on. A point model has no other source of a width."""
+        """Give the share of its labels' sampling error that it takes on. A point model's width rests on them alone."""
         return self.support.widening if self.support and len(self.source_levels) > 1 else 1.0
 
     def uses(self, quantity: str) -> bool:
@@ -77,7 +77,7 @@ class Recalibration:
     def apply(
         self, quantiles: np.ndarray, *, slope: np.ndarray | None = None, border: np.ndarray | None = None
     ) -> np.ndarray:
-        """(source levels, ...) to (levels, ...), in order. A row with a NaN becomes all NaN.
+        """Correct (source levels, ...) into (levels, ...), in order. A row with a NaN becomes all NaN.
 
         `slope`, in degrees, and `border` have the shape of one level. NaN or None is unknown.
         """
@@ -98,7 +98,7 @@ class Recalibration:
         return corrected.reshape(len(self.levels), *quantiles.shape[1:])
 
     def start(self, quantiles: np.ndarray) -> np.ndarray:
-        """The quantiles to correct. Every level of a point model starts at its median."""
+        """Give the quantiles to correct. Every level of a point model starts at its median."""
         sources = [level if level in self.source_levels else 0.5 for level in self.levels]
         return quantiles[[self.source_levels.index(level) for level in sources]]
 

@@ -1,4 +1,4 @@
-"""The quantities that a correction may depend on, as the columns of a regression."""
+"""The quantities that a correction may depend on become the columns of a regression."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -50,11 +50,11 @@ class Term:
         return Curve(self.binning.name, tuple(self.knots.tolist()), tuple(map(tuple, values.tolist())))
 
     def columns(self) -> np.ndarray:
-        """(knots, rows)."""
+        """Give the regression's columns as (knots, rows)."""
         return self.curve(np.eye(len(self.knots))).at(self.values)
 
     def bins(self) -> dict[str, np.ndarray]:
-        """The rows of each bin that has any, by its title."""
+        """Give the rows of each bin that has any, by its title."""
         index = np.digitize(self.values, self.binning.edges)
         titles = self.binning.titles[:-1]
         members = {title: (index == number) & ~np.isnan(self.values) for number, title in enumerate(titles)}
@@ -63,13 +63,13 @@ class Term:
 
 @dataclass(frozen=True)
 class Design:
-    """The terms' columns, turned so as to be uncorrelated over the labels: each can then be shrunk by itself."""
+    """A design holds the terms' principal components. They are uncorrelated, so each can be shrunk by itself."""
 
     terms: list[Term]
     columns: np.ndarray
     """(columns, rows), each with a mean square of 1. The first is constant."""
     variances: np.ndarray
-    turn: np.ndarray
+    rotation: np.ndarray
     """(knots of all terms, columns after the first)."""
 
     @classmethod
@@ -78,17 +78,19 @@ class Design:
         terms = [term for name, values in quantities.items() if (term := Term.of(Binning(name, edges[name]), values))]
         rows = len(quantities[PREDICTED])
         columns = np.vstack([np.empty((0, rows)), *(term.columns() for term in terms)])
-        variances, turn = np.linalg.eigh(columns @ columns.T / rows)
+        variances, rotation = np.linalg.eigh(columns @ columns.T / rows)
         varying = variances > 1e-9
-        turn = turn[:, varying] / np.sqrt(variances[varying])
-        return cls(terms, np.vstack([np.ones(rows), turn.T @ columns]), np.array([1, *variances[varying]]), turn)
+        rotation = rotation[:, varying] / np.sqrt(variances[varying])
+        return cls(
+            terms, np.vstack([np.ones(rows), rotation.T @ columns]), np.array([1, *variances[varying]]), rotation
+        )
 
     def curves(self, coefficients: np.ndarray) -> tuple[Curve, ...]:
         """`coefficients` is (columns, levels)."""
-        parts = np.split(self.turn @ coefficients[1:], np.cumsum([len(term.knots) for term in self.terms]))
+        parts = np.split(self.rotation @ coefficients[1:], np.cumsum([len(term.knots) for term in self.terms]))
         return tuple(term.curve(part) for term, part in zip(self.terms, parts, strict=False))
 
     def mean_in(self, rows: np.ndarray, by_column: np.ndarray) -> float:
-        """The mean of a value of each column, weighted by the column's part in how these rows differ from the rest."""
+        """Average a value of each column, weighted by the column's part in how these rows differ from the rest."""
         weights = (self.columns[1:] @ rows) ** 2
         return float(weights @ by_column[1:] / weights.sum()) if weights.any() else 0.0

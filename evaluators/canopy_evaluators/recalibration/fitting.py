@@ -1,4 +1,4 @@
-"""Fitting a recalibration: a quantile regression of the model's misses, shrunk by the noise between blocks."""
+"""A recalibration is a quantile regression of the model's errors, shrunk by the noise between blocks."""
 
 import math
 from dataclasses import dataclass, replace
@@ -17,10 +17,10 @@ from canopy_evaluators.scheme import EvaluationError, Scheme
 MAX_LABELS = 200_000
 """More calibration labels than this are sampled."""
 _WIDTH_FLOOR = 0.1
-"""Of the median width."""
+"""No width counts as less than this share of the median width."""
 _STEPS = 30
 _REACH = 1.5
-"""Of the largest error."""
+"""No quantile is moved further from the median than this many times the largest error."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def fit(known: CalibrationSet, scheme: Scheme) -> Recalibration:
     lowest = None if scheme.signed else lowest_label(known.label)
     sample = np.sort(np.random.default_rng(0).permutation(rows)[:MAX_LABELS])
     known = known.take(sample)
-    initial = _without_evidence(known, scheme, lowest, len(rows))
+    initial = _prior(known, scheme, lowest, len(rows))
     design = Design.of(known.quantities(), scheme)
     regression = _Regression(known, initial, design)
     coefficients, estimates = regression.solve()
@@ -76,7 +76,7 @@ def fit(known: CalibrationSet, scheme: Scheme) -> Recalibration:
 
 
 class _Regression:
-    """Finds the corrections, in SDs of the model's error, at which each level holds its share of the labels."""
+    """This finds the corrections, in SDs of the model's error, at which each level holds its share of the labels."""
 
     def __init__(self, known: CalibrationSet, initial: Recalibration, design: Design) -> None:
         self.label, self.initial, self.columns = known.label, initial, design.columns
@@ -91,7 +91,7 @@ class _Regression:
         self.shrinkage = Shrinkage.of(self.levels, design, known.block, misses, uncorrected)
 
     def misses(self, correction: np.ndarray) -> np.ndarray:
-        """(levels, rows): whether the label is at or below the corrected quantile, less the level."""
+        """Give, as (levels, rows), whether the label is at or below the corrected quantile, less the level."""
         in_widths = np.array(self.initial.common)[:, None] + self.spread * correction
         quantiles = self.initial.moved(self.start, in_widths * self.width)
         below = self.label <= quantiles
@@ -104,23 +104,23 @@ class _Regression:
         return misses
 
     def solve(self) -> tuple[np.ndarray, np.ndarray]:
-        """The coefficients, (columns, levels), shrunk and not, by Newton's method."""
+        """Find the coefficients, as (columns, levels), by Newton's method. Give them shrunk, and not."""
         coefficients = np.zeros((len(self.columns), len(self.levels)))
         coefficients[0] = self.pooled
         density = normal_density(self.levels)
-        pace, previous = np.ones_like(coefficients), np.zeros_like(coefficients)
+        rate, previous = np.ones_like(coefficients), np.zeros_like(coefficients)
         for _ in range(_STEPS):
             excess = self.columns @ self.misses(coefficients.T @ self.columns).T / len(self.label)
             estimates = coefficients - excess / density
             step = self.shrinkage.shrunk(estimates) - coefficients
             # The true density is not the normal one: slow down after overshooting, and speed up otherwise.
-            pace = np.where(step * previous < 0, pace / 2, np.minimum(pace * 1.2, 1))
-            coefficients, previous = coefficients + pace * step, step
+            rate = np.where(step * previous < 0, rate / 2, np.minimum(rate * 1.2, 1))
+            coefficients, previous = coefficients + rate * step, step
         return coefficients, estimates
 
 
-def _without_evidence(known: CalibrationSet, scheme: Scheme, lowest: float | None, labels: int) -> Recalibration:
-    """What the fit shrinks towards: no change, or for a point model, conformal intervals around its prediction."""
+def _prior(known: CalibrationSet, scheme: Scheme, lowest: float | None, labels: int) -> Recalibration:
+    """The fit shrinks towards no change or, for a point model, conformal intervals around its prediction."""
     asked, common = known.levels, dict.fromkeys(known.levels, 0.0)
     if known.levels == (0.5,):
         asked, errors = scheme.levels, np.sort(np.abs(known.label - known.median))
@@ -148,12 +148,12 @@ def _without_evidence(known: CalibrationSet, scheme: Scheme, lowest: float | Non
 
 
 def lowest_label(label: np.ndarray) -> float:
-    """0, unless labels really go lower. A few strays under a heap of exact zeros do not count."""
+    """Give 0, unless labels really go lower. A few negative ones among many exact zeros do not count."""
     return 0.0 if (label < 0).sum() <= (label == 0).sum() else float(label.min())
 
 
 def _spread(errors: np.ndarray) -> float:
-    """The SD of a normal law with the same quartiles."""
+    """Give the SD of a normal distribution with the same quartiles."""
     if len(errors) == 0:
         return 0.0
     low, high = np.quantile(errors, [0.25, 0.75])

@@ -1,23 +1,26 @@
-"""What a recalibration rests on, in words."""
+"""A result's notes say what its recalibration rests on."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from canopy_evaluators.recalibration.correction import Recalibration, Support
 
+CORRECTED = "To avoid fitting noise, {} of the error in interval width was corrected, and {} of the bias."
+POOLED = "These bins have too few blocks for a correction of their own, and mostly get the overall one:"
+
 
 def describe(by_fold: Sequence[Recalibration]) -> Iterator[str]:
-    """Sentences for a result's notes."""
     if supports := [fitted.support for fitted in by_fold if fitted.support]:
         labels = _span((fitted.labels for fitted in by_fold), ",")
+        blocks = _span((support.blocks for support in supports), ",")
+        widening = _span((support.widening for support in supports), ".0%")
+        shift = _span((support.shift for support in supports), ".0%")
         yield (
-            f"Recalibrated on {labels} labels in {_span((support.blocks for support in supports), ',')} block(s)"
-            f"{' a fold' if len(by_fold) > 1 else ''}. To avoid fitting noise, the correction is "
-            f"{_span((support.widening for support in supports), '.0%')} of the measured change of width, and "
-            f"{_span((support.shift for support in supports), '.0%')} of the measured shift.{_pooled(supports)}"
+            f"Recalibrated on {labels} labels in {blocks} block(s){' per fold' if len(by_fold) > 1 else ''}. "
+            f"{CORRECTED.format(widening, shift)}{_pooled(supports)}"
         )
     if unbounded := sorted({level for fitted in by_fold for level in fitted.unbounded_levels}):
         yield (
-            f"{min(fitted.labels for fitted in by_fold)} calibration labels are too few to bound the levels "
+            f"{min(fitted.labels for fitted in by_fold)} calibration labels are too few to estimate the quantiles "
             f"{', '.join(f'{level:g}' for level in unbounded)}, so those are left out."
         )
 
@@ -29,7 +32,7 @@ def _pooled(supports: Sequence[Support]) -> str:
         bins = dict.fromkeys(title for titles in by_fold for title in titles)
         name = quantity.replace("_height", " value")
         parts.append(f"{name} {', '.join(bins)}" if all(by_fold) else name)
-    return f" These bins have too few blocks to be corrected much on their own: {'; '.join(parts)}." if parts else ""
+    return f" {POOLED} {'; '.join(parts)}." if parts else ""
 
 
 def _span(values: Iterable[float], style: str) -> str:

@@ -1,4 +1,4 @@
-"""How much of an estimated correction to believe, given how much the blocks disagree.
+"""An estimated correction is shrunk towards 0 as far as the blocks disagree about it.
 
 Corrections here are arrays of (columns, levels), in standard deviations of the model's error.
 """
@@ -12,23 +12,23 @@ from scipy.special import ndtri, stdtrit
 from canopy_evaluators.noise import effective_count
 from canopy_evaluators.recalibration.design import Design
 
-# The sizes that are expected of a model's faults. A wrong width is common, and costs little to mend when it was
+# These are the expected sizes of a model's errors. A wrong width is common, and costs little to correct when it was
 # right after all. A wrong median is rarer, since training removes it, and a mistaken shift moves the whole map.
 WIDENING = 0.3
 SHIFT = 0.07
 SKEW = 0.1
 SHAPE = 0.08
 _PRIOR_BLOCKS = 1.0
-"""Blocks whose labels all fall on one side, added to those that were seen: a few blocks may agree by chance."""
-_SURPRISE = 0.95
-"""A fault beyond this quantile of its noise is believed even if it is larger than expected."""
+"""This many blocks whose labels all fall on one side are added, since a few blocks may agree by chance."""
+_SIGNIFICANT = 0.95
+"""An error beyond this quantile of its noise is corrected even if it is larger than expected."""
 
 
 @dataclass(frozen=True)
-class _Evidence:
-    """The fault that goes with one column, to first order, and its covariance from the scatter between blocks."""
+class _ColumnError:
+    """This is one column's calibration error, to first order, with its covariance from the scatter between blocks."""
 
-    fault: np.ndarray
+    error: np.ndarray
     noise: np.ndarray
     degrees_of_freedom: float
 
@@ -44,11 +44,11 @@ class _Evidence:
         density = normal_density(levels)
         return cls(totals.sum(axis=1) / density, of_coverage / np.outer(density, density), degrees_of_freedom)
 
-    def certain(self, pattern: np.ndarray) -> float:
-        """The share of the fault's square, along a pattern, that is beyond its noise."""
-        reader = _reader(pattern)
-        chance = stdtrit(max(self.degrees_of_freedom, 1), _SURPRISE) ** 2 * (reader @ self.noise @ reader)
-        found = (reader @ self.fault) ** 2
+    def significant(self, pattern: np.ndarray) -> float:
+        """Give the share of the squared error, along a pattern, that is beyond its noise."""
+        projection = _projection(pattern)
+        chance = stdtrit(max(self.degrees_of_freedom, 1), _SIGNIFICANT) ** 2 * (projection @ self.noise @ projection)
+        found = (projection @ self.error) ** 2
         return float(1 - chance / found) if found > chance else 0.0
 
 
@@ -59,8 +59,8 @@ class Shrinkage:
     """(columns): how large each column's correction is expected to be, against the common one."""
     noise: np.ndarray
     """(columns, levels, levels): the covariance of each column's estimate."""
-    certain: np.ndarray
-    """(patterns, columns): the share of a fault that is beyond its noise, from 0 to 1."""
+    significant: np.ndarray
+    """(patterns, columns): the share of an error that is beyond its noise, from 0 to 1."""
 
     @classmethod
     def of(
@@ -68,22 +68,24 @@ class Shrinkage:
     ) -> Self:
         """The misses are (levels, rows): after the pooled correction, and before any."""
         misses = misses - misses.mean(axis=1, keepdims=True)
-        evidence = [_Evidence.of(levels, column, block, misses) for column in design.columns]
-        # A fault is tested by coverage and not by distance: a few blocks that are far off are still only a few.
-        tested = [_Evidence.of(levels, design.columns[0], block, uncorrected), *evidence[1:]]
-        certain = [[found.certain(pattern) for found in tested] for pattern, _ in _patterns(ndtri(levels))]
-        return cls(ndtri(levels), design.variances, np.array([found.noise for found in evidence]), np.array(certain))
+        by_column = [_ColumnError.of(levels, column, block, misses) for column in design.columns]
+        # An error is tested by coverage and not by distance: a few blocks that are far off are still only a few.
+        tested = [_ColumnError.of(levels, design.columns[0], block, uncorrected), *by_column[1:]]
+        significant = [[found.significant(pattern) for found in tested] for pattern, _ in _patterns(ndtri(levels))]
+        return cls(
+            ndtri(levels), design.variances, np.array([found.noise for found in by_column]), np.array(significant)
+        )
 
     def gains(self, estimates: np.ndarray) -> np.ndarray:
-        """For each column, the matrix that takes its estimate to the posterior mean: P (P + noise)^-1.
+        """Give each column's matrix that takes its estimate to the posterior mean: P (P + noise)^-1.
 
         The prior P grows by what a shift or a widening exceeds its noise, as in the non-negative garrote
-        (Breiman, 1995), so that a gross fault is mended in full.
+        (Breiman, 1995), so that a gross error is corrected in full.
         """
         scores = self.normal_scores
         prior = self.variances[:, None, None] * SHAPE**2 * np.exp(-np.abs(scores - scores[:, None]))
-        for (pattern, size), certain in zip(_patterns(scores), self.certain, strict=True):
-            variance = self.variances * size**2 + certain * (estimates @ _reader(pattern)) ** 2
+        for (pattern, size), significant in zip(_patterns(scores), self.significant, strict=True):
+            variance = self.variances * size**2 + significant * (estimates @ _projection(pattern)) ** 2
             prior += variance[:, None, None] * np.outer(pattern, pattern)
         return np.asarray(np.linalg.solve(prior + self.noise, prior).swapaxes(1, 2))
 
@@ -91,26 +93,26 @@ class Shrinkage:
         return np.asarray(np.einsum("kij,kj->ki", self.gains(estimates), estimates))
 
     def kept(self, estimates: np.ndarray, pattern: np.ndarray) -> np.ndarray:
-        """For each column, the share of a pattern over the levels that survives the shrinking."""
-        return np.asarray(np.clip(self.gains(estimates) @ pattern @ _reader(pattern), 0, 1))
+        """Give each column's share of a pattern over the levels that survives the shrinking."""
+        return np.asarray(np.clip(self.gains(estimates) @ pattern @ _projection(pattern), 0, 1))
 
     def allowance(self, estimates: np.ndarray) -> np.ndarray:
-        """(levels): the widening that new labels need, since their errors include that of the correction."""
+        """Give each level's widening for new labels, whose errors include that of the correction."""
         variance = np.einsum("kii->i", self.gains(estimates) @ self.noise)
         widening = self.normal_scores * (np.sqrt(1 + variance) - 1)
         return np.asarray(widening * self.kept(estimates, self.normal_scores)[0])
 
 
 def normal_density(levels: np.ndarray) -> np.ndarray:
-    """How fast coverage grows with a quantile, for errors that are standard normal."""
+    """Give how fast coverage grows with a quantile, for errors that are standard normal."""
     return np.asarray(np.exp(-(ndtri(levels) ** 2) / 2) / np.sqrt(2 * np.pi))
 
 
 def _patterns(scores: np.ndarray) -> list[tuple[np.ndarray, float]]:
-    """How a shift, a widening and a skew move the levels, each with its expected size."""
+    """List how a shift, a widening and a skew move the levels, each with its expected size."""
     return [(np.ones(len(scores)), SHIFT), (scores, WIDENING), (np.abs(scores) - np.abs(scores).mean(), SKEW)]
 
 
-def _reader(pattern: np.ndarray) -> np.ndarray:
-    """The weights that read off how much of a pattern a correction holds."""
+def _projection(pattern: np.ndarray) -> np.ndarray:
+    """Give the weights that measure how much of a pattern a correction holds."""
     return np.asarray(pattern / max(pattern @ pattern, 1e-12))

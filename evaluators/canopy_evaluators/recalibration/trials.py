@@ -1,4 +1,4 @@
-"""Trying a recalibration on blocks that it was not fitted on."""
+"""A trial scores a recalibration on blocks that it was not fitted on."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class Trial(NamedTuple):
 
 
 def with_local_labels(known: CalibrationSet, scheme: Scheme, seed: int = 0) -> list[Trial]:
-    """For each size up to half of the blocks: fit on that many, drawn at random, and score on all the others.
+    """Fit on each number of random blocks, up to half of them, and score on all the others.
 
     Each metric is the median over the draws, with the range that holds a further draw `SPREAD` of the time.
     """
@@ -47,7 +47,7 @@ def as_given(known: CalibrationSet, scheme: Scheme) -> Trial:
 
 
 def cross_fitted(known: CalibrationSet, scheme: Scheme) -> Trial | None:
-    """Each fifth of the blocks, as corrected by the other four. None for a single block."""
+    """Score each fifth of the blocks as corrected by the other four. Give None for a single block."""
     known = known.take(np.arange(len(known.label)))
     group = known.block % _GROUPS
     if not group.any():
@@ -62,7 +62,7 @@ def cross_fitted(known: CalibrationSet, scheme: Scheme) -> Trial | None:
 
 
 def _in_every_draw(scores: list[dict[str, float]]) -> dict[str, list[float]]:
-    """Each metric that all draws have. In a draw without ties, both ends of their range are the count."""
+    """Gather each metric that all draws have. In a draw without ties, both ends of their range are the count."""
     found = {}
     for name in dict.fromkeys(name for score in scores for name in score):
         counted = name.removeprefix(LEAST).removeprefix(MOST)

@@ -11,8 +11,8 @@ import canopy_bench
 from canopy_bench.gate.baseline import baseline_of
 from canopy_bench.results import load_result
 from canopy_evaluators.compare import changes
-from canopy_evaluators.ranks import shared_ranks
 from canopy_evaluators.sums import BlockSums
+from tests.evaluators.confidence import shared_ranks
 
 
 def score(table, **options):
@@ -93,7 +93,7 @@ def test_when_a_baseline_is_cut_then_it_keeps_its_regions_and_no_position(placed
 
 def test_when_one_result_has_no_positions_then_it_still_pairs_with_one_that_has(placed, unplaced):
     for change in changes(unplaced.sums, placed.sums).values():
-        assert (change.worse_by, change.noise.variance) == (0, 0)
+        assert (change.after - change.before, change.noise.variance) == (0, 0)
     table = patchy_table()
     wider = score(table.assign(sd=1.5 * table["sd"]), name="model")
     assert shared_ranks({"old": [unplaced.sums], "new": [placed.sums], "wider": [wider.sums]}) == {
