@@ -83,7 +83,7 @@ def _local_labels(section: Section) -> Table:
     names, rows = [section.at_coverage("picp"), section.at_coverage("mpiw"), "wis"], list[list[Cell]]()
     for entry in (entry for entry in section.raw if entry.first.record.local_labels):
         # A 95% interval is left out, since the other rows' ends are of draws.
-        values = [{name: Estimate(found.value) for name, found in metrics.items()} for metrics in entry.metrics]
+        values: list[Metrics] = [{name: Estimate(seed[name].value) for name in seed} for seed in entry.metrics]
         by_blocks = {0: values, **with_local_labels(entry)}
         for blocks, labels in [(0, 0), *((trial.blocks, trial.labels) for trial in entry.first.record.local_labels)]:
             found = [metric(by_blocks[blocks], name, interval=True, seed_sd=False) for name in names]
