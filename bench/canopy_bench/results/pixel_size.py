@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from canopy_bench.core.ground import Plane
-from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
-from canopy_bench.results.result import Result
+from canopy_bench.results.folder import PREDICTIONS_FILE, Result, file_of
 
 _AXIS_BITS = 21
 _PRECISION = 0.1
