@@ -14,6 +14,7 @@ from canopy_evaluators.statistics import EXCESS, SLACK
 
 MAX_UNITS = 500
 """More blocks than this are pooled into this many units. Position plays no part, so one task's results always pair."""
+_TRANSPOSED_ROWS = 4000
 
 Sums = Mapping[str, np.ndarray]
 Bins = Sequence[tuple[Binning, np.ndarray]]
@@ -35,7 +36,11 @@ class BlockSums:
     @classmethod
     def of(cls, statistics: Sums, block: np.ndarray, blocks: int, bins: Bins, regions: Regions | None = None) -> Self:
         """`block` numbers each row's block, of `blocks` in the whole table."""
-        table = np.ascontiguousarray(np.array(list(statistics.values()), dtype=np.float64).T)
+        table = np.empty((len(block), len(statistics)))
+        # Piece by piece, the transposition stays in the processor's cache, which is several times as fast.
+        for start in range(0, len(block), _TRANSPOSED_ROWS):
+            rows = slice(start, start + _TRANSPOSED_ROWS)
+            table[rows] = np.array([values[rows] for values in statistics.values()], np.float64).T
         units = min(blocks, MAX_UNITS)
         sums = cls(tuple(statistics), _summed(table, block % units, units, bins))
         if regions is None:
