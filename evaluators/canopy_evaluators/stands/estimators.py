@@ -79,7 +79,8 @@ def summarised(part: Part, variable: Variable, model: ErrorModel, is_outdated: b
     if variable.observed is not None and len(weight) and not is_outdated:
         residuals = variable.observed[part.number] - part.predicted
         if is_spread and len(weight) >= _MANY_LABELS and effective_groups(labels.block) >= _MANY_BLOCKS:
-            variance, degrees = _clustered_variance(residuals, weight, labels, sampled / area)
+            share = min(sampled / area / model.design.with_neighbour, 1)
+            variance, degrees = _clustered_variance(residuals, weight, labels, share)
             return Summary(area, MODEL_ASSISTED, held_out + weight @ residuals, variance, degrees)
     if covariance is None:
         return Summary(area, MAP, mapped)

@@ -52,7 +52,9 @@ class Design(NamedTuple):
     """The distances that tell which polygons the labels can speak for."""
 
     spacing_m: float
-    """Nine labels in ten have another this near."""
+    """It is just under the distance within which nine labels in ten have another."""
+    with_neighbour: float
+    """The share of ground that is nearer a label than that, where labels lie at random. On a lattice all of it is."""
     gap_m: float
     """Ground that is further than this from every label is outside the sample."""
     measured_m2: float
@@ -73,8 +75,11 @@ class Design(NamedTuple):
         for tested in range(3):
             others = KDTree(points[third != tested], balanced_tree=False)
             to_others.extend(others.query(points[queried & (third == tested)])[0])
+        spacing_m = 0.99 * float(np.quantile(metres[:, 0], 0.9, method="lower"))
+        with_neighbour = float(np.mean(metres[:, 0] < spacing_m))
         return cls(
-            spacing_m=float(np.quantile(metres[:, 0], 0.9, method="lower")),
+            spacing_m=spacing_m,
+            with_neighbour=with_neighbour if with_neighbour > 0.5 else 1.0,
             gap_m=2 * float(np.quantile(to_others, 0.9, method="lower")),
             measured_m2=residuals.thinned().largest_side(pixel_m, MIN_BLOCKS) ** 2,
             is_dense=bool(np.median(metres[:, 2]) < 1.5 * pixel_m),

@@ -76,7 +76,7 @@ class StandSums:
         """Gives the call that adds a piece of this window."""
         is_mapped, design = np.isfinite(window.mapped.mean), self._model.design
         places = window.frame.places(is_mapped.shape)
-        sampled, outside = window.metres_to_label < 0.99 * design.spacing_m, window.metres_to_label > design.gap_m
+        sampled, outside = window.metres_to_label < design.spacing_m, window.metres_to_label > design.gap_m
         fields = [
             np.array([variable.at(*np.nan_to_num(window.mapped))[0], *variable.at(*np.nan_to_num(window.held_out))])
             for variable in self._variables
