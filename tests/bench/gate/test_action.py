@@ -60,7 +60,7 @@ def test_when_a_fork_may_not_write_then_it_has_the_summary_and_the_gates_status(
     ("inputs", "words"),
     [
         ({"predictions": "--help", "within": "picp_0.8=0.1"}, "--help"),
-        ({"results": ".", "within": "--json"}, "KEY=VALUE"),
+        ({"results": ".", "within": "--json"}, "METRIC=D"),
         ({"results": ".", "label": "height"}, "label is for predictions"),
         ({"predictions": "model.csv", "independent": "yes"}, "true or false"),
     ],
