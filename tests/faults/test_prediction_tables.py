@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 from canopy_bench import InputError, score
-from canopy_bench.scoring import repeats
+from canopy_bench.scoring.user_tables import repeats
 from tests.sites import gaussian_table, values, with_quantiles
 
 FOUR_LABELS = {"mae": 2.0, "picp_0.8": 0.75, "wis": 1.5333}

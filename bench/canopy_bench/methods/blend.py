@@ -11,11 +11,11 @@ from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.base import Fitted, Loading, Method, Predictor, RunContext, Split
 from canopy_bench.methods.forest import Forest
 from canopy_bench.methods.registry import register
-from canopy_bench.methods.true_values import raw_rule
 from canopy_bench.results import Result
 from canopy_bench.results.record import Cost
 from canopy_bench.scoring.outputs import Description
-from canopy_bench.scoring.task_table import quantile_columns
+from canopy_bench.scoring.prediction_table import quantile_columns
+from canopy_bench.scoring.variants import raw_rule
 from canopy_bench.tasks import Role
 from canopy_bench.tasks.label_values import Columns
 from canopy_evaluators.levels import column_of

@@ -14,7 +14,7 @@ from canopy_bench.results import Result
 from canopy_bench.results.arrays import load_fold, save_folds
 from canopy_bench.results.folder import MODEL_FILE, file_of
 from canopy_bench.results.record import Identity, ModelInfo
-from canopy_bench.scoring.task_table import quantile_columns
+from canopy_bench.scoring.prediction_table import quantile_columns
 from canopy_bench.tasks import Task
 from canopy_bench.tasks.label_values import Columns
 

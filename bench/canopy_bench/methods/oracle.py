@@ -11,7 +11,7 @@ from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.base import Method, RunContext, Split
 from canopy_bench.methods.registry import register
 from canopy_bench.results.record import Identity, ModelInfo
-from canopy_bench.scoring.task_table import quantile_columns
+from canopy_bench.scoring.prediction_table import quantile_columns
 from canopy_bench.tasks import Task
 from canopy_bench.tasks.label_values import Columns
 from canopy_bench.tasks.task import Simulation

@@ -1,4 +1,4 @@
-"""The blocks that a table's labels are resampled by: named in a column, or formed from coordinates."""
+"""The blocks that a table's labels are resampled by: their numbers, and where they lie."""
 
 import hashlib
 from dataclasses import dataclass
@@ -6,98 +6,22 @@ from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from canopy_bench.core.digests import scramble
 from canopy_bench.core.errors import InputError
-from canopy_bench.core.ground import Places
-from canopy_bench.io.coordinates import named_as_degrees, pairs_among
-from canopy_bench.io.imagery.scene import METRES_A_DEGREE
-from canopy_bench.io.tables import Table
+from canopy_bench.core.ground import Plane
+from canopy_bench.io.coordinates import named_as_degrees
 from canopy_bench.scoring.cells import distinct_texts
-from canopy_bench.scoring.positions import could_be_degrees, points_of
 
 MAX_BLOCKS = 1_000_000
-WANTED_BLOCKS = 100
 NO_BLOCK = np.uint64(0)
-
-# Blocks are never smaller than this, however few that leaves: shots any closer are not independent.
-_SMALLEST_M = 160.0
+TASK_COORDINATES = ("east_m", "north_m")
 
 
-@dataclass
-class BlockSource:
-    """With neither a column nor coordinates, each label is a block if `independent`, else all are one."""
-
-    column: str | None = None
-    coordinates: tuple[str, ...] = ()
-    independent: bool = False
-    side: float = 0.0
-    """Of a square, in the coordinates' unit."""
-
-    @classmethod
-    def find(cls, table: Table, column: str | None, independent: bool, label: str) -> "BlockSource":
-        if column and independent:
-            raise InputError("--block and --independent contradict each other. Give one.")
-        if independent:
-            return cls(independent=True)
-        if column or "block" in table.columns:
-            return cls(table.find(column or "block", "--block"))
-        pairs = pairs_among(set(table.columns) - {label})
-        if not pairs:
-            return cls()
-        source = cls(coordinates=pairs[0])
-        source._choose_side(table)
-        return source
-
-    @property
-    def method(self) -> str:
-        if self.coordinates:
-            return f"squares of {self.side:.4g} in {' and '.join(self.coordinates)}"
-        return "column" if self.column else "independent" if self.independent else "none"
-
-    def names(self, batch: pa.RecordBatch) -> pa.Array | None:
-        if self.coordinates:
-            x, y = points_of(batch, self.coordinates)
-            # These names are part of a table's fingerprint, which stored baselines hold.
-            east, north = np.floor(np.nan_to_num([x, y]) / self.side).astype(np.int64) + 2**30
-            return pa.array(east << 31 | north, mask=np.isnan(x + y))
-        return batch[self.column] if self.column else None
-
-    def keys(self, names: pa.Array | None, first_row: int, rows: int) -> np.ndarray:
-        """A uint64 for each row's block that does not depend on the order of rows or the type of the column."""
-        if names is None:
-            return scramble(np.arange(first_row, first_row + rows) if self.independent else np.zeros(rows))
-        texts, position = distinct_texts(names, self.column or "block")
-        return np.array([*map(_key, texts), NO_BLOCK], np.uint64)[position]
-
-    def _choose_side(self, table: Table) -> None:
-        """Double the squares for as long as that leaves enough of them."""
-        occupied = np.empty((2, 0))
-        for batch in table.batches(self.coordinates):
-            x, y = points_of(batch, self.coordinates)
-            x, y = x[known := ~np.isnan(x + y)], y[known]
-            if len(x) == 0:
-                continue
-            in_degrees = could_be_degrees(x, y)
-            if named_as_degrees(self.coordinates) and not in_degrees:
-                raise InputError(
-                    f"{table.name}: {' and '.join(self.coordinates)} are not degrees, or are swapped. "
-                    "Name projected coordinates x and y."
-                )
-            if not named_as_degrees(self.coordinates) and in_degrees and not self.side:
-                break  # Such a small x and y could be anything.
-            self.side = self.side or (_SMALLEST_M / METRES_A_DEGREE if in_degrees else _SMALLEST_M)
-            occupied = _one_a_square(np.hstack([occupied, [x, y]]), self.side)
-            while (larger := _one_a_square(occupied, 2 * self.side)).shape[1] >= WANTED_BLOCKS:
-                occupied, self.side = larger, 2 * self.side
-        if not self.side:
-            self.coordinates = ()
-
-
-def _one_a_square(points: np.ndarray, side: float) -> np.ndarray:
-    x, y = points
-    _, first = np.unique(Places(np.zeros(len(x)), x, -y).squares(side), return_index=True)
-    return points[:, first]
+def block_keys(names: pa.Array, column: str = "block") -> np.ndarray:
+    """Gives each row's block a uint64 that depends on neither the order of rows nor the type of the column."""
+    texts, position = distinct_texts(names, column)
+    return np.array([*map(_key, texts), NO_BLOCK], np.uint64)[position]
 
 
 @lru_cache(maxsize=2**16)
@@ -105,3 +29,77 @@ def _key(name: str) -> int:
     if name.strip().lower() in ("", "nan", "#n/a") or name == "NA":
         return int(NO_BLOCK)
     return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest())
+
+
+def block_numbers(keys: np.ndarray, sorted_keys: np.ndarray) -> np.ndarray:
+    distinct, position = _distinct(keys)
+    return np.asarray(np.searchsorted(sorted_keys, distinct)[position])
+
+
+def _distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Arrow hashes where `np.unique` would sort."""
+    encoded = pc.dictionary_encode(pa.array(keys))
+    return encoded.dictionary.to_numpy(), encoded.indices.to_numpy()
+
+
+def could_be_degrees(x: np.ndarray, y: np.ndarray) -> bool:
+    return bool(np.abs(x).max() <= 360 and np.abs(y).max() <= 90)
+
+
+@dataclass(frozen=True)
+class Positions:
+    columns: tuple[str, ...]
+    plane: Plane | None
+    """For columns in degrees."""
+    block_points: np.ndarray
+    """(2, blocks), as in those columns. NaN for a block with no position."""
+
+    def in_metres(self, points: np.ndarray) -> np.ndarray:
+        """Returns (2, places): east and north."""
+        known = np.isfinite(points).all(axis=0)
+        if self.plane is None or not known.any():
+            return points
+        places = self.plane.places(*points[:, known])
+        metres = np.full(points.shape, np.nan)
+        metres[:, known] = places.east_apart(), places.north
+        return metres
+
+
+class BlockSurvey:
+    """Finds the blocks, and the middle of each one's bounding box, which unlike a mean ignores the order of rows."""
+
+    def __init__(self, table: str, coordinates: tuple[str, ...]) -> None:
+        self._table, self._coordinates = table, coordinates
+        self._slots: dict[int, int] = {}
+        self._low, self._high = np.full((2, len(coordinates), MAX_BLOCKS), np.nan)
+
+    def add(self, keys: np.ndarray, points: list[np.ndarray]) -> None:
+        distinct, position = _distinct(keys)
+        slots = np.array([self._slots.setdefault(key, len(self._slots)) for key in distinct.tolist()], np.intp)
+        if len(self._slots) > MAX_BLOCKS:
+            raise InputError(
+                f"{self._table} has more than the limit of {MAX_BLOCKS:,} blocks. Use larger blocks or, "
+                "if each label is its own, --independent."
+            )
+        for low, high, values in zip(self._low, self._high, points, strict=True):
+            values = np.where(np.isfinite(points).all(axis=0), values, np.nan)
+            np.fmin.at(low, slots[position], values)
+            np.fmax.at(high, slots[position], values)
+
+    def sorted_keys(self) -> np.ndarray:
+        return np.array(sorted(self._slots), np.uint64)
+
+    def positions(self) -> Positions | None:
+        slots = [self._slots[key] for key in sorted(self._slots)]
+        low, high = self._low[:, slots], self._high[:, slots]
+        middles = (low + high) / 2
+        known = np.isfinite(middles).any(axis=0)
+        if not known.any():
+            return None
+        if self._coordinates == TASK_COORDINATES or not could_be_degrees(*middles[:, known]):
+            return Positions(self._coordinates, None, middles)
+        if not named_as_degrees(self._coordinates):
+            return None  # Such a small x and y could be anything.
+        across_the_antimeridian = high[0] - low[0] > 180
+        middles[0, across_the_antimeridian] = high[0, across_the_antimeridian]
+        return Positions(self._coordinates, Plane.around(*middles[:, known]), middles)

@@ -1,4 +1,4 @@
-"""Reading the cells of a prediction table: numbers with their fill values, and text by distinct value."""
+"""Reads the cells of a prediction table: numbers with their fill values, and text by distinct value."""
 
 from collections.abc import Callable
 
@@ -12,14 +12,14 @@ from canopy_bench.io.values import is_fill
 
 
 def measured(array: pa.Array) -> np.ndarray:
-    """Float64, with NaN for an empty cell, an infinity and a known fill."""
+    """Gives float64, with NaN for an empty cell, an infinity and a known fill."""
     values: np.ndarray = array.to_numpy(zero_copy_only=False)
     fill = is_fill(values)
     return np.where(fill, np.nan, values) if fill.any() else values
 
 
 def id_texts(ids: pa.Array) -> pa.Array:
-    """Null where missing."""
+    """Gives the ids as text, with null where one is missing."""
     try:
         return blanked(ids.cast(pa.string()), MISSING)
     except pa.ArrowException as error:
@@ -27,7 +27,7 @@ def id_texts(ids: pa.Array) -> pa.Array:
 
 
 def distinct_texts(array: pa.Array, column: str) -> tuple[list[str], np.ndarray]:
-    """The distinct values as text, and each row's position among them, which is -1 where it is empty."""
+    """Gives the distinct values as text, and each row's position among them, which is -1 where it is empty."""
     try:
         if pa.types.is_floating(array.type):
             array = pc.if_else(pc.is_nan(array), None, array)
@@ -39,7 +39,7 @@ def distinct_texts(array: pa.Array, column: str) -> tuple[list[str], np.ndarray]
 
 
 def coded(array: pa.Array, column: str, code: Callable[[str], float]) -> np.ndarray:
-    """`code` of each row's text; NaN where it is empty."""
+    """Gives `code` of each row's text, and NaN where it is empty."""
     texts, position = distinct_texts(array, column)
     return np.array([*map(code, texts), np.nan])[position]
 

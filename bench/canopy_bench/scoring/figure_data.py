@@ -24,7 +24,7 @@ class FigureData:
     def __init__(self, table: PredictionTable) -> None:
         self._table = table
         self._narrowest = (table.greatest - table.least or 1.0) * 10.0 ** (1 - _DECADES)
-        self._seen = 0
+        self._count = 0
         self._samples: list[np.ndarray] = []
         self._sample_points: list[np.ndarray] = []
         self._histograms: dict[str, np.ndarray] = {}
@@ -35,8 +35,8 @@ class FigureData:
 
     def add(self, chunk: Chunk, bins: list[tuple[Binning, np.ndarray]]) -> None:
         rows, positions = chunk.rows, self._table.positions
-        draw = scramble(np.arange(self._seen, self._seen + len(rows.label)))
-        self._seen += len(rows.label)
+        draw = scramble(np.arange(self._count, self._count + len(rows.label)))
+        self._count += len(rows.label)
         chosen = draw % np.uint64(self._table.count) < SAMPLE_ROWS
         self._samples.append(np.vstack([rows.label[chosen], rows.quantiles[:, chosen]]))
         if positions:
@@ -86,7 +86,7 @@ class FigureData:
             _tally(self._by_block, chunk.block[mapped], error[mapped])
 
     def _add_suspects(self, chunk: Chunk, found: np.ndarray, high: np.ndarray) -> None:
-        """Keep those furthest above their 0.9 quantile."""
+        """Keeps those furthest above their 0.9 quantile."""
         rows = chunk.rows
         for row in found[np.argsort((high - rows.label)[found], kind="stable")[:LISTED_SUSPECTS]]:
             place = {name: rows.columns[name][row] for name in ("lon", "lat") if name in rows.columns}
@@ -103,7 +103,7 @@ class FigureData:
 
 
 def _typical_width(rows: Predictions) -> np.ndarray | None:
-    """Of the 80% interval, or the nearest that there is."""
+    """Gives the width of the 80% interval, or the nearest that there is."""
     nearest = min(central_intervals(rows.levels), key=lambda interval: abs(interval.coverage - 0.8), default=None)
     return None if nearest is None else rows.quantiles[nearest.upper] - rows.quantiles[nearest.lower]
 
@@ -114,6 +114,6 @@ def _tally(histogram: np.ndarray, index: np.ndarray, errors: np.ndarray) -> None
 
 
 def _error_of_the_rest(labels: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """The mean error left as the last steps of a histogram are removed."""
+    """Gives the mean error left as the last steps of a histogram are removed."""
     kept = (1 - _SHARES_REMOVED) * labels.sum()
     return np.asarray(np.interp(kept, np.cumsum([0, *labels]), np.cumsum([0, *errors])) / kept)

@@ -1,4 +1,4 @@
-"""Scoring part of a table: the blocks that a recalibration did not see, or the labels that all maps cover."""
+"""Scores part of a table: the blocks that a recalibration did not see, or the labels that all maps cover."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,23 +9,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from canopy_bench.core.digests import scramble
+from canopy_bench.core.digests import digest, scramble
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import printable
 from canopy_bench.io.tables import open_table
 from canopy_bench.results import Result
 from canopy_bench.results.folder import PREDICTIONS_FILE
-from canopy_bench.scoring.prediction_table import Chunk, PredictionTable, TableOptions
-from canopy_bench.scoring.scorer import score_chunks
+from canopy_bench.scoring.prediction_table import Chunk, Metadata, PredictionTable, concatenated
+from canopy_bench.scoring.scorer import CALIBRATING, score_chunks
+from canopy_bench.scoring.user_tables.columns import PredictionColumns
+from canopy_bench.scoring.user_tables.reader import TableOptions, read_checked
+from canopy_evaluators.calibration_noise import CalibrationNoise
 from canopy_evaluators.levels import is_true_column
-from canopy_evaluators.recalibration import CalibrationSet, Recalibration, fit
+from canopy_evaluators.recalibration import Recalibration, fit
 from canopy_evaluators.recalibration.fitting import MAX_LABELS
 
 NOT_SHARED = "not_covered_by_all"
 
 
-def fit_on_half(table: PredictionTable) -> tuple[Recalibration, int]:
-    """Fit on every other block. Also gives the number of labels in those blocks."""
+def held_out_half(table: PredictionTable) -> tuple[PredictionTable, Recalibration]:
+    """Fits a recalibration on every other block. In the table that it returns, those blocks are gaps."""
     if table.block_count < 2:
         raise InputError(
             "--recalibrate fits on some blocks and scores on others, so it needs two or more. "
@@ -37,39 +40,29 @@ def fit_on_half(table: PredictionTable) -> tuple[Recalibration, int]:
         calibrates = _calibrates(chunk)
         drawn = scramble(used + np.cumsum(calibrates)) % stride == 0
         used += int(calibrates.sum())
-        parts.append(chunk.where(calibrates & drawn))
-    known = CalibrationSet(
-        label=np.hstack([part.rows.label for part in parts]),
-        levels=table.predictions.levels,
-        quantiles=np.hstack([part.rows.quantiles for part in parts]),
-        block=np.hstack([part.block for part in parts]),
-        slope=_column(parts, "slope"),
-        border=_column(parts, "border"),
+        parts.append(chunk.where(calibrates & drawn).calibration_set())
+    fitted, task = fit(concatenated(parts), table.scheme), table.metadata.task
+    noise = CalibrationNoise(fitted.trust**2 * (table.count - used) / fitted.labels)._asdict()
+    half = replace(
+        table,
+        levels=fitted.levels,
+        metadata=replace(table.metadata, calibration_noise=noise),
+        chunks=lambda: (_recalibrated(chunk, fitted) for chunk in table.chunks()),
+        gap_reasons={CALIBRATING: used},
     )
-    return fit(known, table.scheme), used
-
-
-def other_half(table: PredictionTable, fitted: Recalibration) -> Iterator[Chunk]:
-    for chunk in table.chunks():
-        columns = chunk.rows.columns
-        corrected = fitted.apply(chunk.rows.quantiles, slope=columns.get("slope"), border=columns.get("border"))
-        yield _without_true_quantiles(chunk).with_quantiles(
-            fitted.levels, np.where(_calibrates(chunk), np.nan, corrected)
-        )
+    # It is a task of its own, or a leaderboard would cut every other result down to this half.
+    fingerprint = digest(task["fingerprint"], "held out")
+    return half.with_task(name=f"{task['name']}, held-out half", fingerprint=fingerprint), fitted
 
 
 def on_shared_labels(results: Sequence[Result]) -> list[Result]:
-    """Results of one task, scored again on the labels that all of them cover, if their gaps differ."""
+    """Scores results of one task again, on the labels that all of them cover, if their gaps differ."""
     if len({result.record.labels.gaps for result in results}) < 2:
         return list(results)
     tables = [_stored_table(result) for result in results]
     # Tables that hold the same labels in the same order match, whatever ids the release that stored them gave.
     is_ordered = len({_order_digest(table) for table in tables}) == 1
-    missed = [
-        ids.filter(np.isnan(chunk.rows.quantiles).any(axis=0))
-        for table in tables
-        for ids, chunk in _with_ids(table, is_ordered)
-    ]
+    missed = [ids.filter(chunk.is_gap) for table in tables for ids, chunk in _with_ids(table, is_ordered)]
     gaps = pc.unique(pa.chunked_array(missed))
     rescored = [_without(result, table, gaps, is_ordered) for result, table in zip(results, tables, strict=True)]
     if len({result.record.labels.gaps for result in rescored}) > 1:
@@ -80,19 +73,18 @@ def on_shared_labels(results: Sequence[Result]) -> list[Result]:
     return rescored
 
 
-def _without_true_quantiles(chunk: Chunk) -> Chunk:
-    """They are not recalibrated, and must not pass for it."""
+def _recalibrated(chunk: Chunk, fitted: Recalibration) -> Chunk:
+    # The true value's quantiles are not recalibrated, and must not pass for it.
     columns = {name: values for name, values in chunk.rows.columns.items() if not is_true_column(name)}
     carried = {name: values for name, values in chunk.carried.items() if not is_true_column(name)}
-    return replace(chunk, rows=replace(chunk.rows, columns=columns), carried=carried)
+    corrected = fitted.apply(chunk.rows.quantiles, slope=columns.get("slope"), border=columns.get("border"))
+    quantiles = np.where(_calibrates(chunk), np.nan, corrected)
+    rows = replace(chunk.rows, levels=fitted.levels, quantiles=quantiles, columns=columns)
+    return replace(chunk, rows=rows, carried=carried)
 
 
 def _calibrates(chunk: Chunk) -> np.ndarray:
     return np.asarray(chunk.block % 2 == 0)
-
-
-def _column(chunks: Sequence[Chunk], name: str) -> np.ndarray | None:
-    return np.hstack([chunk.rows.columns[name] for chunk in chunks]) if name in chunks[0].rows.columns else None
 
 
 def _with_ids(table: PredictionTable, is_ordered: bool) -> Iterator[tuple[pa.Array, Chunk]]:
@@ -116,7 +108,8 @@ def _stored_table(result: Result) -> PredictionTable:
             f"The results of this task have different gaps, and '{printable(result.name)}' has no "
             f"{PREDICTIONS_FILE} to score again on the labels that all cover. Give its whole result folder."
         )
-    return PredictionTable(open_table(result.folder / PREDICTIONS_FILE), TableOptions())
+    table, columns = open_table(result.folder / PREDICTIONS_FILE), PredictionColumns.at_levels(result.record.levels)
+    return read_checked(table, TableOptions(), Metadata.of(table), columns)
 
 
 def _without(result: Result, table: PredictionTable, gaps: pa.Array, is_ordered: bool) -> Result:
@@ -124,7 +117,7 @@ def _without(result: Result, table: PredictionTable, gaps: pa.Array, is_ordered:
     # One look-up for all rows: each call builds its own hash table of the gaps.
     masks = np.split(pc.is_in(pa.chunked_array(ids), gaps).to_numpy(), np.cumsum(list(map(len, ids)))[:-1])
     masked = (
-        chunk.with_quantiles(chunk.rows.levels, np.where(mask, np.nan, chunk.rows.quantiles))
+        replace(chunk, rows=replace(chunk.rows, quantiles=np.where(mask, np.nan, chunk.rows.quantiles)))
         for chunk, mask in zip(table.chunks(), masks, strict=True)
     )
     new, before = score_chunks(result.name, table, masked), result.record.labels

@@ -8,10 +8,10 @@ import pandas as pd
 from canopy_bench.io.imagery.quicklook import north_up, quicklook
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.base import Predictor
-from canopy_bench.scoring.outputs import Description
+from canopy_bench.scoring.finish import Finish
 from canopy_bench.tasks import Role, Task
 from canopy_bench.tasks.label_values import Predict
-from canopy_bench.workflows.mapping.quantiles import Finish, fold_quantiles, mapped_pixels
+from canopy_bench.workflows.mapping.quantiles import fold_quantiles, mapped_pixels
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.statistics import Predictions
 
@@ -20,14 +20,9 @@ _SUSPECT_SIDE = 33
 
 
 def sample_patch(
-    task: Task, patch: tuple[Scene, Window], predictor: Predictor, about: Description
+    task: Task, patch: tuple[Scene, Window], predictor: Predictor, finish: Finish
 ) -> dict[str, np.ndarray]:
     scene, window = patch
-    finish = Finish(
-        rule=next(iter(about.true_value_rules), None),
-        recalibration=next(iter(about.recalibrations), None),
-        correction=next(iter(about.true_value_corrections), None),
-    )
     found = fold_quantiles(predictor, finish, scene, window, mapped_pixels(scene, window), task.scheme.border_step)
     levels = (finish.recalibration or predictor).levels
     at = dict(zip(levels, north_up(found.quantiles, scene.grid).astype(np.float32), strict=True))
@@ -37,7 +32,7 @@ def sample_patch(
 
 
 def suspect_images(task: Task, patch: tuple[Scene, Window], tests: Sequence[Predict]) -> dict[str, np.ndarray]:
-    """Of the suspect labels furthest above their 0.9 quantile, in the order in which a record lists them."""
+    """Pictures the suspect labels furthest above their 0.9 quantile, in the order in which a record lists them."""
     found = []
     for fold, predict in zip(task.folds, tests, strict=True):
         for labels in task.parts(fold, Role.TEST) if task.scheme.suspect else ():
@@ -57,7 +52,7 @@ def suspect_images(task: Task, patch: tuple[Scene, Window], tests: Sequence[Pred
 
 
 def most_varied_patch(task: Task) -> tuple[Scene, Window]:
-    """Of the first fold's test patches, so that its maps have something to show."""
+    """Chooses among the first fold's test patches, so that its maps have something to show."""
     spreads = []
     for part in task.parts(task.folds[0], Role.TEST, columns=["patch", "label"]):
         labels = part.groupby("patch")["label"]

@@ -19,22 +19,13 @@ from canopy_bench.results import Result
 from canopy_bench.results.arrays import save_folds
 from canopy_bench.results.folder import DOMAIN_FILE, WEIGHT_FILES
 from canopy_bench.results.record import ModelInput
-from canopy_bench.scoring.mean_rule import fit_mean_rules
 from canopy_bench.scoring.outputs import Description, Output
-from canopy_bench.scoring.prediction_table import (
-    FAMILIAR,
-    FAMILIARITY,
-    IMAGERY_SIGNATURE,
-    IMAGERY_YEAR,
-    UNFAMILIAR,
-    TableOptions,
-)
-from canopy_bench.scoring.task_table import calibration_sets, recalibrated, task_table
-from canopy_bench.scoring.transfer_trials import at_home
+from canopy_bench.scoring.prediction_table import FAMILIAR, FAMILIARITY, IMAGERY_SIGNATURE, IMAGERY_YEAR, UNFAMILIAR
+from canopy_bench.scoring.task_table import task_metadata, task_table
+from canopy_bench.scoring.variants import variants_of_method
 from canopy_bench.tasks import Task
 from canopy_bench.tasks.label_values import Columns, Predict, remembered
 from canopy_bench.workflows.run_pictures import most_varied_patch, sample_patch, suspect_images
-from canopy_bench.workflows.run_true_values import with_true_values
 from canopy_evaluators.statistics import LABEL_SD, SIMULATED_TRUTHS
 
 
@@ -51,22 +42,10 @@ class ResultWriter:
         about = method.describe(folds)
         if about.cost.not_measured:
             log.warning(f"{method.identity.name}: {about.cost.gaps_in_words}")
-        model = about.identity.model.replaced(input=self._input)
-        identity = about.identity.replaced(model=model)
-        about = replace(about, identity=identity)
-        if self.task.has_label_sd:
-            variants = with_true_values(self.task, about, tests, learnt=method.learns_true_value(folds))
-            return [self._store(method, folds, *variant) for variant in variants]
-        calibration = calibration_sets(self.task, tests)
-        about = replace(about, mean_rules=fit_mean_rules(calibration))
-        about = replace(about, at_home=at_home(self.task, calibration[0], recalibrated=False))
-        if model.reference:
-            return [self._store(method, folds, about, tests)]
-        corrected = recalibrated(self.task, calibration, tests)
-        mean_rules = fit_mean_rules(calibration, corrected.by_fold)
-        home = at_home(self.task, calibration[0], recalibrated=True)
-        variant = replace(about.recalibrated(corrected.by_fold), mean_rules=mean_rules, at_home=home)
-        return [self._store(method, folds, about, tests), self._store(method, folds, variant, corrected.tests)]
+        identity = about.identity.replaced(model=about.identity.model.replaced(input=self._input))
+        learnt = self.task.has_label_sd and method.learns_true_value(folds)
+        variants = variants_of_method(self.task, replace(about, identity=identity), tests, learnt=learnt)
+        return [self._store(method, folds, *variant) for variant in variants]
 
     @cached_property
     def _familiarity(self) -> list[Familiarity]:
@@ -82,7 +61,7 @@ class ResultWriter:
 
     @cached_property
     def _marks(self) -> RowFile:
-        """Of the test labels, each of which one fold tests."""
+        """Holds the flags of the test labels, each of which one fold tests."""
         return RowFile(len(self.task.labels))
 
     def _marked(self, fold: int, predict: Predict, labels: pd.DataFrame) -> Columns:
@@ -102,11 +81,13 @@ class ResultWriter:
 
     def _store(self, method: Method, folds: Sequence[Fitted], about: Description, tests: Sequence[Predict]) -> Result:
         if not about.identity.model.reference:
-            patch = sample_patch(self.task, self._pictured, folds[0], about)
+            patch = sample_patch(self.task, self._pictured, folds[0], about.finishes[0])
             about = replace(about, figures=patch | suspect_images(self.task, self._pictured, tests))
         marked = [partial(self._marked, fold, predict) for fold, predict in enumerate(tests)]
-        table = task_table(self.task, marked, TableOptions(resamples=self.resamples), about.recalibrations)
-        result = self.output.add(about, table, save_model=partial(self._save, method, folds))
+        table = task_table(self.task, marked, task_metadata(self.task, about.finishes))
+        result = replace(self.output, resamples=self.resamples).add(
+            about, table, save_model=partial(self._save, method, folds)
+        )
         self._latest = result.folder
         return result
 

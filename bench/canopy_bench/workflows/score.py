@@ -1,4 +1,4 @@
-"""Scoring somebody's prediction table or map, on its own labels or as a row of a task."""
+"""Scores somebody's prediction table or map, on its own labels or as a row of a task."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,12 +11,13 @@ from canopy_bench.io.values import Encoding
 from canopy_bench.results import Result
 from canopy_bench.results.folder import PREDICTIONS_FILE, RECORD_FILE, default_out
 from canopy_bench.scoring.cells import distinct_texts
-from canopy_bench.scoring.columns import label_column
-from canopy_bench.scoring.long_table import widened
-from canopy_bench.scoring.meanings import with_meanings
 from canopy_bench.scoring.outputs import Output
-from canopy_bench.scoring.prediction_table import PredictionTable, TableOptions, scheme_of
-from canopy_bench.scoring.table_values import Encodings
+from canopy_bench.scoring.prediction_table import Metadata
+from canopy_bench.scoring.user_tables.columns import label_column
+from canopy_bench.scoring.user_tables.long_table import widened
+from canopy_bench.scoring.user_tables.meanings import with_meanings
+from canopy_bench.scoring.user_tables.reader import TableOptions, read_table, scheme_of
+from canopy_bench.scoring.user_tables.values import Encodings
 from canopy_bench.workflows.requests.scoring import ScoreRequest
 
 if TYPE_CHECKING:
@@ -36,7 +37,8 @@ def score(request: ScoreRequest, command: str | None = None) -> list[Result]:
 
         task = load_task(str(request.task), request.folds)
         default_folder = default_out(task.name)
-    output = Output(request.out or (default_folder if command else None), request.overwrite, command)
+    out = request.out or (default_folder if command else None)
+    output = Output(out, request.overwrite, command, request.resamples)
     if request.map:
         return _score_map(request, encodings, task, output)
     options = replace(_table_options(request), encodings=encodings)
@@ -57,13 +59,13 @@ def _table_options(request: ScoreRequest) -> TableOptions:
     given = {key: value for key, value in scheme.items() if value}
     if twice := given.keys() & request.scheme.keys():
         raise InputError(f"`scheme` and another keyword both give the {min(twice)}. Leave one out.")
-    options = request.given("label", "block", "independent", "family", "resamples", "task_name", "columns")
+    options = request.given("label", "block", "independent", "family", "task_name", "columns")
     return TableOptions(**options, scheme={**request.scheme, **given})
 
 
 def _score_map(request: ScoreRequest, encodings: Encodings, task: "Task | None", output: Output) -> list[Result]:
     from canopy_bench.io.maps.published import PublishedMap
-    from canopy_bench.workflows.score_map import LabelFiles, score_map
+    from canopy_bench.workflows.score_map import LabelFiles, score_map_on_files, score_map_on_task
 
     published = PublishedMap(
         paths=expanded(request.map),
@@ -75,38 +77,29 @@ def _score_map(request: ScoreRequest, encodings: Encodings, task: "Task | None",
         crs=request.map_crs,
     )
     name = published.paths[0].stem if request.name is None else request.name
-    labels = task or LabelFiles(expanded(request.labels), request.label_options("reduce"))
-    return score_map(name, published, labels, _table_options(request), output, request.recalibrate)
+    if task:
+        return score_map_on_task(name, published, task, request.family, output, request.recalibrate)
+    files = LabelFiles(expanded(request.labels), request.label_options("reduce"))
+    return score_map_on_files(name, published, files, _table_options(request), output, request.recalibrate)
 
 
 def _on_its_labels(name: str, table: Table, options: TableOptions, output: Output, recalibrate: bool) -> list[Result]:
-    attributes = [*scheme_of(table, options).columns, (options.block or "").strip().lower()]
+    attributes = [*scheme_of(Metadata.of(table), options).columns, (options.block or "").strip().lower()]
     if "role" in table.columns and "role" not in attributes:
         _refuse_training_rows(table)
     table = widened(table, label_column(table, options.label), attributes)
-    rows = PredictionTable(table, options, foreign=True)
-    results = [output.add_outside(name, rows)]
-    return [*results, output.add_held_out(name, rows)] if recalibrate else results
+    return output.add_outside(name, read_table(table, options), recalibrate)
 
 
 def _on_task(
     name: str, table: Table, task: "Task", options: TableOptions, output: Output, recalibrate: bool
 ) -> list[Result]:
-    from canopy_bench.scoring.joining import JoinedTable
-    from canopy_bench.scoring.task_table import calibration_sets, recalibrated, task_table
-    from canopy_bench.tasks import Role
+    from canopy_bench.scoring.user_tables.joining import JoinedTable
+    from canopy_bench.scoring.variants import score_on_task
 
     label = label_column(table, options.label) if options.label or "label" in table.columns else None
     joined = JoinedTable(widened(table, label, task.scheme.columns), label, task, options)
-    tests = joined.predictors(Role.TEST)
-    calibrations = calibration_sets(task, joined.predictors(Role.CALIBRATION)) if recalibrate else []
-    plain = TableOptions(resamples=options.resamples)
-    results = [output.add_outside(name, task_table(task, tests, plain))]
-    if recalibrate:
-        corrected = recalibrated(task, calibrations, tests)
-        rows = task_table(task, corrected.tests, plain, corrected.by_fold)
-        results.append(output.add_outside(name, rows, recalibrations=corrected.by_fold))
-    return results
+    return score_on_task(output, name, task, joined.predictors(recalibrate), recalibrate, {})
 
 
 def _refuse_training_rows(table: Table) -> None:

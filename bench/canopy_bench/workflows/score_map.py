@@ -1,13 +1,11 @@
-"""Scoring a published map, against a file of labels or on a task's test labels."""
+"""Scores a published map, against a file of labels or on a task's test labels."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
@@ -21,20 +19,21 @@ from canopy_bench.io.maps.units import refuse_other_units
 from canopy_bench.io.rasters.files import open_raster
 from canopy_bench.io.rasters.geometry import LON_LAT, positions
 from canopy_bench.io.rasters.point_index import PointIndex
-from canopy_bench.io.tables import arrow_table, frame_table
+from canopy_bench.io.tables import frame_table
 from canopy_bench.io.values import Target
 from canopy_bench.results import Result
-from canopy_bench.scoring.columns import prediction_columns
+from canopy_bench.scoring.finish import noisy_and_true_columns
 from canopy_bench.scoring.outputs import Output
-from canopy_bench.scoring.prediction_table import METADATA_KEY, PredictionTable, TableOptions
-from canopy_bench.scoring.task_table import calibration_sets, quantile_columns, recalibrated, task_table, true_columns
+from canopy_bench.scoring.prediction_table import Metadata, quantile_columns
+from canopy_bench.scoring.user_tables.columns import PredictionColumns
+from canopy_bench.scoring.user_tables.reader import TableOptions, read_checked
+from canopy_bench.scoring.variants import score_on_task
 from canopy_bench.tasks import Role, Task
 from canopy_bench.tasks.footprint import FORMAT_1_MAP_TAG, MAP_TAG, Footprint
 from canopy_bench.tasks.label_ids import LabelIds
-from canopy_evaluators.levels import is_true_column
+from canopy_evaluators.levels import is_true_column, level_of
 from canopy_evaluators.scheme import Scheme
 from canopy_evaluators.statistics import LABEL_SD
-from canopy_evaluators.true_value import with_noise
 
 _IN_THE_FOOTPRINT = (
     "This map's model learnt from the blocks of some of these labels, so these figures flatter it. "
@@ -52,21 +51,7 @@ class LabelFiles:
     options: LabelOptions
 
 
-def score_map(
-    name: str,
-    published: PublishedMap,
-    labels: LabelFiles | Task,
-    options: TableOptions,
-    output: Output,
-    recalibrate: bool = False,
-) -> list[Result]:
-    """The map's result and, with `recalibrate`, its conformal variant. Of a task, the test labels are used."""
-    if isinstance(labels, Task):
-        return _score_on_task(name, published, labels, options, output, recalibrate)
-    return _score_on_files(name, published, labels, options, output, recalibrate)
-
-
-def _score_on_files(
+def score_map_on_files(
     name: str, published: PublishedMap, files: LabelFiles, options: TableOptions, output: Output, recalibrate: bool
 ) -> list[Result]:
     options = _with_gedi_target(options, files.options.height)
@@ -81,24 +66,20 @@ def _score_on_files(
     frame = labels.frame.assign(label_id=LabelIds([dated]).of(dated))
     frame = frame.sort_values(["lon", "lat", "label"], ignore_index=True)
     sample = _sample(published, frame, scheme)
-    rows = pa.Table.from_pandas(frame.assign(**sample.columns), preserve_index=False)
     notes = [reduction_note(labels.reduction)] if labels.reduction else []
-    if (
-        _footprint(published)
-        .holds_places(frame["lon"].to_numpy(), frame["lat"].to_numpy(), grids[0].nominal_pixel_m)
-        .any()
-    ):
+    lon, lat = frame["lon"].to_numpy(), frame["lat"].to_numpy()
+    if _footprint(published).holds_places(lon, lat, grids[0].nominal_pixel_m).any():
         notes.append(_IN_THE_FOOTPRINT)
-    about = {"dropped": labels.dropped, "notes": notes, "reduction": labels.reduction}
-    rows = rows.replace_schema_metadata({METADATA_KEY: json.dumps(about)})
-    table = PredictionTable(arrow_table(rows, "the labels"), options)
+    rows = frame_table(frame.assign(**sample.columns), "the labels")
+    metadata = Metadata(dropped=labels.dropped, notes=notes)
+    table = read_checked(rows, options, metadata, _bands(sample, scheme, options.family))
     # Labels with no block are dropped first, and which of the gaps they were is not known.
-    raw = output.add_outside(name, table, gap_reasons=sample.gaps if table.count == len(frame) else None)
-    return [raw, output.add_held_out(name, table)] if recalibrate else [raw]
+    table = replace(table, gap_reasons=sample.gaps if table.count == len(frame) else {})
+    return output.add_outside(name, table.with_task(reduction=labels.reduction), recalibrate)
 
 
-def _score_on_task(
-    name: str, published: PublishedMap, task: Task, options: TableOptions, output: Output, recalibrate: bool
+def score_map_on_task(
+    name: str, published: PublishedMap, task: Task, family: str | None, output: Output, recalibrate: bool
 ) -> list[Result]:
     labels = _positions(task)
     used = (Role.TEST, Role.CALIBRATION) if recalibrate else (Role.TEST,)
@@ -112,24 +93,28 @@ def _score_on_task(
         )
     wanted = np.isin(roles, used).any(axis=0)
     sample = _sample(published, labels[wanted], task.scheme)
-    columns = prediction_columns(frame_table(pd.DataFrame(sample.columns)), task.scheme.levels, options.family)
-    quantiles = np.full((len(columns.levels), len(labels)), np.nan)
-    quantiles[:, wanted] = columns.quantiles(sample.columns)
-    missing = int(np.isnan(quantiles[0, tested]).sum())
+    bands, numbers = _bands(sample, task.scheme, family), labels.index[wanted]
+    quantiles = bands.quantiles(sample.columns)
+    missing = int(np.isnan(quantiles[0, tested[wanted]]).sum())
     gaps = sample.gaps if np.array_equal(wanted, tested) else {"not_on_map": missing}
+    columns = quantile_columns(bands.levels, quantiles.astype(np.float64))
+    columns |= {column: values for column, values in sample.columns.items() if is_true_column(column)}
 
-    def at(chosen: pd.DataFrame) -> dict[str, np.ndarray]:
-        rows = np.searchsorted(np.flatnonzero(wanted), chosen.index)
-        of_truth = {column: values[rows] for column, values in sample.columns.items() if is_true_column(column)}
-        return quantile_columns(columns.levels, quantiles[:, chosen.index]) | of_truth
+    def predict(chosen: pd.DataFrame) -> dict[str, np.ndarray]:
+        rows = numbers.searchsorted(chosen.index)
+        return {column: values[rows] for column, values in columns.items()}
 
-    options, tests = replace(options, family=None), [at] * len(task.folds)
-    results = [output.add_outside(name, task_table(task, tests, options), gap_reasons=gaps)]
-    if recalibrate:
-        corrected = recalibrated(task, calibration_sets(task, tests), tests)
-        table = task_table(task, corrected.tests, options, corrected.by_fold)
-        results.append(output.add_outside(name, table, None, gaps, corrected.by_fold))
-    return results
+    return score_on_task(output, name, task, [predict] * len(task.folds), recalibrate, gaps)
+
+
+def _bands(sample: MapSample, scheme: Scheme, family: str | None) -> PredictionColumns:
+    """A sample holds a mean and an SD, or a prediction alone, or quantiles."""
+    if "sd" in sample.columns:
+        return PredictionColumns(("mean", "sd"), scheme.levels, "sd", family or "gaussian")
+    if family:
+        raise InputError("--family needs a map of means and SDs. Name the SDs with --sd, or leave it out.")
+    levels = tuple(sorted(filter(None, map(level_of, sample.columns))))
+    return PredictionColumns.at_levels(levels) if levels else PredictionColumns(("prediction",), (0.5,))
 
 
 def _with_gedi_target(options: TableOptions, height: str | None) -> TableOptions:
@@ -154,11 +139,10 @@ def _sample(published: PublishedMap, labels: pd.DataFrame, scheme: Scheme) -> Ma
     if LABEL_SD not in labels:
         log.warning(_WITHOUT_NOISE)
         return sample
-    columns = prediction_columns(frame_table(pd.DataFrame(sample.columns)), scheme.levels, None)
-    true = columns.quantiles(sample.columns)
+    bands = _bands(sample, scheme, None)
     sd = labels[LABEL_SD].to_numpy() * _noise_left_out(sample, labels)
-    noisy = with_noise(columns.levels, true, sd, float(tags[LOWEST_TAG]) if LOWEST_TAG in tags else None)
-    return replace(sample, columns=quantile_columns(columns.levels, noisy) | true_columns(columns.levels, true))
+    lowest = float(tags[LOWEST_TAG]) if LOWEST_TAG in tags else None
+    return replace(sample, columns=noisy_and_true_columns(bands.levels, bands.quantiles(sample.columns), sd, lowest))
 
 
 def _noise_left_out(sample: MapSample, labels: pd.DataFrame) -> np.ndarray:
@@ -173,7 +157,7 @@ def _noise_left_out(sample: MapSample, labels: pd.DataFrame) -> np.ndarray:
 
 
 def _footprint(published: PublishedMap) -> Footprint:
-    """Known only for our own maps, each of which tells of the blocks that it covers."""
+    """Only our own maps record a training footprint, each for the blocks that it covers."""
     texts: dict[tuple[str, str], Path] = {}
     for path in published.paths:
         with open_raster(path) as raster:
@@ -183,7 +167,7 @@ def _footprint(published: PublishedMap) -> Footprint:
 
 
 def _positions(task: Task) -> pd.DataFrame:
-    """Longitude and latitude of every label; for the demo, those of its pixel's centre."""
+    """Gives every label a longitude and latitude; in the demo, those of its pixel's centre."""
     labels = task.labels.frame(["lon", "lat", "row", "col", "label", LABEL_SD])
     if "lon" in labels and labels["lon"].notna().any():
         return labels

@@ -160,7 +160,7 @@ def test_when_a_table_is_unusable_then_one_message_names_the_cause(bench, column
 
 
 def test_when_blocks_are_past_the_limit_then_the_table_is_refused(monkeypatch):
-    monkeypatch.setattr("canopy_bench.scoring.prediction_table.MAX_BLOCKS", 59)
+    monkeypatch.setattr("canopy_bench.scoring.blocks.MAX_BLOCKS", 59)
     with pytest.raises(InputError, match="limit of 59 blocks"):
         score(gaussian_table(blocks=60))
 

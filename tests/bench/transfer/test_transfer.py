@@ -47,7 +47,7 @@ def test_when_a_taller_forest_is_scored_then_coverage_falls_and_local_labels_win
     bench, trained, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("canopy_evaluators.recalibration.trials.SIZES", (10,))
-    monkeypatch.setattr("canopy_bench.scoring.transfer_trials.MOST_LABELS", 720)
+    monkeypatch.setattr("canopy_bench.scoring.local_labels.MOST_LABELS", 720)
     task, source = elsewhere(tmp_path / "far", taller=6), trained[0] / "quantile"
     ran = bench("transfer", source, "--task", task)
     assert "Transfer: source and target" in ran.out

@@ -45,7 +45,7 @@ class DelimitedTable(Table):
             line = lines.stop
 
     def _parse_regular(self, text: str, lines: range, positions: list[int]) -> StoredBatch | None:
-        """None unless every line is one full row of data."""
+        """Gives None unless every line is one full row of data."""
         dialect = self._dialect
         odd_quotes = '"' in text and (text.count('"') % 2 or f'{dialect.separator} "' in text)
         if odd_quotes or self._line_without_data.search("\n" + text):
@@ -85,7 +85,7 @@ class DelimitedTable(Table):
         return StoredBatch(arrays, [row.line for row in data])
 
     def _stretches(self, characters: int, skipped: int = 0) -> Iterator[str]:
-        """Whole lines that do not end inside a quoted cell."""
+        """Yields whole lines that do not end inside a quoted cell."""
         try:
             with self._path.open(encoding="utf-8") as file:
                 list(islice(file, skipped))

@@ -1,4 +1,4 @@
-"""Turning a column into float64 without guessing what a comma means."""
+"""Turns a column into float64 without guessing what a comma means."""
 
 import re
 from collections.abc import Sequence
@@ -26,18 +26,18 @@ def is_text(array: pa.Array) -> bool:
 
 
 def blanked(text: pa.Array, pattern: str) -> pa.Array:
-    """Null wherever the pattern matches."""
+    """Gives null wherever the pattern matches."""
     return pc.if_else(pc.match_substring_regex(text, pattern), pa.nulls(len(text), text.type), text)
 
 
 def decimal_comma_among(cells: list[str]) -> str | None:
-    """A cell such as '12,5', from any column: it settles what '1,234' and '1.234' are."""
+    """Finds a cell such as '12,5', in any column, which settles what '1,234' and '1.234' are."""
     clear = [cell for cell in cells if re.match(NUMBER, cell) and not re.match(MAY_BE_THOUSANDS, cell)]
     return None if any("." in cell for cell in clear) else next((cell for cell in clear if "," in cell), None)
 
 
 class NumberReader:
-    """One pass over a table's number columns, which must all use the same decimal mark."""
+    """It makes one pass over a table's number columns, which must all use the same decimal mark."""
 
     def __init__(self, table: str, place: str = "row", decimal_comma: str | None = None) -> None:
         self._table = table
@@ -89,7 +89,7 @@ class NumberReader:
             )
 
     def _first(self, mask: pa.Array, text: pa.Array, column: str, places: Sequence[int]) -> str | None:
-        """The first marked cell and where it is, for a message."""
+        """Describes the first marked cell and where it is, for a message."""
         if not mask.true_count:
             return None
         row = pc.indices_nonzero(mask)[0].as_py()

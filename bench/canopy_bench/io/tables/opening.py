@@ -1,4 +1,4 @@
-"""Choosing a reader from a file's first bytes, and saying what to do with a file that is no table."""
+"""Chooses a reader from a file's first bytes, and says what to do with a file that is no table."""
 
 from pathlib import Path
 
@@ -24,7 +24,7 @@ WRONG_KINDS: dict[tuple[bytes, ...], str] = {
 
 
 def first_bytes(path: Path) -> bytes:
-    """Enough of a file to tell its kind."""
+    """Reads enough of a file to tell its kind."""
     try:
         if path.is_dir():
             raise InputError(f"{path} is a folder. Name the file inside it.")

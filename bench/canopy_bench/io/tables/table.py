@@ -30,10 +30,10 @@ class Table(ABC):
 
     @abstractmethod
     def _stored_batches(self, positions: list[int]) -> Iterator[StoredBatch]:
-        """The columns at these distinct positions in the header."""
+        """Yields the columns at these distinct positions in the header."""
 
     def renamed(self, names: Mapping[str, str]) -> "Table":
-        """The same rows under other names. A column named "" is left out."""
+        """Gives the same rows under other names. A column named "" is left out."""
         table = copy.copy(self)
         table._header = [names.get(column, column) for column in self._header]
         return table
@@ -43,14 +43,14 @@ class Table(ABC):
         return [column for column in self._header if column]
 
     def listing(self) -> str:
-        """The column names, shortened for a message."""
+        """Lists the column names, shortened for a message."""
         if len(self.columns) <= LISTED_COLUMNS:
             return ", ".join(self.columns)
         half = LISTED_COLUMNS // 2
         return ", ".join([*self.columns[:half], "...", *self.columns[-half:]])
 
     def find(self, name: str, option: str) -> str:
-        """The column that a user means by `name`, given through `option`."""
+        """Finds the column that a user means by `name`, given through `option`."""
         column = name.strip().lower()
         if column not in self.columns:
             raise InputError(
@@ -61,7 +61,7 @@ class Table(ABC):
         return column
 
     def batches(self, numbers: Sequence[str], others: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
-        """`numbers` as float64, then `others` as stored. Read to the end: the last check is made there."""
+        """Yields `numbers` as float64, then `others` as stored. The last check is made after the last batch."""
         names = [*numbers, *others]
         positions = {name: self._position(name) for name in names}
         reader = NumberReader(self.name, self.place, self.decimal_comma)

@@ -1,4 +1,4 @@
-"""Writing a table as CSV, in which users' text stays text."""
+"""Writes a table as CSV, in which users' text stays text."""
 
 from typing import TYPE_CHECKING
 

@@ -26,7 +26,7 @@ from canopy_bench.results.folder import MODEL_FILE, file_of
 from canopy_bench.results.provenance import package_versions, reason_of
 from canopy_bench.results.record import Cost, Identity, ModelInfo
 from canopy_bench.scoring.outputs import Description
-from canopy_bench.scoring.task_table import quantile_columns
+from canopy_bench.scoring.prediction_table import quantile_columns
 from canopy_bench.tasks import Role, Task
 from canopy_bench.tasks.label_values import Columns, remembered
 

@@ -7,10 +7,11 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.core.ground import Plane
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
-from canopy_bench.scoring.mean_rule import integral, mapped_quantiles, means_of_rows
+from canopy_bench.scoring.mean_rule import mapped_quantiles, means_of_rows
 from canopy_bench.tasks.loading import states_noisy_labels
 from canopy_bench.workflows.mapping.stored import StoredModel
 from canopy_evaluators.levels import column_of
+from canopy_evaluators.mean_rule import integral
 from canopy_evaluators.stands.residuals import Residuals
 from canopy_evaluators.statistics import LABEL_SD
 

@@ -21,8 +21,9 @@ from canopy_bench.results import Record, Result, load_result
 from canopy_bench.results.folder import RECORD_FILE, WEIGHT_FILES, file_of, folder_name
 from canopy_bench.results.pixel_size import measured_pixel_m
 from canopy_bench.results.record import CONFORMAL, ModelInput
+from canopy_bench.scoring.finish import Finish, Finished
 from canopy_bench.tasks.footprint import Footprint
-from canopy_bench.workflows.mapping.quantiles import HALO, Finish, Finished, FoldMean, fold_quantiles, mapped_pixels
+from canopy_bench.workflows.mapping.quantiles import HALO, FoldMean, fold_quantiles, mapped_pixels
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.mean_rule import MeanRule
 from canopy_evaluators.recalibration import Recalibration

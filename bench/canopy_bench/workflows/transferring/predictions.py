@@ -11,16 +11,15 @@ from canopy_bench.core.progress import bar
 from canopy_bench.core.row_file import RowFile
 from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.scene import Scene, Window
-from canopy_bench.scoring.prediction_table import FAMILIAR, FAMILIARITY, UNFAMILIAR
-from canopy_bench.scoring.task_table import quantile_columns, true_columns
+from canopy_bench.scoring.finish import Finish, noisy_and_true_columns
+from canopy_bench.scoring.prediction_table import FAMILIAR, FAMILIARITY, UNFAMILIAR, quantile_columns
 from canopy_bench.tasks import Role, Task
 from canopy_bench.tasks.label_values import Columns, Predict
 from canopy_bench.tasks.patches import runs_of
-from canopy_bench.workflows.mapping.quantiles import Finish, FoldMean, with_border
+from canopy_bench.workflows.mapping.quantiles import FoldMean, with_border
 from canopy_bench.workflows.mapping.stored import FoldModel, StoredModel
 from canopy_bench.workflows.mapping.stored_footprint import learnt_from
 from canopy_evaluators.statistics import LABEL_SD
-from canopy_evaluators.true_value import with_noise
 
 RAW, RECALIBRATED = "raw", "recalibrated"
 _LEFT_OUT = " noise left out"
@@ -28,26 +27,26 @@ _LEFT_OUT = " noise left out"
 _PIXEL = ["scene", "row", "col", "lon", "lat", "patch", "slope"]
 
 
-class Abroad:
-    """Making one finds the labels that some fold may be tested on. They are the test labels of `task`'s one fold."""
+class TargetPredictions:
+    """It first finds which folds of the model may be tested on each test label of the target task."""
 
     def __init__(self, stored: StoredModel, task: Task) -> None:
         self.stored, self.task = stored, task
         self._variants = [RAW, RECALIBRATED] if stored.recalibrated else [RAW]
         self._rows = RowFile(len(task.labels))
-        self.seen = 0
+        self.untestable = 0
         """Labels in every fold's training footprint."""
-        self.on_home_ground = 0
+        self.tested_in_footprint = 0
         """Labels of a held-out year that are tested in a training footprint all the same."""
         of_any_year = replace(task, split=replace(task.split, hold_out_years=()))
         footprints = [learnt_from(stored, fold, task) for fold in stored.folds]
         for part in task.parts(task.folds[0], Role.TEST, columns=_PIXEL):
             may_test = np.column_stack([~each.holds(task, part) for each in footprints])
             self._rows.write("folds", part.index.to_numpy(), {"may_test": may_test})
-            self.seen += int((~may_test.any(axis=1)).sum())
+            self.untestable += int((~may_test.any(axis=1)).sum())
             if task.split.hold_out_years:
                 known = np.column_stack([each.holds(of_any_year, part) for each in footprints])
-                self.on_home_ground += int((known & may_test).any(axis=1).sum())
+                self.tested_in_footprint += int((known & may_test).any(axis=1).sum())
 
     def predict(self) -> None:
         fold = self.task.folds[0]
@@ -71,8 +70,7 @@ class Abroad:
         # The model's intervals are for the true value. Labels that state no SD are taken to be that.
         if self.stored.true_value_rules and LABEL_SD in labels:
             sd = labels[LABEL_SD].to_numpy() * rows[variant + _LEFT_OUT]
-            columns = quantile_columns(levels, with_noise(levels, quantiles, sd, self.stored.lowest_label))
-            columns |= true_columns(levels, quantiles)
+            columns = noisy_and_true_columns(levels, quantiles, sd, self.stored.lowest_label)
         if len(self.stored.folds) > 1:
             # One past the last fold stands for several combined.
             may_test = self._rows.read("folds", labels.index.to_numpy())["may_test"]
@@ -116,13 +114,9 @@ class Abroad:
 
     def _of_fold(self, fold: FoldModel, scene: Scene, window: Window, labels: pd.DataFrame) -> Columns:
         rows, cols = labels["row"].to_numpy() - window.row, labels["col"].to_numpy() - window.col
-        familiarity, border = fold.domain.familiarity, None
-        if fold.finish.uses("border"):
-            step = self.stored.result.record.task.scheme.border_step
-            quantiles, borders = with_border(fold.predictor, scene, window, step)
-            border = borders[rows, cols]
-        else:
-            quantiles = fold.predictor.predict_window(scene, window)
+        familiarity, step = fold.domain.familiarity, self.stored.result.record.task.scheme.border_step
+        quantiles, borders = with_border(fold.predictor, fold.finish, scene, window, step)
+        border = None if borders is None else borders[rows, cols]
         given, found = quantiles[:, rows, cols], {}
         if not np.isfinite(given).all():
             raise InputError(f"The model's output is not finite at labels of '{scene.name}'. Check its nodata.")

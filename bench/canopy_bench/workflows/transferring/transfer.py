@@ -1,6 +1,5 @@
-"""Scoring stored results on another task's labels."""
+"""Scores results that were trained on a source task on the labels of a target task."""
 
-import json
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
@@ -9,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.core.text import printable
+from canopy_bench.io.tables import open_table
 from canopy_bench.methods.base import Loading
 from canopy_bench.report.leaderboard import Publishing, write_leaderboard
 from canopy_bench.results import Result, find_results
@@ -28,22 +27,22 @@ from canopy_bench.results.folder import (
 )
 from canopy_bench.results.record import CONFORMAL, Identity, TaskInfo, Trial
 from canopy_bench.scoring.outputs import Description, Output
-from canopy_bench.scoring.prediction_table import METADATA_KEY, PredictionTable, TableOptions
-from canopy_bench.scoring.scorer import SEEN
-from canopy_bench.scoring.task_table import TaskRows
+from canopy_bench.scoring.prediction_table import Metadata
+from canopy_bench.scoring.scorer import IN_TRAINING_FOOTPRINT
+from canopy_bench.scoring.task_table import task_table
 from canopy_bench.tasks import Fold, Role, Task, load_task
 from canopy_bench.workflows.mapping.imagery_checks import refuse_other_values
 from canopy_bench.workflows.mapping.stored import StoredModel, sibling_of
 from canopy_bench.workflows.predict import WITHOUT_SLOPE, loading_of
 from canopy_bench.workflows.requests.models import TransferRequest
-from canopy_bench.workflows.transferring.predictions import RAW, RECALIBRATED, Abroad
+from canopy_bench.workflows.transferring.predictions import RAW, RECALIBRATED, TargetPredictions
 from canopy_evaluators.scheme import Scheme
 from canopy_evaluators.true_value import describe
 
 _CHECKED_SCENES = 50
 _TAKEN_AS_EXACT = (
-    "These labels state no SD, so they are scored against the interval for the true value. At home, the interval also "
-    "held each label's noise. If these are noisy too, name their SD with `sd` under [labels]."
+    "These labels state no SD, so they are scored against the interval for the true value. At the source, the interval "
+    "also held each label's noise. If these are noisy too, name their SD with `sd` under [labels]."
 )
 
 
@@ -56,7 +55,7 @@ def transfer(request: TransferRequest, command: str | None = None) -> list[Resul
             _refuse_other_target(source, task.scheme)
         seed = max(source.record.seed or 0 for source in sources)
         out = Path(request.out or default_out(f"{sources[0].record.task.name}-to-{task.name}", seed))
-        output = Output(out, request.overwrite, command)
+        output = Output(out, request.overwrite, command, request.resamples)
         results = [result for source in sources for result in _scored(source, task, request, loading, output)]
     write_leaderboard(results, out / REPORT_FOLDER, Publishing())
     log.info(f"Results are in {out}, with figures in {out / REPORT_FOLDER / 'README.md'}.\n")
@@ -64,7 +63,7 @@ def transfer(request: TransferRequest, command: str | None = None) -> list[Resul
 
 
 def _sources(folder: Path) -> list[Result]:
-    """One for each model: its recalibrated result, which holds the raw model too, or else the raw one."""
+    """Finds one for each model: its recalibrated result, which holds the raw model too, or else the raw one."""
     if (folder / RECORD_FILE).is_file():
         (given,) = find_results(folder)
         with suppress(InputError):
@@ -87,10 +86,10 @@ def _all_tested(task: Task) -> Task:
 
 
 def _refuse_other_target(source: Result, scheme: Scheme) -> None:
-    home = source.record.task.scheme
-    if _target(home).casefold().split() != _target(scheme).casefold().split():
+    learnt = source.record.task.scheme
+    if _target(learnt).casefold().split() != _target(scheme).casefold().split():
         raise InputError(
-            f"{printable(source.name)} predicts {printable(_target(home))}, and the task's labels are "
+            f"{printable(source.name)} predicts {printable(_target(learnt))}, and the task's labels are "
             f"{printable(_target(scheme))}. If those are one quantity, give the task the same [target], and bring "
             "its labels to that unit with `scale` under [labels]."
         )
@@ -103,31 +102,31 @@ def _target(scheme: Scheme) -> str:
 def _scored(source: Result, task: Task, request: TransferRequest, loading: Loading, output: Output) -> Iterator[Result]:
     stored = _loaded(source, loading, request.fold)
     _refuse_other_imagery(stored, task)
-    crossing = _crossing(source.record.task, task)
-    about = {"task": crossing, "dropped": task.dropped, "climatology": _climatology(stored)}
+    about = _transfer_task(source.record.task, task)
     variants = _variants(source, request.fold)
     assert output.folder
     for variant in variants.values():
-        refuse_to_replace(output.folder, variant.identity, crossing["fingerprint"], overwrite=output.overwrite)
-    abroad = Abroad(stored, task)
-    if abroad.seen == task.count(task.folds[0], Role.TEST):
+        refuse_to_replace(output.folder, variant.identity, about["fingerprint"], overwrite=output.overwrite)
+    predictions = TargetPredictions(stored, task)
+    if predictions.untestable == task.count(task.folds[0], Role.TEST):
         raise InputError(
             f"Every label of {printable(task.name)} lies in a block that {printable(source.name)} learnt from, so "
             "none can test it. Give labels of another place, or train with --folds, which leaves each place unseen "
             "by one model. To test a year in the same place, give one task all years, and `hold_out_years`."
         )
     log.info(f"{printable(source.name)}: predicting the labels of {printable(task.name)}.")
-    crossing["transfer"]["on_home_ground"] = abroad.on_home_ground
-    abroad.predict()
-    options = TableOptions(resamples=request.resamples)
+    about["transfer"]["on_home_ground"] = predictions.tested_in_footprint
+    predictions.predict()
     for name, variant in variants.items():
-        rows = TaskRows(task, [abroad.predictor(name)], about | {"notes": _notes(stored, task, name)})
-        table = PredictionTable(rows, options)
-        yield output.add(variant, table, None, {SEEN: abroad.seen}, lambda _: task.refuse_if_changed())
+        notes, climatology = _notes(stored, task, name), _climatology(stored)
+        metadata = Metadata(about, dropped=task.dropped, notes=notes, climatology=climatology)
+        table = task_table(task, [predictions.predictor(name)], metadata)
+        gaps = {IN_TRAINING_FOOTPRINT: predictions.untestable}
+        yield output.add(variant, replace(table, gap_reasons=gaps), lambda _: task.refuse_if_changed())
 
 
 def _loaded(source: Result, loading: Loading, fold: int | None) -> StoredModel:
-    """All folds, also of format 1, whose maps take only the first."""
+    """Loads all folds, also of format 1, whose maps take only the first."""
     folder, raw = file_of(source, RECORD_FILE).parent, not source.record.model.conformal
     numbers = range(source.record.task.folds or 1) if fold is None else [fold]
     each = [StoredModel.load(folder, loading, raw=raw, fold=number) for number in numbers]
@@ -145,25 +144,23 @@ def _refuse_other_imagery(stored: StoredModel, task: Task) -> None:
         log.warning(f"{WITHOUT_SLOPE} Give `dem` under [imagery].")
 
 
-def _crossing(home: TaskInfo, task: Task) -> dict[str, Any]:
-    """A task of its own for each home, so that no transfer is ranked among models that were trained on the spot."""
+def _transfer_task(source: TaskInfo, task: Task) -> dict[str, Any]:
+    """Each source makes a task of its own, so that no transfer is ranked among models trained on the target."""
     about = task.describe()
-    credits = dict.fromkeys(filter(None, [task.credit, home.credit]))
+    credits = dict.fromkeys(filter(None, [task.credit, source.credit]))
     return about | {
-        "name": f"{home.name} to {task.name}",
-        "fingerprint": digest("transfer", home.fingerprint, task.fingerprint),
-        "data": "simulated" if home.data == "simulated" else about["data"],
+        "name": f"{source.name} to {task.name}",
+        "fingerprint": digest("transfer", source.fingerprint, task.fingerprint),
+        "data": "simulated" if source.data == "simulated" else about["data"],
         "credit": ". Trained on: ".join(credits) or None,
-        "transfer": {"home": home.name, "abroad": task.name},
+        "transfer": {"home": source.name, "abroad": task.name},
     }
 
 
 def _climatology(stored: StoredModel) -> dict[str, Any] | None:
-    """That of the labels at home, which is all that is known without local ones: each fold's, then their mean."""
+    """The source's is all that is known without the target's labels: each fold's, then their mean."""
     path = file_of(stored.result, PREDICTIONS_FILE)
-    if not path.is_file():
-        return None
-    known = json.loads((pq.read_schema(path).metadata or {}).get(METADATA_KEY.encode(), "{}")).get("climatology")
+    known = Metadata.of(open_table(path)).climatology if path.is_file() else None
     if not known:
         return None
     folds = [known["folds"][fold.number] for fold in stored.folds]
@@ -174,14 +171,14 @@ def _variants(source: Result, fold: int | None) -> dict[str, Description]:
     record = source.record
     settings = {**record.settings, "fold": fold}
     identity = Identity(name=source.name, model=record.model.replaced(input=None), seed=record.seed, settings=settings)
-    given = Description(identity, at_home=_at_home(source))
+    given = Description(identity, at_source=_at_source(source))
     if not record.model.conformal:
         return {RAW: given}
-    name, raw_at_home = source.name.removesuffix(CONFORMAL), None
+    name, raw_at_source = source.name.removesuffix(CONFORMAL), None
     with suppress(InputError):
-        raw_at_home = _at_home(sibling_of(source, file_of(source, RECORD_FILE).parent, name, ""))
+        raw_at_source = _at_source(sibling_of(source, file_of(source, RECORD_FILE).parent, name, ""))
     raw = identity.replaced(name=name, model=identity.model.replaced(conformal=False))
-    return {RAW: Description(raw, at_home=raw_at_home), RECALIBRATED: given}
+    return {RAW: Description(raw, at_source=raw_at_source), RECALIBRATED: given}
 
 
 def _notes(stored: StoredModel, task: Task, variant: str) -> tuple[str, ...]:
@@ -190,11 +187,11 @@ def _notes(stored: StoredModel, task: Task, variant: str) -> tuple[str, ...]:
     rules = (
         [fold.finish.rule for fold in stored.folds if fold.finish.rule] if variant == RAW else stored.true_value_rules
     )
-    notes = tuple(f"Of the labels at home: {note}" for note in describe(rules))
+    notes = tuple(f"Of the source's labels: {note}" for note in describe(rules))
     return notes if task.has_label_sd else (*notes, _TAKEN_AS_EXACT)
 
 
-def _at_home(source: Result) -> Trial | None:
+def _at_source(source: Result) -> Trial | None:
     record = source.record
     if record.task.transfer:
         return record.at_home

@@ -1,4 +1,4 @@
-"""A long table, which has a row for each label and level, as one with a column for each level."""
+"""Turns a long table, which has a row for each label and level, into one with a column for each level."""
 
 import re
 from collections.abc import Collection
@@ -11,7 +11,7 @@ from canopy_bench.io.spellings import names_a_level, quantile_levels, role_of
 from canopy_bench.io.tables import Table, arrow_table
 from canopy_bench.io.tables.numbers import NUMBER
 from canopy_bench.scoring.cells import distinct_texts
-from canopy_bench.scoring.meanings import LEVEL
+from canopy_bench.scoring.user_tables.meanings import LEVEL
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.scheme import MAX_LEVELS
 
@@ -34,7 +34,7 @@ def widened(table: Table, label: str | None, attributes: Collection[str]) -> Tab
 
 
 def _levels_in(table: Table, column: str) -> dict[str, float]:
-    """By the text of a cell; empty for a column that holds something else."""
+    """Gives the level for each text, and nothing for a column that holds something else."""
     texts, rows = set[str](), 0
     for batch in table.batches([], [column]):
         found, position = distinct_texts(batch[column], column)
@@ -119,7 +119,7 @@ def _is_alike(by_level: list[np.ndarray]) -> bool:
 
 
 def _numbered(keys: list[np.ndarray]) -> np.ndarray:
-    """Each row's combination of keys, numbered from 0 in order of appearance."""
+    """Numbers each row's combination of keys from 0 in order of appearance."""
     number = np.zeros(len(keys[0]), np.int64)
     for key in keys:
         number = pa.array(number << 31 | key).dictionary_encode().indices.to_numpy().astype(np.int64)
@@ -127,7 +127,7 @@ def _numbered(keys: list[np.ndarray]) -> np.ndarray:
 
 
 def _owners(keys: list[np.ndarray], rows_at: list[np.ndarray], rows: int) -> np.ndarray:
-    """Each row's label, by the columns that are alike at every level, and by order where all levels share one."""
+    """Finds each row's label by the columns that are alike at every level, or by order if all levels share one."""
     owner = _numbered([np.zeros(rows, np.int64), *keys])
     if _is_alike([owner[at] for at in rows_at]):
         for at in rows_at:

@@ -1,4 +1,4 @@
-"""What users say that a column means, and asking them where it looks like uncertainty and would go unused."""
+"""Applies what users say that a column means, and asks where one looks like uncertainty and would go unused."""
 
 import re
 import shlex
@@ -11,7 +11,8 @@ from canopy_bench.core.text import printable
 from canopy_bench.io.spellings import names_a_level, role_of
 from canopy_bench.io.tables import Table
 from canopy_bench.scoring.cells import distinct_texts
-from canopy_bench.scoring.columns import MARGIN, VARIANCE, PredictionColumns, describes_noise
+from canopy_bench.scoring.survey import describes_noise
+from canopy_bench.scoring.user_tables.columns import MARGIN, VARIANCE, PredictionColumns
 from canopy_evaluators.levels import canonical, column_of
 from canopy_evaluators.statistics import SPREAD_COLUMNS
 
@@ -37,7 +38,7 @@ _ATTRIBUTE = re.compile(
 
 
 def with_meanings(table: Table, meanings: Mapping[str, str | float]) -> Table:
-    """The table under the names that say those meanings. A key may name several columns, as in 'lower,upper'."""
+    """Gives the table the names that say those meanings. A key may name several columns, as in 'lower,upper'."""
     names: dict[str, str] = {}
     for key, meaning in meanings.items():
         given = [key] if key.strip().lower() in table.columns else key.split(",")
@@ -102,7 +103,7 @@ def _looks_uncertain(name: str) -> bool:
 
 
 def _holds_words(cells: pa.Array, name: str) -> bool:
-    """As `confidence` does when it is high or low."""
+    """A column `confidence` holds words when its cells are 'high' or 'low'."""
     if pa.types.is_nested(cells.type) or pa.types.is_floating(cells.type):
         return False
     texts = [text for text in distinct_texts(cells, name)[0] if text.lower() not in ("", "na", "nan")]

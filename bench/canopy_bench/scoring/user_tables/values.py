@@ -1,4 +1,4 @@
-"""The rules for fills, codes and units, applied to the columns of a prediction table."""
+"""Applies the rules for fills, codes and units to the columns of a prediction table."""
 
 from dataclasses import dataclass, field, replace
 
@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from canopy_bench.io.values import Encoding, Settings, Tags, Target, ValueReader
 from canopy_bench.io.values.predictions import SD_SETTINGS, PredictionRules
-from canopy_bench.scoring.columns import VARIANCE, PredictionColumns
+from canopy_bench.scoring.user_tables.columns import VARIANCE, PredictionColumns
 
 _COMPARED_ROWS = 2**14
 
@@ -29,10 +29,8 @@ class PredictionReader:
     def __init__(
         self, table: str, columns: PredictionColumns, target: Target, encodings: Encodings, judging: bool
     ) -> None:
-        self._columns, self._rules = (
-            columns,
-            PredictionRules(target, encodings.predictions, encodings.sd, Settings("--prediction-")),
-        )
+        self._columns = columns
+        self._rules = PredictionRules(target, encodings.predictions, encodings.sd, Settings("--prediction-"))
         self._sources = {name: f"{table}: column '{name}'" for name in (columns.centre, *columns.names)}
         self._readers = {
             name: self._rules.reader(source, Tags(), is_sd=name == columns.spread, is_centre=name == columns.centre)

@@ -1,4 +1,4 @@
-"""Which columns of a table hold the labels and the predictions."""
+"""Finds which columns of a table hold the labels and the predictions."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -10,9 +10,8 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.io.spellings import quantile_levels, role_of
 from canopy_bench.io.tables import Table
 from canopy_evaluators.families import family_quantiles
-from canopy_evaluators.levels import canonical, is_true_column
+from canopy_evaluators.levels import canonical, column_of
 from canopy_evaluators.scheme import check_levels
-from canopy_evaluators.statistics import LABEL_SD, TRUE_VALUE
 
 VARIANCE = "predictive_variance"
 MARGIN = "half_width_"
@@ -29,6 +28,10 @@ class PredictionColumns:
     family: str | None = None
     """Set where the spread is an SD or a variance, and not half of an interval."""
 
+    @classmethod
+    def at_levels(cls, levels: tuple[float, ...]) -> "PredictionColumns":
+        return cls(tuple(map(column_of, levels)), levels)
+
     @property
     def centre(self) -> str:
         return self.names[0 if self.spread else int(np.argmin(np.abs(np.subtract(self.levels, 0.5))))]
@@ -43,11 +46,6 @@ class PredictionColumns:
         quantiles = family_quantiles(self.family, centre, spread, self.levels)
         quantiles[:, np.isnan(spread)] = np.nan
         return quantiles
-
-
-def describes_noise(name: str) -> bool:
-    """Whether a column holds the labels' SD, or the true value or one of its quantiles."""
-    return name in (LABEL_SD, TRUE_VALUE) or is_true_column(name)
 
 
 def label_column(table: Table, given: str | None) -> str:

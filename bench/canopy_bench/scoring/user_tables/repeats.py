@@ -1,4 +1,4 @@
-"""Finding a `label_id` that occurs twice, in bounded memory however long the table is."""
+"""Finds a `label_id` that occurs twice, in bounded memory however long the table is."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,7 +23,7 @@ _REMEDIES = (
 
 
 class SeenIds:
-    """Hashes of the ids, parted by their first bits so that one part at a time is searched."""
+    """It keeps hashes of the ids, parted by their first bits so that one part at a time is searched."""
 
     def __init__(self, parts: list[IO[bytes]]) -> None:
         self._parts = parts
@@ -62,7 +62,7 @@ def repeated_id(table: Table, label_id: object, times: int, remedy: str) -> Inpu
 
 
 def _hashes(ids: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The ids that are not missing, and a uint64 for each."""
+    """Gives the ids that are not missing, and a uint64 for each."""
     if pa.types.is_integer(ids.type):
         ids = ids.drop_null()
         return ids, scramble(ids.to_numpy())

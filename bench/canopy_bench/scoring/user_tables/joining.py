@@ -1,4 +1,4 @@
-"""Somebody's predictions, joined to a task's labels by `label_id` and checked against its split."""
+"""Joins somebody's predictions to a task's labels by `label_id`, and checks them against its split."""
 
 from functools import partial
 
@@ -12,11 +12,11 @@ from canopy_bench.core.text import printable
 from canopy_bench.io.tables import Table
 from canopy_bench.io.values import Target
 from canopy_bench.scoring.cells import coded, id_texts, measured, truth
-from canopy_bench.scoring.columns import prediction_columns
-from canopy_bench.scoring.meanings import refuse_unused_uncertainty
-from canopy_bench.scoring.prediction_table import TableOptions
-from canopy_bench.scoring.repeats import repeated_id
-from canopy_bench.scoring.table_values import PredictionReader
+from canopy_bench.scoring.user_tables.columns import prediction_columns
+from canopy_bench.scoring.user_tables.meanings import refuse_unused_uncertainty
+from canopy_bench.scoring.user_tables.reader import TableOptions
+from canopy_bench.scoring.user_tables.repeats import repeated_id
+from canopy_bench.scoring.user_tables.values import PredictionReader
 from canopy_bench.tasks import Role, Task
 from canopy_bench.tasks.label_values import Columns, Predict
 from canopy_evaluators.levels import column_of, is_true_column
@@ -67,9 +67,11 @@ class JoinedTable:
         if "border" in others:
             self._columns["border"] = coded(rows["border"], "border", truth)
 
-    def predictors(self, role: Role) -> list[Predict]:
-        """One a fold, for its labels of that role."""
-        self._refuse_gaps(role)
+    def predictors(self, recalibrate: bool) -> list[Predict]:
+        """Gives one a fold, for its test labels and, to `recalibrate`, its calibration labels."""
+        self._refuse_gaps(Role.TEST)
+        if recalibrate:
+            self._refuse_gaps(Role.CALIBRATION)
         return [partial(self._at, fold.number) for fold in self._task.folds]
 
     def _at(self, fold: int, labels: pd.DataFrame) -> Columns:
@@ -123,7 +125,7 @@ class JoinedTable:
         return fold.astype(np.intp)
 
     def _index_rows(self) -> np.ndarray:
-        """(folds, labels): the row of the table, or -1."""
+        """Returns (folds, labels): the row of the table, or -1."""
         index, rows = np.full(self._roles.shape, -1), np.arange(len(self._label))
         index[self._fold, self._label] = rows
         if len(lost := rows[index[self._fold, self._label] != rows]):
@@ -177,7 +179,7 @@ class JoinedTable:
 
 
 def _digits(ids: pa.Array) -> pa.Array:
-    """Ids as plain digits, also where a program wrote them as 123.0 or 1.23e+2. A longer id is never rounded."""
+    """Gives ids as plain digits, also where a program wrote them as 123.0 or 1.23e+2. A longer id is never rounded."""
     texts = pc.utf8_trim_whitespace(id_texts(ids))
     is_float = pc.match_substring_regex(texts, r"^\d([.,]\d*)?[eE]\+?(0?\d|1[0-4])$")
     floats = pc.replace_substring(pc.if_else(is_float, texts, None), ",", ".").cast(pa.float64())
@@ -186,5 +188,5 @@ def _digits(ids: pa.Array) -> pa.Array:
 
 
 def _places(texts: pa.Array, known: np.ndarray) -> pa.Array:
-    """Null for an id that is not among them."""
+    """Gives null for an id that is not among them."""
     return pc.index_in(texts, pa.array(known).cast(pa.string()))
