@@ -95,7 +95,7 @@ class Profiler:
         return _Stages(inference, replace(inference, train=row.train, radius=row.radius))
 
     def _cost(self, stages: _Stages) -> Cost:
-        parts = [("counts", "", _COUNTS, self._counts[stages.inference])]
+        parts: list[tuple[str, str, Sequence[str], Outcome]] = [("counts", "", _COUNTS, self._counts[stages.inference])]
         for stage, workload in stages._asdict().items():
             parts += [(stage, f"{stage}_", _MEMORY, self._memory[workload])]
             parts += [(stage, f"{stage}_", _TIMES, self._times[workload])]
