@@ -39,11 +39,11 @@ def write_shots(path, rows, cols, step):
     writer.close()
 
 
-def write_series(folder, layout, rows=ROWS, cols=TILE_WIDTH):
+def write_series(folder, layout, rows=ROWS, cols=TILE_WIDTH, dates=DATES):
     """Twelve dates of four bands, as wide as a Sentinel-2 tile, with labels in every patch."""
     folder.mkdir()
     suffix = "jp2" if layout == "jpeg-2000" else "tif"
-    for date in range(1, DATES + 1):
+    for date in range(1, dates + 1):
         noise = np.random.default_rng(date).integers(0, 100, (len(BANDS), rows, cols), np.uint16)
         stored = noise + tiled((900 + 40 * landscape(1024, date)[0]).astype(np.uint16), rows, cols)
         files = (

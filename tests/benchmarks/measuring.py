@@ -11,13 +11,15 @@ BENCH = ("-m", "canopy_bench")
 # A process inherits its parent's peak memory, so a small one starts the measured one.
 LAUNCHER = """import os, subprocess, sys
 _, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
-print(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+print(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), usage.ru_utime + usage.ru_stime)
 sys.exit(os.waitstatus_to_exitcode(status))"""
 
 
 class Spent(NamedTuple):
     seconds: float
     mib: float
+    cpu_seconds: float
+    """With those of its workers."""
 
 
 def whole_process(*arguments):
@@ -26,7 +28,8 @@ def whole_process(*arguments):
     command = [sys.executable, "-S", "-c", LAUNCHER, sys.executable, *map(str, arguments)]
     ran = subprocess.run(command, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
-    return Spent(time.perf_counter() - start, int(ran.stdout) / 2**20)
+    peak, cpu_seconds = map(float, ran.stdout.split())
+    return Spent(time.perf_counter() - start, peak / 2**20, cpu_seconds)
 
 
 def fastest(call, rounds):

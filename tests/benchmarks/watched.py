@@ -4,19 +4,22 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
+
 from canopy_bench.cli import main
 
 if sys.argv[1] == "decoding":
-    from canopy_bench.tasks.preparing.decoding import Decoding
+    from canopy_bench.io.imagery.raster_scene import RasterPart
 
-    run = Decoding._run
+    decode = RasterPart.stored
 
-    def noted(self, part, patches, rows, records):
-        with Path(f"decoded/{os.environ['RANK']}-{os.getpid()}").open("ab") as file:
-            file.write(self.codes[patches[rows]].tobytes())
-        return run(self, part, patches, rows, records)
+    def noted(part, window):
+        lefts = np.arange(window.col, window.col + window.width, window.height)
+        with Path(f"decoded/{os.getpid()}").open("ab") as file:
+            file.write((window.row * 2**20 + lefts).tobytes())
+        return decode(part, window)
 
-    Decoding._run = noted
+    RasterPart.stored = noted
 else:
     from canopy_bench.methods.neural.trainee import Trainee
 

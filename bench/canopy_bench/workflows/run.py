@@ -1,6 +1,5 @@
 """`bench run`: check the request, fit each method on each fold, and store its results."""
 
-import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, redirect_stdout, suppress
@@ -58,10 +57,10 @@ def run(request: RunRequest, command: str | None = None) -> RunOutcome:
     return RunOutcome(results, plan.failures if runtime.leads else list(map(InputError, messages)))
 
 
-def _fit_into_cache(runtime: Runtime, receipt: str, job: tuple[RunRequest, int]) -> None:
+def _fit_into_cache(runtime: Runtime, marker: str, job: tuple[RunRequest, int]) -> None:
     """Fits one fold of a run in a worker. A job names its whole request, so jobs may differ in seed or task too."""
     request, fold = job
-    if Cache().get(receipt) is None:
+    if not (Cache().folder / marker).exists():
         raise InputError(_UNSHARED_CACHE)
     with closing(Run(request.replaced(jobs=1, scheduler=None), replace(runtime, workers=0))) as plan:
         for method in plan.methods:
@@ -148,16 +147,13 @@ class Run:
         is_worth_it = executor.scheduler or (folds > 1 and (executor.jobs or self._group.variants))
         if not is_worth_it or not self.runtime.can_spread(executor):
             return
-        if self.cache.put(receipt := secrets.token_hex(16), b""):
-            log.info(f"Fitting {folds} fold(s) in {'the cluster' if executor.scheduler else 'several processes'}.")
-            jobs = [(self.request, fold) for fold in range(folds)]
-            list(
-                self.runtime.map(
-                    executor, "Folds", partial(_fit_into_cache, self.runtime, receipt), jobs, are_long=True
-                )
-            )
-        elif executor.scheduler:
-            raise InputError(_UNSHARED_CACHE)
+        with self.cache.marker() as marker:
+            if marker:
+                log.info(f"Fitting {folds} fold(s) in {'the cluster' if executor.scheduler else 'several processes'}.")
+                fit, jobs = partial(_fit_into_cache, self.runtime, marker), [(self.request, n) for n in range(folds)]
+                list(self.runtime.map(executor, "Folds", fit, jobs, are_long=True))
+            elif executor.scheduler:
+                raise InputError(_UNSHARED_CACHE)
 
     def execute(self, writer: ResultWriter) -> list[Result]:
         """A method that fails joins `failures`, and the others go on. All processes wait for what the first does."""

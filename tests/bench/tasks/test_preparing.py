@@ -64,7 +64,7 @@ def series(tmp_path, monkeypatch):
     for date in range(DATES):
         write_date(tmp_path, date)
     write_raster(tmp_path / "coarse.tif", landscape(SIDE // 2)[1][:1], transform=north_up(20))
-    write_raster(tmp_path / "dem.tif", landscape(SIDE)[0][None].astype(np.float32) + 100)
+    write_raster(tmp_path / "dem.tif", (landscape(SIDE)[0] + np.arange(100, 100 + SIDE))[None].astype(np.float32))
     write_shots(tmp_path, 0)
     write_shots(tmp_path, 1)
     (tmp_path / "task.toml").write_text(SERIES)
