@@ -21,7 +21,7 @@ if sys.argv[1] == "decoding":
 
     RasterPart.stored = noted
 else:
-    from canopy_bench.methods.neural.trainee import Trainee
+    from canopy_bench.methods.neural.train_state import TrainState
 
-    Trainee.learn = lambda *_: os._exit(0)
+    TrainState.learn = lambda *_: os._exit(0)
 sys.exit(main(sys.argv[2:]))

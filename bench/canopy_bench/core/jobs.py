@@ -166,10 +166,8 @@ def _start_worker(parent: int, inherited: dict[str, Callable[[Any], Any]]) -> No
 
 
 def _on_cluster(address: str, function: Callable[[Item], Value], items: Sequence[Item]) -> Iterator[Value]:
-    try:
-        from distributed import Client, KilledWorker
-    except ImportError as error:
-        raise InputError("--scheduler needs Dask. Install it with: pip install 'canopy-bench[cluster]'") from error
+    from distributed import Client, KilledWorker
+
     try:
         client = Client(address, timeout=_CONNECT_S, set_as_default=False)
     except (OSError, ValueError) as error:
