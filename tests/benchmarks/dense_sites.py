@@ -15,8 +15,9 @@ from scipy.ndimage import gaussian_filter, uniform_filter
 from scipy.spatial import KDTree
 from shapely.geometry import shape
 
+from canopy_bench.io.crs import LON_LAT
 from canopy_bench.io.imagery.scene import Grid
-from canopy_bench.io.rasters.geometry import LON_LAT, positions
+from canopy_bench.io.rasters.geometry import positions
 from canopy_bench.tasks import load_scenes, load_task, simulator
 from tests.bench.io.raster_fixtures import north_up, write_raster
 from tests.stands import on_grid, write_polygons

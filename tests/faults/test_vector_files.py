@@ -13,9 +13,8 @@ import shapely
 from pyproj import Transformer
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.areas import read_areas
-from canopy_bench.io.held_out_areas import HeldOutAreas
 from canopy_bench.io.labels import LabelOptions, read_labels
+from canopy_bench.io.vectors.areas import HeldOutAreas, read_areas
 from tests.bench.io.raster_fixtures import UTM, centres
 from tests.stands import on_grid, write_polygons
 

@@ -1,12 +1,36 @@
-"""The CRS of a file: its own, or the one that the user gives for it."""
+"""Coordinate reference systems. pyproj is imported on first use, so that longitudes and latitudes need none."""
 
-from functools import lru_cache
-
-from pyproj.exceptions import ProjError
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import printable
-from canopy_bench.io.rasters.geometry import LON_LAT, parsed_crs, transformer
+
+if TYPE_CHECKING:
+    from pyproj import CRS, Geod, Transformer
+
+LON_LAT = "EPSG:4326"
+
+
+@lru_cache(maxsize=256)
+def transformer(source: str | None, target: str | None) -> "Transformer":
+    from pyproj import Transformer
+
+    return Transformer.from_crs(source, target, always_xy=True)
+
+
+@lru_cache(maxsize=256)
+def parsed_crs(crs: str | None) -> "CRS":
+    from pyproj import CRS
+
+    return CRS.from_user_input(crs)
+
+
+@cache
+def ellipsoid() -> "Geod":
+    from pyproj import Geod
+
+    return Geod(ellps="WGS84")
 
 
 def settled_crs(name: object, declared: str | None, given: str | None, setting: str) -> str | None:
@@ -23,6 +47,8 @@ def settled_crs(name: object, declared: str | None, given: str | None, setting: 
 
 
 def check_crs(name: object, crs: str, setting: str) -> None:
+    from pyproj.exceptions import ProjError
+
     try:
         transformer(crs, LON_LAT)
     except ProjError as error:

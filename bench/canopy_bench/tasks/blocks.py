@@ -13,8 +13,9 @@ import numpy as np
 import pandas as pd
 
 from canopy_bench.core.ground import WANTED_BLOCKS, Places, Plane, largest_with_enough, square_numbers
+from canopy_bench.io.crs import LON_LAT, transformer
 from canopy_bench.io.imagery.scene import Grid, Window
-from canopy_bench.io.rasters.geometry import LON_LAT, pixel_metres, pixels_at, transformer
+from canopy_bench.io.rasters.geometry import pixel_metres, pixels_at
 from canopy_bench.io.rasters.point_index import GridFinder
 from canopy_bench.tasks.settings import SplitSettings
 

@@ -23,7 +23,7 @@ from canopy_bench.tasks.split import split_around
 from canopy_bench.tasks.task import Task
 
 if TYPE_CHECKING:
-    from canopy_bench.io.held_out_areas import HeldOutAreas
+    from canopy_bench.io.vectors.areas import HeldOutAreas
 
 BESIDE = "beside_held_out"
 _OF_A_HELD_OUT_YEAR = 2**62
@@ -121,7 +121,7 @@ def _matches(name: str, pattern: str) -> bool:
 def _areas(split: SplitSettings) -> "HeldOutAreas | None":
     if not split.hold_out_areas:
         return None
-    from canopy_bench.io.held_out_areas import HeldOutAreas
+    from canopy_bench.io.vectors.areas import HeldOutAreas
 
     return HeldOutAreas(Path(split.hold_out_areas))
 

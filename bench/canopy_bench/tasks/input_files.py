@@ -13,7 +13,7 @@ import numpy as np
 
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.rasters.stamps import changed_in_use
+from canopy_bench.io.files import Stamp, file_state
 
 # Files beside a raster or a shapefile that change what it means.
 _SIDECAR = re.compile(
@@ -36,7 +36,7 @@ class InputFiles:
                 self._behind[name] = _mosaic_parts(name)
                 names += self._behind[name]
         self._numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
-        self._states = np.array([_state(name) for name in self._numbers], np.int64).reshape(-1, 4)
+        self._states = np.array([file_state(name) for name in self._numbers], np.int64).reshape(-1, 4)
         self._sidecars = _sidecars({os.path.dirname(name) for name in self._numbers})  # noqa: PTH120
         self._next_look = 0.0
 
@@ -55,11 +55,8 @@ class InputFiles:
         return some
 
     def refuse_if_changed(self) -> None:
-        """A backup may touch a file's status without changing it, so that date is not looked at."""
-        for name in self._numbers:
-            path = os.path.join(self._folder, name)  # noqa: PTH118
-            if _state(path)[:3] != self._states[self._numbers[name], :3].tolist():
-                raise changed_in_use(Path(path))
+        for name, number in self._numbers.items():
+            Stamp(os.path.join(self._folder, name), self._states[number].tolist()).check()  # noqa: PTH118
 
     def look_now_and_then(self) -> None:
         """So that a long run stops soon after a change, at a thousandth of its time."""
@@ -78,14 +75,6 @@ class InputFiles:
         return names
 
 
-def _state(path: str) -> list[int]:
-    try:
-        status = os.stat(path)  # noqa: PTH116
-    except (OSError, ValueError):
-        return [-1] * 4
-    return [status.st_size, status.st_mtime_ns, status.st_ino % 2**63, status.st_ctime_ns]
-
-
 def _stems(path: str) -> list[str]:
     """A sidecar's ending is added to its file's name, or replaces that file's own."""
     return [path.lower(), os.path.splitext(path)[0].lower()]  # noqa: PTH122
@@ -97,7 +86,7 @@ def _sidecars(folders: Iterable[str]) -> dict[str, list[list[int]]]:
         with suppress(OSError):
             for name in sorted(filter(_SIDECAR.search, os.listdir(folder or "."))):  # noqa: PTH208
                 path = os.path.join(folder, name)  # noqa: PTH118
-                found[_SIDECAR.sub("", path).lower()].append(_state(path))
+                found[_SIDECAR.sub("", path).lower()].append(file_state(path))
     return dict(found)
 
 

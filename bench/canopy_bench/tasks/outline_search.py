@@ -80,7 +80,7 @@ def _by_crs(outlines: pd.DataFrame) -> list[tuple[str, np.ndarray]]:
 def _in_frame(crs: str, x: np.ndarray, y: np.ndarray, frame: str, shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if crs == frame != LON_LAT:
         return x, y
-    from canopy_bench.io.rasters.geometry import parsed_crs, transformer
+    from canopy_bench.io.crs import parsed_crs, transformer
 
     x, y = transformer(crs, frame).transform(x, y)
     if parsed_crs(frame).is_geographic:  # A grid may run from 0 to 360, or across the antimeridian.

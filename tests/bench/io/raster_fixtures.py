@@ -7,8 +7,7 @@ from pyproj import Transformer
 
 from canopy_bench.io.imagery.raster_scene import open_scenes
 from canopy_bench.io.imagery.scene import Window
-from canopy_bench.io.labels.chips import chip_labels
-from canopy_bench.io.labels.reading import as_frame, as_labels
+from canopy_bench.io.labels.reading import as_frame, as_labels, chip_labels
 from canopy_bench.io.labels.source import Findings, joined
 from canopy_bench.tasks.file.reading import read_task_file
 

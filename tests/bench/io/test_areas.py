@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from canopy_bench import InputError
-from canopy_bench.io.areas import read_areas
 from canopy_bench.io.rasters.cover import pixel_cover
+from canopy_bench.io.vectors.areas import read_areas
 from tests.bench.io.raster_fixtures import UTM
 from tests.stands import on_grid, write_polygons
 

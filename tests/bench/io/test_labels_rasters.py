@@ -3,7 +3,8 @@ import pytest
 from rasterio.transform import Affine
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.labels import LabelOptions, raster_file, read_labels, reading
+from canopy_bench.io.labels import LabelOptions, read_labels, reading
+from canopy_bench.io.labels.readers import rasters
 from tests.bench.io.gedi_files import write_label_raster
 
 
@@ -18,7 +19,7 @@ def sparse(background, dtype, first=12, second=7):
 
 
 def test_when_a_tiled_raster_is_scaled_and_rotated_then_labels_lie_at_pixel_centres(tmp_path, monkeypatch):
-    monkeypatch.setattr(raster_file, "WINDOW_PIXELS", 256)
+    monkeypatch.setattr(rasters, "WINDOW_PIXELS", 256)
     grid = {"crs": "EPSG:4326", "transform": Affine(0.01, 0.002, 20, 0.001, -0.01, 65)}
     tiles = {"tiled": True, "blockxsize": 16, "blockysize": 16}
     values = sparse(-1, "int16", 1234, 0)

@@ -4,7 +4,8 @@ from pyproj import Transformer
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid
-from canopy_bench.io.labels import LabelOptions, read_labels, reduction
+from canopy_bench.io.labels import LabelOptions, read_labels
+from canopy_bench.io.labels.readers import reduction
 from tests.bench.io.raster_fixtures import NORTH, UTM, WEST, north_up, read_chip_labels, write_raster
 
 LIDAR = np.random.default_rng(0).gamma(3, 5, (60, 80)).astype("float32")

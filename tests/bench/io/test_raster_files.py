@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from rasterio.windows import Window
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.rasters.files import open_raster, read_values
+from canopy_bench.io.imagery.scene import Window
+from canopy_bench.io.labels.readers.rasters import read_scaled
+from canopy_bench.io.rasters.files import open_raster
 from tests.bench.io.raster_fixtures import write_raster
 
 LOWEST = np.finfo(np.float32).min
@@ -23,7 +24,7 @@ LOWEST = np.finfo(np.float32).min
 )
 def test_when_values_are_read_then_gaps_are_nan_and_the_rest_is_scaled(tmp_path, stored, options, expected):
     with open_raster(write_raster(tmp_path / "a.tif", stored[None], **options)) as raster:
-        np.testing.assert_allclose(read_values(raster, Window(0, 0, 3, 1)).ravel(), expected, rtol=1e-6)
+        np.testing.assert_allclose(read_scaled(raster, Window(0, 0, 1, 3), 1, np.float32).ravel(), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("content", [b"", b"II*\0\x08\0", b"<html>Sign in</html>", b"lon,lat\n1,2\n"])

@@ -23,7 +23,7 @@ from tests.sites import landscape, write_site
 @pytest.fixture
 def small_parts(monkeypatch):
     monkeypatch.setattr("canopy_bench.io.labels.source.PART_ROWS", 200)
-    monkeypatch.setattr("canopy_bench.io.labels.raster_file.WINDOW_PIXELS", 128)
+    monkeypatch.setattr("canopy_bench.io.labels.readers.rasters.WINDOW_PIXELS", 128)
 
 
 def test_when_resampled_patches_are_not_kept_then_they_are_not_taken_for_changed(tmp_path, monkeypatch):

@@ -20,7 +20,7 @@ from rasterio.windows import Window
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.catalogues.remote_file import Access, RemoteFile, Span
 from canopy_bench.io.catalogues.web import Web
-from canopy_bench.io.rasters.geometry import transformer
+from canopy_bench.io.crs import transformer
 
 _HEADER_BYTES = 16 * 2**10
 _BLOCK_FRAME_BYTES = 4  # A cloud-optimised GeoTIFF has these before and after each block.

@@ -30,11 +30,11 @@ class HeldScene:
     def of_array(cls, image: np.ndarray, leading_bands: int, pixel_m: float, slope: np.ndarray | None = None) -> Self:
         bands, dates, height, width = image.shape
         layout = Layout(tuple(f"band {number + 1}" for number in range(bands)), dates, leading_bands)
-        grid, whole = Grid(height, width, transform=(pixel_m, 0, 0, 0, -pixel_m, 0)), Window(0, 0, height, width)
-        return cls(image, whole, grid, layout, _slopes={whole: slope})
+        grid = Grid(height, width, transform=(pixel_m, 0, 0, 0, -pixel_m, 0))
+        return cls(image, grid.whole, grid, layout, _slopes={grid.whole: slope})
 
     def read(self, window: Window) -> np.ndarray:
-        return crop(self.image, window._replace(row=window.row - self.held.row, col=window.col - self.held.col))
+        return crop(self.image, window.relative_to(self.held))
 
     def slope(self, window: Window) -> np.ndarray | None:
         if self.source is None:

@@ -15,9 +15,9 @@ from numpy.lib import format as npy
 from numpy.lib.npyio import NpzFile
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.files import Stamp
 from canopy_bench.io.imagery.parts import Slot, image_of
 from canopy_bench.io.imagery.scene import Grid, Layout, Window, crop
-from canopy_bench.io.rasters.stamps import Stamp
 from canopy_bench.io.tables import open_table
 from canopy_bench.io.values.fills import IMAGERY_FILLS, drop_fills, is_fill
 

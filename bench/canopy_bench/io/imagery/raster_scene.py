@@ -12,14 +12,13 @@ import numpy as np
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import bar
 from canopy_bench.core.text import first_few
-from canopy_bench.io.imagery.layouts import check_outlines, shared_layout
+from canopy_bench.io.imagery.dem import DemSlope
 from canopy_bench.io.imagery.parts import Slot, image_of
 from canopy_bench.io.imagery.samples import Sample, Sampler, samples_of
 from canopy_bench.io.imagery.scene import Grid, Layout, Window
 from canopy_bench.io.imagery.spec import CRS_KEY, RasterSpec, SceneSpec, Series
-from canopy_bench.io.imagery.validation import check_mask, validate
+from canopy_bench.io.imagery.validation import check_mask, check_same_inputs, shared_layout, validate
 from canopy_bench.io.rasters.aligned import AlignedRaster
-from canopy_bench.io.rasters.dem_slope import DemSlope
 from canopy_bench.io.rasters.files import bounded_cache, unplaced
 from canopy_bench.io.rasters.geometry import covering, pixel_metres
 from canopy_bench.io.rasters.opening import open_sources
@@ -70,7 +69,7 @@ class RasterPart:
         if self.raster.resampling is None:
             return self.raster.stored(window)[:, None]
         # The last digit of a resampled number can depend on the window, and a patch is known by its digest.
-        lefts = range(window.col, window.col + window.width, window.height)
+        lefts = range(window.col, window.right, window.height)
         patches = [self.raster.stored(window._replace(col=left, width=window.height)) for left in lefts]
         return np.concatenate(patches, axis=2)[:, None]
 
@@ -117,7 +116,7 @@ def open_scenes(
     """The scenes, which share one layout, and notes for the user on what is done to their files."""
     if not specs:
         return [], []
-    check_outlines(specs)
+    check_same_inputs(specs)
     with bounded_cache():
         files = list(dict.fromkeys(raster for spec in specs for raster in spec.all_rasters()))
         opened = dict(zip(files, open_each(files), strict=True))
@@ -200,7 +199,7 @@ def _finest(raster: Raster) -> Source:
         grid = source.grid
         if grid.crs is None:
             return 1 / (grid.height * grid.width)
-        return math.prod(pixel_metres(grid, grid.height / 2, grid.width / 2))
+        return math.prod(pixel_metres(grid))
 
     if len(raster) == 1:
         return raster[0]

@@ -2,12 +2,15 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import xxhash
+
+from canopy_bench.io.crs import parsed_crs
 
 SLOPE_SQUARE_M = 140.0
 METRES_A_DEGREE = 111_320.0
@@ -21,6 +24,37 @@ class Window(NamedTuple):
     col: int
     height: int
     width: int
+
+    @classmethod
+    def between(cls, top: int, left: int, bottom: int, right: int) -> "Window":
+        return cls(top, left, bottom - top, right - left)
+
+    @classmethod
+    def spanning(cls, windows: Sequence["Window"]) -> "Window":
+        """Returns the smallest window that holds them all."""
+        top, left = min(each.row for each in windows), min(each.col for each in windows)
+        return cls.between(top, left, max(each.bottom for each in windows), max(each.right for each in windows))
+
+    @property
+    def bottom(self) -> int:
+        return self.row + self.height
+
+    @property
+    def right(self) -> int:
+        return self.col + self.width
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.row, self.bottom), slice(self.col, self.right)
+
+    def overlap(self, other: "Window") -> "Window | None":
+        top, bottom = max(self.row, other.row), min(self.bottom, other.bottom)
+        left, right = max(self.col, other.col), min(self.right, other.right)
+        return Window.between(top, left, bottom, right) if top < bottom and left < right else None
+
+    def relative_to(self, other: "Window") -> "Window":
+        """Returns the same pixels, counted from the first pixel of `other`."""
+        return Window(self.row - other.row, self.col - other.col, self.height, self.width)
 
 
 @dataclass(frozen=True)
@@ -55,10 +89,10 @@ class Grid:
         steps = math.hypot(b, e), math.hypot(a, d)
         if self.crs is None or _UTM.fullmatch(self.crs):  # The demo's, which must need no projection library.
             return steps
-        from canopy_bench.io.rasters.geometry import parsed_crs, pixel_metres
+        from canopy_bench.io.rasters.geometry import pixel_metres
 
         stated = np.multiply(steps, METRES_A_DEGREE if parsed_crs(self.crs).is_geographic else 1)
-        true = np.array(pixel_metres(self, self.height / 2, self.width / 2))
+        true = np.array(pixel_metres(self))
         down, across = np.where(np.abs(stated / true - 1) > _TRUE_ENOUGH, true, stated).tolist()
         return down, across
 
@@ -66,6 +100,10 @@ class Grid:
     def nominal_pixel_m(self) -> float:
         """The one size by which a pixel goes: its side from row to row."""
         return self.pixel_sides_m[0]
+
+    @property
+    def whole(self) -> Window:
+        return Window(0, 0, self.height, self.width)
 
     def part(self, window: Window) -> "Grid":
         """The window may reach beyond the grid."""
@@ -104,8 +142,6 @@ def chip_key(scene: Scene) -> int:
 def crop(array: np.ndarray, window: Window) -> np.ndarray:
     """The window of the last two axes, as float32, with NaN where it reaches beyond them."""
     out = np.full((*array.shape[:-2], window.height, window.width), np.nan, np.float32)
-    top, left = max(window.row, 0), max(window.col, 0)
-    part = array[..., top : max(window.row + window.height, 0), left : max(window.col + window.width, 0)]
-    row, col = top - window.row, left - window.col
-    out[..., row : row + part.shape[-2], col : col + part.shape[-1]] = part
+    if part := window.overlap(Window(0, 0, *array.shape[-2:])):
+        out[..., *part.relative_to(window).slices] = array[..., *part.slices]
     return out

@@ -1,192 +1,198 @@
-"""From one source to its good labels."""
+"""From one source to its good labels: filtering its rows, and reading their values, positions, tracks and years."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.labels.cells import as_text
-from canopy_bench.io.labels.columns import gedi_column, height_column, is_own_output
+from canopy_bench.io.labels.columns import gedi_column, height_column, is_own_output, named_column
 from canopy_bench.io.labels.duplicates import IS_GEDI
-from canopy_bench.io.labels.filters import failures, filter_columns
 from canopy_bench.io.labels.kept_columns import kept_sources, kept_values, not_derivable
-from canopy_bench.io.labels.label_sd import SdReader, sd_column
-from canopy_bench.io.labels.options import SETTINGS, LabelOptions, option
-from canopy_bench.io.labels.positions import Position, checked_longitudes, find_position, has_no_position, to_lon_lat
-from canopy_bench.io.labels.products import L2B, label_target
-from canopy_bench.io.labels.shots import UNKNOWN, read_shots
-from canopy_bench.io.labels.source import Findings, Loaded, Source, has_rows, load
-from canopy_bench.io.labels.tracks import TrackColumns, track_columns
+from canopy_bench.io.labels.options import SD_SETTINGS, SETTINGS, LabelOptions, option
+from canopy_bench.io.labels.positions import checked_longitudes, find_position, has_no_position, to_lon_lat
+from canopy_bench.io.labels.products import L2B, failures, filter_columns, label_target
+from canopy_bench.io.labels.shots import UNKNOWN, Shots, read_shots, track_columns
+from canopy_bench.io.labels.source import Findings, Part, Source, read_parts
 from canopy_bench.io.labels.years import file_year, label_years, time_columns, year_column
-from canopy_bench.io.tables import Table
-from canopy_bench.io.values import Target, ValueReader
+from canopy_bench.io.values import Tags, Target, ValueReader
 from canopy_bench.io.values.target import TALLEST_TREE
 from canopy_evaluators.statistics import LABEL_SD
 
-YEAR = "Year"  # a working column; kept ones are in lower case
-
-
-@dataclass(frozen=True)
-class _Columns:
-    height: str
-    sd: str | None
-    position: Position
-    filters: dict[str, str]
-    tracks: TrackColumns
-    times: list[str]
-    kept: dict[str, str | None]
+YEAR = "Year"  # A working column; kept ones are in lower case.
 
 
 def extract(source: Source, options: LabelOptions, target: Target | None, findings: Findings) -> Iterator[pa.Table]:
-    """The labels that pass, in parts. Their values are judged as one, before the last is given."""
-    table, empty = source.table, f"{source.table.name} holds no labels."
+    """Yields the labels that pass, in parts. Their values are judged together, before the last part is given."""
+    table = source.table
     try:
-        columns = _find_columns(source, options, findings.notes)
+        extraction = _Extraction(source, options, target, findings)
     except InputError:
-        if has_rows(table):
+        # An export of nothing lacks most columns.
+        if table.columns and any(map(len, table.batches([], table.columns[-1:]))):
             raise
-        findings.notes.append(empty)  # An export of nothing lacks most columns.
-        return
-    position, track = columns.position, columns.tracks
-    numbers = [columns.height, columns.sd, position.x, position.y, *columns.filters.values()]
-    others = [
-        position.geometry,
-        track.shot,
-        track.orbit,
-        track.beam,
-        track.track,
-        *columns.times,
-        *columns.kept.values(),
-    ]
-    tally = _Tally()
-    for loaded in load(table, numbers, others):
-        yield _part(source, columns, loaded, options, target, findings, tally)
-    if not tally.counts["rows"]:
-        findings.notes.append(empty)
-    _note_rounding(table, tally.counts, findings.notes)
+        findings.notes.append(f"{table.name} holds no labels.")
+    else:
+        yield from extraction.parts()
 
 
-@dataclass
-class _Tally:
-    """What the parts of one source share."""
+class _Extraction:
+    """The columns of one source, and what its parts have shown so far."""
 
-    reader: ValueReader | None = None
-    sd_reader: SdReader | None = None
-    counts: Counter[str] = field(default_factory=Counter)
-    filled: set[str] = field(default_factory=set)
-    """The kept columns that the file has, or that could be derived for some row."""
+    def __init__(self, source: Source, options: LabelOptions, target: Target | None, findings: Findings) -> None:
+        table, notes = source.table, list[str]()
+        self._source, self._name = source, table.name
+        self._options, self._target, self._findings = options, target, findings
+        self._height = "label" if source.is_raster else height_column(table, options.height, notes)
+        self._filters = filter_columns(source, source.quantity or self._height, options, notes)
+        self._sd = _sd_column(source, self._height, options)
+        self._position = find_position(source, options)
+        self._tracks = track_columns(table, options, notes)
+        self._times = time_columns(table, options)
+        self._kept = kept_sources(table, options)
+        findings.notes += notes
+        self._reader: ValueReader | None = None
+        self._sd_reader: ValueReader | None = None
+        self._counts = Counter[str]()
+        self._underived = [name for name, column in self._kept.items() if column is None]
 
+    def parts(self) -> Iterator[pa.Table]:
+        position, counts, notes = self._position, self._counts, self._findings.notes
+        numbers = [self._height, self._sd, position.x, position.y, *self._filters.values()]
+        others = [position.geometry, *self._tracks, *self._times, *self._kept.values()]
+        yield from map(self._labels, read_parts(self._source.table, numbers, others))
+        if not counts["rows"]:
+            notes.append(f"{self._name} holds no labels.")
+        if counts["rounded"]:
+            trackless = counts["trackless"]
+            outcome = f"{trackless:,} of these shots have no track" if trackless else "their tracks are known"
+            notes.append(
+                f"{self._name}: {counts['rounded']:,} shot numbers were rounded by a spreadsheet or by floating point, "
+                f"and are left empty; {outcome}. Export shot numbers as text to keep them."
+            )
 
-def _part(
-    source: Source,
-    columns: _Columns,
-    loaded: Loaded,
-    options: LabelOptions,
-    target: Target | None,
-    findings: Findings,
-    tally: _Tally,
-) -> pa.Table:
-    table, position, track = source.table, columns.position, columns.tracks
-    stored = loaded.numbers[columns.height]
-    x, y = position.coordinates(loaded, table.name, has_label=~np.isnan(stored))
-    shots = read_shots(table, len(stored), loaded, track.shot, track.orbit, track.beam)
-    fields = {name: loaded.numbers[column] for name, column in columns.filters.items()}
-    reasons = dict(failures(fields, shots.beam, options, table.name))
-    reasons["no_position"] = has_no_position(x, y)
-    reasons["no_height"] = np.isnan(stored)
-    good = np.ones(len(stored), bool)
-    for reason, applies in reasons.items():
-        findings.dropped[reason] += int(np.count_nonzero(good & applies))
-        good &= ~applies
-    labels = stored[good]
-    if not source.is_reduced and (len(labels) or loaded.is_last):
-        tally.reader = tally.reader or _value_reader(labels, source, columns.height, options, target, findings.notes)
-        labels = tally.reader.read(labels)
-    if tally.reader and loaded.is_last:
-        tally.reader.judge()
-        findings.unit = tally.reader.target.unit
-        findings.dropped.update(tally.reader.dropped)
-    good[good] = ~np.isnan(labels)
-    values = {"label": labels[~np.isnan(labels)]}
-    if columns.sd and tally.reader:
-        tally.sd_reader = tally.sd_reader or SdReader.beside(tally.reader, source, columns.sd, options)
-        sd = tally.sd_reader.read(loaded.numbers[columns.sd][good], findings)
-        if loaded.is_last:
-            tally.sd_reader.values.judge()
-        has_sd = ~np.isnan(sd)
-        good[good] = has_sd
-        values = {"label": values["label"][has_sd], LABEL_SD: sd[has_sd]}
-    elif options.sd_number is not None:
-        values[LABEL_SD] = np.full(len(values["label"]), options.sd_number)
+    def _labels(self, part: Part) -> pa.Table:
+        source, options, has_label = self._source, self._options, ~np.isnan(part.numbers[self._height])
+        x, y = self._position.coordinates(part, has_label)
+        shots = read_shots(part, self._tracks)
+        fields = {name: part.numbers[column] for name, column in self._filters.items()}
+        reasons = dict(failures(fields, shots.beam, options, self._name))
+        good = np.ones(part.rows, bool)
+        for reason, applies in (reasons | {"no_position": has_no_position(x, y), "no_height": ~has_label}).items():
+            self._findings.dropped[reason] += int(np.count_nonzero(good & applies))
+            good &= ~applies
+        labels = np.full(part.rows, np.nan)
+        labels[good] = self._values(part.numbers[self._height][good], part.is_last)
+        good &= ~np.isnan(labels)
+        sds = self._sds(part, good)
+        if sds is not None:
+            good &= ~np.isnan(sds)
 
-    is_gedi = not source.is_raster and bool(
-        re.fullmatch(r"rh_?\d+", columns.height) or np.any(shots.orbit != UNKNOWN) or shots.rounded.any()
-    )
-    lon, lat = to_lon_lat(x[good], y[good], position.crs, table.name)
-    lon = checked_longitudes(lon, lat, table.name, is_gedi, vouched=source.is_raster or bool(options.crs))
-    tracks = as_text(loaded.stored[track.track], table, track.track) if track.track else shots.tracks()
-    trackless = tracks.filter(pa.array(shots.rounded)).null_count
-    years = _years(source, options, columns.times, loaded, len(stored))
-    tally.counts.update(
-        rows=len(stored), rounded=int(shots.rounded.sum()), trackless=trackless, dated=int((~np.isnan(years)).sum())
-    )
-    if loaded.is_last and year_column(options) and not tally.counts["dated"]:
-        raise InputError(
-            f"{table.name}: column '{columns.times[0]}' has no years or dates such as 2021-06-30. "
-            f"Correct it or {option('year')}."
+        is_gedi = not source.is_raster and bool(
+            re.fullmatch(r"rh_?\d+", self._height) or np.any(shots.orbit != UNKNOWN) or shots.rounded.any()
         )
-    kept = {name: kept_values(table, name, column, loaded, shots, years) for name, column in columns.kept.items()}
-    tally.filled.update(name for name, cells in kept.items() if columns.kept[name] or cells.null_count < len(cells))
-    if loaded.is_last and (lacking := [name for name in kept if name not in tally.filled]):
-        raise not_derivable(table, lacking[0])
-    mask = pa.array(good)
-    return pa.table(
-        {
-            "lon": lon,
-            "lat": lat,
-            "label": values.pop("label"),
-            "track": tracks.filter(mask),
-            "shot_number": shots.number[good],
-            **values,
-            **{name: cells.filter(mask) for name, cells in kept.items()},
-            YEAR: years[good],
-            IS_GEDI: np.full(len(lon), is_gedi),
-        }
-    )
+        lon, lat = to_lon_lat(x[good], y[good], self._position.crs, self._name)
+        lon = checked_longitudes(lon, lat, self._name, is_gedi, vouched=source.is_raster or bool(options.crs))
+        tracks = part.text(self._tracks.track) if self._tracks.track else shots.tracks()
+        trackless = tracks.filter(pa.array(shots.rounded)).null_count
+        self._counts.update(rows=part.rows, rounded=int(shots.rounded.sum()), trackless=trackless)
+        years, mask = self._years(part), pa.array(good)
+        return pa.table(
+            {
+                "lon": lon,
+                "lat": lat,
+                "label": labels[good],
+                "track": tracks.filter(mask),
+                "shot_number": shots.number[good],
+                **({} if sds is None else {LABEL_SD: sds[good]}),
+                **{name: cells.filter(mask) for name, cells in self._kept_values(part, shots, years).items()},
+                YEAR: years[good],
+                IS_GEDI: np.full(len(lon), is_gedi),
+            }
+        )
+
+    def _values(self, stored: np.ndarray, is_last: bool) -> np.ndarray:
+        if self._source.is_reduced or not (len(stored) or is_last):
+            return stored
+        reader = self._reader = self._reader or self._label_reader(stored)
+        values = reader.read(stored)
+        if is_last:
+            reader.judge()
+            self._findings.unit = reader.target.unit
+            self._findings.dropped.update(reader.dropped)
+        return values
+
+    def _label_reader(self, stored: np.ndarray) -> ValueReader:
+        source, height = self._source, self._height
+        tags = source.tags if source.is_raster else replace(source.tags, name=height)
+        target = label_target(source.quantity or height, self._target, self._name)
+        if self._target is None and is_own_output(source.table) and height == "label":
+            target = replace(target, name="a label", unit="", signed=True)  # The file does not say what it holds.
+        if self._options.scale is None and _is_l2b_height(source, height, stored):
+            tags = replace(tags, scale=0.01)
+            self._findings.notes.append(f"{self._name}: L2B gives rh100 in centimetres. It is read as metres.")
+        name = self._name if source.is_raster else f"{self._name}: column '{height}'"
+        return ValueReader(name, target, self._options.encoding, SETTINGS, tags)
+
+    def _sds(self, part: Part, good: np.ndarray) -> np.ndarray | None:
+        """Returns NaN for a label with no SD, which could be neither learnt from nor given an interval."""
+        if not (self._sd and self._reader):
+            return None if self._options.sd_number is None else np.full(part.rows, self._options.sd_number)
+        reader = self._sd_reader = self._sd_reader or self._sd_reader_beside(self._reader)
+        sds = np.full(part.rows, np.nan)
+        sds[good] = reader.read(part.numbers[self._sd][good])
+        self._findings.dropped["no_sd"] += int(np.isnan(sds[good]).sum())
+        if part.is_last:
+            reader.judge()
+        return sds
+
+    def _sd_reader_beside(self, labels: ValueReader) -> ValueReader:
+        """An SD is stored as its label is, less the offset, unless its band or the user says otherwise."""
+        options, tags = self._options, self._source.sd_tags or Tags(labels.scale)
+        if tags.scale == 1 and options.scale:
+            tags = Tags(options.scale, tags.offset)
+        # An SD of 0 is an exact label, also where 0 stands for no label.
+        nodata = (*options.sd_nodata, *(code for code in options.nodata if code != 0))
+        name, target = f"{self._name}: the SD '{options.sd_name or self._sd}'", replace(labels.target, role="spread")
+        return ValueReader(name, target, replace(options.sd_encoding, nodata=nodata), SD_SETTINGS, tags)
+
+    def _years(self, part: Part) -> np.ndarray:
+        if year := self._source.year or file_year(self._name, self._options):
+            return np.full(part.rows, float(year))
+        years = label_years(part, self._times)
+        self._counts["dated"] += int(np.count_nonzero(~np.isnan(years)))
+        if part.is_last and year_column(self._options) and not self._counts["dated"]:
+            raise InputError(
+                f"{self._name}: column '{self._times[0]}' has no years or dates such as 2021-06-30. "
+                f"Correct it or {option('year')}."
+            )
+        return years
+
+    def _kept_values(self, part: Part, shots: Shots, years: np.ndarray) -> dict[str, pa.Array]:
+        kept = {name: kept_values(part, name, column, shots, years) for name, column in self._kept.items()}
+        self._underived = [name for name in self._underived if kept[name].null_count == part.rows]
+        if part.is_last and self._underived:
+            raise not_derivable(part.table, self._underived[0])
+        return kept
 
 
-def _find_columns(source: Source, options: LabelOptions, notes: list[str]) -> _Columns:
-    table, remarks = source.table, list[str]()
-    height = "label" if source.is_raster else height_column(table, options.height, remarks)
-    columns = _Columns(
-        filters=filter_columns(source, source.quantity or height, options, remarks),
-        height=height,
-        sd=sd_column(source, height, options),
-        position=find_position(source, options),
-        tracks=track_columns(table, options, remarks),
-        times=time_columns(table, options),
-        kept=kept_sources(table, options),
-    )
-    notes += remarks
-    return columns
-
-
-def _value_reader(
-    stored: np.ndarray, source: Source, height: str, options: LabelOptions, given: Target | None, notes: list[str]
-) -> ValueReader:
-    table, tags = source.table, source.tags if source.is_raster else replace(source.tags, name=height)
-    target = label_target(source.quantity or height, given, table.name)
-    if given is None and is_own_output(table) and height == "label":
-        target = replace(target, name="a label", unit="", signed=True)  # The file does not say what it holds.
-    if options.scale is None and _is_l2b_height(source, height, stored):
-        tags = replace(tags, scale=0.01)
-        notes.append(f"{table.name}: L2B gives rh100 in centimetres. It is read as metres.")
-    name = table.name if source.is_raster else f"{table.name}: column '{height}'"
-    return ValueReader(name, target, options.encoding, SETTINGS, tags)
+def _sd_column(source: Source, height: str, options: LabelOptions) -> str | None:
+    """None if the labels have no SD, or all have the same."""
+    table = source.table
+    if options.sd_name is None:
+        return LABEL_SD if options.sd is None and is_own_output(table) and LABEL_SD in table.columns else None
+    if source.is_reduced:
+        raise InputError(
+            f"{table.name} is much finer than the imagery, and the SD of a pixel's {options.reduce} does not follow "
+            f"from its parts' SDs. Give {option('label_sd')} one number, or labels and SDs on the imagery's pixels."
+        )
+    column = LABEL_SD if source.is_raster else named_column(table, options.sd_name, "label_sd")
+    if column == height:
+        raise InputError(f"{table.name}: '{column}' is the label itself. Name its SD with {option('label_sd')}.")
+    return column
 
 
 def _is_l2b_height(source: Source, height: str, stored: np.ndarray) -> bool:
@@ -196,19 +202,3 @@ def _is_l2b_height(source: Source, height: str, stored: np.ndarray) -> bool:
     measured = stored[stored > 0]
     is_whole = len(measured) > 0 and np.all(measured == np.round(measured))
     return bool(is_whole and (source.is_granule or np.median(measured) > TALLEST_TREE))
-
-
-def _years(source: Source, options: LabelOptions, columns: list[str], loaded: Loaded, rows: int) -> np.ndarray:
-    if year := source.year or file_year(source.table.name, options):
-        return np.full(rows, float(year))
-    return label_years(columns, loaded, rows)
-
-
-def _note_rounding(table: Table, counts: Counter[str], notes: list[str]) -> None:
-    if count := counts["rounded"]:
-        trackless = counts["trackless"]
-        outcome = f"{trackless:,} of these shots have no track" if trackless else "their tracks are known"
-        notes.append(
-            f"{table.name}: {count:,} shot numbers were rounded by a spreadsheet or by floating point, "
-            f"and are left empty; {outcome}. Export shot numbers as text to keep them."
-        )

@@ -7,11 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.labels.cells import as_text, matching
 from canopy_bench.io.labels.columns import OUTPUT_COLUMNS, named_column, spelled
 from canopy_bench.io.labels.options import LabelOptions, option
 from canopy_bench.io.labels.shots import POWER_BEAMS, UNKNOWN, Shots
-from canopy_bench.io.labels.source import Loaded
+from canopy_bench.io.labels.source import Part, as_text, is_text, matching
 from canopy_bench.io.tables import Table
 from canopy_bench.io.tables.numbers import NumberReader
 from canopy_evaluators.statistics import LABEL_SD
@@ -32,17 +31,15 @@ def kept_sources(table: Table, options: LabelOptions) -> dict[str, str | None]:
     return sources
 
 
-def kept_values(
-    table: Table, name: str, column: str | None, loaded: Loaded, shots: Shots, years: np.ndarray
-) -> pa.Array:
+def kept_values(part: Part, name: str, column: str | None, shots: Shots, years: np.ndarray) -> pa.Array:
     if name not in FROM_SHOTS:
-        return _numbers_or_text(table, loaded, column) if column else pa.array(years, from_pandas=True).cast(pa.int64())
+        return _numbers_or_text(part, column) if column else pa.array(years, from_pandas=True).cast(pa.int64())
     values = _from_shots(name, shots)
     if column and values.null_count:
         # An empty cell is no reason to spell this part's values otherwise than those of the other parts.
-        is_written = as_text(loaded.stored[column], table, column).is_valid()
+        is_written = part.text(column).is_valid()
         if values.filter(is_written).null_count:
-            return _numbers_or_text(table, loaded, column)
+            return _numbers_or_text(part, column)
     return values
 
 
@@ -63,21 +60,17 @@ def _from_shots(name: str, shots: Shots) -> pa.Array:
     return pc.if_else(pa.array(np.isin(shots.beam, POWER_BEAMS), mask=shots.beam == UNKNOWN), "power", "coverage")
 
 
-def _numbers_or_text(table: Table, loaded: Loaded, column: str) -> pa.Array:
+def _numbers_or_text(part: Part, column: str) -> pa.Array:
     """A code such as 007 stays as it is written, if any other part of the column has text."""
-    cells = loaded.stored[column]
-    values = _typed(cells, table, column)
-    if _is_string(cells) and not _is_string(values) and loaded.anywhere(column, _has_text):
-        return as_text(cells, table, column)
+    cells = part.stored[column]
+    values = _typed(cells, part.table, column)
+    if is_text(cells) and not is_text(values) and part.anywhere(column, _has_text):
+        return part.text(column)
     return values
 
 
 def _has_text(cells: pa.Array, table: Table, column: str) -> bool:
-    return _is_string(_typed(cells, table, column))
-
-
-def _is_string(values: pa.Array) -> bool:
-    return bool(pa.types.is_string(values.type) or pa.types.is_large_string(values.type))
+    return is_text(_typed(cells, table, column))
 
 
 def _typed(array: pa.Array, table: Table, column: str) -> pa.Array:

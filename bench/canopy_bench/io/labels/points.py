@@ -4,13 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
-from pyproj import Geod
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.crs import check_crs
-from canopy_bench.io.labels.cells import as_floats
+from canopy_bench.io.crs import LON_LAT, check_crs, ellipsoid, transformer
 from canopy_bench.io.labels.options import LON_AND_LAT, option
-from canopy_bench.io.rasters.geometry import LON_LAT, transformer
+from canopy_bench.io.labels.source import as_floats
 
 LARGEST_PLOT_RADIUS_M = 75
 """From a plot's centre to its farthest corner. That of a square hectare is 71 m."""
@@ -41,7 +39,7 @@ def _refuse_stands(polygons: np.ndarray, x: np.ndarray, y: np.ndarray, crs: str,
     corners, feature = shapely.get_coordinates(polygons, return_index=True)
     in_degrees = transformer(crs, LON_LAT).transform
     (lon, lat), (centre_lon, centre_lat) = in_degrees(*corners.T), in_degrees(x[feature], y[feature])
-    _, _, metres = Geod(ellps="WGS84").inv(lon, lat, centre_lon, centre_lat)
+    _, _, metres = ellipsoid().inv(lon, lat, centre_lon, centre_lat)
     if (too_far := metres > LARGEST_PLOT_RADIUS_M).any():
         number = feature[too_far.argmax()]
         raise InputError(

@@ -6,12 +6,12 @@ import numpy as np
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.coordinates import DEGREES, PLANAR, pairs_among
+from canopy_bench.io.crs import LON_LAT, check_crs, parsed_crs, settled_crs, transformer
 from canopy_bench.io.labels.columns import is_own_output, named_column
 from canopy_bench.io.labels.options import LON_AND_LAT, LabelOptions, option
-from canopy_bench.io.labels.source import Loaded, Source
+from canopy_bench.io.labels.source import Part, Source
 from canopy_bench.io.values.fills import HUGE
 
-WGS84 = "EPSG:4326"
 GEOMETRY_COLUMNS = (".geo", "wkt", "geometry")
 GEDI_LATITUDES = (-56, 56)  # the space station reaches 51.6 degrees
 VEGETATED_LATITUDES = (-60, 84)
@@ -26,12 +26,12 @@ class Position:
     y: str | None = None
     geometry: str | None = None
 
-    def coordinates(self, loaded: Loaded, name: str, has_label: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def coordinates(self, part: Part, has_label: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.x and self.y:
-            return loaded.numbers[self.x], loaded.numbers[self.y]
-        from canopy_bench.io.labels.points import centres
+            return part.numbers[self.x], part.numbers[self.y]
+        from canopy_bench.io.labels.points import centres  # It needs shapely.
 
-        return centres(loaded.stored[str(self.geometry)], self.crs, name, has_label)
+        return centres(part.stored[str(self.geometry)], self.crs, part.table.name, has_label)
 
 
 def find_position(source: Source, options: LabelOptions) -> Position:
@@ -42,7 +42,7 @@ def find_position(source: Source, options: LabelOptions) -> Position:
         return Position(_declared_crs(source, options), "x", "y")
     if options.lon and options.lat:
         x, y = named_column(table, options.lon, "lon"), named_column(table, options.lat, "lat")
-        return Position(_declared_crs(source, options) if source.is_granule else options.crs or WGS84, x, y)
+        return Position(_declared_crs(source, options) if source.is_granule else options.crs or LON_LAT, x, y)
     if source.is_granule:
         return Position(_declared_crs(source, options), "lon_lowestmode", "lat_lowestmode")
     if source.geometry:
@@ -54,10 +54,10 @@ def find_position(source: Source, options: LabelOptions) -> Position:
         choices = "; ".join(" and ".join(pair) for pair in pairs)
         raise InputError(f"{table.name} has several positions: {choices}. Choose with {LON_AND_LAT}.")
     if pairs:
-        return Position(options.crs or WGS84 if degrees else _declared_crs(source, options), *pairs[0])
+        return Position(options.crs or LON_LAT if degrees else _declared_crs(source, options), *pairs[0])
     for column in GEOMETRY_COLUMNS:
         if column in table.columns:
-            crs = options.crs or WGS84 if column == ".geo" else _declared_crs(source, options)
+            crs = options.crs or LON_LAT if column == ".geo" else _declared_crs(source, options)
             return Position(crs, geometry=column)
     raise InputError(
         f"{table.name} has no columns for longitude and latitude. Name them with {LON_AND_LAT}. "
@@ -72,15 +72,12 @@ def has_no_position(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def to_lon_lat(x: np.ndarray, y: np.ndarray, crs: str, name: str) -> tuple[np.ndarray, np.ndarray]:
-    if crs.upper() == WGS84:
+    if crs.upper() == LON_LAT:
         return x, y
-    from canopy_bench.io.crs import check_crs
-    from canopy_bench.io.rasters import geometry
-
     check_crs(name, crs, option("crs"))
-    lon, lat = geometry.transformer(crs, WGS84).transform(x, y)
+    lon, lat = transformer(crs, LON_LAT).transform(x, y)
     in_degrees = len(x) and np.all(np.abs(x) <= 180) and np.all(np.abs(y) <= 90)
-    system = geometry.parsed_crs(crs)
+    system = parsed_crs(crs)
     if (system.is_projected and in_degrees) or not np.isfinite([lon, lat]).all():
         raise InputError(
             f"{name}: coordinates such as ({x[0]:.10g}, {y[0]:.10g}) do not fit the CRS {system.name}. "
@@ -100,7 +97,7 @@ def checked_longitudes(lon: np.ndarray, lat: np.ndarray, name: str, is_gedi: boo
             raise InputError(f"{name}: longitude and latitude look swapped in {point}. {swap}")
         raise InputError(
             f"{name}: {point} is not a longitude and latitude. If the coordinates are projected, give their "
-            f"CRS with {option('crs')}; for longitudes from 0 to 360, give {WGS84}."
+            f"CRS with {option('crs')}; for longitudes from 0 to 360, give {LON_LAT}."
         )
     south, north = GEDI_LATITUDES if is_gedi else VEGETATED_LATITUDES
     unlikely = ((lat < south) | (lat > north)) & (lon >= south) & (lon <= north)
@@ -108,7 +105,7 @@ def checked_longitudes(lon: np.ndarray, lat: np.ndarray, name: str, is_gedi: boo
         raise InputError(
             f"{name}: longitude and latitude look swapped, as latitude {lat[np.argmax(unlikely)]:.4f} "
             f"is beyond {'the reach of GEDI' if is_gedi else 'any forest'}. {swap} If they are right, "
-            f"give {WGS84} with {option('crs')}."
+            f"give {LON_LAT} with {option('crs')}."
         )
     return np.where(lon > 180, lon - 360, lon)
 
@@ -117,12 +114,10 @@ def _declared_crs(source: Source, options: LabelOptions) -> str:
     """The file's own CRS or the user's; they must not disagree."""
     name = source.table.name
     if source.crs and options.crs and source.crs != options.crs:
-        from canopy_bench.io.crs import settled_crs
-
         settled_crs(name, source.crs, options.crs, option("crs"))
     if crs := source.crs or options.crs:
         return crs
     raise InputError(
         f"{name} has no CRS, and its coordinates may be projected. Give the CRS with {option('crs')}: "
-        f"{WGS84} for longitude and latitude."
+        f"{LON_LAT} for longitude and latitude."
     )

@@ -1,8 +1,8 @@
-"""Joining the labels of many files."""
+"""The labels of many files, joined; and those of chips, which come with their imagery and may have no position."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +14,10 @@ from canopy_bench.core.text import first_few
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels.duplicates import IS_GEDI, Duplicates
 from canopy_bench.io.labels.extraction import YEAR, extract
-from canopy_bench.io.labels.opening import open_sources
 from canopy_bench.io.labels.options import LON_AND_LAT, NO_QUALITY_FILTER, LabelOptions, option
+from canopy_bench.io.labels.readers.opening import open_sources
 from canopy_bench.io.labels.source import Findings, Source, joined
+from canopy_bench.io.rasters.point_index import PointIndex
 from canopy_bench.io.values import Target
 
 MOST_HELD = 50_000_000
@@ -32,6 +33,10 @@ REMEDIES = {
     "no_sd": f"See {option('label_sd')}",
     "partly_covered": "The lidar covers too little of each pixel: give wider lidar, or its plots' heights as a table",
 }
+# A chip with no CRS is put here while it is read, so that it takes the same path as any other.
+_ANY_CRS = "EPSG:3857"
+_ANY_PLACE = (10.0, 0.0, 100_000.0, 0.0, -10.0, 100_000.0)
+_NUDGE = 1e-4  # of a pixel
 
 
 @dataclass(frozen=True)
@@ -94,3 +99,31 @@ def nothing_left(paths: Sequence[Path], dropped: Counter[str]) -> InputError:
     counts = ", ".join(f"{reason} {count:,}" for reason, count in dropped.most_common())
     remedy = REMEDIES.get(dropped.most_common(1)[0][0], f"See {option('height')}")
     return InputError(f"No label is left in {files}. Dropped: {counts}. {remedy}.")
+
+
+def chip_labels(
+    chips: Sequence[tuple[Grid, Sequence[Path]]], options: LabelOptions, target: Target | None, findings: Findings
+) -> Iterator[pa.Table]:
+    """Each grid's labels, with `scene` (its place in `chips`), `row` and `col`.
+
+    The rasters of a grid with no CRS cover the same ground as it does, and their `lon` and `lat` are NaN.
+    """
+    for scene, (grid, paths) in enumerate(chips):
+        placed = grid if grid.crs else replace(grid, crs=_ANY_CRS, transform=_ANY_PLACE)
+        sources = open_sources(paths, options, target, [placed], findings, extent=None if grid.crs else placed)
+        for part in good_labels(sources, options, target, findings):
+            inside, rows, cols = PointIndex(part["lon"].to_numpy(), part["lat"].to_numpy()).on(_nudged(placed))
+            findings.dropped["outside_raster"] += len(part) - len(inside)
+            order = np.lexsort((inside, cols, rows))
+            kept = part.take(inside[order])
+            columns = {name: kept[name] for name in kept.column_names}
+            columns |= {"scene": np.full(len(kept), scene), "row": rows[order], "col": cols[order]}
+            if not grid.crs:
+                columns |= dict.fromkeys(("lon", "lat"), np.full(len(kept), np.nan))
+            yield pa.table(columns)
+
+
+def _nudged(grid: Grid) -> Grid:
+    """The centre of a coarser label may lie on a pixel's edge, where rounding would choose the side."""
+    a, b, c, d, e, f = grid.transform
+    return replace(grid, transform=(a, b, c - _NUDGE * (a + b), d, e, f - _NUDGE * (d + e)))

@@ -1,14 +1,17 @@
-"""GEDI shot numbers, and the orbit, beam and track that they encode."""
+"""GEDI shot numbers, the orbit, beam and track that they encode, and the columns that hold these."""
 
+import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.labels.cells import as_floats, as_text, matching
-from canopy_bench.io.labels.source import Loaded
+from canopy_bench.io.labels.columns import gedi_column, is_own_output, named_column
+from canopy_bench.io.labels.options import LabelOptions, option
+from canopy_bench.io.labels.source import Part, as_floats, as_text, matching, read_parts
 from canopy_bench.io.tables import Table
 from canopy_bench.io.tables.numbers import NUMBER
 
@@ -22,6 +25,13 @@ SPREADSHEET_DIGITS = 15
 # Fewer distinct numbers than this could all look rounded by chance.
 ENOUGH_TO_SEE_ROUNDING = 8
 _SHORTENED = {"10", "101", "110"}
+
+
+class TrackColumns(NamedTuple):
+    shot: str | None
+    orbit: str | None = None
+    beam: str | None = None
+    track: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,18 +49,10 @@ class Shots:
         return pa.array(names, pa.string()).take(codes.indices)
 
 
-def read_shots(
-    table: Table,
-    rows: int,
-    loaded: Loaded,
-    shot: str | None,
-    orbit: str | None,
-    beam: str | None,
-) -> Shots:
-    """From the columns of these names. Orbit and beam columns serve where the shot number does not."""
-    value, exact, stored = np.zeros(rows, np.uint64), np.zeros(rows, bool), loaded.stored
-    if shot:
-        value, exact = _shot_values(stored[shot], table, shot)
+def read_shots(part: Part, columns: TrackColumns) -> Shots:
+    """Decodes the shot numbers. Orbit and beam columns serve where a number does not."""
+    shot, orbit, beam, _ = columns
+    value, exact = _shot_values(part, shot) if shot else (np.zeros(part.rows, np.uint64), np.zeros(part.rows, bool))
     orbits = (value // ORBIT_UNIT).astype(np.int64)
     beams = (value // BEAM_UNIT % 100).astype(np.int64)
     # Rounding that reached the beam's digits leaves nothing after them, or went through float32.
@@ -64,14 +66,15 @@ def read_shots(
     decoded = long & (exact | ~coarse) & np.isin(beams, BEAMS)
     orbits[~decoded] = beams[~decoded] = UNKNOWN
     if orbit and not decoded.all():
-        orbits = np.where(decoded, orbits, _orbits(as_text(stored[orbit], table, orbit)))
+        orbits = np.where(decoded, orbits, _orbits(part.text(orbit)))
     if beam and not decoded.all():
-        beams = np.where(decoded, beams, _beams(table, loaded, beam))
+        beams = np.where(decoded, beams, _beams(part, beam))
     return Shots(np.where(exact, value, np.uint64(0)), orbits, beams, rounded=(value > 0) & ~exact)
 
 
-def _shot_values(array: pa.Array, table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
+def _shot_values(part: Part, column: str) -> tuple[np.ndarray, np.ndarray]:
     """Each number as well as it is known (0 if missing), and whether it is written with all its digits."""
+    array = part.stored[column]
     if pa.types.is_integer(array.type):
         whole = pc.if_else(pc.greater(array, pa.scalar(0, array.type)), array, None)
         value = whole.cast(pa.uint64()).fill_null(0).to_numpy()
@@ -80,12 +83,12 @@ def _shot_values(array: pa.Array, table: Table, column: str) -> tuple[np.ndarray
         digits, floats = pa.nulls(len(array), pa.string()), as_floats(array)
     else:
         # An apostrophe or ="..." is how people stop a spreadsheet from rounding.
-        text = pc.utf8_trim(as_text(array, table, column), "'\"=")
+        text = pc.utf8_trim(part.text(column), "'\"=")
         text = pc.replace_substring_regex(text, "[.,]0*$", "")
         numbers = matching(text, NUMBER)
         if numbers.null_count > text.null_count:
             raise InputError(
-                f"{table.name}: '{text.filter(numbers.is_null()).drop_null()[0]}' in column '{column}' is "
+                f"{part.table.name}: '{text.filter(numbers.is_null()).drop_null()[0]}' in column '{column}' is "
                 "not a shot number. Correct it, or leave the cell empty."
             )
         digits, floats = matching(text, "^0*[0-9]{1,19}$"), as_floats(pc.replace_substring(numbers, ",", "."))
@@ -114,14 +117,14 @@ def _orbits(text: pa.Array) -> np.ndarray:
     return np.nan_to_num(numbers, nan=UNKNOWN).astype(np.int64)
 
 
-def _beams(table: Table, loaded: Loaded, column: str) -> np.ndarray:
+def _beams(part: Part, column: str) -> np.ndarray:
     """A beam is written as 5, BEAM0101 or 0101, which a spreadsheet shortens to 101."""
-    cells = _spelt(as_text(loaded.stored[column], table, column))
+    cells = _spelt(part.text(column))
     spellings = cells.dictionary.to_pylist()
     lookup = {f"{prefix}{beam:04b}": beam for beam in BEAMS for prefix in ("", "BEAM")}
     shortened = not _SHORTENED.isdisjoint(spellings)
     if not shortened and "11" in spellings:  # beam 11, or 0011
-        shortened = loaded.anywhere(column, _has_shortened_beams)
+        shortened = part.anywhere(column, _has_shortened_beams)
     lookup |= {f"{beam:b}" if shortened else str(beam): beam for beam in BEAMS}
     beams = pa.array([lookup.get(spelling) for spelling in spellings], pa.int64())
     return beams.take(cells.indices).fill_null(UNKNOWN).to_numpy()
@@ -133,3 +136,36 @@ def _has_shortened_beams(cells: pa.Array, table: Table, column: str) -> bool:
 
 def _spelt(text: pa.Array) -> pa.DictionaryArray:
     return pc.replace_substring_regex(pc.utf8_upper(text), r"\.0*$", "").dictionary_encode()
+
+
+def track_columns(table: Table, options: LabelOptions, notes: list[str]) -> TrackColumns:
+    orbit, beam = gedi_column(table, "orbit"), gedi_column(table, "beam")
+    shot = named_column(table, options.shot, "shot") if options.shot else _shot_column(table)
+    if options.track:
+        track = named_column(table, options.track, "track")
+        if _holds_shot_numbers(table, track):  # Each shot would be a track of its own.
+            return TrackColumns(track, orbit, beam)
+        return TrackColumns(shot, orbit, beam, track)
+    if "track" not in table.columns:
+        return TrackColumns(shot, orbit, beam)
+    if is_own_output(table) or not (shot or (orbit and beam)):
+        return TrackColumns(shot, orbit, beam, "track")
+    # In GEDI's own terms a track is the path of all eight beams, on every orbit that repeats it.
+    notes.append(f"{table.name}: tracks are orbit and beam. To use its column 'track', name it with {option('track')}.")
+    return TrackColumns(shot, orbit, beam)
+
+
+def _shot_column(table: Table) -> str | None:
+    """A name such as `shot` or `gedi_id` is believed only if the numbers are GEDI's."""
+    likely = (column for column in table.columns if re.search("shot|gedi.?id", column))
+    return gedi_column(table, "shot_number") or next(
+        (name for name in likely if _holds_shot_numbers(table, name)), None
+    )
+
+
+def _holds_shot_numbers(table: Table, column: str) -> bool:
+    try:
+        part = next(read_parts(table, [], [column]), None)
+        return part is not None and bool(np.mean(read_shots(part, TrackColumns(column)).orbit != UNKNOWN) > 0.5)
+    except InputError:
+        return False

@@ -3,14 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.tables import Table
+from canopy_bench.io.tables.numbers import MISSING, blanked
 from canopy_bench.io.values import Tags
 from canopy_evaluators.statistics import LABEL_SD
 
@@ -45,41 +47,40 @@ Sign = Callable[[pa.Array, Table, str], bool]
 """Whether some cells of a table's column show a way of spelling."""
 
 
-class Loaded(NamedTuple):
+class Part(NamedTuple):
+    """Some rows of a source's table."""
+
+    table: Table
+    rows: int
     numbers: dict[str, np.ndarray]  # float64, NaN where missing
     stored: dict[str, pa.Array]
     is_last: bool
     anywhere: Callable[[str, Sign], bool]  # whether any part of a stored column shows it, where this one cannot tell
 
+    def text(self, column: str) -> pa.Array:
+        return as_text(self.stored[column], self.table, column)
 
-def load(table: Table, numbers: Iterable[str | None], others: Iterable[str | None]) -> Iterator[Loaded]:
-    """Columns, read in one pass, in parts that are long enough to judge by."""
+
+def read_parts(table: Table, numbers: Iterable[str | None], others: Iterable[str | None]) -> Iterator[Part]:
+    """Yields these columns, read in one pass, in parts that are long enough to judge by."""
     number_names, other_names = (list(dict.fromkeys(filter(None, names))) for names in (numbers, others))
     # By position, since a column may be wanted both as numbers and as stored.
     places = list(map(str, range(len(number_names) + len(other_names))))
-    parts = in_parts(pa.table(batch.columns, names=places) for batch in table.batches(number_names, other_names))
-    part, is_first = next(parts, None), True
+    tables = in_parts(pa.table(batch.columns, names=places) for batch in table.batches(number_names, other_names))
+    rows, following = next(tables, None), next(tables, None)
+    is_only_part = following is None
 
     @cache
-    def in_any_part(name: str, sign: Sign) -> bool:
-        return any(sign(batch[name], table, name) for batch in table.batches([], [name]))
+    def anywhere(name: str, sign: Sign) -> bool:
+        batches = [stored] if is_only_part else table.batches([], [name])
+        return any(sign(batch[name], table, name) for batch in batches)
 
-    while part is not None:
-        following, columns = next(parts, None), part.columns
-        stored = {
-            n: column.combine_chunks() for n, column in zip(other_names, columns[len(number_names) :], strict=True)
-        }
-        yield Loaded(
-            {name: column.to_numpy() for name, column in zip(number_names, columns, strict=False)},
-            stored,
-            is_last=following is None,
-            anywhere=partial(_in_the_only_part, table, stored) if is_first and following is None else in_any_part,
-        )
-        part, is_first = following, False
-
-
-def _in_the_only_part(table: Table, stored: dict[str, pa.Array], name: str, sign: Sign) -> bool:
-    return sign(stored[name], table, name)
+    while rows is not None:
+        columns = iter(rows.columns)
+        values = {name: next(columns).to_numpy() for name in number_names}
+        stored = {name: next(columns).combine_chunks() for name in other_names}
+        yield Part(table, len(rows), values, stored, following is None, anywhere)
+        rows, following = following, next(tables, None)
 
 
 def in_parts(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -121,5 +122,23 @@ def widest_schema(parts: Sequence[Mapping[str, str]]) -> pa.Schema:
     return pa.schema(fields)
 
 
-def has_rows(table: Table) -> bool:
-    return bool(table.columns) and any(len(batch) for batch in table.batches([], table.columns[-1:]))
+def as_text(array: pa.Array, table: Table, column: str) -> pa.Array:
+    """Stripped strings, null where missing."""
+    try:
+        text = array.cast(pa.string())
+    except pa.ArrowException as error:
+        raise InputError(f"{table.name}: column '{column}' holds {array.type}, not numbers or text.") from error
+    return blanked(pc.utf8_trim_whitespace(text), MISSING)
+
+
+def matching(text: pa.Array, pattern: str) -> pa.Array:
+    """Null wherever the pattern does not match."""
+    return pc.if_else(pc.match_substring_regex(text, pattern), text, None)
+
+
+def as_floats(array: pa.Array) -> np.ndarray:
+    return array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def is_text(array: pa.Array) -> bool:
+    return bool(pa.types.is_string(array.type) or pa.types.is_large_string(array.type))

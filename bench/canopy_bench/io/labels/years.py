@@ -10,10 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.labels.cells import as_floats, matching
 from canopy_bench.io.labels.columns import named_column, spelled
 from canopy_bench.io.labels.options import LabelOptions, option
-from canopy_bench.io.labels.source import Loaded
+from canopy_bench.io.labels.source import Part, as_floats, is_text, matching
 from canopy_bench.io.tables import Table
 from canopy_bench.io.tables.numbers import NUMBER
 
@@ -36,8 +35,8 @@ def file_year(name: str, options: LabelOptions) -> int | None:
     if options.year != FROM_FILE_NAME:
         return int(str(options.year)) if str(options.year).isdecimal() else None
     path = PurePath(name)
-    for part in (path.stem, path.parent.name):
-        years = {match["year"] for match in re.finditer(f"(?<![0-9]){_YEAR}", re.sub("[^0-9]", "  ", part))}
+    for text in (path.stem, path.parent.name):
+        years = {match["year"] for match in re.finditer(f"(?<![0-9]){_YEAR}", re.sub("[^0-9]", "  ", text))}
         if len(years) == 1:
             return int(years.pop())
     raise InputError(f"{name} has no single year in its name or its folder's. Rename it, or change {option('year')}.")
@@ -56,23 +55,23 @@ def time_columns(table: Table, options: LabelOptions) -> list[str]:
     return [name for name in spellings if table.columns.count(name) == 1]
 
 
-def label_years(columns: Sequence[str], loaded: Loaded, rows: int) -> np.ndarray:
+def label_years(part: Part, columns: Sequence[str]) -> np.ndarray:
     """From the first column that tells; NaN where none does."""
-    years = np.full(rows, np.nan)
+    years = np.full(part.rows, np.nan)
     for column in columns:
         if np.isnan(years).any():
-            years = np.where(np.isnan(years), _years(loaded, column), years)
+            years = np.where(np.isnan(years), _years(part, column), years)
     return years
 
 
-def _years(loaded: Loaded, column: str) -> np.ndarray:
-    array = loaded.stored[column]
+def _years(part: Part, column: str) -> np.ndarray:
+    array = part.stored[column]
     kind = array.type
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return as_floats(pc.year(array))
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return _of_numbers(as_floats(array), column)
-    if not (pa.types.is_string(kind) or pa.types.is_large_string(kind)):
+    if not is_text(array):
         return np.full(len(array), np.nan)
     text = pc.utf8_trim_whitespace(array.cast(pa.string()))
     numbers = as_floats(pc.replace_substring(matching(text, NUMBER), ",", "."))
@@ -81,17 +80,17 @@ def _years(loaded: Loaded, column: str) -> np.ndarray:
     timeless = _timeless(text)
     written = pc.struct_field(pc.extract_regex(timeless, f"(?:^|[^0-9]){_YEAR}"), "year")
     years = np.where(np.isnan(numbers), as_floats(written), _of_numbers(numbers, column))
-    return np.where(np.isnan(years), _two_digit_years(timeless, loaded, column), years)
+    return np.where(np.isnan(years), _two_digit_years(timeless, part, column), years)
 
 
 def _timeless(text: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(text, r"[0-9]{1,2}:[0-9:.]+( ?[-+][0-9]{4})?", "")
 
 
-def _two_digit_years(text: pa.Array, loaded: Loaded, column: str) -> np.ndarray:
+def _two_digit_years(text: pa.Array, part: Part, column: str) -> np.ndarray:
     """As a spreadsheet saves them: last, unless those digits would put a date of the column in the future."""
     first, last = _as_year(text, "first"), _as_year(text, "last")
-    if np.isnan(last).all() or not loaded.anywhere(column, _ends_in_the_future):
+    if np.isnan(last).all() or not part.anywhere(column, _ends_in_the_future):
         return last
     return np.where(first > date.today().year, np.nan, first)
 

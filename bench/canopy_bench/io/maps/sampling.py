@@ -10,14 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.crs import parsed_crs
+from canopy_bench.io.files import Stamp
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.maps.mosaic import Mosaic, read_mosaic
 from canopy_bench.io.maps.published import PublishedMap
 from canopy_bench.io.maps.tile import MapTile, open_height_tile, open_sd_tile
 from canopy_bench.io.rasters.files import bounded_cache
-from canopy_bench.io.rasters.geometry import centre_lon_lat, parsed_crs, whole_pixel_shift
+from canopy_bench.io.rasters.geometry import centre_lon_lat, whole_pixel_shift
 from canopy_bench.io.rasters.point_index import PointIndex
-from canopy_bench.io.rasters.stamps import Stamp
 from canopy_bench.io.values import Target
 
 _SD_NAME = re.compile(r"[_.-](sd|std|stdev|stddev)(?=$|[_.-])", re.IGNORECASE)

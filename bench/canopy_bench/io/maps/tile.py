@@ -6,12 +6,10 @@ from pathlib import Path
 
 import numpy as np
 from rasterio.io import DatasetReader
-from rasterio.windows import Window
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.imagery.scene import Grid
-from canopy_bench.io.rasters.files import data_bands, open_raster, placed_grid, read_unscaled
-from canopy_bench.io.rasters.tags import tags_of
+from canopy_bench.io.imagery.scene import Grid, Window
+from canopy_bench.io.rasters.files import alpha_band, band_names, open_raster, placed_grid, read_unscaled, tags_of
 from canopy_bench.io.spellings import quantile_levels, role_of
 from canopy_bench.io.values import Tags
 from canopy_evaluators.levels import column_of, level_of
@@ -40,7 +38,7 @@ class MapTile:
             for points in np.split(order, np.flatnonzero(np.diff(blocks[order])) + 1):
                 top, left = rows[points].min(), cols[points].min()
                 down, across = rows[points] - top, cols[points] - left
-                window = Window(left, top, across.max() + 1, down.max() + 1)
+                window = Window(top, left, down.max() + 1, across.max() + 1)
                 values[:, points] = read_unscaled(raster, window, bands, np.float64, pixels=(down, across))
         return values
 
@@ -76,7 +74,8 @@ def _tile(
 
 
 def _band_names(raster: DatasetReader) -> dict[int, str]:
-    return {band: (raster.descriptions[band - 1] or "").strip().lower() for band in data_bands(raster)}
+    alpha = alpha_band(raster)
+    return {band: name for band, name in band_names(raster).items() if band != alpha}
 
 
 def _height_bands(path: Path, names: dict[int, str], levels: Sequence[float] | None) -> dict[str, int]:

@@ -1,19 +1,37 @@
 """One source, read by window on a grid that need not be its own."""
 
 import math
+import warnings
+from functools import lru_cache
 
 import numpy as np
+from affine import Affine
+from rasterio.crs import CRS
 from rasterio.enums import Resampling
+from rasterio.errors import NotGeoreferencedWarning
+from rasterio.io import MemoryFile
+from rasterio.vrt import WarpedVRT
+from rasterio.warp import reproject
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.crs import parsed_crs
 from canopy_bench.io.imagery.scene import Grid, Window, crop
 from canopy_bench.io.rasters import geometry
 from canopy_bench.io.rasters.source import Source
-from canopy_bench.io.rasters.warping import warp
 
 # From this many source pixels a pixel, interpolating between four of them would skip some.
 _AVERAGE_FROM = 1.9
 _MOST_VALUES_AT_ONCE = 2**22
+# GDAL's default of 1/8 pixel interpolates positions along each request.
+_TOLERANCE = 1e-9
+_OPTIONS = {
+    "src_nodata": math.nan,
+    # Otherwise nodata in one band is blended in as a number wherever another band has data.
+    "UNIFIED_SRC_NODATA": "PARTIAL",
+    # Otherwise GDAL sizes the bilinear kernel by the shape of each request.
+    "XSCALE": 1,
+    "YSCALE": 1,
+}
 
 
 class AlignedRaster:
@@ -21,22 +39,25 @@ class AlignedRaster:
         self.source = source
         self.grid = grid
         self.resampling: Resampling | None = None
-        self._shift = geometry.whole_pixel_shift(source.grid, grid)
+        shift = geometry.whole_pixel_shift(source.grid, grid)
         if source.grid != grid and not geometry.overlap(source.grid, grid):
             raise InputError(
                 f"{source.path} does not overlap the first raster of its scene. Check its CRS; "
                 "give another area its own [[imagery]] table."
             )
-        if self._shift is None:
+        if shift is None:
             is_finer = max(geometry.source_pixels_per_pixel(source.grid, grid)) >= _AVERAGE_FROM
             self.resampling = Resampling.nearest if nearest else Resampling.average if is_finer else Resampling.bilinear
+            self._place = grid.whole
+        else:
+            self._place = Window(-shift[0], -shift[1], source.grid.height, source.grid.width)
 
     def alignment(self) -> str | None:
         """What is done to bring the file onto the grid, in words; None when it is on it."""
         source, grid = self.source.grid, self.grid
         if self.resampling is not None:
             return f"resampled ({self.resampling.name}) from {_describe(source)} to {_describe(grid)}, the grid"
-        if self._shift != (0, 0) or (source.height, source.width) != (grid.height, grid.width):
+        if self._place != grid.whole:
             return "cut or padded to the extent"
         return None
 
@@ -44,7 +65,7 @@ class AlignedRaster:
     def block(self) -> tuple[float, float]:
         """The file's, in pixels of the grid."""
         rows, cols = self.source.block
-        if self._shift is None:
+        if self.resampling is not None:
             down, across = geometry.source_pixels_per_pixel(self.source.grid, self.grid)
             return rows / down, cols / across
         return rows, cols
@@ -54,29 +75,28 @@ class AlignedRaster:
         return self.source.scaled(self.stored(window)).astype(np.float32)
 
     def stored(self, window: Window) -> np.ndarray:
-        """The same, before scale and offset."""
-        source = self.grid if self._shift is None else self.source.grid
-        down, across = self._shift or (0, 0)
-        top, left = max(window.row, 0, -down), max(window.col, 0, -across)
-        height = min(window.row + window.height, self.grid.height, source.height - down) - top
-        width = min(window.col + window.width, self.grid.width, source.width - across) - left
-        if height <= 0 or width <= 0:
-            return np.full((len(self.source.bands), window.height, window.width), np.nan, np.float32)
-        if self._shift is None:
-            stored = self._resampled(Window(top, left, height, width))
-        else:
-            stored = self.source.read(Window(top + down, left + across, height, width))
-        is_whole = (height, width) == (window.height, window.width)
-        return stored if is_whole else crop(stored, window._replace(row=window.row - top, col=window.col - left))
+        """Returns what `read` does, before scale and offset."""
+        if not (part := window.overlap(self.grid.whole)) or not (part := part.overlap(self._place)):
+            return self._no_data(window)
+        stored = (
+            self._resampled(part) if self.resampling is not None else self.source.read(part.relative_to(self._place))
+        )
+        return stored if part == window else crop(stored, window.relative_to(part))
+
+    def _no_data(self, window: Window) -> np.ndarray:
+        return np.full((len(self.source.bands), window.height, window.width), np.nan, np.float32)
 
     def _resampled(self, window: Window) -> np.ndarray:
         """GDAL knows one nodata value. So the source is read first, and warped with NaN for all its gaps."""
-        bands, under = len(self.source.bands), self._under(window)
-        if under is None:
-            return np.full((bands, window.height, window.width), np.nan, np.float32)
-        if bands * under.height * under.width > _MOST_VALUES_AT_ONCE and window.height * window.width > 1:
+        # The spare pixels are for the kernel too.
+        if not (under := geometry.window_under(self.source.grid, self.grid, window, spare=2, spare_share=0.02)):
+            return self._no_data(window)
+        if (
+            len(self.source.bands) * under.height * under.width > _MOST_VALUES_AT_ONCE
+            and window.height * window.width > 1
+        ):
             return self._in_halves(window)
-        return warp(self.source.read(under), self.source.grid.part(under), self.grid.part(window), self.resampling)
+        return _warp(self.source.read(under), self.source.grid.part(under), self.grid.part(window), self.resampling)
 
     def _in_halves(self, window: Window) -> np.ndarray:
         row, col, height, width = window
@@ -87,28 +107,33 @@ class AlignedRaster:
             halves = Window(row, col, height, half), Window(row, col + half, height, width - half)
         return np.concatenate([self._resampled(part) for part in halves], axis=1 if height > width else 2)
 
-    def _under(self, window: Window) -> Window | None:
-        """The source's pixels under a window, with room for the kernel and for a projection's curved edges."""
-        rows, cols = np.meshgrid(
-            np.linspace(window.row, window.row + window.height, 9),
-            np.linspace(window.col, window.col + window.width, 9),
-        )
-        source = self.source.grid
-        rows, cols = geometry.pixels_on(source, self.grid, rows, cols)
-        placed = np.isfinite(rows) & np.isfinite(cols)
-        if not placed.any():
-            return None
-        top, bottom = _reach(rows[placed], source.height)
-        left, right = _reach(cols[placed], source.width)
-        return Window(top, left, bottom - top, right - left) if top < bottom and left < right else None
-
-
-def _reach(pixels: np.ndarray, length: int) -> tuple[int, int]:
-    room = 2 + np.ptp(pixels) / 50
-    return max(math.floor(pixels.min() - room), 0), min(math.ceil(pixels.max() + room), length)
-
 
 def _describe(grid: Grid) -> str:
-    down, across = (f"{size:.3g}" for size in geometry.pixel_metres(grid, grid.height / 2, grid.width / 2))
+    down, across = (f"{size:.3g}" for size in geometry.pixel_metres(grid))
     size = f"{across if across == down else f'{across} x {down}'} m"
-    return f"{size} in {geometry.parsed_crs(grid.crs).name}" if grid.crs else size
+    return f"{size} in {parsed_crs(grid.crs).name}" if grid.crs else size
+
+
+def _warp(values: np.ndarray, source: Grid, grid: Grid, resampling: Resampling) -> np.ndarray:
+    """From float32 (bands, height, width) on `source` to the same on `grid`."""
+    options = {"src_crs": _crs(source.crs), "src_transform": Affine(*source.transform), "resampling": resampling}
+    options |= _OPTIONS
+    crs, transform = _crs(grid.crs), Affine(*grid.transform)
+    with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+        # This call is the quicker, but takes no tolerance. Within one CRS, interpolated positions are exact.
+        if source.crs == grid.crs:
+            out = np.empty((len(values), grid.height, grid.width), np.float32)
+            reproject(values, out, dst_crs=crs, dst_transform=transform, dst_nodata=math.nan, **options)
+            return out
+        options |= {"height": grid.height, "width": grid.width, "nodata": math.nan, "tolerance": _TOLERANCE}
+        with MemoryFile() as memory:
+            with memory.open("GTiff", source.width, source.height, len(values), dtype="float32") as file:
+                file.write(values)
+            with memory.open() as file, WarpedVRT(file, crs=crs, transform=transform, **options) as warped:
+                return np.asarray(warped.read())
+
+
+@lru_cache(maxsize=256)
+def _crs(text: str | None) -> CRS:
+    """GDAL warps only with a CRS. For two grids that have none, any will do."""
+    return CRS.from_user_input(text or "EPSG:3857")

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from rasterio.io import DatasetReader
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.rasters.stamps import Stamp
+from canopy_bench.io.files import Stamp
 
 # Half of what the system allows, which on Linux holds a year of Sentinel-2 with a file for each band.
 MAX_OPEN_FILES = min(os.sysconf("SC_OPEN_MAX") // 2, 512) if hasattr(os, "sysconf") else 256

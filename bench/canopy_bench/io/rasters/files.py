@@ -9,17 +9,19 @@ from pathlib import Path
 import numpy as np
 import rasterio
 from pyproj.exceptions import ProjError
+from rasterio import windows
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 from rasterio.transform import Affine
-from rasterio.windows import Window
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import first_few
-from canopy_bench.io.crs import settled_crs
-from canopy_bench.io.imagery.scene import Grid
-from canopy_bench.io.rasters.geometry import LON_LAT, parsed_crs, pixel_metres, transformer
+from canopy_bench.io.crs import LON_LAT, parsed_crs, settled_crs, transformer
+from canopy_bench.io.imagery.scene import Grid, Window
+from canopy_bench.io.rasters.geometry import pixel_metres
+from canopy_bench.io.values.encoding import Tags
+from canopy_bench.io.values.target import metres_in
 
 GDAL_CACHE_BYTES = 64 * 2**20
 NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf")
@@ -36,6 +38,7 @@ def bounded_cache(size: int = GDAL_CACHE_BYTES, threads: int | None = None) -> r
 
 
 def open_raster(path: Path) -> DatasetReader:
+    """Opens a file of one raster of real numbers."""
     raster = open_dataset(path)
     if fault := fault_of(raster):
         raster.close()
@@ -69,11 +72,6 @@ def _open_netcdf(path: Path, variable: str | None) -> DatasetReader:
         raise
     except (OSError, ValueError, TypeError, LookupError) as error:
         raise InputError(f"{path} is truncated or is not a netCDF file. Copy or export it again. ({error})") from error
-
-
-def variables_of(raster: DatasetReader) -> list[str]:
-    """Those of a netCDF file whose variables lie on several grids."""
-    return list(raster.subdatasets) if raster.driver == "netCDF" else []
 
 
 def fault_of(raster: DatasetReader) -> str | None:
@@ -117,9 +115,14 @@ def unplaced(name: object, grid: Grid, setting: str) -> InputError:
 def _is_on_earth(grid: Grid) -> bool:
     try:
         transformer(LON_LAT, grid.crs)
-        return min(pixel_metres(grid, grid.height / 2, grid.width / 2)) > 0
+        return min(pixel_metres(grid)) > 0
     except ProjError:
         return False
+
+
+def band_names(raster: DatasetReader) -> dict[int, str]:
+    """Returns each band's description in lower case, or "", by the band's number."""
+    return {band: (name or "").strip().lower() for band, name in enumerate(raster.descriptions, 1)}
 
 
 def alpha_band(raster: DatasetReader) -> int | None:
@@ -135,57 +138,44 @@ def alpha_band(raster: DatasetReader) -> int | None:
     return band if not shown.size or np.mean(shown == shown.max()) > 0.5 else None
 
 
-def data_bands(raster: DatasetReader) -> list[int]:
-    alpha = alpha_band(raster)
-    return [band for band in raster.indexes if band != alpha]
-
-
-def read_values(
-    raster: DatasetReader,
-    window: Window,
-    bands: Sequence[int] | None = None,
-    dtype: type[np.floating] = np.float32,
-) -> np.ndarray:
-    """(bands, height, width) with the file's scale and offset applied, and NaN for nodata."""
-    bands = list(bands or raster.indexes)
-    values = read_unscaled(raster, window, bands, dtype)
-    for layer, band in zip(values, bands, strict=True):
-        layer *= raster.scales[band - 1]
-        layer += raster.offsets[band - 1]
-    return values
-
-
 def read_unscaled(
     raster: DatasetReader,
     window: Window,
     bands: Sequence[int],
     dtype: type[np.floating] = np.float32,
-    nodata: float | None = None,
     pixels: tuple[np.ndarray | slice, ...] = np.s_[:, :],
-    by_alpha: bool = True,
+    trust_tags: bool = True,
 ) -> np.ndarray:
-    """The stored numbers, with NaN for nodata. `nodata` replaces the file's tag."""
+    """Returns the stored numbers as (bands, rows, columns), with NaN for nodata and under the file's mask.
+
+    Without `trust_tags`, the nodata tag and the alpha band are left to the caller, since a task may overrule them.
+    """
     if len({raster.dtypes[band - 1] for band in bands}) > 1:
-        return np.concatenate(
-            [read_unscaled(raster, window, [band], dtype, nodata, pixels, by_alpha) for band in bands]
-        )
+        return np.concatenate([read_unscaled(raster, window, [band], dtype, pixels, trust_tags) for band in bands])
+    part = windows.Window(window.col, window.row, window.width, window.height)
     # A masked read would go over the blocks a second time, only to compare them with the nodata value.
     try:
-        stored = raster.read(list(bands), window=window)[:, *pixels]
+        stored = raster.read(list(bands), window=part)[:, *pixels]
         flags = raster.mask_flag_enums[bands[0] - 1]
-        has_mask = MaskFlags.per_dataset in flags and (by_alpha or MaskFlags.alpha not in flags)
-        hidden = raster.read_masks(bands[0], window=window)[pixels] == 0 if has_mask else None
+        has_mask = MaskFlags.per_dataset in flags and (trust_tags or MaskFlags.alpha not in flags)
+        hidden = raster.read_masks(bands[0], window=part)[pixels] == 0 if has_mask else None
     except RasterioError as error:
         raise InputError(f"{raster.name} {_DAMAGED}") from error
-    tags = raster.nodatavals
     with np.errstate(over="ignore"):
         values: np.ndarray = stored.astype(dtype)
         for layer, numbers, band in zip(values, stored, bands, strict=True):
-            marker = tags[band - 1] if nodata is None else nodata
-            if marker is not None:
-                layer[numbers == marker] = np.nan
+            if trust_tags and (nodata := raster.nodatavals[band - 1]) is not None:
+                layer[numbers == nodata] = np.nan
     if stored.dtype.kind == "f":
         values[np.abs(values) > _LARGEST_VALUE] = np.nan
     if hidden is not None:
         values[:, hidden] = np.nan
     return values
+
+
+def tags_of(raster: DatasetReader, band: int, default_unit: float | None = None) -> Tags:
+    name, unit = raster.descriptions[band - 1] or "", metres_in(raster.units[band - 1] or "") or default_unit
+    if not metres_in(name) and raster.crs and "foot" in raster.crs.linear_units.lower():
+        name = "a CRS in feet"  # Lidar on such a grid is mostly in feet too.
+    has_nodata = MaskFlags.all_valid not in raster.mask_flag_enums[band - 1]
+    return Tags(raster.scales[band - 1], raster.offsets[band - 1], unit, name, has_nodata)

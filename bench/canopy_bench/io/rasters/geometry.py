@@ -1,25 +1,11 @@
 """Where the pixels of a grid lie: on the ground, and on another grid."""
 
 import math
-from functools import lru_cache
 
 import numpy as np
-from pyproj import CRS, Geod, Transformer
 
-from canopy_bench.io.imagery.scene import Grid
-
-LON_LAT = "EPSG:4326"
-_ELLIPSOID = Geod(ellps="WGS84")
-
-
-@lru_cache(maxsize=256)
-def transformer(source: str | None, target: str | None) -> Transformer:
-    return Transformer.from_crs(source, target, always_xy=True)
-
-
-@lru_cache(maxsize=256)
-def parsed_crs(crs: str | None) -> CRS:
-    return CRS.from_user_input(crs)
+from canopy_bench.io.crs import LON_LAT, ellipsoid, parsed_crs, transformer
+from canopy_bench.io.imagery.scene import Grid, Window
 
 
 def pixels_at(grid: Grid, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -56,12 +42,14 @@ def pixels_on(target: Grid, grid: Grid, rows: np.ndarray, cols: np.ndarray) -> t
     return pixels_at(target, *positions(grid, rows, cols, target.crs))
 
 
-def pixel_metres(grid: Grid, row: float, col: float) -> tuple[float, float]:
-    """Ground distance to the next row and to the next column, which the CRS's own unit need not be."""
+def pixel_metres(grid: Grid, row: float | None = None, col: float | None = None) -> tuple[float, float]:
+    """Returns the true distance to the next row and to the next column, by default in the grid's middle."""
     if grid.crs is None:
         return abs(grid.transform[4]), abs(grid.transform[0])
+    if row is None or col is None:
+        row, col = grid.height / 2, grid.width / 2
     lon, lat = positions(grid, row + np.array([-0.5, 0, 0.5, 0]), col + np.array([0, -0.5, 0, 0.5]), LON_LAT)
-    down, across = _ELLIPSOID.inv(lon[:2], lat[:2], lon[2:], lat[2:])[2]
+    down, across = ellipsoid().inv(lon[:2], lat[:2], lon[2:], lat[2:])[2]
     return float(down), float(across)
 
 
@@ -72,10 +60,9 @@ def centre_lon_lat(grid: Grid) -> tuple[float, float]:
 
 def radius_degrees(grid: Grid) -> float:
     """The longest arc from the centre to a lattice of points on the grid; NaN if one is off the Earth."""
-    rows, cols = np.meshgrid(np.linspace(0, grid.height, 5), np.linspace(0, grid.width, 5))
-    lon, lat = positions(grid, rows.ravel(), cols.ravel(), LON_LAT)
-    centre_lon, centre_lat = (np.full(rows.size, value) for value in centre_lon_lat(grid))
-    return math.degrees(np.max(_ELLIPSOID.inv(centre_lon, centre_lat, lon, lat)[2]) / _ELLIPSOID.a)
+    lon, lat = positions(grid, *_lattice(grid.whole, 5), LON_LAT)
+    centre_lon, centre_lat = (np.full(len(lon), value) for value in centre_lon_lat(grid))
+    return math.degrees(np.max(ellipsoid().inv(centre_lon, centre_lat, lon, lat)[2]) / ellipsoid().a)
 
 
 def source_pixels_per_pixel(source: Grid, grid: Grid) -> tuple[float, float]:
@@ -107,3 +94,23 @@ def overlap(one: Grid, other: Grid) -> bool:
         return bool(is_inside(target, *pixels_on(target, grid, rows, cols)).any())
 
     return reaches(one, other) or reaches(other, one)
+
+
+def window_under(source: Grid, grid: Grid, window: Window, spare: float, spare_share: float = 0) -> Window | None:
+    """Returns the source's pixels under a window of the grid, if there are any.
+
+    A projection curves the edges, so each side gets `spare` more pixels, and `spare_share` of the length.
+    """
+    rows, cols = pixels_on(source, grid, *_lattice(window, 9))
+    placed = np.isfinite(rows) & np.isfinite(cols)
+    if not placed.any():
+        return None
+    pixels = np.array([rows[placed], cols[placed]])
+    room = spare + spare_share * np.ptp(pixels, axis=1)
+    edges = *np.floor(pixels.min(axis=1) - room), *np.ceil(pixels.max(axis=1) + room)
+    return Window.between(*map(int, edges)).overlap(source.whole)
+
+
+def _lattice(window: Window, points: int) -> tuple[np.ndarray, np.ndarray]:
+    down, across = np.linspace(window.row, window.bottom, points), np.linspace(window.col, window.right, points)
+    return np.tile(down, points), np.repeat(across, points)

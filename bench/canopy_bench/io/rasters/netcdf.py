@@ -4,12 +4,13 @@ GDAL takes the last two dimensions for rows and columns, and some versions belie
 cropping has made stale. This reader has the part of rasterio's interface that the others use.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import h5py
 import numpy as np
 import pyproj
 from rasterio.crs import CRS
@@ -17,10 +18,10 @@ from rasterio.enums import MaskFlags
 from rasterio.errors import RasterioIOError
 from rasterio.transform import Affine
 from rasterio.windows import Window
+from scipy.io import netcdf_file
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.rasters.geometry import LON_LAT
-from canopy_bench.io.rasters.netcdf_variables import Variable, open_variables
+from canopy_bench.io.crs import LON_LAT
 
 # What marks an axis: its name, or its attribute axis, standard_name or units.
 _LONGITUDE = {"lon", "long", "longitude", "degrees_east", "degree_east", "degrees_e", "degree_e"}
@@ -29,6 +30,16 @@ _Y = {"y", "northing", "projection_y_coordinate", "lat", "latitude", "degrees_no
 _CRS_TEXTS = ("crs_wkt", "spatial_ref", "proj4", "esri_pe_string")
 _KILOMETRES = ("km", "kilometre", "kilometres", "kilometer", "kilometers")
 _UNCHUNKED_BLOCK = 256
+_BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+_CHUNK_CACHE_BYTES = 16 * 2**20  # as in the netCDF library
+
+
+class _Variable(NamedTuple):
+    dimensions: tuple[str, ...]
+    """Each is also the name of the variable that holds its coordinates, if there is one."""
+    attributes: dict[str, Any]
+    data: Any
+    """Read when it is sliced."""
 
 
 class _Axis(NamedTuple):
@@ -56,9 +67,9 @@ class NetCdfRaster:
 
     def __init__(self, path: Path, variable: str | None = None) -> None:
         self.name, self._closing = str(path), ExitStack()
-        self._variables: dict[str, Variable] = {}
+        self._variables: dict[str, _Variable] = {}
         try:
-            self._variables = open_variables(path, self._closing)
+            self._variables = _open_variables(path, self._closing)
             self._describe(variable)
         except BaseException:
             self.close()
@@ -226,3 +237,42 @@ class NetCdfRaster:
         if nodata is not None and is_missing.any():
             stored[is_missing] = nodata
         return stored.T if dimensions.index(self._x.dimension) < dimensions.index(self._y.dimension) else stored
+
+
+def _open_variables(path: Path, closing: ExitStack) -> dict[str, _Variable]:
+    """The result must be emptied before the file is closed, as a classic file is mapped into memory."""
+    with path.open("rb") as file:
+        signature = file.read(4)
+    if signature == b"CDF\5":
+        raise InputError(f"{path} is in the CDF-5 format. Convert it with `nccopy -k nc4`.")
+    if signature.startswith(b"CDF"):
+        classic = closing.enter_context(netcdf_file(path, mmap=True))
+        return {
+            name: _Variable(variable.dimensions, _decoded(vars(variable)), variable.data)
+            for name, variable in classic.variables.items()
+        }
+    hdf5 = closing.enter_context(h5py.File(path, rdcc_nbytes=_CHUNK_CACHE_BYTES, locking=False))
+    return _in_group(hdf5)
+
+
+def _in_group(group: h5py.Group) -> dict[str, _Variable]:
+    variables: dict[str, _Variable] = {}
+    for item in group.values():
+        if isinstance(item, h5py.Group):
+            variables |= _in_group(item)
+        elif isinstance(item, h5py.Dataset) and _BARE_DIMENSION not in str(item.attrs.get("NAME")):
+            scales = [dimension[0] if len(dimension) else item for dimension in item.dims]
+            dimensions = tuple(scale.name.lstrip("/") for scale in scales)
+            variables[item.name.lstrip("/")] = _Variable(dimensions, _decoded(item.attrs), item)
+    return variables
+
+
+def _decoded(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Text as str, and numbers as one number or an array."""
+    found = {}
+    for name, stored in attributes.items():
+        if name == "data" or not isinstance(stored, bytes | str | np.generic | np.ndarray):
+            continue
+        value = np.ravel(stored)[0] if np.size(stored) == 1 else stored
+        found[name] = value.decode(errors="replace") if isinstance(value, bytes) else value
+    return found

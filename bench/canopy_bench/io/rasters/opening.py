@@ -8,11 +8,10 @@ from rasterio.dtypes import in_dtype_range
 from rasterio.io import DatasetReader
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.files import Stamp
 from canopy_bench.io.imagery.spec import CRS_KEY, Band, RasterSpec
-from canopy_bench.io.rasters.files import alpha_band, fault_of, grid_of, open_dataset, variables_of
-from canopy_bench.io.rasters.source import Raster, Source, SourceBand, bands_of
-from canopy_bench.io.rasters.stamps import Stamp
-from canopy_bench.io.rasters.tiles import joined
+from canopy_bench.io.rasters.files import alpha_band, fault_of, grid_of, open_dataset
+from canopy_bench.io.rasters.source import Raster, Source, SourceBand, bands_of, joined
 
 
 def open_sources(spec: RasterSpec) -> Raster:
@@ -47,18 +46,19 @@ def _image_sources(spec: RasterSpec, path: Path) -> Raster:
 def _file_sources(spec: RasterSpec, path: Path) -> Raster:
     stamp = Stamp.of(path)
     with open_dataset(path) as file:
-        if not (variables := variables_of(file)):
-            return (_source(spec, stamp, file, None),)
+        # The variables of a netCDF file may lie on several grids, and are then a source each.
+        if file.driver != "netCDF" or not (variables := file.subdatasets):
+            return (_source(spec, path, stamp, file, None),)
     sources = []
     for variable in variables:
         with open_dataset(path, variable) as file:
-            sources.append(_source(spec, stamp, file, variable))
+            sources.append(_source(spec, path, stamp, file, variable))
     return tuple(sources)
 
 
-def _source(spec: RasterSpec, stamp: Stamp, file: DatasetReader, variable: str | None) -> Source:
+def _source(spec: RasterSpec, path: Path, stamp: Stamp, file: DatasetReader, variable: str | None) -> Source:
     if fault := fault_of(file):
-        raise InputError(f"{stamp.path} {fault}")
+        raise InputError(f"{path} {fault}")
     names, tags, scales, offsets = file.descriptions, file.nodatavals, file.scales, file.offsets
     alpha = alpha_band(file)
     if alpha in spec.bands and not spec.band_files:
@@ -73,11 +73,11 @@ def _source(spec: RasterSpec, stamp: Stamp, file: DatasetReader, variable: str |
         nodata = () if tags[index] is None else (tags[index],)
         bands.append(SourceBand(number, name, nodata, scale, offset, tagged not in ((1, 0), (scale, offset))))
     behind = file.files[1:] if file.driver == "VRT" else []
-    stamps = (stamp, *(Stamp.of(Path(name)) for name in behind))
+    stamps = (stamp, *(Stamp.of(name) for name in behind))
     dtype = np.result_type(*file.dtypes).name
     unit, block = file.units[0] or "", file.block_shapes[0]
     return Source(
-        spec, stamp.path, variable, stamps, grid_of(file, spec.crs, CRS_KEY), dtype, unit, tuple(bands), alpha, block
+        spec, path, variable, stamps, grid_of(file, spec.crs, CRS_KEY), dtype, unit, tuple(bands), alpha, block
     )
 
 

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from canopy_bench.core.ground import geocentric
+from canopy_bench.io.crs import LON_LAT, transformer
 from canopy_bench.io.imagery.scene import METRES_A_DEGREE, Grid
-from canopy_bench.io.rasters.geometry import LON_LAT, centre_lon_lat, is_inside, pixels_at, radius_degrees, transformer
+from canopy_bench.io.rasters.geometry import centre_lon_lat, is_inside, pixels_at, radius_degrees
 
 _FURTHEST = 30.0
 _CELL = 0.002

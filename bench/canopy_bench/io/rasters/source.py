@@ -1,20 +1,22 @@
-"""The bands that one file gives to a scene, and their stored numbers on the file's own grid."""
+"""The bands that one file, or the tiles of one image, give to a scene, and their stored numbers on their own grid."""
 
-import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from uuid import UUID, uuid4
 
 import numpy as np
-from rasterio import windows
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.files import Stamp
 from canopy_bench.io.imagery.scene import Grid, Window
 from canopy_bench.io.imagery.spec import RasterSpec
 from canopy_bench.io.rasters import file_pool
 from canopy_bench.io.rasters.files import open_dataset, read_unscaled
-from canopy_bench.io.rasters.stamps import Stamp
+from canopy_bench.io.rasters.geometry import whole_pixel_shift
 from canopy_bench.io.values.fills import IMAGERY_FILLS, drop_fills
+
+_NOT_TILES = "List dates as a series, and bands as several rasters. Give another grid its own [[imagery]] table."
 
 
 @dataclass(frozen=True)
@@ -82,11 +84,10 @@ class Source:
     def read_declared(self, window: Window, pixels: tuple[np.ndarray | slice, ...] = np.s_[:, :]) -> np.ndarray:
         """Like `read`, but with NaN only where the file or the task says so."""
         numbers = [band.number for band in self.bands]
-        part = windows.Window(window.col, window.row, window.width, window.height)
         with file_pool.borrow(self.key, lambda: open_dataset(self.path, self.variable), self.stamps) as file:
-            stored = read_unscaled(file, part, numbers, nodata=math.nan, pixels=pixels, by_alpha=False)
+            stored = read_unscaled(file, window, numbers, pixels=pixels, trust_tags=False)
             if self.alpha:
-                opacity = read_unscaled(file, part, [self.alpha], nodata=math.nan, pixels=pixels)[0]
+                opacity = read_unscaled(file, window, [self.alpha], pixels=pixels, trust_tags=False)[0]
                 stored[:, opacity == 0] = np.nan
         with np.errstate(over="ignore"):
             for layer, band in zip(stored, self.bands, strict=True):
@@ -113,3 +114,50 @@ Raster = tuple[Source, ...]
 
 def bands_of(raster: Raster) -> list[SourceBand]:
     return [band for source in raster for band in source.bands]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TiledSource(Source):
+    """Its `path` is the first tile's. Where there is no tile, there is no data."""
+
+    tiles: tuple[tuple[Source, Window], ...]
+
+    def read_declared(self, window: Window, pixels: tuple[np.ndarray | slice, ...] = np.s_[:, :]) -> np.ndarray:
+        stored = np.full((len(self.bands), window.height, window.width), np.nan, np.float32)
+        for source, place in self.tiles:
+            if not (part := window.overlap(place)):
+                continue
+            found = replace(source, bands=self.bands).read_declared(part.relative_to(place))
+            earlier = stored[:, *part.relative_to(window).slices]
+            if (np.abs(found - earlier) > 0).any():
+                raise InputError(
+                    f"{source.path} overlaps another file of its pattern and differs from it there, so they are not "
+                    f"tiles of one image. {_NOT_TILES}"
+                )
+            np.copyto(earlier, found, where=np.isnan(earlier))
+        return stored[:, *pixels]
+
+
+def joined(tiles: Sequence[Source]) -> Source:
+    """The tiles on the smallest grid that holds them all."""
+    first, places = tiles[0], []
+    if len(tiles) == 1:
+        return first
+    for tile in tiles:
+        if tile.grid.crs is None:
+            raise InputError(f"{tile.path} has no CRS or no position, which a tile needs. Give crs under [imagery].")
+        corner = whole_pixel_shift(first.grid, tile.grid)
+        # As text, since a nodata of NaN equals no other.
+        if corner is None or repr((tile.dtype, tile.bands)) != repr((first.dtype, first.bands)):
+            difference = "pixel grid" if corner is None else "bands, or their names, type, scale or nodata"
+            raise InputError(
+                f"{first.path} and {tile.path} match one pattern, but are not tiles of one image: they differ in "
+                f"their {difference}. {_NOT_TILES}"
+            )
+        places.append(Window(*corner, tile.grid.height, tile.grid.width))
+    whole = Window.spanning(places)
+    placed = tuple((tile, place.relative_to(whole)) for tile, place in zip(tiles, places, strict=True))
+    shared = {field.name: getattr(first, field.name) for field in fields(Source)}
+    shared["grid"] = first.grid.part(whole)
+    shared["stamps"] = tuple(stamp for tile in tiles for stamp in tile.stamps)
+    return TiledSource(**shared, tiles=placed)

@@ -17,7 +17,7 @@ import pyarrow as pa
 import shapely
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.rasters.geometry import LON_LAT
+from canopy_bench.io.crs import LON_LAT
 from canopy_bench.io.vectors.layer import Features, reporting_damage
 
 _PATHS = {"name": "name", "description": "description", "timestamp": "TimeStamp/when"}

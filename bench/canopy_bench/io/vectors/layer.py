@@ -16,7 +16,7 @@ import pyogrio
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.rasters.geometry import LON_LAT
+from canopy_bench.io.crs import LON_LAT
 from canopy_bench.io.tables.table import BATCH_ROWS
 
 _LATIN_1 = "ISO-8859-1"

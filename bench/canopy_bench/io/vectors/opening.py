@@ -9,7 +9,7 @@ import pyogrio
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import first_few, printable
-from canopy_bench.io.archives import members_of, unpacked
+from canopy_bench.io.files import members_of, unpacked
 from canopy_bench.io.vectors.formats import FORMATS, SHAPEFILE_PARTS, vector_members
 from canopy_bench.io.vectors.kml import KmlLayer, kml_layer
 from canopy_bench.io.vectors.layer import GdalLayer, reporting_damage

@@ -12,11 +12,10 @@ import pyarrow as pa
 
 from canopy_bench.io.imagery.npz_patches import NpzSample, sample_labels
 from canopy_bench.io.imagery.scene import Grid
-from canopy_bench.io.labels.chips import chip_labels
-from canopy_bench.io.labels.opening import RASTER_SUFFIXES, is_raster, open_sources
 from canopy_bench.io.labels.options import LabelOptions, option
-from canopy_bench.io.labels.reading import as_frame, good_labels
-from canopy_bench.io.labels.reduction import is_much_finer
+from canopy_bench.io.labels.readers.opening import RASTER_SUFFIXES, is_raster, open_sources
+from canopy_bench.io.labels.readers.reduction import is_much_finer
+from canopy_bench.io.labels.reading import as_frame, chip_labels, good_labels
 from canopy_bench.io.labels.source import Findings, column_types, in_parts, widest_schema
 from canopy_bench.io.labels.years import file_year
 from canopy_bench.io.rasters.files import open_raster, placed_grid

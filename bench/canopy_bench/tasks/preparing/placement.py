@@ -11,9 +11,10 @@ import pandas as pd
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.sorting import Sorter
+from canopy_bench.io.crs import LON_LAT
 from canopy_bench.io.labels.duplicates import IS_GEDI
 from canopy_bench.io.labels.reading import nothing_left
-from canopy_bench.io.rasters.geometry import LON_LAT, positions
+from canopy_bench.io.rasters.geometry import positions
 from canopy_bench.io.rasters.point_index import GridFinder
 from canopy_bench.tasks.label_shards import write_parquet
 from canopy_bench.tasks.patches import codes_of

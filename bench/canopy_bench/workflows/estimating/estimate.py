@@ -12,9 +12,9 @@ import shapely
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import bar, log
 from canopy_bench.core.text import first_few
-from canopy_bench.io.areas import Areas, read_areas
 from canopy_bench.io.imagery.scene import Scene
 from canopy_bench.io.rasters.geometry import centre_lon_lat
+from canopy_bench.io.vectors.areas import Areas, read_areas
 from canopy_bench.scoring.prediction_table import IMAGERY_SIGNATURE
 from canopy_bench.tasks import load_scenes
 from canopy_bench.workflows.estimating import evidence, output

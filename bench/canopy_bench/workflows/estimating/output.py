@@ -15,8 +15,8 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.storage import flush
-from canopy_bench.io.areas import Areas
 from canopy_bench.io.tables.writing import as_csv
+from canopy_bench.io.vectors.areas import Areas
 
 LAYER = "estimates"
 _GIVEN = "_input"

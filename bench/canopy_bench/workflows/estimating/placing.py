@@ -11,10 +11,10 @@ import shapely
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.ground import Plane
-from canopy_bench.io.areas import Areas
 from canopy_bench.io.imagery.scene import Grid, Scene, Window
 from canopy_bench.io.rasters import geometry
 from canopy_bench.io.rasters.cover import pixel_cover
+from canopy_bench.io.vectors.areas import Areas
 from canopy_bench.workflows.mapping.mapper import WINDOW
 from canopy_bench.workflows.mapping.quantiles import mapped_pixels
 from canopy_evaluators.stands.blobs import PixelFrame

@@ -16,7 +16,7 @@ from canopy_bench.core.text import first_few, printable
 from canopy_bench.io.labels import LabelOptions
 from canopy_bench.io.labels.columns import spelled
 from canopy_bench.io.labels.extraction import YEAR
-from canopy_bench.io.labels.opening import is_raster, open_sources
+from canopy_bench.io.labels.readers.opening import is_raster, open_sources
 from canopy_bench.io.labels.reading import good_labels, nothing_left
 from canopy_bench.io.labels.source import Findings
 from canopy_bench.tasks.file.schema import Labels

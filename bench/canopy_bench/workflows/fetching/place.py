@@ -13,9 +13,9 @@ from rasterio.transform import Affine
 from rasterio.windows import Window
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.areas import read_areas
+from canopy_bench.io.crs import LON_LAT, transformer
 from canopy_bench.io.imagery.scene import Grid
-from canopy_bench.io.rasters.geometry import LON_LAT, transformer
+from canopy_bench.io.vectors.areas import read_areas
 
 PIXEL_M = 10
 LARGEST_KM2 = 2500

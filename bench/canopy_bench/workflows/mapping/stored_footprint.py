@@ -49,7 +49,7 @@ def _around_hashes(hashes: tuple[int, ...], stored: StoredModel, fold: FoldModel
         return Blocks(joined())
     from scipy.spatial import KDTree
 
-    from canopy_bench.io.rasters.geometry import LON_LAT, transformer
+    from canopy_bench.io.crs import LON_LAT, transformer
 
     def on_grid(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
         return np.column_stack(transformer(LON_LAT, grid.crs).transform(lon, lat))

@@ -1,4 +1,4 @@
-"""A user's polygons, from any vector file. One that cannot be used keeps its row."""
+"""A user's polygons, from any vector file: stands to estimate, or areas to hold out. A bad one keeps its row."""
 
 import json
 from contextlib import suppress
@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import shapely
-from pyproj import CRS, Geod
+from pyproj import CRS
 
+from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import printable
-from canopy_bench.io.crs import check_crs, settled_crs
-from canopy_bench.io.rasters.geometry import LON_LAT, parsed_crs, transformer
+from canopy_bench.io.crs import LON_LAT, check_crs, ellipsoid, parsed_crs, settled_crs, transformer
 from canopy_bench.io.vectors.formats import FORMATS, VECTOR_SUFFIXES
 from canopy_bench.io.vectors.kml import KmlLayer
 from canopy_bench.io.vectors.opening import Layer, only_layer, open_layers
@@ -22,7 +22,8 @@ from canopy_bench.io.vectors.opening import Layer, only_layer, open_layers
 _LONGEST_EDGE_M = 500.0
 """A straight edge of this length stays straight, to a centimetre or so, in another CRS."""
 _METRES_A_RADIAN = 6_371_000
-_ELLIPSOID = Geod(ellps="WGS84")
+_HOLD_OUT_KEY = "[split] hold_out_areas"
+_HOLD_OUT_REMEDY = f"Give {FORMATS} that has one layer of polygons, and names its CRS."
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Areas:
         """On the ellipsoid, whatever the CRS does to areas. NaN where there is no polygon."""
         parts, of_part = shapely.get_parts(self.in_degrees, return_index=True)
         rings, of_ring = shapely.get_rings(parts, return_index=True)
-        sizes = np.abs([_ELLIPSOID.polygon_area_perimeter(*shapely.get_coordinates(ring).T)[0] for ring in rings])
+        sizes = np.abs([ellipsoid().polygon_area_perimeter(*shapely.get_coordinates(ring).T)[0] for ring in rings])
         is_shell = np.diff(of_ring, prepend=-1) > 0
         total = np.bincount(of_part[of_ring], np.where(is_shell, sizes, -sizes), len(self.polygons))
         return np.where(shapely.is_missing(self.in_degrees), np.nan, total / 10_000)
@@ -162,3 +163,29 @@ def _with_ids(attributes: pa.Table, ids: np.ndarray, name: str) -> pa.Table:
     if attributes.num_columns and (is_plain or name in attributes.column_names):
         return attributes
     return pa.table([ids, *attributes.columns], names=[name, *attributes.column_names])
+
+
+class HeldOutAreas:
+    """The polygons that a task holds out, as one shape."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            areas = read_areas(path)
+        except InputError as error:
+            # The reader's remedies are options of a command, which a task file does not have.
+            message = str(error)
+            if " --" in message:
+                message = f"{message.partition('. ')[0]}. {_HOLD_OUT_REMEDY}"
+            raise InputError(f"{_HOLD_OUT_KEY}: {message}") from error
+        if areas.problems:
+            number = min(areas.problems)
+            raise InputError(
+                f"{_HOLD_OUT_KEY}: {areas.name(number)} of {path} cannot be held out. {areas.problems[number]}"
+            )
+        self.path, self._crs, self._shape = path, areas.crs, shapely.union_all(areas.polygons)
+        self.digest = digest(areas.crs, shapely.to_wkb(self._shape, hex=True))
+
+    def hold(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+        """A place on an edge is inside."""
+        shapely.prepare(self._shape)
+        return np.asarray(shapely.intersects_xy(self._shape, *transformer(LON_LAT, self._crs).transform(lon, lat)))

@@ -6,9 +6,10 @@ import numpy as np
 from rasterio.enums import Resampling
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.crs import parsed_crs
 from canopy_bench.io.imagery.scene import Grid, Window, crop
 from canopy_bench.io.rasters.aligned import AlignedRaster
-from canopy_bench.io.rasters.geometry import is_inside, parsed_crs, pixel_metres, pixels_on
+from canopy_bench.io.rasters.geometry import is_inside, pixel_metres, pixels_on
 from canopy_bench.io.rasters.source import Source
 from canopy_bench.io.rasters.terrain import slope_degrees, slope_margin
 
@@ -39,10 +40,10 @@ class DemSlope:
             self.notes.append(f"{path.name}: {alignment} of the first raster.")
 
     def read(self, window: Window) -> np.ndarray:
-        tops = _tile_starts(window.row, window.height, self._grid.height)
-        lefts = _tile_starts(window.col, window.width, self._grid.width)
-        if not (tops and lefts):
+        if not (part := window.overlap(self._grid.whole)):
             return np.full((window.height, window.width), np.nan, np.float32)
+        tops = range(part.row // _TILE * _TILE, part.bottom, _TILE)
+        lefts = range(part.col // _TILE * _TILE, part.right, _TILE)
         tiles = np.block([[self._tile(top, left) for left in lefts] for top in tops])
         return crop(tiles, window._replace(row=window.row - tops[0], col=window.col - lefts[0]))
 
@@ -60,7 +61,3 @@ class DemSlope:
             around = Window(row, col, int(rows.max()) + margin + 1 - row, int(cols.max()) + margin + 1 - col)
             tile[inside] = slope_degrees(self._dem.read(around)[0], pixel_m)[rows - row, cols - col]
         return tile
-
-
-def _tile_starts(start: int, length: int, limit: int) -> range:
-    return range(max(start, 0) // _TILE * _TILE, min(start + length, limit), _TILE)

@@ -10,25 +10,19 @@ from itertools import chain
 
 import numpy as np
 import pyarrow as pa
-from rasterio import windows
 from rasterio.transform import Affine
 from rasterio.warp import Resampling, reproject
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.text import first_few
 from canopy_bench.io.imagery.scene import Grid, Window
 from canopy_bench.io.labels.options import SETTINGS, LabelOptions, option
 from canopy_bench.io.labels.products import label_target
-from canopy_bench.io.labels.raster_file import LabelRaster
-from canopy_bench.io.labels.source import Findings
-from canopy_bench.io.rasters.files import bounded_cache, read_unscaled, read_values
-from canopy_bench.io.rasters.geometry import (
-    covering,
-    is_inside,
-    pixel_metres,
-    pixels_on,
-    positions,
-    source_pixels_per_pixel,
-)
+from canopy_bench.io.labels.readers.rasters import LabelRaster, read_scaled
+from canopy_bench.io.labels.source import Findings, Source
+from canopy_bench.io.rasters import geometry
+from canopy_bench.io.rasters.files import bounded_cache, open_raster, read_unscaled
+from canopy_bench.io.tables.in_memory import streamed_table
 from canopy_bench.io.values import Target, ValueReader
 
 FINER = 1.95  # two times, less what projections stretch
@@ -49,66 +43,60 @@ class Reduction:
     ) -> None:
         self._tiles = list({tile.path.resolve(): tile for tile in tiles}.values())
         self._how, self._findings = options.reduce, findings
-        self._readers = {}
+        self._readers, self._count = {}, 0
         for tile in self._tiles:
             meant = label_target(tile.quantity, target, str(tile.path))
             self._readers[tile.path] = ValueReader(str(tile.path), meant, options.encoding, SETTINGS, tile.tags)
         self._cells = dict.fromkeys(self._readers, 0)
         self._disputed = dict.fromkeys(self._readers, 0)
 
-    def onto(self, grids: Sequence[Grid], most_labels: float) -> Iterator[tuple[Grid, Iterator[pa.Table]]]:
-        """Labels at pixel centres. Where grids overlap, the first gives the pixels. Read each grid's to the end."""
-        found: list[Grid] = []
-        count = 0
-
-        def counted(parts: Iterator[pa.Table]) -> Iterator[pa.Table]:
-            nonlocal count
-            for part in filter(len, parts):
-                count += len(part)
-                if count > most_labels:
-                    raise InputError(f"{self._tiles[0].path} covers more than {most_labels:,} pixels. Crop it.")
-                yield part
-
+    def sources(self, grids: Sequence[Grid], year: int | None, most_labels: float) -> Iterator[Source]:
+        """Yields each grid's labels, at its pixels' centres. Where grids overlap, the first gives the pixels."""
+        earlier: list[Grid] = []
+        name = first_few([tile.path for tile in self._tiles], 1)
         for grid in dict.fromkeys(grids):
-            parts = counted(self._reduced(grid, found))
+            parts = filter(len, self._reduced(grid, earlier, most_labels))
             if (first := next(parts, None)) is not None:
-                yield grid, chain([first], parts)
-                found.append(grid)
+                table = streamed_table(chain([first], parts), name)
+                yield Source(table, crs=grid.crs, is_raster=True, is_reduced=True, year=year)
+                earlier.append(grid)
         self._conclude()
 
-    def _reduced(self, grid: Grid, earlier: list[Grid]) -> Iterator[pa.Table]:
+    def _reduced(self, grid: Grid, earlier: list[Grid], most_labels: float) -> Iterator[pa.Table]:
         reach = [(tile, window) for tile in self._tiles if (window := _window_over(tile.grid, grid))]
         if not reach:
             return
-        spans = np.max([source_pixels_per_pixel(tile.grid, grid.part(window)) for tile, window in reach], axis=0)
+        spans = np.max(
+            [geometry.source_pixels_per_pixel(tile.grid, grid.part(window)) for tile, window in reach], axis=0
+        )
         down, across = (max(1, math.ceil(span - 1e-3)) for span in spans)
         height, width = max(1, WINDOW_CELLS // down), max(1, WINDOW_CELLS // across)
         squares: dict[tuple[int, int], list[tuple[LabelRaster, Window]]] = {}
         for tile, window in reach:
-            for row in range(window.row // height, (window.row + window.height - 1) // height + 1):
-                for col in range(window.col // width, (window.col + window.width - 1) // width + 1):
+            for row in range(window.row // height, (window.bottom - 1) // height + 1):
+                for col in range(window.col // width, (window.right - 1) // width + 1):
                     squares.setdefault((row, col), []).append((tile, window))
         for (row, col), present in sorted(squares.items()):
-            top = max(row * height, min(window.row for _, window in present))
-            left = max(col * width, min(window.col for _, window in present))
-            bottom = min((row + 1) * height, max(window.row + window.height for _, window in present))
-            right = min((col + 1) * width, max(window.col + window.width for _, window in present))
-            part = grid.part(Window(top, left, bottom - top, right - left))
+            square = Window(row * height, col * width, height, width)
+            part = grid.part(square.overlap(Window.spanning([window for _, window in present])) or square)
             with bounded_cache():
                 labels = self._labels([tile for tile, _ in present], part, down, across, earlier)
+            self._count += len(labels)
+            if self._count > most_labels:
+                raise InputError(f"{self._tiles[0].path} covers more than {most_labels:,} pixels. Crop it.")
             yield labels
 
     def _labels(self, tiles: list[LabelRaster], part: Grid, down: int, across: int, earlier: list[Grid]) -> pa.Table:
-        cells = covering(part, part.height * down, part.width * across)
+        cells = geometry.covering(part, part.height * down, part.width * across)
         squares = self._mosaic(tiles, cells).reshape(part.height, down, part.width, across).swapaxes(1, 2)
         by_pixel = squares.reshape(part.height * part.width, down * across)
         counts = np.count_nonzero(~np.isnan(by_pixel), axis=1)
         rows, cols = np.divmod(np.arange(len(counts)), part.width)
         for grid in earlier:
-            counts[is_inside(grid, *pixels_on(grid, part, rows + 0.5, cols + 0.5))] = 0
+            counts[geometry.is_inside(grid, *geometry.pixels_on(grid, part, rows + 0.5, cols + 0.5))] = 0
         covered = counts >= LEAST_COVER * down * across
         self._findings.dropped["partly_covered"] += int(np.count_nonzero(counts[~covered]))
-        x, y = positions(part, rows[covered] + 0.5, cols[covered] + 0.5, part.crs)
+        x, y = geometry.positions(part, rows[covered] + 0.5, cols[covered] + 0.5, part.crs)
         others = {name: _at_centres(tiles, name, part).ravel()[covered] for name in self._tiles[0].extra}
         return pa.table({**others, "x": x, "y": y, "label": _reduce(by_pixel[covered], counts[covered], self._how)})
 
@@ -165,9 +153,9 @@ def _resampled(tile: LabelRaster, band: int, onto: Grid) -> np.ndarray:
     out = np.full((onto.height, onto.width), np.nan, np.float32)
     if (window := _window_over(onto, tile.grid)) is None:
         return out
-    read = read_unscaled if band == tile.band else read_values
-    with tile.open() as raster:
-        values = read(raster, windows.Window(window.col, window.row, window.width, window.height), [band])[0]
+    with open_raster(tile.path) as raster:
+        is_label = band == tile.band
+        values = read_unscaled(raster, window, [band])[0] if is_label else read_scaled(raster, window, band, np.float32)
     reproject(
         values,
         out,
@@ -190,16 +178,9 @@ def _at_centres(tiles: list[LabelRaster], name: str, part: Grid) -> np.ndarray:
 
 
 def _window_over(grid: Grid, other: Grid) -> Window | None:
-    """The pixels of `other` that `grid` may touch, with one to spare for curved edges."""
-    lattice = np.meshgrid(np.linspace(0, grid.height, 9), np.linspace(0, grid.width, 9))
-    rows, cols = pixels_on(other, grid, *(axis.ravel() for axis in lattice))
-    placed = np.isfinite(rows) & np.isfinite(cols)
-    if not placed.any():
-        return None
-    top, bottom = max(math.floor(rows[placed].min()) - 1, 0), min(math.ceil(rows[placed].max()) + 1, other.height)
-    left, right = max(math.floor(cols[placed].min()) - 1, 0), min(math.ceil(cols[placed].max()) + 1, other.width)
-    return Window(top, left, bottom - top, right - left) if top < bottom and left < right else None
+    """Returns the pixels of `other` that `grid` may touch."""
+    return geometry.window_under(other, grid, grid.whole, spare=1)
 
 
 def _pixel_side(grid: Grid) -> float:
-    return math.sqrt(math.prod(pixel_metres(grid, grid.height / 2, grid.width / 2)))
+    return math.sqrt(math.prod(geometry.pixel_metres(grid)))

@@ -1,11 +1,13 @@
-"""Zip archives, with or without folders inside."""
+"""What all readers need of files: the members of zip archives, and noticing that a file changed while it was read."""
 
+import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from canopy_bench.core.errors import InputError
 
@@ -35,3 +37,31 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
         raise InputError(f"{path} is a truncated or damaged zip archive. Download it again.") from error
     except (OSError, RuntimeError, UnicodeError) as error:
         raise InputError(f"{path} cannot be unpacked ({error}). Unzip it first.") from error
+
+
+class Stamp(NamedTuple):
+    """A file's state at one time."""
+
+    path: Path | str
+    state: list[int]
+
+    @classmethod
+    def of(cls, path: Path | str) -> "Stamp":
+        return cls(path, file_state(path))
+
+    def check(self) -> None:
+        # A backup may touch the date of a file's status without changing the file, so that date is not compared.
+        if file_state(self.path)[:3] != self.state[:3]:
+            raise InputError(
+                f"{self.path} changed while it was in use, so two versions of it would be mixed. "
+                "Run the command again once the file is final."
+            )
+
+
+def file_state(path: Path | str) -> list[int]:
+    """Returns the size, the date of the content, the inode and the date of the status; -1 for a missing file."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (a task may have a million paths, which it holds as text)
+    except (OSError, ValueError):
+        return [-1] * 4
+    return [status.st_size, status.st_mtime_ns, status.st_ino % 2**63, status.st_ctime_ns]

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.crs import LON_LAT
 from canopy_bench.io.labels.options import LabelOptions
 from canopy_bench.io.labels.source import Source
 from canopy_bench.io.tables.table import BATCH_ROWS, StoredBatch, Table
@@ -30,7 +31,7 @@ def granule_source(path: Path, name: str, options: LabelOptions) -> Iterator[Sou
     with file:
         with _reporting_damage(name):
             table = _GranuleTable(file, name, nested)
-        yield Source(table, crs="EPSG:4326", is_granule=True)
+        yield Source(table, crs=LON_LAT, is_granule=True)
 
 
 @contextmanager

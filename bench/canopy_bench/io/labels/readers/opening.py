@@ -1,17 +1,21 @@
-"""Telling a label file's kind, and looking inside zip archives."""
+"""The list of label readers: which one opens a file, or a member of a zip archive.
+
+Each reader is imported when it is used, so that a table needs none of the geospatial libraries.
+"""
 
 import json
 import math
 from codecs import BOM_UTF8
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.archives import members_of, unpacked
+from canopy_bench.io.files import Stamp, members_of, unpacked
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels.options import LabelOptions
 from canopy_bench.io.labels.source import Findings, Source
-from canopy_bench.io.rasters.stamps import Stamp
+from canopy_bench.io.labels.years import file_year
 from canopy_bench.io.tables import Table, open_table
 from canopy_bench.io.tables.opening import first_bytes
 from canopy_bench.io.values import Target
@@ -29,7 +33,7 @@ def open_sources(
     target: Target | None,
     grids: Sequence[Grid],
     findings: Findings,
-    ground: Grid | None = None,
+    extent: Grid | None = None,
     most_labels: float = math.inf,
 ) -> Iterator[Source]:
     """Each source is valid until the next one is asked for. Rasters come last, since tiles are read together."""
@@ -37,19 +41,26 @@ def open_sources(
     for path in paths:
         if _is_empty_export(path):
             findings.notes.append(f"{path} holds no labels.")
-            continue
-        if is_raster(path):
+        elif is_raster(path):
             rasters.append(path)
-        elif ground:
+        elif extent:
             raise InputError(f"{path} holds points, but its imagery has no CRS to place them by. Give a label raster.")
         elif first_bytes(path).startswith(b"PK") and path.suffix.lower() == ".zip":
             yield from _zipped_sources(path, options)
         else:
             yield from _file_sources(path, str(path), options)
     if rasters:
-        from canopy_bench.io.labels.rasters import raster_sources
+        from canopy_bench.io.labels.readers.rasters import inspect_raster, pixel_sources
+        from canopy_bench.io.labels.readers.reduction import Reduction, is_much_finer
 
-        yield from raster_sources(rasters, options, target, grids, findings, ground, most_labels)
+        fine = defaultdict(list)
+        for file in (inspect_raster(path, options, extent) for path in rasters):
+            if not file.is_sparse and is_much_finer(file.grid, grids):
+                fine[file_year(str(file.path), options)].append(file)
+            else:
+                yield from pixel_sources(file, options, findings, most_labels)
+        for year, tiles in fine.items():
+            yield from Reduction(tiles, options, target, findings).sources(grids, year, most_labels)
     for stamp in stamps:
         stamp.check()
 
@@ -72,17 +83,17 @@ def _is_empty_export(path: Path) -> bool:
 
 
 def _file_sources(path: Path, name: str, options: LabelOptions) -> Iterator[Source]:
-    # Imported here so that a table needs none of the geospatial libraries.
+    """Chooses the reader of any file that is no raster. A new kind of file gets a branch here."""
     start, suffix = first_bytes(path), path.suffix.lower()
     if suffix in SHAPEFILE_PARTS:
         raise InputError(f"{name} is one part of a shapefile. Give the .shp file beside it.")
     if start.startswith(b"\x89HDF") or suffix in GRANULE_SUFFIXES:
-        from canopy_bench.io.labels.granules import granule_source
+        from canopy_bench.io.labels.readers.granules import granule_source
 
         with granule_source(path, name, options) as source:
             yield source
     elif start.startswith((b"SQLite format 3", b"{")) or suffix in VECTOR_SUFFIXES:
-        from canopy_bench.io.labels.vectors import vector_sources
+        from canopy_bench.io.labels.readers.vectors import vector_sources
 
         yield from vector_sources(path, options)
     else:
@@ -111,7 +122,7 @@ def _zipped_sources(path: Path, options: LabelOptions) -> Iterator[Source]:
         with unpacked(path, [granule]) as copies:
             yield from _file_sources(copies[granule], f"{path}/{granule}", options)
     if vector_members(members):
-        from canopy_bench.io.labels.vectors import vector_sources
+        from canopy_bench.io.labels.readers.vectors import vector_sources
 
         yield from vector_sources(path, options)
     elif not granules:
