@@ -18,7 +18,7 @@ PLANAR = (("x", "y"), ("easting", "northing"))
 
 
 def pairs_among(columns: Collection[str], spellings: Sequence[Pair] = DEGREES + PLANAR) -> list[Pair]:
-    """The columns that hold x and y, in the order of `spellings`."""
+    """Returns the columns that hold x and y, in the order of `spellings`."""
 
     def column_for(name: str) -> str | None:
         if name in columns:

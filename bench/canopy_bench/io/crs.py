@@ -34,7 +34,7 @@ def ellipsoid() -> "Geod":
 
 
 def settled_crs(name: object, declared: str | None, given: str | None, setting: str) -> str | None:
-    """The two must not contradict each other. `setting` is how the user gave the CRS."""
+    """Returns the file's CRS or the one given through `setting`. The two must not contradict each other."""
     if given is None:
         return declared
     check_crs(name, given, setting)

@@ -13,7 +13,7 @@ from canopy_bench.core.errors import InputError
 
 
 def members_of(path: Path) -> list[str]:
-    """The files' names, without the hidden twin that macOS adds to each."""
+    """Returns the files' names, without the hidden twin that macOS adds to each."""
     with _opened(path) as archive:
         names = [member.filename for member in archive.infolist() if not member.is_dir()]
     return sorted(name for name in names if not PureWindowsPath(name).name.startswith("."))
@@ -21,7 +21,7 @@ def members_of(path: Path) -> list[str]:
 
 @contextmanager
 def unpacked(path: Path, members: Iterable[str]) -> Iterator[dict[str, Path]]:
-    """A temporary copy of each member. Readers seek back and forth, which a compressed stream does slowly."""
+    """Yields a temporary copy of each member. Readers seek back and forth, which a compressed stream does slowly."""
     with TemporaryDirectory() as folder:
         with _opened(path) as archive:
             copies = {member: Path(archive.extract(member, folder)) for member in members}
@@ -40,7 +40,7 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
 
 
 class Stamp(NamedTuple):
-    """A file's state at one time."""
+    """A stamp is a file's state at one time."""
 
     path: Path | str
     state: list[int]

@@ -9,7 +9,7 @@ from canopy_bench.core.errors import InputError
 
 
 def expanded(paths: Iterable[Path | str]) -> list[Path]:
-    """Each pattern's matches in order of name. A file whose name looks like a pattern is taken as it is."""
+    """Returns each pattern's matches in order of name. A file whose name looks like a pattern is taken as it is."""
     found = []
     for text in map(str, paths):
         if os.path.lexists(text) or not glob.has_magic(text):

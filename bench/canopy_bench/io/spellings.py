@@ -20,14 +20,14 @@ _ROLES = {
 }
 
 
-class _Spelt(NamedTuple):
+class _LevelName(NamedTuple):
     stem: int
     number: str
     percent: bool
 
 
 def same_name(one: str, other: str) -> bool:
-    """Whether two names are spellings of one: rh98 and rh_98, or shot_number and what a join makes of it."""
+    """Returns whether two names are spellings of one: rh98 and rh_98, or shot_number and what a join makes of it."""
     return plain_name(one) == plain_name(other)
 
 
@@ -37,29 +37,29 @@ def plain_name(name: str) -> str:
 
 
 def role_of(name: str) -> str | None:
-    """'median', 'mean', 'sd' or 'prediction', for a name such as `pred_std` or `y_pred`."""
+    """Returns 'median', 'mean', 'sd' or 'prediction', for a name such as `pred_std` or `y_pred`."""
     return next((role for role, pattern in _ROLES.items() if re.fullmatch(pattern, name.strip().lower())), None)
 
 
 def names_a_level(name: str) -> bool:
-    return _spelt(name) is not None
+    return _level_name(name) is not None
 
 
 def quantile_levels(names: Iterable[str], source: str) -> dict[str, float]:
-    """The level of each name such as `q05`, `quantile= 0.1`, `5%` or `median`.
+    """Returns the level of each name such as `q05`, `quantile= 0.1`, `5%` or `median`.
 
     Names are read together, since `q0.5` is not the median beside `q99.5`. Of several styles, only one is read.
     """
     names = list(names)
-    found = {name: spelt for name in names if (spelt := _spelt(name))}
-    stem = min((spelt.stem for spelt in found.values()), default=0)
-    found = {name: spelt for name, spelt in found.items() if spelt.stem == stem}
-    numbers = [spelt.number for spelt in found.values()]
-    levels = {name: _level(spelt, numbers) for name, spelt in found.items()}
-    for name, spelt in found.items():
+    found = {name: parsed for name in names if (parsed := _level_name(name))}
+    stem = min((parsed.stem for parsed in found.values()), default=0)
+    found = {name: parsed for name, parsed in found.items() if parsed.stem == stem}
+    numbers = [parsed.number for parsed in found.values()]
+    levels = {name: _level(parsed, numbers) for name, parsed in found.items()}
+    for name, parsed in found.items():
         # q5 is 5% beside q95, but may be the median beside q25 and q75.
-        unpaired = len(spelt.number) == 1 and canonical(1 - levels[name]) not in levels.values()
-        if spelt.number.isdigit() and not spelt.percent and (unpaired or max(levels.values()) < 0.1):
+        unpaired = len(parsed.number) == 1 and canonical(1 - levels[name]) not in levels.values()
+        if parsed.number.isdigit() and not parsed.percent and (unpaired or max(levels.values()) < 0.1):
             raise InputError(
                 f"{source}: {', '.join(found)} may be percentiles, deciles or quartiles. Name them like quantile_0.25."
             )
@@ -72,25 +72,25 @@ def quantile_levels(names: Iterable[str], source: str) -> dict[str, float]:
     return levels
 
 
-def _spelt(name: str) -> _Spelt | None:
+def _level_name(name: str) -> _LevelName | None:
     for stem, pattern in enumerate(_STEMS):
         if match := re.fullmatch(rf"{_OF_PREDICTION}(?:{pattern})[ _.=(\[-]*{_NUMBER}[)\]]?", name.strip().lower()):
             number = re.sub("[,_]", ".", match["number"])
             # 2019, x1 and pred_2 count something else.
             unmarked = pattern in (_PREDICTED, "x?") and not match["percent"]
             if not unmarked or 0 < float(number) < 1:
-                return _Spelt(stem, number, bool(match["percent"]))
+                return _LevelName(stem, number, bool(match["percent"]))
     return None
 
 
-def _level(spelt: _Spelt, numbers: list[str]) -> float:
-    value = float(spelt.number)
-    if spelt.percent:
+def _level(parsed: _LevelName, numbers: list[str]) -> float:
+    value = float(parsed.number)
+    if parsed.percent:
         return canonical(value / 100)
-    if "." in spelt.number:
+    if "." in parsed.number:
         in_percent = any("." in number and float(number) > 1 for number in numbers)
         return canonical(value / 100 if in_percent else value)
     # q025 and q975 are the digits after the point, and p100 is the maximum unless it stands among such names.
-    if len(spelt.number) > 2 and any(len(number) > 2 and number != "100" for number in numbers):
-        return canonical(float(f"0.{spelt.number}"))
+    if len(parsed.number) > 2 and any(len(number) > 2 and number != "100" for number in numbers):
+        return canonical(float(f"0.{parsed.number}"))
     return canonical(value / 100)

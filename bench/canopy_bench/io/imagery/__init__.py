@@ -1,1 +1,1 @@
-"""Scenes: what a model is fed."""
+"""Scenes, which are a model's input: from the files that a task names to pixels on one grid."""

@@ -59,7 +59,7 @@ class NpzSample(NamedTuple):
 
 @dataclass(frozen=True)
 class _NpzPart:
-    """Scaled as the authors scale it, so that their checkpoints meet the input they were trained on."""
+    """A part is scaled as the authors scale it, so that their checkpoints meet the input they were trained on."""
 
     scene: "PatchScene"
     band: int | None
@@ -196,7 +196,7 @@ def _checked_side(path: Path, archive: NpzFile) -> int:
 
 
 def _header(path: Path, archive: NpzFile, name: str) -> tuple[tuple[int, ...], np.dtype]:
-    """An array's shape and type, so that checking a sample does not unpack its imagery."""
+    """Returns an array's shape and type, so that checking a sample does not unpack its imagery."""
     if name not in archive.files:
         raise InputError(f"{path} has no {name}, only: {', '.join(archive.files)}. Save it under that name.")
     assert archive.zip is not None

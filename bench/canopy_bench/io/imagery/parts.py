@@ -12,7 +12,7 @@ from canopy_bench.io.imagery.scene import Layout, Scene, Window
 
 @dataclass(frozen=True)
 class Slot:
-    """Where a part's numbers go in an image, and what makes them physical values."""
+    """A slot says where a part's numbers go in an image, and what makes them physical values."""
 
     bands: slice
     dates: slice
@@ -36,26 +36,26 @@ class Part(Protocol):
 
     @property
     def paths(self) -> tuple[Path, ...]:
-        """One file, or the tiles of one image."""
+        """Returns one file, or the tiles of one image."""
 
     @property
     def recipe(self) -> str:
-        """All that decides its numbers, besides the file's content."""
+        """Returns all that decides its numbers, besides the file's content."""
 
     @property
     def layers(self) -> int:
-        """Bands times stored dates."""
+        """Returns its bands times its stored dates."""
 
     @property
     def dtype(self) -> np.dtype:
-        """The narrowest type that holds its numbers."""
+        """Returns the narrowest type that holds its numbers."""
 
     @property
     def block(self) -> tuple[float, float]:
-        """The rows and columns of the scene that the file decodes at once."""
+        """Returns the rows and columns of the scene that the file decodes at once."""
 
     def stored(self, window: Window) -> np.ndarray:
-        """Float32 (bands, stored dates, rows, columns), before scale and offset; NaN where there is no value.
+        """Returns float32 (bands, stored dates, rows, columns), before scale and offset; NaN where there is no value.
 
         The window is a square patch, or several side by side. A patch has exactly the same numbers either way.
         """

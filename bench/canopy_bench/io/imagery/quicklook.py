@@ -22,7 +22,7 @@ class Side:
 
 
 def picture_sides(grid: Grid) -> tuple[Side, Side]:
-    """What runs from west to east, and from north to south, to the nearest quarter turn."""
+    """Returns what runs from west to east, and from north to south, to the nearest quarter turn."""
     east_by_col, east_by_row, _, north_by_col, north_by_row, _ = grid.transform
     if abs(east_by_row * north_by_col) > abs(east_by_col * north_by_row):
         return Side("row", 1 if east_by_row > 0 else -1), Side("col", 1 if north_by_col < 0 else -1)
@@ -30,14 +30,14 @@ def picture_sides(grid: Grid) -> tuple[Side, Side]:
 
 
 def north_up(array: np.ndarray, grid: Grid) -> np.ndarray:
-    """The array, whose last two axes are the grid's rows and columns, with north at the top and east on the right."""
+    """Turns an array, whose last two axes are the grid's rows and columns, so that north is up and east is right."""
     across, down = picture_sides(grid)
     turned = array.swapaxes(-1, -2) if across.index == "row" else array
     return turned[..., :: down.step, :: across.step]
 
 
 def quicklook(image: np.ndarray, layout: Layout, reference: np.ndarray | None = None) -> np.ndarray:
-    """(rows, columns, 3) in uint8: the median over dates, stretched as `reference` is; nodata is white."""
+    """Returns (rows, columns, 3) in uint8: the median over dates, stretched as `reference` is; nodata is white."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         colours, known = (
             np.nanmedian(x[_bands(layout)], axis=1) for x in (image, image if reference is None else reference)

@@ -113,7 +113,7 @@ def open_scenes(
     open_each: Callable[[Sequence[RasterSpec]], list[Raster]] = _open_each,
     sampler: Sampler = samples_of,
 ) -> tuple[list[RasterScene], list[str]]:
-    """The scenes, which share one layout, and notes for the user on what is done to their files."""
+    """Returns the scenes, which share one layout, and notes for the user on what is done to their files."""
     if not specs:
         return [], []
     check_same_inputs(specs)
@@ -139,7 +139,7 @@ def open_scenes(
 
 
 def reopen_scene(spec: SceneSpec, verdicts: Sequence[Verdict], layout: Layout) -> RasterScene:
-    """From its headers alone, as `open_scenes` once gave it."""
+    """Opens a scene from its headers alone, as `open_scenes` once gave it."""
     opened: _Opened = {}
     with bounded_cache():
         for raster, (fills, flags) in zip(spec.all_rasters(), verdicts, strict=True):
@@ -227,7 +227,7 @@ def _check_without_crs(spec: SceneSpec, source: Source, first: Source) -> None:
 
 
 def _scene_notes(specs: Sequence[SceneSpec], scenes: list[RasterScene], opened: _Opened) -> list[str]:
-    """Only a few of each kind, as there may be thousands of scenes."""
+    """Returns only a few notes of each kind, as there may be thousands of scenes."""
     kinds: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     any_has_dem = any(spec.dem for spec in specs)
     for spec, scene in zip(specs, scenes, strict=True):

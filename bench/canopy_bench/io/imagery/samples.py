@@ -32,7 +32,7 @@ class Sample:
         return self.raster[0]
 
     def physical(self) -> np.ndarray:
-        """(bands, pixels), after scale and offset."""
+        """Returns (bands, pixels), after scale and offset."""
         parts = np.split(self.stored, np.cumsum([len(source.bands) for source in self.raster])[:-1])
         values = np.concatenate([source.scaled(part) for source, part in zip(self.raster, parts, strict=True)])
         return values.reshape(len(values), -1)
@@ -46,7 +46,7 @@ def samples_of(rasters: Sequence[Raster], side: int) -> list[Sample]:
 
 
 def is_measured(values: np.ndarray) -> bool:
-    """Rather than a mask or classes."""
+    """Returns whether the values are measurements, rather than a mask or classes."""
     return len(np.unique(values[np.isfinite(values)])) > _FEW_VALUES
 
 
@@ -64,7 +64,7 @@ def _lattice(source: Source, rows: int, cols: int, is_large: bool) -> np.ndarray
 
 
 def _runs(length: int, count: int, is_large: bool) -> list[np.ndarray]:
-    """About `count` pixels along an axis, in runs that are each read at once."""
+    """Returns about `count` pixels along an axis, in runs that are each read at once."""
     if not is_large or count < _PIECES:
         return [np.linspace(0, length - 1, count).astype(int)]
     span = min(_PIECE_SIDE, length // _PIECES)

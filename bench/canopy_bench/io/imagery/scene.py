@@ -59,7 +59,7 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """What a model must be fed. All scenes of a task share one."""
+    """A layout is the bands and dates that a model takes. All scenes of a task share one."""
 
     bands: tuple[str, ...]
     dates: int
@@ -81,7 +81,7 @@ class Grid:
 
     @cached_property
     def pixel_sides_m(self) -> tuple[float, float]:
-        """Metres on the ground to the next row and to the next column, in the middle of the grid.
+        """Returns the true metres to the next row and to the next column, in the middle of the grid.
 
         Where the CRS's own figure is true to 2%, it is that figure, so that 10 m of UTM are 10 m.
         """
@@ -98,7 +98,7 @@ class Grid:
 
     @property
     def nominal_pixel_m(self) -> float:
-        """The one size by which a pixel goes: its side from row to row."""
+        """Returns the one size by which a pixel goes: its side from row to row."""
         return self.pixel_sides_m[0]
 
     @property
@@ -106,7 +106,7 @@ class Grid:
         return Window(0, 0, self.height, self.width)
 
     def part(self, window: Window) -> "Grid":
-        """The window may reach beyond the grid."""
+        """Returns the grid of a window, which may reach beyond the grid."""
         a, b, c, d, e, f = self.transform
         x, y = a * window.col + b * window.row + c, d * window.col + e * window.row + f
         return Grid(window.height, window.width, self.crs, (a, b, x, d, e, y))
@@ -121,13 +121,13 @@ class Scene(Protocol):
     year: int | None
 
     def read(self, window: Window) -> np.ndarray:
-        """Float32 (bands, dates, height, width) in physical units; NaN for nodata and beyond the grid."""
+        """Returns float32 (bands, dates, height, width) in physical units; NaN for nodata and beyond the grid."""
 
     def slope(self, window: Window) -> np.ndarray | None:
-        """Degrees (height, width), averaged over a 140 m square; None without a DEM."""
+        """Returns degrees (height, width), averaged over a 140 m square; None without a DEM."""
 
     def mask(self, window: Window) -> np.ndarray | None:
-        """True (height, width) where to train, score and map; None without a mask. `read` ignores it."""
+        """Returns true (height, width) where to train, score and map; None without a mask. `read` ignores it."""
 
 
 def chip_key(scene: Scene) -> int:
@@ -140,7 +140,7 @@ def chip_key(scene: Scene) -> int:
 
 
 def crop(array: np.ndarray, window: Window) -> np.ndarray:
-    """The window of the last two axes, as float32, with NaN where it reaches beyond them."""
+    """Returns the window of the last two axes, as float32, with NaN where it reaches beyond them."""
     out = np.full((*array.shape[:-2], window.height, window.width), np.nan, np.float32)
     if part := window.overlap(Window(0, 0, *array.shape[-2:])):
         out[..., *part.relative_to(window).slices] = array[..., *part.slices]

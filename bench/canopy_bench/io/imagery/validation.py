@@ -155,7 +155,7 @@ def _shared_names(rasters: list[Raster]) -> list[str | None]:
 
 
 def _first_clash(of_rasters: list[list[str | None]]) -> tuple[int, int, int] | None:
-    """A band, and two rasters that name it differently."""
+    """Returns a band, and two rasters that name it differently."""
     first_named: dict[int, int] = {}
     for raster, names in enumerate(of_rasters):
         for band, name in enumerate(names):
@@ -165,7 +165,7 @@ def _first_clash(of_rasters: list[list[str | None]]) -> tuple[int, int, int] | N
 
 
 def _without_date(names: list[str | None]) -> list[str | None]:
-    """Without the words that all begin or end with: Earth Engine names a date's bands 0_B4 and 0_B8, or B4_1, B8_1."""
+    """Drops the words that all names begin or end with. Earth Engine gives a date 0_B4 and 0_B8, or B4_1 and B8_1."""
     words = [re.split("[_ ]", name or "") for name in names]
     for end in (0, -1):
         while all(words) and len({each[end] for each in words}) == 1:

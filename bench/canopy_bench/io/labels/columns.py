@@ -25,7 +25,7 @@ GEDI_FIELDS = {
 
 
 def spelled(table: Table, name: str) -> str | None:
-    """The column called `name`, in full, in a usual other spelling, or cut short by a shapefile."""
+    """Returns the column called `name`, in full, in a usual other spelling, or cut short by a shapefile."""
     if name in table.columns:
         return name
     if similar := [column for column in table.columns if same_name(column, name)]:
@@ -43,7 +43,7 @@ def spelled(table: Table, name: str) -> str | None:
 
 
 def named_column(table: Table, name: str, key: str) -> str:
-    """The column that the user names with the option `key`."""
+    """Returns the column that the user names with the option `key`."""
     wanted = name.strip().lower()
     if _counts_from_one(table) and (percentile := re.fullmatch("rh([0-9]+)", wanted)):
         wanted = f"rh_{int(percentile[1]) + 1}"

@@ -14,7 +14,7 @@ SAME_SHOT_METRES = 40
 
 
 class Duplicates:
-    """Keeps the first of each. Rows go through `by_number` with all that share their number, and then through
+    """The first of each is kept. Rows go through `by_number` with all that share their number, and then through
     `by_position` with all that share their position. Here a `shot_number` of 0 is unknown."""
 
     def __init__(self) -> None:

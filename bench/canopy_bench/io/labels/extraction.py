@@ -40,7 +40,7 @@ def extract(source: Source, options: LabelOptions, target: Target | None, findin
 
 
 class _Extraction:
-    """The columns of one source, and what its parts have shown so far."""
+    """An extraction holds the columns of one source, and what its parts have shown so far."""
 
     def __init__(self, source: Source, options: LabelOptions, target: Target | None, findings: Findings) -> None:
         table, notes = source.table, list[str]()
@@ -180,7 +180,7 @@ class _Extraction:
 
 
 def _sd_column(source: Source, height: str, options: LabelOptions) -> str | None:
-    """None if the labels have no SD, or all have the same."""
+    """Returns None if the labels have no SD, or all have the same."""
     table = source.table
     if options.sd_name is None:
         return LABEL_SD if options.sd is None and is_own_output(table) and LABEL_SD in table.columns else None

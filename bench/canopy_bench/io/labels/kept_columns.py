@@ -19,7 +19,7 @@ FROM_SHOTS = ("beam", "beam_type", "orbit")
 
 
 def kept_sources(table: Table, options: LabelOptions) -> dict[str, str | None]:
-    """Each kept name, with the column that it is read from, if any."""
+    """Returns each kept name, with the column that it is read from, if any."""
     sources: dict[str, str | None] = {}
     for name in (name.strip().lower() for name in options.keep):
         if name in FROM_SHOTS:

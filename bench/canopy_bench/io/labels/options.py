@@ -14,7 +14,7 @@ SD_SETTINGS = Settings("--label-sd-", task_file=True, key="sd_")
 
 
 def option(key: str) -> str:
-    """Both spellings of an option, for a message."""
+    """Returns both spellings of an option, for a message."""
     return f"--{key.replace('_', '-')} (task file: {key.removeprefix('label_')})"
 
 

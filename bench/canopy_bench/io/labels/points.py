@@ -15,7 +15,7 @@ LARGEST_PLOT_RADIUS_M = 75
 
 
 def centres(column: pa.Array, crs: str, name: str, has_label: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """NaN where a geometry is missing or empty. A feature with no label, such as a site's outline, may be anything."""
+    """Returns x and y, or NaN for no geometry. A feature with no label, such as a site's outline, may be anything."""
     shapes = _shapes(column.storage if isinstance(column, pa.ExtensionArray) else column)
     is_plot = shapely.get_dimensions(shapes) == 2
     unusable = shapely.is_missing(shapes) | (~is_plot & (shapely.get_num_coordinates(shapes) > 1))
@@ -50,7 +50,7 @@ def _refuse_stands(polygons: np.ndarray, x: np.ndarray, y: np.ndarray, crs: str,
 
 
 def _shapes(column: pa.Array) -> np.ndarray:
-    """None for what cannot be read."""
+    """Returns None for what cannot be read."""
     if pa.types.is_struct(column.type) and {"x", "y"} <= {field.name for field in column.type}:
         return np.asarray(shapely.points(*(as_floats(pc.struct_field(column, axis)) for axis in "xy")))
     cells = np.fromiter(column.to_pylist(), object)

@@ -19,7 +19,7 @@ VEGETATED_LATITUDES = (-60, 84)
 
 @dataclass(frozen=True)
 class Position:
-    """Either two columns or a geometry column."""
+    """A position is either two columns or a geometry column."""
 
     crs: str
     x: str | None = None
@@ -87,7 +87,7 @@ def to_lon_lat(x: np.ndarray, y: np.ndarray, crs: str, name: str) -> tuple[np.nd
 
 
 def checked_longitudes(lon: np.ndarray, lat: np.ndarray, name: str, is_gedi: bool, vouched: bool) -> np.ndarray:
-    """From -180 to 180. `vouched`: the user or a raster's grid says that the axes are as they seem."""
+    """Returns them from -180 to 180. The order of the axes is `vouched` for by the user, or by a raster's grid."""
     swap = f"Exchange them, or name the right columns with {LON_AND_LAT}."
     outside = (np.abs(lat) > 90) | (lon < -180) | (lon > (360 if vouched else 180))
     if outside.any():
@@ -111,7 +111,7 @@ def checked_longitudes(lon: np.ndarray, lat: np.ndarray, name: str, is_gedi: boo
 
 
 def _declared_crs(source: Source, options: LabelOptions) -> str:
-    """The file's own CRS or the user's; they must not disagree."""
+    """Returns the file's own CRS or the user's; they must not disagree."""
     name = source.table.name
     if source.crs and options.crs and source.crs != options.crs:
         settled_crs(name, source.crs, options.crs, option("crs"))

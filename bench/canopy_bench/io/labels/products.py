@@ -40,7 +40,7 @@ def product_of(column: str) -> str | None:
 
 
 def label_target(name: str, given: Target | None, source: str) -> Target:
-    """The target that is given, if labels of this name can be it; else the likeliest."""
+    """Returns the target that is given, if labels of this name can be it; else the likeliest."""
     known = GEDI_TARGETS.get(name)
     if given is None:
         return known or _guessed(name)
@@ -60,7 +60,7 @@ def _guessed(name: str) -> Target:
 
 
 def filter_columns(source: Source, label: str, options: LabelOptions, notes: list[str]) -> dict[str, str]:
-    """The column of each field that the filters need, for labels of that name."""
+    """Returns the column of each field that the filters need, for labels of that name."""
     table = source.table
     columns = _quality_columns(source, label, notes) if options.quality_filter else {}
     for field, key, is_on in (
@@ -96,7 +96,7 @@ def _quality_columns(source: Source, label: str, notes: list[str]) -> dict[str, 
 
 
 def _product(table: Table, label: str) -> str:
-    """By the label's name, else by the latest product whose flag the table has."""
+    """Tells the product by the label's name, else by the latest product whose flag the table has."""
     named = product_of(label)
     if named in (L2B, L4A):
         return named
@@ -112,7 +112,7 @@ def _product(table: Table, label: str) -> str:
 def failures(
     fields: dict[str, np.ndarray], beams: np.ndarray, options: LabelOptions, name: str
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """Each reason with the shots that it applies to. A missing value fails its filter."""
+    """Yields each reason with the shots that it applies to. A missing value fails its filter."""
     if "quality_flag" in fields:
         yield "low_quality", fields["quality_flag"] != 1
     if "degrade_flag" in fields:

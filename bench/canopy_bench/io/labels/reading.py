@@ -52,7 +52,7 @@ class Labels:
 def read_labels(
     paths: Sequence[Path], options: LabelOptions, target: Target | None = None, grids: Sequence[Grid] = ()
 ) -> Labels:
-    """The labels that pass the filters, in the order of the files and of their rows.
+    """Returns the labels that pass the filters, in the order of the files and of their rows.
 
     Rasters that are much finer than the `grids` give one label at the centre of each of their pixels.
     """
@@ -104,7 +104,7 @@ def nothing_left(paths: Sequence[Path], dropped: Counter[str]) -> InputError:
 def chip_labels(
     chips: Sequence[tuple[Grid, Sequence[Path]]], options: LabelOptions, target: Target | None, findings: Findings
 ) -> Iterator[pa.Table]:
-    """Each grid's labels, with `scene` (its place in `chips`), `row` and `col`.
+    """Yields each grid's labels, with `scene` (its place in `chips`), `row` and `col`.
 
     The rasters of a grid with no CRS cover the same ground as it does, and their `lon` and `lat` are NaN.
     """

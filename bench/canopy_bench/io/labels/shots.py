@@ -42,7 +42,7 @@ class Shots:
     rounded: np.ndarray
 
     def tracks(self) -> pa.Array:
-        """Such as O02812_BEAM0101; null where the orbit or the beam is unknown."""
+        """Returns names such as O02812_BEAM0101; null where the orbit or the beam is unknown."""
         known = (self.orbit != UNKNOWN) & (self.beam != UNKNOWN)
         codes = pa.array(self.orbit * 100 + self.beam, mask=~known).dictionary_encode()
         names = [f"O{code // 100:05d}_BEAM{code % 100:04b}" for code in codes.dictionary.to_pylist()]
@@ -73,7 +73,7 @@ def read_shots(part: Part, columns: TrackColumns) -> Shots:
 
 
 def _shot_values(part: Part, column: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each number as well as it is known (0 if missing), and whether it is written with all its digits."""
+    """Returns each number as well as it is known (0 if missing), and whether it is written with all its digits."""
     array = part.stored[column]
     if pa.types.is_integer(array.type):
         whole = pc.if_else(pc.greater(array, pa.scalar(0, array.type)), array, None)
@@ -103,7 +103,7 @@ def _survives(value: np.ndarray, dtype: type[np.floating]) -> np.ndarray:
 
 
 def _all_look_rounded(value: np.ndarray) -> np.bool_:
-    """Numbers that went through a spreadsheet or float64, and were then written as integers again."""
+    """Returns whether the numbers went through a spreadsheet or float64, and were then written as integers again."""
     long = value[value >= 10**16]
     digits = np.where(long >= 10**17, 18, 17).astype(np.uint64)
     cut = long % 10 ** (digits - SPREADSHEET_DIGITS) == 0
@@ -119,7 +119,7 @@ def _orbits(text: pa.Array) -> np.ndarray:
 
 def _beams(part: Part, column: str) -> np.ndarray:
     """A beam is written as 5, BEAM0101 or 0101, which a spreadsheet shortens to 101."""
-    cells = _spelt(part.text(column))
+    cells = _beam_spellings(part.text(column))
     spellings = cells.dictionary.to_pylist()
     lookup = {f"{prefix}{beam:04b}": beam for beam in BEAMS for prefix in ("", "BEAM")}
     shortened = not _SHORTENED.isdisjoint(spellings)
@@ -131,10 +131,10 @@ def _beams(part: Part, column: str) -> np.ndarray:
 
 
 def _has_shortened_beams(cells: pa.Array, table: Table, column: str) -> bool:
-    return not _SHORTENED.isdisjoint(_spelt(as_text(cells, table, column)).dictionary.to_pylist())
+    return not _SHORTENED.isdisjoint(_beam_spellings(as_text(cells, table, column)).dictionary.to_pylist())
 
 
-def _spelt(text: pa.Array) -> pa.DictionaryArray:
+def _beam_spellings(text: pa.Array) -> pa.DictionaryArray:
     return pc.replace_substring_regex(pc.utf8_upper(text), r"\.0*$", "").dictionary_encode()
 
 

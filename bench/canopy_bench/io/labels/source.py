@@ -35,7 +35,7 @@ class Source:
 
 @dataclass
 class Findings:
-    """What reading brings to light besides the labels."""
+    """Findings are what reading brings to light besides the labels."""
 
     dropped: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
@@ -48,7 +48,7 @@ Sign = Callable[[pa.Array, Table, str], bool]
 
 
 class Part(NamedTuple):
-    """Some rows of a source's table."""
+    """A part is some rows of a source's table."""
 
     table: Table
     rows: int
@@ -84,7 +84,7 @@ def read_parts(table: Table, numbers: Iterable[str | None], others: Iterable[str
 
 
 def in_parts(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """The same rows in parts of `PART_ROWS`, and a last of up to half as many again. Types widen where they differ."""
+    """Yields the rows in parts of `PART_ROWS`; the last may be half as long again. Types widen where they differ."""
     waiting, rows = [], 0
     for table in filter(len, tables):
         waiting.append(table)
@@ -123,7 +123,7 @@ def widest_schema(parts: Sequence[Mapping[str, str]]) -> pa.Schema:
 
 
 def as_text(array: pa.Array, table: Table, column: str) -> pa.Array:
-    """Stripped strings, null where missing."""
+    """Returns stripped strings, null where missing."""
     try:
         text = array.cast(pa.string())
     except pa.ArrowException as error:
@@ -132,7 +132,7 @@ def as_text(array: pa.Array, table: Table, column: str) -> pa.Array:
 
 
 def matching(text: pa.Array, pattern: str) -> pa.Array:
-    """Null wherever the pattern does not match."""
+    """Returns null wherever the pattern does not match."""
     return pc.if_else(pc.match_substring_regex(text, pattern), text, None)
 
 

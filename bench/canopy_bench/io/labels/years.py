@@ -31,7 +31,7 @@ _SHORT_DATE = r"^(?P<first>[0-9]{1,2})[-/. ](?:[0-9]{1,2}|[A-Za-z]{3,9})[-/. ](?
 
 
 def file_year(name: str, options: LabelOptions) -> int | None:
-    """The year that the user gives to all the labels of a file."""
+    """Returns the year that the user gives to all the labels of a file."""
     if options.year != FROM_FILE_NAME:
         return int(str(options.year)) if str(options.year).isdecimal() else None
     path = PurePath(name)
@@ -56,7 +56,7 @@ def time_columns(table: Table, options: LabelOptions) -> list[str]:
 
 
 def label_years(part: Part, columns: Sequence[str]) -> np.ndarray:
-    """From the first column that tells; NaN where none does."""
+    """Reads the years from the first column that tells; NaN where none does."""
     years = np.full(part.rows, np.nan)
     for column in columns:
         if np.isnan(years).any():
@@ -88,7 +88,7 @@ def _timeless(text: pa.Array) -> pa.Array:
 
 
 def _two_digit_years(text: pa.Array, part: Part, column: str) -> np.ndarray:
-    """As a spreadsheet saves them: last, unless those digits would put a date of the column in the future."""
+    """A spreadsheet saves the year last, unless those digits would put a date of the column in the future."""
     first, last = _as_year(text, "first"), _as_year(text, "last")
     if np.isnan(last).all() or not part.anywhere(column, _ends_in_the_future):
         return last

@@ -1,1 +1,1 @@
-"""Published maps."""
+"""Published maps, sampled at the labels."""

@@ -31,7 +31,7 @@ class Mosaic:
 
 
 def central_column(columns: Sequence[str]) -> str:
-    """The mean, the prediction, or the quantile nearest to the median."""
+    """Returns the mean, the prediction, or the quantile nearest to the median."""
     return min(columns, key=lambda column: (column == "sd", abs((level_of(column) or 0.5) - 0.5)))
 
 
@@ -75,7 +75,7 @@ def read_mosaic(
 def _decoded(
     stack: tuple[MapTile, ...], stored: np.ndarray, published: PublishedMap, target: Target
 ) -> tuple[np.ndarray, float]:
-    """The values, and their step."""
+    """Returns the values, and their step."""
     bands = [(tile, column) for tile in stack for column in tile.bands]
     columns = [column for _, column in bands]
     centre = columns.index(central_column(columns))

@@ -36,7 +36,7 @@ class MapSample:
 
 
 def map_grids(published: PublishedMap) -> list[Grid]:
-    """What fine lidar is reduced to. Tiles with the same pixels give one grid that goes on past their edges.
+    """Returns what fine lidar is reduced to. Tiles with the same pixels give one grid that goes on past their edges.
 
     Maps of different extent then get the same labels, and lidar beyond a map is a gap in it.
     """
@@ -46,7 +46,7 @@ def map_grids(published: PublishedMap) -> list[Grid]:
 
 
 def _endless(grid: Grid) -> Grid | None:
-    """The same for every crop of a map, to the last digit."""
+    """Returns a grid without edges, which is the same for every crop of a map, to the last digit."""
     a, b, c, d, e, f = grid.transform
     reach = 180 if parsed_crs(grid.crs).is_geographic else 1e8
     if b or d or a < 0 or e > 0 or c + a * grid.width > reach + a:
@@ -62,7 +62,7 @@ def _phase(pixels: float) -> float:
 
 
 def sample_map(published: PublishedMap, lon: np.ndarray, lat: np.ndarray, target: Target) -> MapSample:
-    """The value of the pixel that holds each point."""
+    """Returns the value of the pixel that holds each point."""
     paths, sd_paths = list(dict.fromkeys(published.paths)), list(dict.fromkeys(published.sd_paths))
     _check_roles(paths, sd_paths)
     lon, lat = np.asarray(lon, np.float64), np.asarray(lat, np.float64)
@@ -140,7 +140,7 @@ def _with_sd(
 
 
 def _pairs(tiles: list[MapTile], sd_tiles: list[MapTile]) -> list[tuple[MapTile, ...]]:
-    """Each height tile with the SD tile on its grid, where there is one."""
+    """Returns each height tile with the SD tile on its grid, where there is one."""
     by_place = defaultdict(list)
     for sd in sd_tiles:
         by_place[_rough_place(sd)].append(sd)

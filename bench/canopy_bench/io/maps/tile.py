@@ -28,7 +28,7 @@ class MapTile:
     is_integer: bool
 
     def sample(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        """(columns, points) as stored, reading each block that holds a point once, in the file's order."""
+        """Returns (columns, points) as stored, reading each block that holds a point once, in the file's order."""
         bands = list(self.bands.values())
         values = np.empty((len(bands), len(rows)))
         with open_raster(self.path) as raster:
@@ -79,8 +79,8 @@ def _band_names(raster: DatasetReader) -> dict[int, str]:
 
 
 def _height_bands(path: Path, names: dict[int, str], levels: Sequence[float] | None) -> dict[str, int]:
-    spelt = quantile_levels(filter(None, names.values()), str(path))
-    described = [(spelt[name], band) for band, name in names.items() if name in spelt]
+    level_by_name = quantile_levels(filter(None, names.values()), str(path))
+    described = [(level_by_name[name], band) for band, name in names.items() if name in level_by_name]
     roles = {band: role_of(name) for band, name in names.items()}
     # A lone p95 or median is a height, such as a percentile of the lidar returns.
     if len(described) > 1 or any(level_of(names[band]) for _, band in described):

@@ -1,1 +1,1 @@
-"""Raster files and their grids."""
+"""Raster files, whatever they hold: opening, reading, aligning and writing them, and the geometry of their grids."""

@@ -53,7 +53,7 @@ class AlignedRaster:
             self._place = Window(-shift[0], -shift[1], source.grid.height, source.grid.width)
 
     def alignment(self) -> str | None:
-        """What is done to bring the file onto the grid, in words; None when it is on it."""
+        """Returns what is done to bring the file onto the grid, in words; None when it is on it."""
         source, grid = self.source.grid, self.grid
         if self.resampling is not None:
             return f"resampled ({self.resampling.name}) from {_describe(source)} to {_describe(grid)}, the grid"
@@ -63,7 +63,7 @@ class AlignedRaster:
 
     @property
     def block(self) -> tuple[float, float]:
-        """The file's, in pixels of the grid."""
+        """Returns the size of the file's blocks, in pixels of the grid."""
         rows, cols = self.source.block
         if self.resampling is not None:
             down, across = geometry.source_pixels_per_pixel(self.source.grid, self.grid)
@@ -71,7 +71,7 @@ class AlignedRaster:
         return rows, cols
 
     def read(self, window: Window) -> np.ndarray:
-        """Float32 (bands, height, width) in physical units; NaN for nodata and beyond file or grid."""
+        """Returns float32 (bands, height, width) in physical units; NaN for nodata and beyond file or grid."""
         return self.source.scaled(self.stored(window)).astype(np.float32)
 
     def stored(self, window: Window) -> np.ndarray:
@@ -115,7 +115,7 @@ def _describe(grid: Grid) -> str:
 
 
 def _warp(values: np.ndarray, source: Grid, grid: Grid, resampling: Resampling) -> np.ndarray:
-    """From float32 (bands, height, width) on `source` to the same on `grid`."""
+    """Resamples float32 (bands, height, width), whose gaps are NaN. No value depends on the window."""
     options = {"src_crs": _crs(source.crs), "src_transform": Affine(*source.transform), "resampling": resampling}
     options |= _OPTIONS
     crs, transform = _crs(grid.crs), Affine(*grid.transform)

@@ -9,7 +9,7 @@ _ROUNDING = 1e-9
 
 
 def pixel_cover(polygon: shapely.Geometry) -> tuple[Window, np.ndarray]:
-    """Of a polygon whose x and y are columns and rows: the pixels that it meets, and its share of each.
+    """Returns the pixels that a polygon meets, and its share of each. Its x and y are columns and rows.
 
     Its edges are cut where they cross pixels, and each part counts the signed area to its right.
     """
@@ -31,7 +31,7 @@ def pixel_cover(polygon: shapely.Geometry) -> tuple[Window, np.ndarray]:
 
 
 def _crossings(values: np.ndarray, is_edge: np.ndarray) -> np.ndarray:
-    """Where one coordinate is whole, as fractional numbers of vertices."""
+    """Returns where one coordinate is whole, as fractional numbers of vertices."""
     whole = np.floor(values)
     counts = np.where(is_edge, np.abs(np.diff(whole)), 0).astype(int)
     edge = np.arange(len(counts)).repeat(counts)

@@ -22,7 +22,7 @@ _chance = random.Random(0)
 
 @contextmanager
 def borrow(key: Hashable, open_file: Callable[[], DatasetReader], stamps: Sequence[Stamp]) -> Iterator[DatasetReader]:
-    """Raises if the files of `stamps` have changed by the end of the loan."""
+    """Yields the open file, and raises afterwards if a file of `stamps` has changed."""
     with _lock:
         try:
             if key not in _open:
@@ -35,7 +35,7 @@ def borrow(key: Hashable, open_file: Callable[[], DatasetReader], stamps: Sequen
 
 
 def lend(key: Hashable, file: DatasetReader) -> None:
-    """An open file with the same numbers, to be read in place of that of `key`."""
+    """Puts an open file with the same numbers in the place of that of `key`."""
     with _lock:
         if key in _open:
             _open[key].close()
@@ -43,7 +43,7 @@ def lend(key: Hashable, file: DatasetReader) -> None:
 
 
 def close_all() -> None:
-    """Also frees the blocks that GDAL keeps of them."""
+    """Closing the files also frees the blocks that GDAL keeps of them."""
     with _lock:
         _close_all_but(0)
 

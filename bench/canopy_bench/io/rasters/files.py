@@ -47,7 +47,7 @@ def open_raster(path: Path) -> DatasetReader:
 
 
 def open_dataset(path: Path, variable: str | None = None) -> DatasetReader:
-    """Whatever can be opened, unchecked."""
+    """Opens whatever can be opened, without checking it."""
     if not path.is_file():
         raise InputError(f"{path} does not exist. Check the path.")
     if path.suffix.lower() in NETCDF_SUFFIXES:
@@ -97,7 +97,7 @@ def grid_of(raster: DatasetReader, crs: str | None = None, setting: str = "") ->
 
 
 def placed_grid(raster: DatasetReader, crs: str | None, setting: str) -> Grid:
-    """The same, of a raster that is of no use without its place on the Earth."""
+    """Returns the grid of a raster that is of no use without its place on the Earth."""
     grid = grid_of(raster, crs, setting)
     if grid.crs is None:
         raise unplaced(raster.name, grid, setting)
@@ -126,7 +126,7 @@ def band_names(raster: DatasetReader) -> dict[int, str]:
 
 
 def alpha_band(raster: DatasetReader) -> int | None:
-    """The band that only says where the others have data. GDAL tags any fourth band of bytes so, even near infrared."""
+    """Returns the band that only says where there is data. GDAL tags any fourth band of bytes so, even infrared."""
     if ColorInterp.alpha not in raster.colorinterp:
         return None
     band: int = raster.colorinterp.index(ColorInterp.alpha) + 1

@@ -1,4 +1,4 @@
-"""Where the pixels of a grid lie: on the ground, and on another grid."""
+"""Where the pixels of a grid lie: on the Earth, and on another grid."""
 
 import math
 
@@ -9,7 +9,7 @@ from canopy_bench.io.imagery.scene import Grid, Window
 
 
 def pixels_at(grid: Grid, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fractional (rows, columns) of points in the grid's CRS. The first pixel's centre is (0.5, 0.5)."""
+    """Returns fractional (rows, columns) of points in the grid's CRS. The first pixel's centre is (0.5, 0.5)."""
     a, b, c, d, e, f = grid.transform
     with np.errstate(invalid="ignore"):  # A point that the projection cannot hold is infinite.
         if grid.crs and parsed_crs(grid.crs).is_geographic:
@@ -25,14 +25,14 @@ def is_inside(grid: Grid, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
 
 
 def positions(grid: Grid, rows: np.ndarray, cols: np.ndarray, crs: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """(x, y) in `crs` of fractional rows and columns."""
+    """Returns (x, y) in `crs` of fractional rows and columns."""
     a, b, c, d, e, f = grid.transform
     x, y = a * cols + b * rows + c, d * cols + e * rows + f
     return (x, y) if crs == grid.crs else transformer(grid.crs, crs).transform(x, y)
 
 
 def covering(grid: Grid, height: int, width: int) -> Grid:
-    """The grid of that shape over the same ground."""
+    """Returns the grid of that shape over the same extent."""
     a, b, c, d, e, f = grid.transform
     across, down = grid.width / width, grid.height / height
     return Grid(height, width, grid.crs, (a * across, b * down, c, d * across, e * down, f))
@@ -59,14 +59,14 @@ def centre_lon_lat(grid: Grid) -> tuple[float, float]:
 
 
 def radius_degrees(grid: Grid) -> float:
-    """The longest arc from the centre to a lattice of points on the grid; NaN if one is off the Earth."""
+    """Returns the longest arc from the centre to a lattice of points on the grid; NaN if one is off the Earth."""
     lon, lat = positions(grid, *_lattice(grid.whole, 5), LON_LAT)
     centre_lon, centre_lat = (np.full(len(lon), value) for value in centre_lon_lat(grid))
     return math.degrees(np.max(ellipsoid().inv(centre_lon, centre_lat, lon, lat)[2]) / ellipsoid().a)
 
 
 def source_pixels_per_pixel(source: Grid, grid: Grid) -> tuple[float, float]:
-    """How many of the source's pixels one pixel of the grid spans, down and across, at the grid's centre."""
+    """Returns how many of the source's pixels one pixel of the grid spans, down and across, at the grid's centre."""
     rows, cols = grid.height / 2 + np.array([0, 1, 0]), grid.width / 2 + np.array([0, 0, 1])
     rows, cols = pixels_on(source, grid, rows, cols)
     down, across = (math.hypot(rows[end] - rows[0], cols[end] - cols[0]) for end in (1, 2))
@@ -74,7 +74,7 @@ def source_pixels_per_pixel(source: Grid, grid: Grid) -> tuple[float, float]:
 
 
 def whole_pixel_shift(source: Grid, grid: Grid) -> tuple[int, int] | None:
-    """The source's (row, column) of the grid's first pixel, if the two have the same pixels."""
+    """Returns the source's (row, column) of the grid's first pixel, if the two have the same pixels."""
     if source == grid:
         return 0, 0
     if source.crs != grid.crs and not parsed_crs(source.crs).equals(grid.crs, ignore_axis_order=True):
@@ -87,7 +87,7 @@ def whole_pixel_shift(source: Grid, grid: Grid) -> tuple[int, int] | None:
 
 
 def overlap(one: Grid, other: Grid) -> bool:
-    """By a lattice of points on each, since bounding boxes mislead across projections."""
+    """Tests a lattice of points on each, since bounding boxes mislead across projections."""
 
     def reaches(grid: Grid, target: Grid) -> bool:
         rows, cols = np.meshgrid(*(np.linspace(0.5, side - 0.5, 33) for side in (grid.height, grid.width)))

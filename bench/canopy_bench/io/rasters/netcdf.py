@@ -150,7 +150,7 @@ class NetCdfRaster:
         return {str(text).lower() for text in (dimension.rpartition("/")[2], *given)}
 
     def _grid_of(self, name: str) -> tuple[str, str] | None:
-        """Its x and y dimensions."""
+        """Returns its x and y dimensions."""
         dimensions = self._variables[name].dimensions
         x, y = ([dimension for dimension in dimensions if self._marks(dimension) & marks] for marks in (_X, _Y))
         is_coordinate = self._attributes(name).get("standard_name") in ("longitude", "latitude")
@@ -196,7 +196,7 @@ class NetCdfRaster:
         return np.dtype(f"u{dtype.name}") if is_unsigned else dtype
 
     def _numbers(self, name: str, key: str) -> np.ndarray:
-        """An attribute, as the variable would store it."""
+        """Returns an attribute, as the variable would store it."""
         numbers = np.ravel(self._attributes(name).get(key, ()))
         is_of_its_type = self._dtype(name).kind == "f" or numbers.dtype.kind in "iu"
         return numbers.astype(self._dtype(name) if is_of_its_type else float)
@@ -225,7 +225,7 @@ class NetCdfRaster:
         return min(sides[self._y.dimension], self.height), min(sides[self._x.dimension], self.width)
 
     def _stored(self, band: int, rows: slice, cols: slice) -> np.ndarray:
-        """(rows, columns) in the file's directions, with one nodata value for all that the file calls missing."""
+        """Returns (rows, columns) in the file's directions, with one nodata value for all that it calls missing."""
         (name, steps), nodata = self._bands[band - 1], self.nodatavals[band - 1]
         dimensions, others = self._variables[name].dimensions, iter(steps)
         window = {self._y.dimension: rows, self._x.dimension: cols}
@@ -268,7 +268,7 @@ def _in_group(group: h5py.Group) -> dict[str, _Variable]:
 
 
 def _decoded(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """Text as str, and numbers as one number or an array."""
+    """Returns text as str, and numbers as one number or an array."""
     found = {}
     for name, stored in attributes.items():
         if name == "data" or not isinstance(stored, bytes | str | np.generic | np.ndarray):

@@ -36,7 +36,7 @@ def _band_file(spec: RasterSpec, path: Path, name: str) -> Source:
 
 
 def _image_sources(spec: RasterSpec, path: Path) -> Raster:
-    """Of a file and the other tiles of its image."""
+    """Returns the sources of a file and the other tiles of its image."""
     tiles = [_file_sources(spec, tile) for tile in spec.tiles_of(path)]
     if len(set(map(len, tiles))) > 1:
         raise InputError(f"{path} and the other files of its pattern hold different variables. List them one by one.")

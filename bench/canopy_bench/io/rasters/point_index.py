@@ -29,7 +29,7 @@ class PointIndex:
     def on(
         self, grid: Grid, circle: tuple[float, float, float] | None = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Which points are on the grid, and their rows and columns."""
+        """Returns which points are on the grid, and their rows and columns."""
         near = self._near(*(circle or _circle(grid)))
         rows, cols = pixels_at(grid, *self._in_crs(grid.crs, near))
         inside = is_inside(grid, rows, cols)
@@ -53,14 +53,14 @@ class PointIndex:
 
 
 class GridFinder:
-    """The same for many grids and many parts of points, each of which meets only the grids that are near."""
+    """A finder places many parts of points on many grids. Each part meets only the grids that are near it."""
 
     def __init__(self, grids: Mapping[int, Grid]) -> None:
         self._grids, self._numbers = grids, list(grids)
         self._circles = np.array(list(map(_circle, grids.values())))
 
     def pixels(self, lon: np.ndarray, lat: np.ndarray) -> pd.DataFrame:
-        """`grid`, `row` and `col` for each point on each grid, indexed by point, first grids first."""
+        """Returns `grid`, `row` and `col` for each point on each grid, indexed by point, first grids first."""
         points, found = PointIndex(lon, lat), [np.empty((4, 0), np.int64)]
         for place in self._reached(lon, lat):
             number = self._numbers[place]
@@ -85,5 +85,5 @@ class GridFinder:
 
 
 def _circle(grid: Grid) -> tuple[float, float, float]:
-    """Its middle's longitude and latitude, and a radius with room for a projection's curved edges."""
+    """Returns its middle's longitude and latitude, and a radius with room for a projection's curved edges."""
     return *centre_lon_lat(grid), 1.5 * radius_degrees(grid)

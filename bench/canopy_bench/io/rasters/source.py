@@ -32,7 +32,7 @@ class SourceBand:
 
 @dataclass(frozen=True)
 class Source:
-    """Holds no open file, so it pickles."""
+    """A source holds no open file, so it pickles."""
 
     spec: RasterSpec
     path: Path
@@ -49,13 +49,13 @@ class Source:
     """The rows and columns that are decoded at once."""
     fills: tuple[float, ...] = IMAGERY_FILLS
     flags: tuple[int, ...] = ()
-    """Positions of bands such as a quality code, which hold a number even where nothing was seen."""
+    """Positions of bands such as a quality code, which hold a number even where the other bands have none."""
     key: UUID = field(default_factory=uuid4)
     """In the pool, so that a later task in this process opens the file anew."""
 
     @property
     def recipe(self) -> str:
-        """All that decides what it reads, besides the file's content."""
+        """Returns all that decides what it reads, besides the file's content."""
         given = self.spec.valid_range, self.spec.background
         return repr((self.variable, given, self.bands, self.alpha, self.fills, self.flags))
 
@@ -71,7 +71,7 @@ class Source:
         )
 
     def read(self, window: Window) -> np.ndarray:
-        """Float32 (bands, height, width), before scale and offset, with NaN for all that is no value."""
+        """Returns float32 (bands, height, width), before scale and offset, with NaN for all that is no value."""
         stored = self.read_declared(window)
         drop_fills(stored, self.fills)
         # A sample may miss a narrow edge. Only in a photograph is the odd pixel black.
@@ -82,7 +82,7 @@ class Source:
         return stored
 
     def read_declared(self, window: Window, pixels: tuple[np.ndarray | slice, ...] = np.s_[:, :]) -> np.ndarray:
-        """Like `read`, but with NaN only where the file or the task says so."""
+        """Returns what `read` does, but with NaN only where the file or the task says so."""
         numbers = [band.number for band in self.bands]
         with file_pool.borrow(self.key, lambda: open_dataset(self.path, self.variable), self.stamps) as file:
             stored = read_unscaled(file, window, numbers, pixels=pixels, trust_tags=False)
@@ -139,7 +139,7 @@ class TiledSource(Source):
 
 
 def joined(tiles: Sequence[Source]) -> Source:
-    """The tiles on the smallest grid that holds them all."""
+    """Returns the tiles on the smallest grid that holds them all."""
     first, places = tiles[0], []
     if len(tiles) == 1:
         return first

@@ -8,7 +8,7 @@ from canopy_bench.io.imagery.scene import SLOPE_SQUARE_M
 
 
 def slope_degrees(elevation: np.ndarray, pixel_m: tuple[float, float]) -> np.ndarray:
-    """The mean slope over a 140 m square, as float32; NaN where the elevation is.
+    """Returns the mean slope over a 140 m square, as float32; NaN where the elevation is.
 
     `pixel_m` is in the order of the axes: the metres between rows, then between columns.
     """
@@ -23,12 +23,12 @@ def slope_degrees(elevation: np.ndarray, pixel_m: tuple[float, float]) -> np.nda
 
 
 def slope_margin(pixel_m: tuple[float, float]) -> int:
-    """How many pixels away an elevation still affects a pixel's slope."""
+    """Returns how many pixels away an elevation still affects a pixel's slope."""
     return _reach(min(pixel_m)) + 1
 
 
 def _derivative(elevation: np.ndarray, spacing: float) -> np.ndarray:
-    """Along the first axis: a central difference, or a one-sided one beside a gap or the edge."""
+    """Differentiates along the first axis, by a central difference, or a one-sided one beside a gap or the edge."""
     steps = np.diff(elevation, axis=0, prepend=np.nan, append=np.nan) / spacing
     before, after = steps[:-1], steps[1:]
     return np.where(np.isnan(before), after, np.where(np.isnan(after), before, (before + after) / 2))

@@ -42,7 +42,7 @@ def write_geotiff(
     convert: Callable[[Path], Path] | None = None,
     **layout: Any,
 ) -> None:
-    """Write the parts, and read them back, since GDAL can fail to write without raising, as on a full disk.
+    """Writes the parts, and reads them back, since GDAL can fail to write without raising, as on a full disk.
 
     `name` is for messages. `convert` makes another file of the written one, and that is then read back.
     """

@@ -38,12 +38,12 @@ class Areas:
     problems: dict[int, str]
 
     def name(self, number: int) -> str:
-        """Its place in the file, with the attribute that most likely names it."""
+        """Returns its place in the file, with the attribute that most likely names it."""
         value = self._names[number].as_py() if self._names is not None else None
         return f"Polygon {number + 1}" + ("" if value is None else f" ({printable(value)[:60]})")
 
     def in_crs(self, crs: str) -> np.ndarray:
-        """None for a polygon that the CRS cannot hold."""
+        """Returns None for a polygon that the CRS cannot hold."""
         moved = shapely.transform(
             self.polygons, lambda xy: np.column_stack(transformer(self.crs, crs).transform(*xy.T))
         )
@@ -54,7 +54,7 @@ class Areas:
         return self.in_crs(LON_LAT)
 
     def hectares(self) -> np.ndarray:
-        """On the ellipsoid, whatever the CRS does to areas. NaN where there is no polygon."""
+        """Measures on the ellipsoid, whatever the CRS does to areas. The area is NaN where there is no polygon."""
         parts, of_part = shapely.get_parts(self.in_degrees, return_index=True)
         rings, of_ring = shapely.get_rings(parts, return_index=True)
         sizes = np.abs([ellipsoid().polygon_area_perimeter(*shapely.get_coordinates(ring).T)[0] for ring in rings])
@@ -72,7 +72,7 @@ class Areas:
 
 
 def read_areas(path: Path, layer: str | None = None, crs: str | None = None) -> Areas:
-    """`crs` is for a file that names none."""
+    """Reads one layer of polygons. `crs` is for a file that names none."""
     if path.suffix.lower() not in (*VECTOR_SUFFIXES, ".zip") or not path.is_file():
         cause = "is not a file of polygons" if path.exists() else "does not exist"
         raise InputError(f"{path} {cause}. Give --areas {FORMATS}, or a zip of one.")
@@ -101,7 +101,7 @@ def _no_polygon(path: Path | str) -> InputError:
 
 
 def _features(layer: Layer) -> tuple[pa.Table, np.ndarray]:
-    """The attributes, and the geometries as WKB."""
+    """Returns the attributes, and the geometries as WKB."""
     batches = list(layer.batches(layer.fields))
     if not batches:
         raise _no_polygon(layer.file)
@@ -166,7 +166,7 @@ def _with_ids(attributes: pa.Table, ids: np.ndarray, name: str) -> pa.Table:
 
 
 class HeldOutAreas:
-    """The polygons that a task holds out, as one shape."""
+    """These are the polygons that a task holds out, as one shape."""
 
     def __init__(self, path: Path) -> None:
         try:

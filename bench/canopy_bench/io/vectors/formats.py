@@ -8,7 +8,7 @@ FORMATS = "a GeoPackage, GeoJSON, shapefile, KML or KMZ"
 
 
 def vector_members(members: list[str]) -> list[str]:
-    """The vector files and geodatabases in an archive. Beside others, a KML is a copy to view, and JSON is metadata."""
+    """Returns an archive's vector files and geodatabases. Beside these, KML is a copy to view, and JSON is metadata."""
 
     def ending_in(*suffixes: str) -> list[str]:
         return [member for member in members if member.lower().endswith(suffixes)]

@@ -50,7 +50,7 @@ class KmlLayer:
 
 
 def kml_layer(documents: Sequence[Path], file: str, wanted: str | None) -> KmlLayer:
-    """All placemarks, or those in the folder `wanted` if there is one."""
+    """Returns all placemarks, or those in the folder `wanted` if there is one."""
     with reporting_damage(file):
         marks = [mark for document in documents for mark in _placemarks(_parsed(document), ())]
     if not marks:
@@ -69,7 +69,7 @@ def kml_layer(documents: Sequence[Path], file: str, wanted: str | None) -> KmlLa
 
 
 def _parsed(document: Path) -> Element:
-    """Without namespaces, which differ by version and which ArcGIS leaves undeclared."""
+    """Parses without namespaces, which differ by version and which ArcGIS leaves undeclared."""
     tree, parser = TreeBuilder(), expat.ParserCreate()
     parser.StartElementHandler = lambda tag, attributes: tree.start(tag.rpartition(":")[2], attributes)
     parser.EndElementHandler = lambda tag: tree.end(tag.rpartition(":")[2])
@@ -97,7 +97,7 @@ def _values(mark: Element) -> dict[str, str]:
 
 
 def _geometry(mark: Element) -> shapely.Geometry | None:
-    """Its polygons if it has any, as a pin beside them only shows their name. None for what cannot be read."""
+    """Returns its polygons if it has any, as a pin beside them only shows their name. None for what cannot be read."""
     try:
         polygons = [
             shapely.Polygon(_points(polygon.find("outerBoundaryIs")), _holes(polygon))
@@ -117,7 +117,7 @@ def _holes(polygon: Element) -> list[np.ndarray]:
 
 
 def _points(element: Element | None) -> np.ndarray:
-    """Longitudes and latitudes, without altitudes."""
+    """Returns longitudes and latitudes, without altitudes."""
     text = "" if element is None else element.findtext(".//coordinates", "")
     tuples = re.sub(r"\s*,\s*", ",", text).split()
     return np.array([each.split(",")[:2] for each in tuples], float).reshape(len(tuples), 2)

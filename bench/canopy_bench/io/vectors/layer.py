@@ -45,7 +45,7 @@ class GdalLayer:
 
     @property
     def key(self) -> str:
-        """The name of the features' ids."""
+        """Returns the name of the features' ids."""
         return str(self._info["fid_column"] or "id")
 
     def declared_crs(self, given: str | None) -> str | None:

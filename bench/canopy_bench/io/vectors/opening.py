@@ -20,7 +20,7 @@ _LISTED = 30
 
 @contextmanager
 def open_layers(path: Path, wanted: str | None, setting: str) -> Iterator[list[Layer]]:
-    """The layers that have geometries, or those called `wanted`, which may also be a file in an archive."""
+    """Yields the layers that have geometries, or those called `wanted`, which may also be a file in an archive."""
     with ExitStack() as copies:
         layers = _layers(path, str(path), wanted, copies)
         spatial = [layer for layer in layers if layer.kind] or layers

@@ -32,7 +32,7 @@ MOST_DISPUTED = 0.25  # of a tile; the buffers around tiles overlap by less
 
 
 def is_much_finer(lidar: Grid, grids: Sequence[Grid]) -> bool:
-    """Than a grid that it overlaps or, if it is off them all, than the first."""
+    """Returns whether the lidar is much finer than a grid that it overlaps or, if it is on none, than the first."""
     parts = [grid.part(window) for grid in grids if (window := _window_over(lidar, grid))]
     return any(_pixel_side(grid) >= FINER * _pixel_side(lidar) for grid in parts or grids[:1])
 
@@ -101,7 +101,7 @@ class Reduction:
         return pa.table({**others, "x": x, "y": y, "label": _reduce(by_pixel[covered], counts[covered], self._how)})
 
     def _mosaic(self, tiles: list[LabelRaster], cells: Grid) -> np.ndarray:
-        """The mean of the tiles that hold each cell."""
+        """Returns the mean of the tiles that hold each cell."""
         layers = (self._readers[tile.path].read(_resampled(tile, tile.band, cells)) for tile in tiles)
         mosaic, counts = next(layers), np.ones((cells.height, cells.width), np.uint16)
         self._cells[tiles[0].path] += int(np.count_nonzero(~np.isnan(mosaic)))
@@ -149,7 +149,7 @@ def _reduce(by_pixel: np.ndarray, counts: np.ndarray, how: str) -> np.ndarray:
 
 
 def _resampled(tile: LabelRaster, band: int, onto: Grid) -> np.ndarray:
-    """The label as stored, and any other band scaled."""
+    """Returns the label as stored, and any other band scaled."""
     out = np.full((onto.height, onto.width), np.nan, np.float32)
     if (window := _window_over(onto, tile.grid)) is None:
         return out

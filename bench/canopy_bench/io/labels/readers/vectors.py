@@ -13,7 +13,7 @@ GEOMETRY = "(geometry)"  # no field of a layer is likely to share this name
 
 
 def vector_sources(path: Path, options: LabelOptions) -> Iterator[Source]:
-    """One layer of the file, or of each file in an archive."""
+    """Yields one layer of the file, or of each file in an archive."""
     with open_layers(path, options.layer, option("layer")) as layers:
         for file, of_file in groupby(layers, lambda layer: layer.file):
             layer = only_layer(file, list(of_file), option("layer"))
