@@ -8,7 +8,7 @@ from canopy_bench.cli.common import print_json
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.core.storage import write_whole
-from canopy_bench.io.globs import expanded
+from canopy_bench.io.files import expanded
 from canopy_bench.io.labels import read_labels
 from canopy_bench.io.tables.writing import as_csv
 from canopy_bench.report.overview import describe_counts, describe_range

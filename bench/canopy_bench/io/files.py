@@ -1,5 +1,6 @@
-"""What all readers need of files: the members of zip archives, and noticing that a file changed while it was read."""
+"""What all readers need of files: expanding patterns, unpacking zip archives, and noticing a change during a read."""
 
+import glob
 import os
 import zipfile
 import zlib
@@ -12,9 +13,26 @@ from typing import NamedTuple
 from canopy_bench.core.errors import InputError
 
 
+def expanded(paths: Iterable[Path | str]) -> list[Path]:
+    """Returns each pattern's matches in order of name, since a Windows shell leaves patterns unexpanded.
+
+    A file whose name looks like a pattern is taken as it is.
+    """
+    found = []
+    for text in map(str, paths):
+        if os.path.lexists(text) or not glob.has_magic(text):
+            found.append(Path(text))
+            continue
+        matches = sorted(glob.glob(text, recursive=True))  # noqa: PTH207 (Path.glob takes no absolute pattern)
+        if not matches:
+            raise InputError(f"No file matches {text}. Check the pattern.")
+        found += map(Path, matches)
+    return found
+
+
 def members_of(path: Path) -> list[str]:
     """Returns the files' names, without the hidden twin that macOS adds to each."""
-    with _opened(path) as archive:
+    with _opened_zip(path) as archive:
         names = [member.filename for member in archive.infolist() if not member.is_dir()]
     return sorted(name for name in names if not PureWindowsPath(name).name.startswith("."))
 
@@ -23,13 +41,13 @@ def members_of(path: Path) -> list[str]:
 def unpacked(path: Path, members: Iterable[str]) -> Iterator[dict[str, Path]]:
     """Yields a temporary copy of each member. Readers seek back and forth, which a compressed stream does slowly."""
     with TemporaryDirectory() as folder:
-        with _opened(path) as archive:
+        with _opened_zip(path) as archive:
             copies = {member: Path(archive.extract(member, folder)) for member in members}
         yield copies
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+def _opened_zip(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
             yield archive

@@ -1,7 +1,7 @@
-"""The usual names of columns and bands: other spellings of one name, and those of quantiles, means and SDs."""
+"""The usual names of columns and bands: spellings of one name, and those of coordinates, quantiles, means and SDs."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from canopy_bench.core.errors import InputError
@@ -18,6 +18,17 @@ _ROLES = {
     "sd": rf"{_OF_PREDICTION}(?:sd|std|std?[ _.]?dev|sigma|standard[ _.]deviation)|(?:sd|std)[ _.]{_PREDICTED}",
     "prediction": _PREDICTED,
 }
+Pair = tuple[str, str]
+
+DEGREES = (
+    ("lon", "lat"),
+    ("long", "lat"),
+    ("lng", "lat"),
+    ("longitude", "latitude"),
+    ("lon_lowestmode", "lat_lowestmode"),
+    ("lon_lowest", "lat_lowest"),  # A shapefile cuts names to ten characters.
+)
+PLANAR = (("x", "y"), ("easting", "northing"))
 
 
 class _LevelName(NamedTuple):
@@ -94,3 +105,19 @@ def _level(parsed: _LevelName, numbers: list[str]) -> float:
     if len(parsed.number) > 2 and any(len(number) > 2 and number != "100" for number in numbers):
         return canonical(float(f"0.{parsed.number}"))
     return canonical(value / 100)
+
+
+def pairs_among(columns: Collection[str], spellings: Sequence[Pair] = DEGREES + PLANAR) -> list[Pair]:
+    """Returns the columns that hold x and y, in the order of `spellings`."""
+
+    def column_for(name: str) -> str | None:
+        if name in columns:
+            return name
+        return min((column for column in columns if same_name(column, name)), default=None)
+
+    found = [(column_for(x), column_for(y)) for x, y in spellings]
+    return [(x, y) for x, y in found if x and y]
+
+
+def named_as_degrees(columns: Collection[str]) -> bool:
+    return bool(pairs_among(columns, DEGREES))

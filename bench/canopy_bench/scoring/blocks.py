@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.ground import Plane
-from canopy_bench.io.coordinates import named_as_degrees
+from canopy_bench.io.spellings import named_as_degrees
 from canopy_bench.scoring.cells import distinct_texts
 
 MAX_BLOCKS = 1_000_000

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.globs import expanded
+from canopy_bench.io.files import expanded
 from canopy_bench.io.tables import Table, frame_table, open_table
 from canopy_bench.io.values import Encoding
 from canopy_bench.results import Result

@@ -9,15 +9,15 @@ import pandas as pd
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
+from canopy_bench.io.crs import LON_LAT
 from canopy_bench.io.labels import LabelOptions, read_labels
 from canopy_bench.io.labels.extraction import YEAR
 from canopy_bench.io.labels.products import GEDI_BINS, GEDI_TARGETS
-from canopy_bench.io.labels.reduction import reduction_note
+from canopy_bench.io.labels.readers.reduction import reduction_note
 from canopy_bench.io.maps.published import LOWEST_TAG, NOISE_BAND, OF_TRUE_VALUE, QUANTILES_TAG, PublishedMap
-from canopy_bench.io.maps.sampling import MapSample, map_grids, sample_map
-from canopy_bench.io.maps.units import refuse_other_units
+from canopy_bench.io.maps.sampling import MapSample, map_grids, refuse_other_units, sample_map
 from canopy_bench.io.rasters.files import open_raster
-from canopy_bench.io.rasters.geometry import LON_LAT, positions
+from canopy_bench.io.rasters.geometry import positions
 from canopy_bench.io.rasters.point_index import PointIndex
 from canopy_bench.io.tables import frame_table
 from canopy_bench.io.values import Target

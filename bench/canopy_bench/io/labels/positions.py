@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.coordinates import DEGREES, PLANAR, pairs_among
 from canopy_bench.io.crs import LON_LAT, check_crs, parsed_crs, settled_crs, transformer
 from canopy_bench.io.labels.columns import is_own_output, named_column
 from canopy_bench.io.labels.options import LON_AND_LAT, LabelOptions, option
 from canopy_bench.io.labels.source import Part, Source
+from canopy_bench.io.spellings import DEGREES, PLANAR, pairs_among
 from canopy_bench.io.values.fills import HUGE
 
 GEOMETRY_COLUMNS = (".geo", "wkt", "geometry")

@@ -1,4 +1,4 @@
-"""Sampling a published map at the labels' positions."""
+"""Sampling a published map at the labels' positions, and checking its unit against theirs."""
 
 import re
 from collections import defaultdict
@@ -13,7 +13,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.io.crs import parsed_crs
 from canopy_bench.io.files import Stamp
 from canopy_bench.io.imagery.scene import Grid
-from canopy_bench.io.maps.mosaic import Mosaic, read_mosaic
+from canopy_bench.io.maps.mosaic import Mosaic, central_column, read_mosaic
 from canopy_bench.io.maps.published import PublishedMap
 from canopy_bench.io.maps.tile import MapTile, open_height_tile, open_sd_tile
 from canopy_bench.io.rasters.files import bounded_cache
@@ -188,3 +188,18 @@ def _missed_the_map(tiles: list[MapTile], lon: np.ndarray, lat: np.ndarray) -> I
     placed = np.flatnonzero(np.isfinite(lon) & np.isfinite(lat))
     example = f" The first is at lon {lon[placed[0]]:.3f}, lat {lat[placed[0]]:.3f}." if len(placed) else ""
     return InputError(f"{cause}{example} Give the tiles that cover them, or check the labels' CRS.")
+
+
+def refuse_other_units(published: PublishedMap, sample: MapSample, labels: np.ndarray, target: Target) -> None:
+    """Compares the map with the labels, tile by tile and whole."""
+    rules, centre = published.rules(target), central_column(list(sample.columns))
+    for column in dict.fromkeys([centre, *sample.columns]):
+        band = column if any(column in tile.bands for tile, _ in sample.sources) else "prediction"
+        tiles = [(tile, at) for tile, at in sample.sources if band in tile.bands]
+        wholes = [(tile, np.arange(len(labels))) for tile, _ in tiles[:1]]
+        for tile, at in [(tile, at) for tile, at in tiles if len(at) >= 30] + wholes:
+            source, values, scale = f"{tile.path}: {column}", sample.columns[column][at], tile.tags[band].scale
+            if column == "sd":
+                rules.judge_sd(source, labels[at], sample.columns[centre][at], values, scale)
+            else:
+                rules.judge(source, labels[at], values, scale, is_centre=column == centre)

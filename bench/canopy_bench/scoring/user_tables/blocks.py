@@ -8,8 +8,8 @@ import pyarrow as pa
 from canopy_bench.core.digests import scramble
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.ground import Places
-from canopy_bench.io.coordinates import named_as_degrees, pairs_among
 from canopy_bench.io.imagery.scene import METRES_A_DEGREE
+from canopy_bench.io.spellings import named_as_degrees, pairs_among
 from canopy_bench.io.tables import Table
 from canopy_bench.io.values import is_fill
 from canopy_bench.scoring.blocks import block_keys, could_be_degrees

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.coordinates import DEGREES, PLANAR, pairs_among
+from canopy_bench.io.spellings import DEGREES, PLANAR, pairs_among
 from canopy_bench.io.tables import Table
 from canopy_bench.io.values import Encoding, Settings, Tags, Target, ValueReader
 from canopy_bench.scoring.blocks import TASK_COORDINATES

@@ -11,7 +11,7 @@ from canopy_bench.core.progress import log
 from canopy_bench.core.text import first_few, printable
 from canopy_bench.io.catalogues.stac import PLANETARY_COMPUTER
 from canopy_bench.io.catalogues.web import unsigned
-from canopy_bench.io.globs import expanded
+from canopy_bench.io.files import expanded
 from canopy_bench.workflows.fetching import labels
 from canopy_bench.workflows.fetching.manifest import Manifest, Order, read_manifest
 from canopy_bench.workflows.fetching.place import Place, place_of_box, place_of_polygons

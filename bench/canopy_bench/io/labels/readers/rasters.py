@@ -109,10 +109,10 @@ def _is_sparse(raster: DatasetReader, band: int, encoding: Encoding) -> bool:
     """Judges by the share of the labelled pixels' neighbours that are labelled too."""
     pixels = neighbours = labelled_neighbours = 0
     for labelled in _labelled(raster, band, encoding):
-        pixels += np.count_nonzero(labelled)
+        pixels += int(np.count_nonzero(labelled))
         for one, other in ((labelled[1:], labelled[:-1]), (labelled[:, 1:], labelled[:, :-1])):
-            neighbours += np.count_nonzero(one) + np.count_nonzero(other)
-            labelled_neighbours += 2 * np.count_nonzero(one & other)
+            neighbours += int(np.count_nonzero(one) + np.count_nonzero(other))
+            labelled_neighbours += 2 * int(np.count_nonzero(one & other))
         if pixels > FEW_LABELLED * raster.width * raster.height:
             return labelled_neighbours / max(neighbours, 1) < SINGLE_PIXELS
     return labelled_neighbours / max(neighbours, 1) < SMALL_SPOTS
