@@ -157,7 +157,8 @@ class _Decoder:
 
     def _decode(self, part: Part, region: _Region, run: np.ndarray, writer: ShardWriter) -> dict[str, np.ndarray]:
         side, count = self.side, len(run)
-        strip = part.stored(Window(*region.corners[run[0]].tolist(), side, count * side))
+        row, col = region.corners[run[0]].tolist()
+        strip = part.stored(Window(row, col, side, count * side))
         stored = np.ascontiguousarray(np.moveaxis(strip.reshape(*strip.shape[:3], count, side), 3, 0))
         moments = np.zeros((count, 3, len(self.layout.bands)))
         moments[..., part.slot.bands], gaps = _moments(stored, part.slot)
