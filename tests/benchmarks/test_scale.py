@@ -54,9 +54,9 @@ def test_scoring_a_table(benchmark, report, scratch):
         tenfold=hundred.seconds / seconds,
         tenfold_mib=hundred.mib,
     )
-    assert seconds <= 10 * read
+    assert seconds <= 5 * read
     assert hundred.seconds <= 12 * seconds
-    assert max(ten.mib, hundred.mib) < 1024
+    assert max(ten.mib, hundred.mib) < 500
 
 
 def test_scoring_a_map(benchmark, report, scratch, monkeypatch):

@@ -50,7 +50,7 @@ def run(request: RunRequest, command: str | None = None) -> RunOutcome:
             f"Running on {runtime.device} in {runtime.precision}."
         )
         plan.fit_folds_as_jobs()
-        results = plan.execute(ResultWriter(plan.task, Output(out, request.overwrite, command), request.resamples))
+        results = plan.execute(ResultWriter(plan.task, Output(out, request.overwrite, command, request.resamples)))
         runtime.share(lambda: _report(results, out))
         # Every process ends with the same status, or torchrun would keep the others waiting for the first.
         messages = runtime.share(lambda: list(map(str, plan.failures)))

@@ -33,7 +33,6 @@ from canopy_evaluators.statistics import LABEL_SD, SIMULATED_TRUTHS
 class ResultWriter:
     task: Task
     output: Output
-    resamples: int
     _latest: Path | None = None
 
     def add(self, method: Method, folds: Sequence[Fitted]) -> list[Result]:
@@ -85,9 +84,7 @@ class ResultWriter:
             about = replace(about, figures=patch | suspect_images(self.task, self._pictured, tests))
         marked = [partial(self._marked, fold, predict) for fold, predict in enumerate(tests)]
         table = task_table(self.task, marked, task_metadata(self.task, about.finishes))
-        result = replace(self.output, resamples=self.resamples).add(
-            about, table, save_model=partial(self._save, method, folds)
-        )
+        result = self.output.add(about, table, save_model=partial(self._save, method, folds))
         self._latest = result.folder
         return result
 

@@ -11,8 +11,8 @@ from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.scene import Window
 from canopy_bench.results import load_result
 from canopy_bench.results.record import Cost
-from canopy_bench.scoring.mean_rule import means_of_rows
 from canopy_bench.tasks import Role, load_scenes, load_task
+from canopy_bench.workflows.estimating.evidence import means_of_rows
 from canopy_bench.workflows.mapping.quantiles import Finish, FoldMean, fold_quantiles
 from canopy_evaluators.levels import STANDARD_LEVELS, column_of
 from canopy_evaluators.recalibration.correction import Curve, Recalibration

@@ -144,3 +144,18 @@ def test_when_folds_or_the_task_are_forgotten_then_training_rows_are_not_scored(
     assert joined(rows, folds=()).refused("--folds")
     rows[rows["fold"] == 0].to_csv("one.csv")
     assert bench("score", "one.csv").refused("role is train", "--task")
+
+
+def test_when_a_task_keeps_a_label_that_looks_like_a_fill_then_it_is_scored_and_so_is_its_stored_row(bench, tmp_path):
+    def with_9999(frame):
+        return frame.assign(height=np.where(frame.index % 20, frame["height"].abs() * 400 + 0.5, 9999))
+
+    task = write_site(tmp_path / "site", 96, '[target]\nname = "biomass"\nunit = "kg"\nbins = [5000]', labels=with_9999)
+    task.write_text(task.read_text().replace("[labels]", "[labels]\nnodata = [nan]"))
+    tested = on_test(split(task))
+    assert (tested["label"] == 9999).any()
+    tested[["label_id"]].assign(prediction=tested["label"] + 10).to_parquet("model.parquet")
+    record = bench("score", "model.parquet", "--task", task, "--out", "out", "--json").records["model"]
+    assert (record["labels"]["scored"], values(record)["mae"]) == (len(tested), pytest.approx(10))
+    again = bench("score", "out/model/predictions.parquet", "--json").records["model"]
+    assert (again["task"], again["metrics"]) == (record["task"], record["metrics"])

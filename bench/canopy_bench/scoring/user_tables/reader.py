@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -44,7 +44,15 @@ class TableOptions:
 
 def read_table(table: Table, options: TableOptions) -> PredictionTable:
     """Reads a user's table, and refuses doubtful columns, values and ids."""
-    return _Reader(table, options, Metadata.of(table), None).prediction_table()
+    metadata = Metadata.of(table)
+    if metadata.labels_digest and options.encodings.labels == Encoding():
+        # A result's labels hold no fills, so a 9999 among them is real, unless they have been changed since.
+        as_stored = replace(options, encodings=replace(options.encodings, labels=_AS_STORED))
+        with suppress(InputError):
+            stored = _Reader(table, as_stored, metadata, None).prediction_table()
+            if stored.metadata.labels_digest == metadata.labels_digest:
+                return stored
+    return _Reader(table, options, metadata, None).prediction_table()
 
 
 def read_checked(

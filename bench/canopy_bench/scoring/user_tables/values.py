@@ -44,12 +44,15 @@ class PredictionReader:
 
     def quantiles(self, batch: pa.RecordBatch, labels: np.ndarray) -> np.ndarray:
         numbers: dict[str, np.ndarray] = {}
+        is_gap = np.zeros(0, bool)
         for name, reader in self._readers.items():
             stored = batch[name].to_numpy(zero_copy_only=False)
-            if numbers:  # Where there is no prediction, the other columns may hold anything.
-                stored = np.where(np.isnan(numbers[self._columns.centre]), np.nan, stored)
+            if is_gap.any():  # Where there is no prediction, the other columns may hold anything.
+                stored = np.where(is_gap, np.nan, stored)
             stored = np.sqrt(self._variances.read(stored)) if name == VARIANCE else stored
             numbers[name] = reader.read(stored, remember=name in self._judged)
+            if name == self._columns.centre:
+                is_gap = np.isnan(numbers[name])
         rows = [column[:: self._stride] for column in (labels, *(numbers[name] for name in self._judged))]
         self._sample = np.hstack([self._sample, rows])
         while self._sample.shape[1] > _COMPARED_ROWS:

@@ -6,11 +6,11 @@ import pandas as pd
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.ground import Plane
 from canopy_bench.io.imagery.scene import Scene, Window
+from canopy_bench.results import Record
 from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
-from canopy_bench.scoring.mean_rule import mapped_quantiles, means_of_rows
 from canopy_bench.tasks.loading import states_noisy_labels
 from canopy_bench.workflows.mapping.stored import StoredModel
-from canopy_evaluators.levels import column_of
+from canopy_evaluators.levels import column_of, true_column_of
 from canopy_evaluators.mean_rule import integral
 from canopy_evaluators.stands.residuals import Residuals
 from canopy_evaluators.statistics import LABEL_SD
@@ -59,7 +59,7 @@ def residuals_of(stored: StoredModel, rows: pd.DataFrame) -> Residuals:
     return Residuals(
         label=rows["label"].to_numpy(),
         mean=means_of_rows(record, rows),
-        width=_width(record.levels, mapped_quantiles(record, rows)),
+        width=_width(record.levels, _mapped_quantiles(record, rows)),
         east=east,
         north=north,
         block=pd.factorize(rows["block"])[0],
@@ -85,3 +85,19 @@ def _tracks(rows: pd.DataFrame) -> np.ndarray:
         return np.asarray(rows["track"], np.int64)
     ids = rows["label_id"].to_numpy()
     return pd.factorize(ids // _SHOTS_A_TRACK)[0] if (ids >= _LEAST_SHOT_NUMBER).all() else np.full(len(rows), -1)
+
+
+def _mapped_quantiles(record: Record, rows: pd.DataFrame) -> np.ndarray:
+    """Gives (levels, rows) of its `predictions.parquet` as its map has them: the true value's if labels have an SD."""
+    names = map(true_column_of if record.true_value_rule else column_of, record.levels)
+    return np.asarray(rows[list(names)].to_numpy(np.float64).T)
+
+
+def means_of_rows(record: Record, rows: pd.DataFrame) -> np.ndarray:
+    """Takes the rows of its `predictions.parquet`. A result without a rule gets the plain integral."""
+    quantiles = _mapped_quantiles(record, rows)
+    means = integral(record.levels, quantiles)
+    for fold, rule in enumerate(record.mean_rule):
+        tested = rows["fold"].to_numpy() == fold
+        means[tested] = rule.apply(record.levels, quantiles[:, tested])
+    return means
