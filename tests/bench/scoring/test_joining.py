@@ -154,8 +154,8 @@ def test_when_a_task_keeps_a_label_that_looks_like_a_fill_then_it_is_scored_and_
     task.write_text(task.read_text().replace("[labels]", "[labels]\nnodata = [nan]"))
     tested = on_test(split(task))
     assert (tested["label"] == 9999).any()
-    tested[["label_id"]].assign(prediction=tested["label"] + 10).to_parquet("model.parquet")
+    tested[["label_id"]].assign(prediction=tested["label"] + 10.5).to_parquet("model.parquet")
     record = bench("score", "model.parquet", "--task", task, "--out", "out", "--json").records["model"]
-    assert (record["labels"]["scored"], values(record)["mae"]) == (len(tested), pytest.approx(10))
+    assert (record["labels"]["scored"], values(record)["mae"]) == (len(tested), pytest.approx(10.5))
     again = bench("score", "out/model/predictions.parquet", "--json").records["model"]
     assert (again["task"], again["metrics"]) == (record["task"], record["metrics"])
