@@ -6,7 +6,7 @@ import pytest
 import rasterio
 
 import canopy_bench
-from canopy_bench.tasks.simulated import change_task
+from canopy_bench.tasks.simulators.change import change_task
 from tests.sites import code_blocks, landscape, values, write_site
 
 SIDE = 160
@@ -36,7 +36,7 @@ def noisy_site(folder, stated=1.0, taller=10):
 def test_when_the_change_task_is_run_small_then_the_true_value_is_covered_by_a_narrower_interval(
     bench, quick, monkeypatch
 ):
-    monkeypatch.setattr("canopy_bench.tasks.simulated.change_task", lambda folds: change_task(folds, side=576))
+    monkeypatch.setattr("canopy_bench.tasks.simulators.change.change_task", lambda folds: change_task(folds, side=576))
     results = canopy_bench.run("change", epochs=5, head_epochs=5, resamples=200)
     table = results.table()
     assert table.loc["oracle", ["picp_0.8", "true_picp_0.8"]].tolist() == pytest.approx([0.8, 0.8], abs=0.02)

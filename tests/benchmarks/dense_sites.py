@@ -18,7 +18,8 @@ from shapely.geometry import shape
 from canopy_bench.io.crs import LON_LAT
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.rasters.geometry import positions
-from canopy_bench.tasks import load_scenes, load_task, simulator
+from canopy_bench.tasks import load_scenes, load_task
+from canopy_bench.tasks.simulators import demo as simulator
 from tests.bench.io.raster_fixtures import north_up, write_raster
 from tests.stands import on_grid, write_polygons
 

@@ -22,8 +22,7 @@ from filelock import FileLock, Timeout
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.core.records import Record, load_record
-from canopy_bench.core.storage import whole_file
-from canopy_bench.core.temporary_folder import writing_there
+from canopy_bench.core.storage import whole_file, writing_temporary_files
 
 DEFAULT_GIB = 10.0
 DECODED_SHARE = FEATURES_SHARE = 0.4
@@ -115,7 +114,7 @@ class Cache:
         prefix = f"canopy-bench-task-{socket.gethostname()}-"
         for users in Path(gettempdir()).glob(f"{prefix}*/{_USERS}"):
             _remove_unless_held(users.parent)
-        with writing_there():
+        with writing_temporary_files():
             path = Path(mkdtemp(prefix=prefix))
             return _filled(path, kind, lambda: fill(path, 0), lambda: _remove_unless_held(path))
 

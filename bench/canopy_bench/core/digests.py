@@ -9,7 +9,7 @@ import numpy as np
 
 
 def digest(*parts: object) -> str:
-    """Of arrays, by their values, and of anything that JSON can hold."""
+    """Hashes arrays by their values, and anything that JSON can hold."""
     hashed = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
@@ -36,16 +36,24 @@ def derived_seed(*parts: object) -> int:
     return int(digest(*parts)[:8], 16)
 
 
-def scramble(values: np.ndarray) -> np.ndarray:
-    """A well-mixed uint64 for each integer: the finaliser of SplitMix64."""
+def splitmix64(values: np.ndarray) -> np.ndarray:
+    """Gives a well-mixed uint64 for each integer: the finaliser of SplitMix64."""
     x = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return np.asarray(x ^ (x >> np.uint64(31)))
 
 
-def unscramble(values: np.ndarray) -> np.ndarray:
-    """The inverse of `scramble`."""
+def row_hashes(*columns: np.ndarray) -> np.ndarray:
+    """Gives a uint64 for each row of some integer columns."""
+    hashes = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        hashes = splitmix64(hashes ^ column.astype(np.uint64))
+    return hashes
+
+
+def inverse_splitmix64(values: np.ndarray) -> np.ndarray:
+    """Undoes `splitmix64`."""
     x = values ^ (values >> np.uint64(31)) ^ (values >> np.uint64(62))
     x = x * np.uint64(pow(0x94D049BB133111EB, -1, 2**64))
     x = (x ^ (x >> np.uint64(27)) ^ (x >> np.uint64(54))) * np.uint64(pow(0xBF58476D1CE4E5B9, -1, 2**64))

@@ -33,7 +33,7 @@ class InputError(ValueError):
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence to append to an error, with a leading space, or nothing when no choice is near."""
+    """Gives a sentence to append to an error, with a leading space, or nothing when no choice is near."""
     near = get_close_matches(word.lower(), list(choices), n=1)
     return f" Did you mean '{near[0]}'?" if near else ""
 

@@ -25,7 +25,7 @@ def showing_messages(quiet: bool) -> Iterator[None]:
 
 
 def bar(description: str, items: Iterable[Any] | None = None, total: int | None = None) -> Any:
-    """Shown on a terminal only, and only where messages are."""
+    """A bar is shown on a terminal only, and only where messages are."""
     from tqdm import tqdm
 
     hidden = None if log.isEnabledFor(logging.INFO) else True

@@ -3,6 +3,7 @@
 Nothing is pickled, since a cache may be shared.
 """
 
+import hashlib
 import json
 import secrets
 import shutil
@@ -18,7 +19,6 @@ from canopy_bench.core.storage import whole_file
 
 Record = TypeVar("Record")
 MANIFEST, ARRAYS, DRAFT = "manifest.json", "arrays.npz", ".draft-"
-_CHUNK_BYTES = 2**20
 
 
 def save_record(folder: Path, record: Any, files: Iterable[Path]) -> None:
@@ -76,8 +76,5 @@ def _checksum(path: Path) -> str:
     if path.suffix == ".npy":
         # Pixels can be too many to read at each start, so their reader checks each patch instead.
         return f"{path.stat().st_size} bytes"
-    hashed = xxhash.xxh3_64()
     with path.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            hashed.update(chunk)
-    return hashed.hexdigest()
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]

@@ -8,7 +8,7 @@ from typing import IO
 
 import numpy as np
 
-from canopy_bench.core.temporary_folder import writing_there
+from canopy_bench.core.storage import writing_temporary_files
 
 _SPAN_BYTES = 2**22
 _GAP_BYTES = 2**16
@@ -39,7 +39,7 @@ class RowFile:
             for name, values in columns.items():
                 rows[name][numbers[part] - first] = values[part]
             self._file.seek(base + first * kind.itemsize)
-            with writing_there():
+            with writing_temporary_files():
                 self._file.write(rows.tobytes())
                 self._file.flush()
 
@@ -66,7 +66,7 @@ def _close(file: IO[bytes]) -> None:
 
 
 def _spans(numbers: np.ndarray, row_bytes: int) -> Iterator[slice]:
-    """Runs of rows that lie near enough to each other to be read at once."""
+    """Yields runs of rows that lie near enough to each other to be read at once."""
     if len(numbers):
         offsets = numbers.astype(np.int64) * row_bytes
         ends = 1 + np.flatnonzero((np.diff(offsets) > _GAP_BYTES) | (np.diff(offsets // _SPAN_BYTES) > 0))

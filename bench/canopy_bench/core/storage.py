@@ -7,15 +7,18 @@ import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import gettempdir
 
 from filelock import FileLock
+
+from canopy_bench.core.errors import InputError
 
 WORK_FOLDER = ".canopy-bench"
 
 
 @contextmanager
 def whole_file(path: Path, *, durable: bool = True) -> Iterator[Path]:
-    """A path to write to, which becomes `path` when the block ends without an error."""
+    """Gives a path to write to, which becomes `path` when the block ends without an error."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
         yield draft
@@ -34,7 +37,7 @@ def write_whole(path: Path, content: bytes) -> None:
 
 @contextmanager
 def locked(parent: Path) -> Iterator[Path]:
-    """Be the only writer in `parent`. Gives a hidden folder there for unfinished work."""
+    """Locks `parent` against other writers, and gives a hidden folder there for unfinished work."""
     work = parent / WORK_FOLDER
     work.mkdir(parents=True, exist_ok=True)
     with FileLock(work / "lock"):
@@ -44,12 +47,12 @@ def locked(parent: Path) -> Iterator[Path]:
 
 @contextmanager
 def whole_folder(folder: Path, own_files: Collection[str]) -> Iterator[Path]:
-    """A new folder to fill, which takes the place of `folder` when the block ends without an error.
+    """Gives a new folder to fill, which takes the place of `folder` when the block ends without an error.
 
     Files in the old folder that are not among `own_files` are the user's, and move to the new one.
     """
     with locked(folder.parent) as work:
-        _settle(folder.parent, own_files)
+        _finish_replacing(folder.parent, own_files)
         draft = work / "new"
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()
@@ -63,17 +66,17 @@ def whole_folder(folder: Path, own_files: Collection[str]) -> Iterator[Path]:
             draft.rename(folder)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-            _settle(folder.parent, own_files)
+            _finish_replacing(folder.parent, own_files)
 
 
 def recover(parent: Path, own_files: Collection[str]) -> None:
-    """Put right a replacement that was killed between its two renames."""
+    """Puts right a replacement that was killed between its two renames."""
     if any((parent / WORK_FOLDER / "old").glob("*")):
         with locked(parent):
-            _settle(parent, own_files)
+            _finish_replacing(parent, own_files)
 
 
-def _settle(parent: Path, own_files: Collection[str]) -> None:
+def _finish_replacing(parent: Path, own_files: Collection[str]) -> None:
     for old in list((parent / WORK_FOLDER / "old").glob("*")):
         current = parent / old.name
         if not current.exists():
@@ -88,13 +91,25 @@ def _settle(parent: Path, own_files: Collection[str]) -> None:
 
 
 def link_if_equal(path: Path, twin: Path) -> None:
-    """Keep one copy of two equal files. The link is what is compared, since `twin` may be replaced meanwhile."""
+    """Keeps one copy of two equal files. The link is what is compared, since `twin` may be replaced meanwhile."""
     link = path.with_name(f".{path.name}.link")
     with suppress(OSError):
         os.link(twin, link)
         if filecmp.cmp(path, link, shallow=False):
             link.replace(path)
     link.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_temporary_files() -> Iterator[None]:
+    """Names the system's temporary folder in an error. It is often a small disk, and its files may have no name."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Temporary files cannot be written in {gettempdir()} ({error.strerror}). "
+            "Free some space there, or set TMPDIR to a folder on a larger disk."
+        ) from error
 
 
 def flush(path: Path) -> None:

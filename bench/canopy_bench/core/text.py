@@ -14,7 +14,7 @@ _LATEX_NAMES = {
 
 
 def printable(text: object) -> str:
-    """Users' text on one line, without the characters that steer a terminal or reorder a page."""
+    """Puts users' text on one line, without the characters that steer a terminal or reorder a page."""
     return re.sub("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", " ", str(text))
 
 

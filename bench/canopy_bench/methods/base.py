@@ -16,9 +16,9 @@ from canopy_bench.results import Result
 from canopy_bench.results.record import Identity
 from canopy_bench.scoring.outputs import Description
 from canopy_bench.tasks import Fold, Role, Task
-from canopy_bench.tasks.fold_facts import FoldFacts
 from canopy_bench.tasks.footprint import Footprint
 from canopy_bench.tasks.label_values import Columns
+from canopy_bench.tasks.task import FoldStatistics
 
 if TYPE_CHECKING:
     from canopy_bench.methods.neural.runtime import Runtime
@@ -40,8 +40,8 @@ class Split:
         return cls(replace(task, labels=task.labels.hiding(fold)), fold)
 
     @property
-    def facts(self) -> FoldFacts:
-        return self.task.facts(self.fold)
+    def statistics(self) -> FoldStatistics:
+        return self.task.statistics(self.fold)
 
     def sample(self, role: Role, most: int, seed: int = 0) -> pd.DataFrame:
         return self.task.sample(self.fold, role, most=most, seed=seed)
@@ -139,5 +139,5 @@ def training_digest(task: Task) -> str | None:
     if task.simulation:
         return None
     if task.has_label_sd:
-        return digest(task.patches.digests, [task.facts(fold).learnt_from for fold in task.folds])
-    return digest(task.patches.digests, [task.facts(fold).trained_on for fold in task.folds])
+        return digest(task.patches.digests, [task.statistics(fold).learnt_from for fold in task.folds])
+    return digest(task.patches.digests, [task.statistics(fold).trained_on for fold in task.folds])

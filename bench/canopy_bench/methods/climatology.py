@@ -38,7 +38,7 @@ class Climatology(Method):
 
     def __init__(self, run: RunContext) -> None:
         task = run.task
-        data = None if task.simulation else [task.facts(fold).trained_on for fold in task.folds]
+        data = None if task.simulation else [task.statistics(fold).trained_on for fold in task.folds]
         model = ModelInfo(base="climatology", method="climatology", reference=True)
         self.identity = Identity(name="climatology", model=model, settings={"data": data})
 
@@ -47,7 +47,7 @@ class Climatology(Method):
         return True
 
     def fit(self, split: Split) -> SameEverywhere:
-        return SameEverywhere(split.task.scheme.levels, split.facts.climatology)
+        return SameEverywhere(split.task.scheme.levels, split.statistics.climatology)
 
     def save(self, folds: Sequence[SameEverywhere], folder: Path) -> None:
         save_folds(folder / MODEL_FILE, [{"quantiles": fold.quantiles} for fold in folds])

@@ -31,10 +31,10 @@ class Domain:
 
     @classmethod
     def of(cls, task: Task, fold: Fold, familiarity: Familiarity) -> Self:
-        facts = task.facts(fold)
+        statistics = task.statistics(fold)
         trained_on = Footprint.of(task, fold, Role.TRAIN, Role.VALIDATION)
         calibrated_on = Footprint.of(task, fold, Role.CALIBRATION)
-        return cls(facts.band_mean, facts.band_sd, trained_on, calibrated_on, familiarity)
+        return cls(statistics.band_mean, statistics.band_sd, trained_on, calibrated_on, familiarity)
 
     def inheriting(self, footprint: Footprint) -> Self:
         return replace(self, trained_on=self.trained_on + footprint)

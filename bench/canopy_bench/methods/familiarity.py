@@ -157,7 +157,7 @@ def imagery_at_labels(task: Task, labels: pd.DataFrame, familiarity: Familiarity
 
 def _cell_side(task: Task) -> int:
     """It divides a patch, so that a run and a map see the same cells."""
-    side, pixel_m = task.patches.side, task.patches.scenes[0].grid.nominal_pixel_m
+    side, pixel_m = task.patches.side, task.patches.scenes[0].grid.ground_pixel_m
     return max(cell for cell in range(1, side + 1) if cell == 1 or (side % cell == 0 and cell * pixel_m <= _CELL_M))
 
 

@@ -36,7 +36,7 @@ def describe_task(task: Task) -> dict[str, Any]:
             "split": role.name.lower(),
             "labels": task.count(fold, role),
             "blocks": int((fold.roles == role).sum()),
-            "patches": len(task.facts(fold).patches(role)),
+            "patches": len(task.statistics(fold).patches(role)),
         }
         for fold in task.folds
         for role in Role

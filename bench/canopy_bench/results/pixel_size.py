@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pyarrow.parquet as pq
 
-from canopy_bench.core.ground import Plane
+from canopy_bench.core.geodesy import Plane
 from canopy_bench.results.folder import PREDICTIONS_FILE, Result, file_of
 
 _AXIS_BITS = 21
@@ -22,8 +22,7 @@ def measured_pixel_m(result: Result, stated: float) -> float:
     used = (scene == scene.min()) & np.isfinite(lon)
     if not used.any():
         return stated
-    places = Plane.around(lon[used], lat[used]).places(lon[used], lat[used])
     steps = np.column_stack([*np.divmod(square[used], 1 << _AXIS_BITS), np.ones(used.sum())])
-    (down, _, _), _, rank, _ = np.linalg.lstsq(steps, np.column_stack([places.east, places.north]))
+    (down, _, _), _, rank, _ = np.linalg.lstsq(steps, Plane.around(lon[used], lat[used]).metres(lon[used], lat[used]).T)
     measured = math.hypot(*down) / result.record.task.to_json()["split"]["block"]
     return stated if rank < 3 or math.isclose(measured, stated, rel_tol=_PRECISION) else float(f"{measured:.2g}")

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.core.ground import Plane
+from canopy_bench.core.geodesy import Plane
 from canopy_bench.io.spellings import named_as_degrees
 from canopy_bench.scoring.cells import distinct_texts
 
@@ -59,9 +59,8 @@ class Positions:
         known = np.isfinite(points).all(axis=0)
         if self.plane is None or not known.any():
             return points
-        places = self.plane.places(*points[:, known])
         metres = np.full(points.shape, np.nan)
-        metres[:, known] = places.east_apart(), places.north
+        metres[:, known] = self.plane.metres(*points[:, known])
         return metres
 
 

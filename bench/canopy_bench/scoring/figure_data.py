@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from canopy_bench.core.digests import scramble
+from canopy_bench.core.digests import splitmix64
 from canopy_bench.scoring.prediction_table import Chunk, PredictionTable
 from canopy_evaluators.bins import Binning
 from canopy_evaluators.levels import central_intervals
@@ -35,7 +35,7 @@ class FigureData:
 
     def add(self, chunk: Chunk, bins: list[tuple[Binning, np.ndarray]]) -> None:
         rows, positions = chunk.rows, self._table.positions
-        draw = scramble(np.arange(self._count, self._count + len(rows.label)))
+        draw = splitmix64(np.arange(self._count, self._count + len(rows.label)))
         self._count += len(rows.label)
         chosen = draw % np.uint64(self._table.count) < SAMPLE_ROWS
         self._samples.append(np.vstack([rows.label[chosen], rows.quantiles[:, chosen]]))

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from canopy_bench.core.digests import digest, scramble
+from canopy_bench.core.digests import digest, splitmix64
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import printable
 from canopy_bench.io.tables import open_table
@@ -38,7 +38,7 @@ def held_out_half(table: PredictionTable) -> tuple[PredictionTable, Recalibratio
     parts = []
     for chunk in table.chunks():
         calibrates = _calibrates(chunk)
-        drawn = scramble(used + np.cumsum(calibrates)) % stride == 0
+        drawn = splitmix64(used + np.cumsum(calibrates)) % stride == 0
         used += int(calibrates.sum())
         parts.append(chunk.where(calibrates & drawn).calibration_set())
     fitted, task = fit(concatenated(parts), table.scheme), table.metadata.task

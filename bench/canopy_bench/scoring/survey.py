@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from canopy_bench.core.digests import digest, scramble
+from canopy_bench.core.digests import digest, splitmix64
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.values.histogram import Histogram
 from canopy_bench.scoring.blocks import NO_BLOCK, BlockSurvey, block_numbers
@@ -163,7 +163,7 @@ def _has_label_and_block(batch: Batch) -> np.ndarray:
 
 def _row_keys(label: np.ndarray, block_keys: np.ndarray) -> np.ndarray:
     """Labels count in float32, so that a table keeps its fingerprint when it is saved with 15 digits."""
-    return scramble((label + 0.0).astype(np.float32).view(np.uint32) ^ block_keys)
+    return splitmix64((label + 0.0).astype(np.float32).view(np.uint32) ^ block_keys)
 
 
 def _numbers_in_order(text: str) -> tuple[int, str]:

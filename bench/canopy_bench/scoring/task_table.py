@@ -26,7 +26,7 @@ _OF_THE_TASK = ("label_id", "lon", "lat", *TASK_COORDINATES, "slope", LABEL_SD, 
 def task_metadata(task: Task, finishes: Sequence[Finish]) -> Metadata:
     climatology = {
         "levels": task.scheme.levels,
-        "folds": [task.facts(fold).climatology.tolist() for fold in task.folds],
+        "folds": [task.statistics(fold).climatology.tolist() for fold in task.folds],
     }
     noise = None
     if trust := [finish.recalibration.trust for finish in finishes if finish.recalibration]:

@@ -38,7 +38,7 @@ class InputFiles:
         self._numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
         self._states = np.array([file_state(name) for name in self._numbers], np.int64).reshape(-1, 4)
         self._sidecars = _sidecars({os.path.dirname(name) for name in self._numbers})  # noqa: PTH120
-        self._next_look = 0.0
+        self._next_check = 0.0
 
     def version(self, paths: Iterable[Path | str]) -> str:
         """Unlike a file's date, this changes whenever its content may have."""
@@ -58,12 +58,12 @@ class InputFiles:
         for name, number in self._numbers.items():
             Stamp(os.path.join(self._folder, name), self._states[number].tolist()).check()  # noqa: PTH118
 
-    def look_now_and_then(self) -> None:
-        """So that a long run stops soon after a change, at a thousandth of its time."""
+    def check_now_and_then(self) -> None:
+        """Spends a thousandth of a long run's time on checks, so that it stops soon after a change."""
         started = time.monotonic()
-        if started >= self._next_look:
+        if started >= self._next_check:
             self.refuse_if_changed()
-            self._next_look = started + 1000 * (time.monotonic() - started)
+            self._next_check = started + 1000 * (time.monotonic() - started)
 
     def _with_parts(self, paths: Iterable[Path | str]) -> list[str]:
         names = list(map(str, paths))
@@ -101,7 +101,7 @@ def _mosaic_parts(path: str) -> list[str]:
 
 
 def _on_disk(name: str) -> str:
-    """The file behind one of GDAL's names, such as /vsizip/scene.zip/B04.jp2 or NETCDF:"cube.nc":red."""
+    """Finds the file behind one of GDAL's names, such as /vsizip/scene.zip/B04.jp2 or NETCDF:"cube.nc":red."""
     for piece in (name, *re.split(r'/vsi\w+/|vrt://|[{}"?]', name), *name.split(":")):
         for path in (Path(piece), *Path(piece).parents):
             if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for a name that is too long)

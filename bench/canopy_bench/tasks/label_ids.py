@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from canopy_bench.core.digests import digest, scramble
+from canopy_bench.core.digests import digest, row_hashes
 from canopy_bench.io.imagery.scene import Scene, chip_key
 from canopy_bench.io.labels.extraction import YEAR
 
@@ -23,7 +23,7 @@ _ROW = np.dtype([("id", np.int64), ("order", np.uint64), ("number", np.int64)])
 
 
 class LabelIds:
-    """Making one takes a pass over all labels, to find those that would share an id. Only those stay in memory.
+    """The constructor reads all labels to find those that would share an id, and keeps only those in memory.
 
     Labels need `lon`, `lat`, `label`, the name of their `track` and any `YEAR`, and in chips with no CRS their `scene`,
     `row` and `col`.
@@ -44,7 +44,7 @@ class LabelIds:
         self._moved = np.sort(moved, order="number")
 
     def of(self, labels: pd.DataFrame, first: int = 0) -> np.ndarray:
-        """The ids of a part, before which the pass met `first` labels."""
+        """Gives the ids of a part that starts at label number `first`."""
         ids = self._plain_ids(labels)
         start, stop = self._moved["number"].searchsorted([first, first + len(labels)])
         moved = self._moved[start:stop]
@@ -55,42 +55,35 @@ class LabelIds:
         rows = np.empty(len(labels), _ROW)
         rows["id"], rows["number"] = self._plain_ids(labels), first + np.arange(len(labels))
         # Labels of one id are ordered by a hash of their values, so that their ids do not say which is the greater.
-        rows["order"] = _hashed(rows["id"], _steps(labels["label"] / 1000))
+        rows["order"] = row_hashes(rows["id"], _steps(labels["label"] / 1000))
         return rows
 
     def _plain_ids(self, labels: pd.DataFrame) -> np.ndarray:
         lon, lat, year = labels.reindex(columns=["lon", "lat", YEAR]).to_numpy(float).T
         track, names = pd.factorize(labels["track"])
         tracks = np.array([*(int(digest(name)[:15], 16) for name in names), 0])
-        hashed = _hashed(_steps(lon) % (360 * _STEPS_A_DEGREE), _steps(lat), _steps(year), tracks[track])
+        hashed = row_hashes(_steps(lon) % (360 * _STEPS_A_DEGREE), _steps(lat), _steps(year), tracks[track])
         if (in_chips := np.isnan(lon)).any():
             # The tracks of a chip may be named after its file.
             scene, row, col = labels.loc[in_chips, ["scene", "row", "col"]].to_numpy().T
             numbers, of_label = np.unique(scene, return_inverse=True)
             keys = np.array(list(map(self._chip_key, numbers.tolist())))
-            hashed[in_chips] = _hashed(keys[of_label], row, col, _steps(year[in_chips]))
+            hashed[in_chips] = row_hashes(keys[of_label], row, col, _steps(year[in_chips]))
         return FIRST_ID + (hashed % np.uint64(_IDS)).astype(np.int64)
 
 
 def _told_apart(rows: np.ndarray) -> np.ndarray:
-    """Those of a bucket's rows that need another id, with one of the same bucket. The first of each id keeps it."""
+    """Gives the rows that repeat an earlier row's id, each with a new id of the same bucket."""
     rows, moves = rows[np.argsort(rows["order"], kind="stable")], np.zeros(len(rows), np.int64)
     while (repeats := pd.Series(rows["id"]).duplicated().to_numpy()).any():
         shared = rows["id"][repeats]
         rank = pd.Series(shared).groupby(shared).cumcount().to_numpy()
-        step = (_hashed(shared, rank, moves[repeats]) % np.uint64(_IDS // _BUCKETS)).astype(np.int64)
+        step = (row_hashes(shared, rank, moves[repeats]) % np.uint64(_IDS // _BUCKETS)).astype(np.int64)
         rows["id"][repeats] = FIRST_ID + step * _BUCKETS + shared % _BUCKETS
         moves += repeats
     return np.asarray(rows[moves > 0])
 
 
 def _steps(values: np.ndarray | pd.Series) -> np.ndarray:
-    """Whole millionths, and 0 for what is unknown."""
+    """Gives whole millionths, and 0 for what is unknown."""
     return np.asarray(np.floor(np.nan_to_num(values) * _STEPS_A_DEGREE + _OFF_THE_DECIMALS), np.int64)
-
-
-def _hashed(*columns: np.ndarray) -> np.ndarray:
-    hashed = np.zeros(len(columns[0]), np.uint64)
-    for column in columns:
-        hashed = scramble(hashed ^ column.astype(np.uint64))
-    return hashed

@@ -18,7 +18,7 @@ from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.records import Record, made_once, save_record
 from canopy_bench.core.storage import whole_file
-from canopy_bench.tasks.split import Fold, Role
+from canopy_bench.tasks.splitting.folds import Fold, Role
 from canopy_evaluators.statistics import LABEL_SD, SIMULATED_TRUTHS
 
 FOR_TRAINING = {"row": "<i4", "col": "<i4", "label": "<f4", "track": "<i4", "block": "<i8", LABEL_SD: "<f4"}
@@ -97,7 +97,7 @@ class LabelShards:
         """Keeps something that takes a pass over the labels in their folder, if that can be written."""
         if isinstance(self.store, HeldFolder):
             with suppress(OSError):
-                return made_once(self.store.path / "facts" / key, kind, lambda _: make())
+                return made_once(self.store.path / "statistics" / key, kind, lambda _: make())
         return make()
 
     def rewritten(self, key: str, shards: Callable[[], Iterable[pd.DataFrame]]) -> "LabelShards":

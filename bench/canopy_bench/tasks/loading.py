@@ -12,7 +12,7 @@ from canopy_bench.core.jobs import Executor
 from canopy_bench.core.progress import log
 from canopy_bench.io.imagery.scene import Scene
 from canopy_bench.tasks.built_in.catalogue import DEMO, HELD_OUT_SITES, REAL_TASKS, SIMULATED_TASKS
-from canopy_bench.tasks.hold_out import held_out, refuse_folds
+from canopy_bench.tasks.splitting.hold_out import held_out, refuse_folds
 from canopy_bench.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -20,10 +20,15 @@ if TYPE_CHECKING:
 
 
 def load_task(source: str, folds: int | None = None, executor: Executor | None = None) -> Task:
-    if source in SIMULATED_TASKS:
-        from canopy_bench.tasks.simulated import change_task, demo_task
+    """Loads a built-in task by its name, or a task file by its path, and prepares it if the cache does not have it.
 
-        return demo_task(folds) if source == DEMO else change_task(folds)
+    With `folds`, every block is tested in one of that many folds. `executor` says where the preparing runs.
+    For example, `load_task("site.toml", folds=5).labels.frame()` gives all labels as a table.
+    """
+    if source in SIMULATED_TASKS:
+        from canopy_bench.tasks.simulators import change, demo
+
+        return demo.demo_task(folds) if source == DEMO else change.change_task(folds)
     from canopy_bench.tasks.preparing.prepare import prepare
 
     file = _task_file(source, need_labels=True)
@@ -33,12 +38,11 @@ def load_task(source: str, folds: int | None = None, executor: Executor | None =
 
 
 def load_scenes(source: str) -> list[Scene]:
-    """A task's imagery alone, as for mapping."""
+    """Opens the imagery of a task and none of its labels, as for mapping."""
     if source in SIMULATED_TASKS:
-        from canopy_bench.tasks.change import ChangeScene
-        from canopy_bench.tasks.demo import DemoScene
+        from canopy_bench.tasks.simulators import change, demo
 
-        return [DemoScene.simulate() if source == DEMO else ChangeScene.simulate()]
+        return [demo.demo_scene() if source == DEMO else change.change_scene()]
     from canopy_bench.io.imagery.raster_scene import open_scenes
 
     file = _task_file(source, need_labels=False)
@@ -51,7 +55,7 @@ def load_scenes(source: str) -> list[Scene]:
 
 
 def states_noisy_labels(source: str) -> bool | None:
-    """`noisy` under a task's `[labels]`, if it is given. No label is read."""
+    """Gives `noisy` under a task's `[labels]`, if it is there. No label is read."""
     return None if source in SIMULATED_TASKS else _task_file(source, need_labels=False).label_options.noisy
 
 

@@ -1,7 +1,8 @@
-"""The patches that hold labels."""
+"""The patches that hold labels: their side, their order and their pixels."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,13 @@ import pandas as pd
 from canopy_bench.core.jobs import Executor
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.tasks.input_files import InputFiles
+from canopy_bench.tasks.settings import MIN_PATCH, SplitSettings
 
 _AXIS_BITS = 18
+_USUAL_SIDE, _LARGEST_SIDE = 64, 256
+_LEAST_SIDE_M = 25.0
+"""A narrower patch holds only a few crowns."""
+_MOST_PATCHES_ACROSS_A_CHIP = 4
 
 
 @dataclass(frozen=True)
@@ -21,22 +27,27 @@ class Patches:
     corners: np.ndarray
     """(patches, 3): scene, row and column."""
     digests: np.ndarray
-    """Of each patch's values, so that a cache entry follows the pixels and not a file's name or date."""
+    """A digest of each patch's values, so that a cache entry follows the pixels and not a file's name or date."""
     moments: Iterable[np.ndarray]
     """Runs of (patches, 3, bands): count, sum and sum of squares of the values that are data."""
     files: InputFiles | None = None
     """None for scenes in memory, which cannot change."""
     rereading: Executor | None = None
     """Where to decode those that must come from their files whenever they are read. None if there are none."""
+    moment_rows: np.ndarray | None = None
+    """Each patch's row in `moments`, once a hold-out has dropped some."""
 
     @property
     def are_streamed(self) -> bool:
         return self.rereading is not None
 
+    def only(self, kept: np.ndarray) -> "Patches":
+        return replace(self, corners=self.corners[kept], digests=self.digests[kept], moment_rows=kept)
+
     def read(self, patch: int) -> np.ndarray:
-        """The pixels that `digests` stands for, or else an InputError."""
+        """Reads the pixels that `digests` stands for, or else raises InputError."""
         if self.files:
-            self.files.look_now_and_then()
+            self.files.check_now_and_then()
         scene, row, col = self.corners[patch].tolist()
         return self.scenes[scene].read(Window(row, col, self.side, self.side))
 
@@ -46,10 +57,11 @@ class Patches:
         return self.rereading.map("Reading patches", work, runs) if self.rereading else map(work, runs)
 
     def band_statistics(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each band's mean and SD over the patches that are true. A constant or empty band gets an SD of 1."""
+        """Gives each band's mean and SD over a mask of patches. A constant or empty band gets an SD of 1."""
+        rows = np.flatnonzero(chosen) if self.moment_rows is None else self.moment_rows[chosen]
         first, sums = 0, np.zeros((3, 1))
         for run in self.moments:
-            sums = sums + run[chosen[first : first + len(run)]].sum(axis=0)
+            sums = sums + run[rows[(rows >= first) & (rows < first + len(run))] - first].sum(axis=0)
             first += len(run)
         count, total, squares = sums
         mean = total / np.maximum(count, 1)
@@ -57,13 +69,30 @@ class Patches:
         return mean, np.sqrt(np.where(variance > 1e-12 * mean**2, variance, 1))
 
 
+def patch_side(shapes: np.ndarray, pixel_m: float, settings: SplitSettings) -> int:
+    """Chooses a side that holds several crowns, since a network sees nothing beyond its patch.
+
+    Small chips are divided evenly, so that no patch is mostly empty. `shapes` has the rows and columns of each scene.
+    """
+    if settings.patch is not None:
+        return settings.patch
+    side = _USUAL_SIDE
+    while settings.block is None and side * pixel_m < _LEAST_SIDE_M and side < _LARGEST_SIDE:
+        side *= 2
+    chip = int(shapes.max())
+    across = math.ceil(chip / side)
+    if len(shapes) > 1 and across <= _MOST_PATCHES_ACROSS_A_CHIP:
+        return max(math.ceil(chip / across), MIN_PATCH)
+    return side
+
+
 def runs_of(numbers: np.ndarray) -> list[np.ndarray]:
-    """The places of each run of equal numbers."""
+    """Gives the indices of each run of equal numbers."""
     return np.split(np.arange(len(numbers)), np.flatnonzero(np.diff(numbers)) + 1)
 
 
 def patch_codes(scene: Any, row: Any, col: Any, side: int) -> Any:
-    """One integer for the patch of each pixel. Patches are in the order of these."""
+    """Gives one integer for the patch of each pixel. Patches are in the order of these."""
     return (((scene << _AXIS_BITS) + row // side) << _AXIS_BITS) + col // side
 
 

@@ -1,5 +1,6 @@
 """A task, ready to train on and to score."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -10,22 +11,49 @@ import pandas as pd
 
 from canopy_bench.core.digests import digest
 from canopy_bench.io.imagery.scene import Layout
-from canopy_bench.tasks.fold_facts import FoldFacts, labels_digest
-from canopy_bench.tasks.label_shards import LabelShards
+from canopy_bench.tasks.label_shards import FOR_TRAINING, LabelShards
 from canopy_bench.tasks.patches import Patches
 from canopy_bench.tasks.settings import SplitSettings, TrainingSettings
-from canopy_bench.tasks.split import Fold, Role
+from canopy_bench.tasks.splitting.folds import Fold, Role
 from canopy_evaluators.scheme import Scheme
 from canopy_evaluators.statistics import LABEL_SD
 
 PART_LABELS = 65_536
+_MOST_LABELS = 500_000
+"""A quantile of this many is off by less than 0.001 in coverage."""
+_PIXEL = ["scene", "row", "col", "block"]
 
 
 @dataclass(frozen=True)
 class Simulation:
     identity: str
-    """Stands for the labels in the fingerprint, since their floats may differ between platforms."""
+    """This stands for the labels in the fingerprint, since their floats may differ between platforms."""
     true_quantiles: Callable[[pd.DataFrame], np.ndarray]
+
+
+@dataclass(frozen=True)
+class FoldStatistics:
+    """A run needs these before its first step. They take passes over the labels, so they are cached."""
+
+    holds_role: np.ndarray
+    """(roles, patches)."""
+    band_mean: np.ndarray
+    band_sd: np.ndarray
+    """These two are of the training patches."""
+    mean: float
+    sd: float
+    least: float
+    greatest: float
+    negative_share: float
+    climatology: np.ndarray
+    """These are of the training labels."""
+    trained_on: str
+    """A digest of the training labels and their pixels."""
+    learnt_from: str
+    """A digest of all that training and validation read."""
+
+    def patches(self, role: Role) -> np.ndarray:
+        return np.flatnonzero(self.holds_role[role])
 
 
 @dataclass(frozen=True)
@@ -43,10 +71,10 @@ class Task:
     patches: Patches
     labels: LabelShards
     """`label_id`, `label`, `scene`, `row`, `col`, `patch`, `block`, `track` (-1 for none),
-    `east_m` and `north_m` (a plane with true distances, on which unrelated grounds lie very far apart),
+    `east_m` and `north_m` (a plane with true distances, on which unrelated sites lie very far apart),
     and where known `lon`, `lat`, `slope`, `label_sd` and the scheme's columns."""
     outlines: pd.DataFrame
-    """Of each block in each scene, as `block_outlines` gives them."""
+    """The outline of each block in each scene, as `block_outlines` gives them."""
     folds: list[Fold]
     block_m: float
     dropped: Mapping[str, int] = field(default_factory=dict)
@@ -58,7 +86,7 @@ class Task:
     """`noisy` under `[labels]`, if the task file gives it."""
     transfer: Mapping[str, Any] | None = None
     """With a hold-out, the `transfer` of a record's task."""
-    _facts: dict[int, FoldFacts] = field(default_factory=dict, init=False, repr=False)
+    _by_fold: dict[int, FoldStatistics] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def layout(self) -> Layout:
@@ -90,7 +118,7 @@ class Task:
         return int(self.labels.index.block_sizes[np.isin(fold.roles, roles)].sum())
 
     def parts(self, fold: Fold, *roles: Role, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
-        """The labels of these roles, in order. Parts have one size, so that no sum depends on the shards."""
+        """Yields the labels of these roles, in order. Parts have one size, so that no sum depends on the shards."""
         waiting: list[pd.DataFrame] = []
         for shard in self.labels.shards(columns):
             waiting.append(shard[np.isin(fold.roles_of(shard["block"].to_numpy()), roles)])
@@ -104,7 +132,7 @@ class Task:
     def sample(
         self, fold: Fold, *roles: Role, most: int | None = None, seed: int = 0, columns: Sequence[str] | None = None
     ) -> pd.DataFrame:
-        """The labels of these roles or, if they are more than `most`, that many at random. In order."""
+        """Gives the labels of these roles or, if they are more than `most`, that many at random. They stay in order."""
         count, parts = self.count(fold, *roles), self.parts(fold, *roles, columns=columns)
         if most is None or count <= most:
             return pd.concat(parts)
@@ -117,14 +145,14 @@ class Task:
             for part, size in zip(parts, taken, strict=True)
         )
 
-    def facts(self, fold: Fold) -> FoldFacts:
-        if fold.number not in self._facts:
-            key = digest("facts", self.scheme.levels, fold.roles)
-            self._facts[fold.number] = self.labels.remembered(key, FoldFacts, lambda: FoldFacts.of(self, fold))
-        return self._facts[fold.number]
+    def statistics(self, fold: Fold) -> FoldStatistics:
+        if fold.number not in self._by_fold:
+            key = digest("statistics", self.scheme.levels, fold.roles)
+            self._by_fold[fold.number] = self.labels.remembered(key, FoldStatistics, lambda: _statistics(self, fold))
+        return self._by_fold[fold.number]
 
     def describe(self) -> dict[str, Any]:
-        """The `task` of a record."""
+        """Gives the `task` of a record."""
         return {
             "name": self.name,
             "fingerprint": self.fingerprint,
@@ -142,9 +170,47 @@ class Task:
     def _test_labels_digest(self) -> str:
         whole = replace(self, labels=replace(self.labels, hidden=None))
         key = digest("tests", *(fold.roles for fold in self.folds))
-        return self.labels.remembered(key, _Digest, lambda: _Digest(labels_digest(whole, self.folds, Role.TEST))).text
+        return self.labels.remembered(key, _Digest, lambda: _Digest(_labels_digest(whole, self.folds, Role.TEST))).text
 
     def _split_settings(self) -> dict[str, Any]:
         """The same split is the same, whether its blocks were given in pixels or in metres."""
         settings = asdict(self.split).items()
         return {name: value for name, value in settings if name != "block_m" and not name.startswith("hold_out")}
+
+
+def _statistics(task: Task, fold: Fold) -> FoldStatistics:
+    holds_role = np.zeros((len(Role), len(task.patches.corners)), bool)
+    for shard in task.labels.shards(["patch"]):
+        holds_role[fold.roles_of(shard["block"].to_numpy()), shard["patch"].to_numpy()] = True
+    heights = task.sample(fold, Role.TRAIN, most=_MOST_LABELS, columns=["label"])["label"].to_numpy()
+    band_mean, band_sd = task.patches.band_statistics(holds_role[Role.TRAIN])
+    return FoldStatistics(
+        holds_role=holds_role,
+        band_mean=band_mean,
+        band_sd=band_sd,
+        mean=float(heights.mean()),
+        sd=float(heights.std()),
+        least=float(heights.min()),
+        greatest=float(heights.max()),
+        negative_share=float((heights < 0).mean()),
+        climatology=np.quantile(heights, task.scheme.levels),
+        trained_on=_labels_digest(task, [fold], Role.TRAIN),
+        learnt_from=digest([list(_inputs(task, fold, role)) for role in (Role.TRAIN, Role.VALIDATION)]),
+    )
+
+
+def _labels_digest(task: Task, folds: Sequence[Fold], role: Role) -> str:
+    """Streams `digest(pixels, labels)` of one role, fold after fold. Stored baselines depend on it."""
+    count, hashed = sum(task.count(fold, role) for fold in folds), hashlib.sha256()
+    for heading, columns, kind in ((f"i({count}, 4)", _PIXEL, "<i8"), (f"f({count},)", ["label"], "<f8")):
+        hashed.update(heading.encode())
+        for fold in folds:
+            for part in task.parts(fold, role, columns=columns):
+                hashed.update(np.ascontiguousarray(part[columns].to_numpy(), kind).data)
+    return hashed.hexdigest()[:32]
+
+
+def _inputs(task: Task, fold: Fold, role: Role) -> Iterator[str]:
+    columns = [name for name in FOR_TRAINING if name in task.labels]
+    for part in task.parts(fold, role, columns=[*columns, "patch"]):
+        yield digest(task.patches.digests[part["patch"].to_numpy()], *(part[name].to_numpy() for name in columns))

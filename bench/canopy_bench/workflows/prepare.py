@@ -20,7 +20,7 @@ def prepare(request: PrepareRequest) -> dict[str, Any]:
     """Reads the task's files, unless that is done, and says what is now in the cache."""
     loaded = load_task(str(request.task), request.folds, request.executor)
     for fold in loaded.folds:
-        loaded.facts(fold)
+        loaded.statistics(fold)
     scenes, corners = loaded.patches.scenes, loaded.patches.corners
     streamed, size = scenes.streamed(corners) if isinstance(scenes, PreparedScenes) else (0, 0.0)
     return {

@@ -90,7 +90,7 @@ class Run:
         if given:
             given.refuse_leak(task)
         self.splits = [Split.of(task, fold) for fold in task.folds]
-        backbone = backbone.for_pixels(task.patches.scenes[0].grid.nominal_pixel_m)
+        backbone = backbone.for_pixels(task.patches.scenes[0].grid.ground_pixel_m)
         self.cache, settings = Cache(), replace(task.training, **request.training)
         self._loader = Loader(task.patches, self.cache, runtime)
         shared = (backbone, settings, request.seed, runtime, self.cache, given, self._loader)

@@ -68,7 +68,7 @@ def score_map_on_files(
     sample = _sample(published, frame, scheme)
     notes = [reduction_note(labels.reduction)] if labels.reduction else []
     lon, lat = frame["lon"].to_numpy(), frame["lat"].to_numpy()
-    if _footprint(published).holds_places(lon, lat, grids[0].nominal_pixel_m).any():
+    if _footprint(published).holds_places(lon, lat, grids[0].ground_pixel_m).any():
         notes.append(_IN_THE_FOOTPRINT)
     rows = frame_table(frame.assign(**sample.columns), "the labels")
     metadata = Metadata(dropped=labels.dropped, notes=notes)

@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 from canopy_bench.results import load_result
 from canopy_bench.tasks import Role
-from canopy_bench.tasks.simulated import demo_task
+from canopy_bench.tasks.simulators.demo import demo_task
 from tests.bench.io.raster_fixtures import write_raster
 from tests.sites import landscape, values
 

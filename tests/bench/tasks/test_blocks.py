@@ -14,9 +14,9 @@ from scipy.spatial.distance import pdist
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.tasks import load_task
-from canopy_bench.tasks.blocks import Site
-from canopy_bench.tasks.patch_side import patch_side
+from canopy_bench.tasks.patches import patch_side
 from canopy_bench.tasks.settings import SplitSettings
+from canopy_bench.tasks.splitting.blocks import BlockFinder
 from tests.bench.io.raster_fixtures import NORTH, UTM, WEST, centres, north_up
 from tests.sites import TASK, write_npz_site, write_site
 
@@ -38,12 +38,12 @@ def labels_on(grids, step=4):
 
 def blocks_of(grids, labels, **split):
     parts = [labels.iloc[part] for part in np.array_split(np.arange(len(labels)), 3)]
-    squares = Site(grids, np.arange(len(grids)), lambda: parts).squares(SplitSettings(**split))
+    squares = BlockFinder(grids, np.arange(len(grids)), lambda: parts).squares(SplitSettings(**split))
     return SimpleNamespace(numbers=squares.numbers(labels), pixels=squares.pixels, metres=squares.metres)
 
 
 def patch_of(grids, settings):
-    return patch_side(np.array([(each.height, each.width) for each in grids]), grids[0].nominal_pixel_m, settings)
+    return patch_side(np.array([(each.height, each.width) for each in grids]), grids[0].ground_pixel_m, settings)
 
 
 @pytest.mark.parametrize(

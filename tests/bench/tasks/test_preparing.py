@@ -112,7 +112,7 @@ def assert_same(one, other):
     pd.testing.assert_frame_equal(one.labels.frame(), other.labels.frame())
     assert (one.fingerprint, one.dropped, one.tracks) == (other.fingerprint, other.dropped, other.tracks)
     assert one.patches.digests.tolist() == other.patches.digests.tolist()
-    assert one.facts(one.folds[0]).band_sd == pytest.approx(other.facts(other.folds[0]).band_sd, rel=1e-12)
+    assert one.statistics(one.folds[0]).band_sd == pytest.approx(other.statistics(other.folds[0]).band_sd, rel=1e-12)
 
 
 def overlapping_scenes(folder):
@@ -359,19 +359,21 @@ def test_when_the_cache_is_cleared_then_a_folder_in_use_stays_until_it_is_let_go
     assert not list(private_cache.iterdir())
 
 
-@pytest.mark.parametrize("pattern", ["manifest.json", "*.parquet", "labels/*", "scenes/*/*", "pixels/*/*", "facts/*/*"])
+@pytest.mark.parametrize(
+    "pattern", ["manifest.json", "*.parquet", "labels/*", "scenes/*/*", "pixels/*/*", "statistics/*/*"]
+)
 @pytest.mark.parametrize("is_deleted", [False, True])
 def test_when_part_of_a_folder_is_damaged_then_it_costs_only_time(series, private_cache, pattern, is_deleted):
     task = load_task(series)
     labels, images = task.labels.frame(), [task.patches.read(patch) for patch in range(49)]
-    facts = task.fingerprint, task.facts(task.folds[0]).band_sd.tolist()
+    statistics = task.fingerprint, task.statistics(task.folds[0]).band_sd.tolist()
     for path in (paths := list(private_cache.glob(f"*/{pattern}"))):
         stored = bytearray(path.read_bytes())
         stored[len(stored) * 2 // 3] ^= 1
         path.unlink() if is_deleted else path.write_bytes(stored)
     again = load_task(series)
     assert paths
-    assert (again.fingerprint, again.facts(again.folds[0]).band_sd.tolist()) == facts
+    assert (again.fingerprint, again.statistics(again.folds[0]).band_sd.tolist()) == statistics
     pd.testing.assert_frame_equal(again.labels.frame(), labels)
     np.testing.assert_array_equal([again.patches.read(patch) for patch in range(49)], images)
 

@@ -10,8 +10,8 @@ from scipy.ndimage import maximum_filter, minimum_filter
 from canopy_bench.tasks import Role, load_task
 from canopy_bench.tasks.label_shards import LabelShards
 from canopy_bench.tasks.settings import SplitSettings
-from canopy_bench.tasks.simulated import demo_task
-from canopy_bench.tasks.split import split_blocks
+from canopy_bench.tasks.simulators.demo import demo_task
+from canopy_bench.tasks.splitting.folds import split_blocks
 from tests.bench.io.raster_fixtures import NORTH, WEST, north_up, write_raster
 from tests.sites import TASK, landscape, write_site
 

@@ -96,8 +96,8 @@ def test_when_a_cut_block_loses_whole_patches_then_each_label_still_meets_its_ow
     assert len(task.patches.corners) == 100 - 3
     assert np.array_equal(task.patches.corners[labels["patch"], 1:], labels[["row", "col"]] // 16 * 16)
     trained = [bands[:, row : row + 16, col : col + 16] for _, row, col in task.patches.corners]
-    expected = np.mean([trained[patch] for patch in task.facts(fold).patches(Role.TRAIN)], axis=(0, 2, 3))
-    np.testing.assert_allclose(task.facts(fold).band_mean, expected, rtol=1e-5)
+    expected = np.mean([trained[patch] for patch in task.statistics(fold).patches(Role.TRAIN)], axis=(0, 2, 3))
+    np.testing.assert_allclose(task.statistics(fold).band_mean, expected, rtol=1e-5)
 
 
 def test_when_a_year_is_held_out_then_all_of_it_is_tested_and_the_report_says_that_its_ground_is_known(

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import rasterio
 
-from canopy_bench.core.digests import scramble, unscramble
+from canopy_bench.core.digests import inverse_splitmix64, splitmix64
 from canopy_bench.tasks import Role, load_task
-from canopy_bench.tasks.block_outlines import AFFINE, bounds
 from canopy_bench.tasks.footprint import FORMAT_1_MAP_TAG, MAP_TAG, Footprint
-from canopy_bench.tasks.label_hashes import positions
+from canopy_bench.tasks.footprint.older_formats import positions
+from canopy_bench.tasks.splitting.outlines import AFFINE, bounds
 from tests.bench.io.raster_fixtures import centres, north_up, write_raster
 from tests.sites import TASK, landscape, write_site
 
@@ -36,7 +36,7 @@ def pixels_of(task, *roles, fold=0):
 
 def format_1_keys(lon, lat):
     lon, lat = (np.round(np.asarray(degrees) * 1e5).astype(np.int64).astype(np.uint64) for degrees in (lon, lat))
-    return np.unique(scramble(scramble(lon) ^ lat))[:2000].tolist()
+    return np.unique(splitmix64(splitmix64(lon) ^ lat))[:2000].tolist()
 
 
 @pytest.fixture
@@ -138,7 +138,7 @@ def test_when_a_format_1_result_is_mapped_then_the_tag_holds_blocks_and_no_hashe
 
 def test_when_format_1_hashed_a_position_then_it_is_found_again():
     keys = format_1_keys(*np.random.default_rng(0).uniform([-180, -90], [180, 90], (500, 2)).T)
-    assert scramble(unscramble(np.array(keys, np.uint64))).tolist() == keys
+    assert splitmix64(inverse_splitmix64(np.array(keys, np.uint64))).tolist() == keys
     assert format_1_keys(*positions(tuple(keys))) == keys
 
 

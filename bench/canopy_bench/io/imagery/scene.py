@@ -97,7 +97,7 @@ class Grid:
         return down, across
 
     @property
-    def nominal_pixel_m(self) -> float:
+    def ground_pixel_m(self) -> float:
         """Returns the one size by which a pixel goes: its side from row to row."""
         return self.pixel_sides_m[0]
 

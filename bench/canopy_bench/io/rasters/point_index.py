@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from canopy_bench.core.ground import geocentric
+from canopy_bench.core.geodesy import geocentric
 from canopy_bench.io.crs import LON_LAT, transformer
 from canopy_bench.io.imagery.scene import METRES_A_DEGREE, Grid
 from canopy_bench.io.rasters.geometry import centre_lon_lat, is_inside, pixels_at, radius_degrees

@@ -58,7 +58,7 @@ class LabelFeatures:
     _room: int = _HELD_BYTES
 
     def __post_init__(self) -> None:
-        self.sides = square_sides(self.task.patches.scenes[0].grid.nominal_pixel_m)
+        self.sides = square_sides(self.task.patches.scenes[0].grid.ground_pixel_m)
 
     def batches(self, labels: pd.DataFrame) -> Iterator[np.ndarray]:
         """For some of the task's labels, in its order."""

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from canopy_bench.core.digests import scramble
+from canopy_bench.core.digests import splitmix64
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.patches import Patches
@@ -74,8 +74,8 @@ class Examples:
 
     @cached_property
     def _order(self) -> np.ndarray:
-        patches = self.task.facts(self.fold).patches(self.role)
-        return np.asarray(patches[np.argsort(scramble(np.arange(len(patches))))])
+        patches = self.task.statistics(self.fold).patches(self.role)
+        return np.asarray(patches[np.argsort(splitmix64(np.arange(len(patches))))])
 
 
 def joined(labels: Sequence[PatchLabels]) -> PatchLabels:

@@ -108,10 +108,10 @@ class FoldTrainer:
     @cached_property
     def factory(self) -> ModelFactory:
         scheme, layout, side = self.task.scheme, self.task.layout, self.task.patches.side
-        facts = self.task.facts(self.fold)
+        statistics = self.task.statistics(self.fold)
         # Lidar heights dip below 0 now and then; this many negative labels are a signed target.
-        signed = scheme.signed or facts.negative_share > _SIGNED_SHARE
-        target = Target(scheme.levels, facts.mean, facts.sd or 1.0, scheme.unit, signed)
+        signed = scheme.signed or statistics.negative_share > _SIGNED_SHARE
+        target = Target(scheme.levels, statistics.mean, statistics.sd or 1.0, scheme.unit, signed)
         return ModelFactory(
             self.backbone, InputShape(len(layout.bands), layout.dates, side, side), target
         ).for_backbone()
@@ -189,7 +189,7 @@ class FoldTrainer:
         """Of all that every model of this fold depends on."""
         runtime = self.runtime
         return digest(
-            self.task.facts(self.fold).learnt_from,
+            self.task.statistics(self.fold).learnt_from,
             [self.backbone.describe(), asdict(self.factory.target), self.settings.batch_size],
             [runtime.device.type, runtime.precision, runtime.size, runtime.compile],
             [torch.__version__, training_code_digest()],
@@ -206,9 +206,9 @@ class FoldTrainer:
         torch.manual_seed(seed)
         encoder = self.factory.encoder()
         point = cast(PointHead, self.factory.head(find_head("point"), encoder.backbone.width))
-        facts = self.task.facts(self.fold)
-        encoder.mean.copy_(torch.from_numpy(facts.band_mean))
-        encoder.sd.copy_(torch.from_numpy(facts.band_sd))
+        statistics = self.task.statistics(self.fold)
+        encoder.mean.copy_(torch.from_numpy(statistics.band_mean))
+        encoder.sd.copy_(torch.from_numpy(statistics.band_sd))
         model = Model([encoder], point)
         if self.given:
             self.given.load_into(encoder, point)
@@ -247,7 +247,7 @@ class FoldTrainer:
     def _without_optimism(self, loaders: tuple[SplitLoader, SplitLoader]) -> Examples:
         """The training examples, with errors as large as the backbone makes on the validation labels."""
         point = {"point": quantile_predictor(Model([], self.shared.point), self.runtime)}
-        rows, facts = RowFile(len(self.task.labels)), self.task.facts(self.fold)
+        rows, statistics = RowFile(len(self.task.labels)), self.task.statistics(self.fold)
         for loader in loaders:
             predict_labels(loader, point, rows, gathered=False)
 
@@ -271,7 +271,9 @@ class FoldTrainer:
         )
 
         def relabel(labels: PatchLabels) -> np.ndarray:
-            return with_unseen_errors(medians(labels.number), labels.height, factor, (facts.least, facts.greatest))
+            return with_unseen_errors(
+                medians(labels.number), labels.height, factor, (statistics.least, statistics.greatest)
+            )
 
         return replace(loaders[0].examples, relabel=relabel)
 

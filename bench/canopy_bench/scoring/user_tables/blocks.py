@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from canopy_bench.core.digests import scramble
+from canopy_bench.core.digests import splitmix64
 from canopy_bench.core.errors import InputError
-from canopy_bench.core.ground import Places
+from canopy_bench.core.geodesy import square_numbers
 from canopy_bench.io.imagery.scene import METRES_A_DEGREE
 from canopy_bench.io.spellings import named_as_degrees, pairs_among
 from canopy_bench.io.tables import Table
@@ -62,7 +62,7 @@ class BlockSource:
 
     def keys(self, names: pa.Array | None, first_row: int, rows: int) -> np.ndarray:
         if names is None:
-            return scramble(np.arange(first_row, first_row + rows) if self.independent else np.zeros(rows))
+            return splitmix64(np.arange(first_row, first_row + rows) if self.independent else np.zeros(rows))
         return block_keys(names, self.column or "block")
 
     def _choose_side(self, table: Table) -> None:
@@ -91,7 +91,7 @@ class BlockSource:
 
 def _one_a_square(points: np.ndarray, side: float) -> np.ndarray:
     x, y = points
-    _, first = np.unique(Places(np.zeros(len(x)), x, -y).squares(side), return_index=True)
+    _, first = np.unique(square_numbers(0, y // side, x // side), return_index=True)
     return points[:, first]
 
 

@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from canopy_bench.core.digests import scramble
+from canopy_bench.core.digests import splitmix64
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import printable
 from canopy_bench.io.tables import Table
@@ -65,6 +65,6 @@ def _hashes(ids: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """Gives the ids that are not missing, and a uint64 for each."""
     if pa.types.is_integer(ids.type):
         ids = ids.drop_null()
-        return ids, scramble(ids.to_numpy())
+        return ids, splitmix64(ids.to_numpy())
     ids = id_texts(ids).drop_null()
     return ids, np.fromiter(map(hash, ids.to_numpy(zero_copy_only=False)), np.int64, len(ids)).view(np.uint64)

@@ -33,15 +33,15 @@ class RealTask:
     name: str
     summary: str
     licence: str
-    home: Path = Path(__file__).parent
+    definitions: Path = Path(__file__).parent
 
     @property
     def task_file(self) -> Path:
-        return self.home / f"{self.name}.toml"
+        return self.definitions / f"{self.name}.toml"
 
     @property
     def sources_file(self) -> Path:
-        return self.home / f"{self.name}.csv"
+        return self.definitions / f"{self.name}.csv"
 
     @property
     def credit(self) -> str:
@@ -49,7 +49,7 @@ class RealTask:
 
     @property
     def folder(self) -> Path:
-        """Apart from the cache, since clearing that must cost only time."""
+        """The data lie apart from the cache, since clearing that must cost only time."""
         return (given_folder() or download_folder()) / self.name
 
     def files(self) -> list[PinnedFile]:

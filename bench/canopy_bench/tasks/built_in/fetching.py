@@ -20,9 +20,9 @@ def checked_task_file(task: RealTask, need_labels: bool) -> TaskFile:
     file = read_task_file(task.task_file, need_labels=need_labels, folder=task.folder)
     pinned = {(task.folder / each.name).resolve() for each in task.files()}
     named = [*(path for spec in file.scenes for path in (*spec.imagery_paths(), *spec.labels)), *file.label_paths]
-    strangers = [path for path in named if path.resolve() not in pinned]
-    if strangers:
-        raise InputError(f"{strangers[0]} is no part of the task {task.name}, and would change it. Move it elsewhere.")
+    extra = [path for path in named if path.resolve() not in pinned]
+    if extra:
+        raise InputError(f"{extra[0]} is no part of the task {task.name}, and would change it. Move it elsewhere.")
     return file
 
 

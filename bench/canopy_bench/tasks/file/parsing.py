@@ -18,8 +18,8 @@ FORMAT = 1
 _SECTIONS = ("imagery", "patches", "labels", "target", "split", "training")
 _KEYS = {name: list(getattr(schema, name.title()).model_fields) for name in (*_SECTIONS, "series", "raster")}
 _KEYS[""] = list(schema.Document.model_fields)
-_HOMES = {"": "at the top of the file", "raster": 'with a raster, as in {path = "a.tif", scale = 0.01}'}
-_HOMES |= {name: f"in [{name}]" for name in _SECTIONS}
+_PLACES = {"": "at the top of the file", "raster": 'with a raster, as in {path = "a.tif", scale = 0.01}'}
+_PLACES |= {name: f"in [{name}]" for name in _SECTIONS}
 _CAUSES = {
     "string_type": "must be text in quotes, not {input!r}.",
     "bool_type": "must be true or false, without quotes, not {input!r}.",
@@ -42,7 +42,7 @@ _SYNTAX_ADVICE = {
 
 @contextmanager
 def blaming(place: object) -> Iterator[None]:
-    """Add the file or the key to a refusal from code that knows neither."""
+    """Adds the file or the key to a refusal from code that knows neither."""
     try:
         yield
     except (InputError, EvaluationError) as error:
@@ -79,7 +79,7 @@ def parse(path: Path) -> schema.Document:
 
 
 def _place(value: Any, steps: tuple[str | int, ...]) -> str:
-    """Such as `[labels] height`: only those of pydantic's steps that are written in the file."""
+    """Names a key, as in `[labels] height`, by those of pydantic's steps that are written in the file."""
     words: list[str] = []
     for step in steps:
         if isinstance(value, dict) and step in value:
@@ -95,9 +95,9 @@ def _place(value: Any, steps: tuple[str | int, ...]) -> str:
 def _unknown(key: str, valid: list[str]) -> str:
     advice = did_you_mean(key, valid)
     word = key.lower()
-    everywhere = [name for table in _HOMES for name in _KEYS[table]]
+    everywhere = [name for table in _PLACES for name in _KEYS[table]]
     if not advice and word not in everywhere and (advice := did_you_mean(key, everywhere)):
         word = advice.split("'")[1]
-    if word not in valid and (homes := [home for table, home in _HOMES.items() if word in _KEYS[table]]):
-        advice += f" '{word}' belongs {' or '.join(homes)}."
+    if word not in valid and (places := [place for table, place in _PLACES.items() if word in _KEYS[table]]):
+        advice += f" '{word}' belongs {' or '.join(places)}."
     return f"unknown key.{advice} Valid here: {', '.join(valid)}."

@@ -11,8 +11,7 @@ from canopy_bench.io.labels import LabelOptions
 from canopy_bench.io.labels.years import FROM_FILE_NAME
 from canopy_bench.tasks.file import schema
 from canopy_bench.tasks.file.parsing import blaming, parse
-from canopy_bench.tasks.file.paths import find_files, locate
-from canopy_bench.tasks.file.patterns import CHIP, YEAR
+from canopy_bench.tasks.file.paths import CHIP, YEAR, find_files, locate
 from canopy_bench.tasks.file.scenes import find_scenes
 from canopy_bench.tasks.settings import SplitSettings, TrainingSettings
 from canopy_evaluators.scheme import Scheme

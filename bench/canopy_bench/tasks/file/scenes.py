@@ -9,8 +9,7 @@ from canopy_bench.core.text import first_few
 from canopy_bench.io.imagery.spec import RasterSpec, SceneSpec, Series
 from canopy_bench.tasks.file import schema
 from canopy_bench.tasks.file.parsing import blaming
-from canopy_bench.tasks.file.paths import RELATIVE_PATHS, find_dates, find_files
-from canopy_bench.tasks.file.patterns import BAND, CHIP, YEAR, Matches
+from canopy_bench.tasks.file.paths import BAND, CHIP, RELATIVE_PATHS, YEAR, Matches, find_dates, find_files
 
 _Tiles = tuple[Path, ...]
 """The files of one image: mostly one, and none if it is missing."""
@@ -66,7 +65,7 @@ class _Table:
                 )
 
     def patterns(self, raster: schema.Raster) -> tuple[str, ...]:
-        """One, or one for each band."""
+        """Gives the raster's one path, or one for each band."""
         texts, bands = [self._dated(text) for text in raster.path], raster.bands
         if len(set(bands)) < len(bands):
             raise InputError(f"bands = {list(bands)} has a band twice. Remove one.")

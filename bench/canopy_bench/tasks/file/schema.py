@@ -37,7 +37,7 @@ class Table(BaseModel, strict=True, extra="forbid"):
 
 
 def _table_of(settings: type, **particular: Any) -> Any:
-    """A key for each field of a dataclass, so that a new setting needs no edit here."""
+    """Makes a key for each field of a dataclass, so that a new setting needs no edit here."""
     hints = get_type_hints(settings)
     keys: dict[str, Any] = {}
     for field in fields(settings):
@@ -81,7 +81,7 @@ class Series(Encoding):
     paths: str | list[Literal[""] | Annotated[Raster, PathAlone]]
 
     def dates(self) -> list[Raster | None]:
-        """Each with the keys that it inherits. A glob is one."""
+        """Gives each date with the keys that it inherits. A glob counts as one date."""
         dates = [Raster.model_construct(path=(self.paths,))] if isinstance(self.paths, str) else self.paths
         return [date.model_copy(update=self.given("paths") | date.given()) if date else None for date in dates]
 

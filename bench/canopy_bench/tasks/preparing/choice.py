@@ -2,29 +2,42 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from canopy_bench.core.digests import scramble
+from canopy_bench.core.digests import row_hashes, splitmix64
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.records import ARRAYS
 from canopy_bench.core.sorting import Sorter
+from canopy_bench.io.imagery.scene import Window
 from canopy_bench.tasks.label_shards import read_parquet
-from canopy_bench.tasks.patches import codes_of
+from canopy_bench.tasks.patches import codes_of, corners_of, runs_of
 from canopy_bench.tasks.preparing.decoded_patches import DecodedPatches
-from canopy_bench.tasks.preparing.lookups import look_up
-from canopy_bench.tasks.preparing.overlaps import CHECKSUMS, Disagreements
-from canopy_bench.tasks.preparing.placement import IN_SEVERAL, NUMBER, Placement
+from canopy_bench.tasks.preparing.placement import IN_SEVERAL, MOSAIC_ADVICE, NUMBER, Placement
 from canopy_bench.tasks.preparing.prepared_scenes import PreparedScenes
-from canopy_bench.tasks.preparing.steps import Workspace
+from canopy_bench.tasks.preparing.steps import Step, Workspace, key_of
 
 _PIXEL = ["scene", "row", "col"]
+_CHECKSUMS = ["Leading input", "Other inputs"]
 
 
-class _Fate(IntEnum):
+@dataclass(frozen=True)
+class _Lookup:
+    """What the mask, the DEM and the imagery hold at the pixels of some candidates."""
+
+    in_mask: np.ndarray
+    slope: np.ndarray
+    """NaN without a DEM."""
+    checksums: np.ndarray
+    """(rows in several scenes, 2): of the first input's values and of the others'."""
+
+
+class _Status(IntEnum):
     """Of a label's candidates, the one with the lowest is taken."""
 
     USED = 0
@@ -41,28 +54,28 @@ class Choice:
         self, workspace: Workspace, placement: Placement, scenes: PreparedScenes, decoded: DecodedPatches
     ) -> None:
         self._workspace, self._placement, self._scenes = workspace, placement, scenes
-        self._fates = np.zeros(placement.first_row[-1], np.uint8)
+        self._statuses = np.zeros(placement.first_row[-1], np.uint8)
         self._lookups: list[Path] = []
         self._take_first_scenes(self._examine(decoded))
-        if not self._count(_Fate.USED) + self._count(_Fate.OUTSIDE_MASK):
+        if not self._count(_Status.USED) + self._count(_Status.OUTSIDE_MASK):
             raise InputError(
                 f"Every label of {workspace.path} lies on nodata in its first raster. Check that raster's nodata."
             )
-        if not self._count(_Fate.USED):
+        if not self._count(_Status.USED):
             raise InputError(
                 f"Every label of {workspace.path} lies outside its mask, "
                 "which is inside where it is neither 0 nor nodata."
             )
         self._drop_copied_chips()
-        reasons = (_Fate.NODATA, _Fate.OUTSIDE_MASK, _Fate.DUPLICATE)
-        self.dropped = Counter({fate.name.lower(): self._count(fate) for fate in reasons})
+        reasons = (_Status.NODATA, _Status.OUTSIDE_MASK, _Status.DUPLICATE)
+        self.dropped = Counter({status.name.lower(): self._count(status) for status in reasons})
 
     def parts(self, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
         """Yields the labels in the task's order, and in whole patches."""
         for shard, labels in enumerate(self._candidates(columns and list({*columns, "scene"}))):
             if columns is None or "slope" in columns:
                 labels["slope"] = self._slopes(shard)
-            used = labels[self._fates[labels.index] == _Fate.USED]
+            used = labels[self._statuses[labels.index] == _Status.USED]
             if len(used):
                 yield used.drop(columns=[NUMBER, IN_SEVERAL], errors="ignore")
 
@@ -78,34 +91,34 @@ class Choice:
         with np.load(self._lookups[shard] / ARRAYS) as lookup:
             return np.asarray(lookup["slope"], np.float64)
 
-    def _count(self, fate: _Fate) -> int:
-        return int(np.count_nonzero(self._fates == fate))
+    def _count(self, status: _Status) -> int:
+        return int(np.count_nonzero(self._statuses == status))
 
     def _examine(self, decoded: DecodedPatches) -> Sorter:
-        """Gives each candidate its fate, and collects those whose label has others."""
-        rivals = Sorter(NUMBER, self._workspace.scratch)
-        lookups = look_up(self._workspace, self._placement, self._scenes)
+        """Gives each candidate its status, and collects those whose label has others."""
+        alternatives = Sorter(NUMBER, self._workspace.scratch)
+        lookups = _lookups(self._workspace, self._placement, self._scenes)
         for labels in self._candidates([*_PIXEL, NUMBER, IN_SEVERAL]):
             if found := next(lookups, None):
                 folder, lookup = found
                 self._lookups.append(folder)
-                self._fates[labels.index[~lookup.in_mask]] = _Fate.OUTSIDE_MASK
+                self._statuses[labels.index[~lookup.in_mask]] = _Status.OUTSIDE_MASK
                 several = labels.loc[labels[IN_SEVERAL], [NUMBER, "scene"]]
-                rivals.add(several.assign(**dict(zip(CHECKSUMS, lookup.checksums.T, strict=True))))
-            self._fates[labels.index[~decoded.has_data(labels)]] = _Fate.NODATA
+                alternatives.add(several.assign(**dict(zip(_CHECKSUMS, lookup.checksums.T, strict=True))))
+            self._statuses[labels.index[~decoded.has_data(labels)]] = _Status.NODATA
         next(lookups, None)  # The jobs' generator must end, or joblib takes them for cancelled.
-        return rivals
+        return alternatives
 
-    def _take_first_scenes(self, rivals: Sorter) -> None:
+    def _take_first_scenes(self, alternatives: Sorter) -> None:
         """All candidates of a label but its best are passed over, if another would do no differently."""
-        disagreements = Disagreements()
-        for candidates in rivals.parts():
-            fates = self._fates[candidates.index]
-            disagreements.add(candidates[fates == _Fate.USED].set_index(NUMBER))
-            best_first = candidates.iloc[np.lexsort([candidates["scene"], fates])]
-            self._fates[best_first.index[best_first[NUMBER].duplicated()]] = _Fate.PASSED_OVER
-        if not self._workspace.file.mosaic:
-            disagreements.refuse(self._scenes, self._workspace.path)
+        compared = []
+        for candidates in alternatives.parts():
+            statuses = self._statuses[candidates.index]
+            compared.append(_compare_scenes(candidates[statuses == _Status.USED]))
+            best_first = candidates.iloc[np.lexsort([candidates["scene"], statuses])]
+            self._statuses[best_first.index[best_first[NUMBER].duplicated()]] = _Status.PASSED_OVER
+        if compared and not self._workspace.file.mosaic:
+            _refuse_disagreement(pd.concat(compared), self._scenes, self._workspace.path)
 
     def _drop_copied_chips(self) -> None:
         """A copy has the pixels and labels of an earlier chip. Without a CRS, nothing else shows it."""
@@ -114,13 +127,80 @@ class Choice:
             return
         contents, is_labelled = np.zeros(len(scenes), np.uint64), np.zeros(len(scenes), bool)
         for labels in self.parts([*_PIXEL, "label"]):
-            content = scenes.digests[scenes.codes.searchsorted(codes_of(labels, scenes.side))]
-            for values in (labels["row"], labels["col"], labels["label"].to_numpy().view(np.uint64)):
-                content = scramble(content ^ np.asarray(values, np.uint64))
+            pixels = scenes.digests[scenes.codes.searchsorted(codes_of(labels, scenes.side))]
+            content = row_hashes(
+                pixels, *labels[["row", "col"]].to_numpy().T, labels["label"].to_numpy().view(np.uint64)
+            )
             np.add.at(contents, labels["scene"].to_numpy(), content)
             is_labelled[labels["scene"]] = True
         unlocated = np.array([text is None for text in table.crs_texts])[table.crs] & is_labelled
         is_copy = np.zeros(len(scenes), bool)
         is_copy[unlocated] = pd.Series(contents[unlocated]).duplicated()
         for labels in self.parts(["scene"]):
-            self._fates[labels.index[is_copy[labels["scene"]]]] = _Fate.DUPLICATE
+            self._statuses[labels.index[is_copy[labels["scene"]]]] = _Status.DUPLICATE
+
+
+def _lookups(workspace: Workspace, placement: Placement, scenes: PreparedScenes) -> Iterator[tuple[Path, _Lookup]]:
+    """Yields a folder and its record for each shard of candidates, or nothing if there is nothing to look up."""
+    catalogue, steps = scenes.catalogue, []
+    if not placement.in_several and not catalogue.table.terrain.any():
+        return
+    for shard, codes in enumerate(np.split(placement.codes, placement.first_patch[1:-1])):
+        numbers = np.unique(corners_of(codes, scenes.side)[:, 0])
+        imagery = scenes.digests[scenes.codes.searchsorted(codes)] if placement.in_several else None
+        key = key_of(placement.shards[shard], scenes.side, catalogue.table.terrain[numbers], imagery)
+        reads = workspace.files.only(path for number in numbers.tolist() for path in catalogue.paths(number))
+        steps.append(Step(f"lookups/{key}", reads, (placement.file(workspace, shard),)))
+    found = workspace.run("Slope, mask and overlaps", _Lookup, partial(_look_up, scenes), steps)
+    yield from zip((workspace.folder / step.name for step in steps), found, strict=True)
+
+
+def _look_up(scenes: PreparedScenes, _: Path, candidates: Path) -> _Lookup:
+    labels, side = read_parquet(candidates, ["scene", "row", "col", IN_SEVERAL]), scenes.side
+    codes, several = codes_of(labels, side), labels[IN_SEVERAL].to_numpy()
+    in_mask, slope, checksums = np.ones(len(labels), bool), np.full(len(labels), np.nan, np.float32), [np.empty((0, 2))]
+    scene, row, col = labels[["scene", "row", "col"]].to_numpy().T
+    for rows in runs_of(codes):
+        source, down, across = scenes[int(scene[rows[0]])], row[rows] % side, col[rows] % side
+        window = Window(int(row[rows[0]] - down[0]), int(col[rows[0]] - across[0]), side, side)
+        if (mask := source.mask(window)) is not None:
+            in_mask[rows] = mask[down, across]
+        if (slopes := source.slope(window)) is not None:
+            slope[rows] = slopes[down, across]
+        if (shared := several[rows]).any():
+            inputs = np.split(source.read(window)[..., down[shared], across[shared]], [source.layout.leading_bands])
+            checksums.append(np.column_stack([_checksums(values) for values in inputs]))
+    return _Lookup(in_mask, slope, np.concatenate(checksums))
+
+
+def _checksums(values: np.ndarray) -> np.ndarray:
+    """`values` is (bands, dates, pixels). Uneven weights tell exchanged bands and dates apart."""
+    bands, dates, pixels = values.shape
+    weights = 1 + splitmix64(np.arange(bands * dates)) / 2**64
+    return np.asarray(np.nansum(weights[:, None] * values.reshape(bands * dates, pixels), axis=0))
+
+
+def _compare_scenes(candidates: pd.DataFrame) -> pd.DataFrame:
+    """Counts the labels that each pair of scenes shares, and those at which the `leading` and `other` inputs differ."""
+    columns = ["scene", *_CHECKSUMS]
+    is_later = candidates[NUMBER].duplicated()
+    first, later = candidates.groupby(NUMBER)[columns].transform("first")[is_later], candidates[is_later]
+    leading, other = ~np.isclose(later[_CHECKSUMS], first[_CHECKSUMS], rtol=1e-6, atol=0).T
+    pairs = pd.DataFrame({"first": first["scene"], "later": later["scene"], "leading": leading, "other": other})
+    return pairs.assign(shared=1).groupby(["first", "later"]).sum()
+
+
+def _refuse_disagreement(compared: pd.DataFrame, scenes: PreparedScenes, path: Path) -> None:
+    """Inputs after the first may have been resampled, so that at a tile's edge a few pixels differ anyway."""
+    pairs = compared.groupby(["first", "later"]).sum()
+    clashes = pairs[(pairs["leading"] > 0) | (pairs["other"] > pairs["shared"] / 2)]
+    if clashes.empty:
+        return
+    one, other = (scenes[number] for number in clashes.index[0])
+    remedy = "If they are dates of one year, make them one `series`."
+    if one.year is None or other.year is None:
+        remedy = "If they show different years, give each its `year` under [[imagery]], and each label meets its own."
+    raise InputError(
+        f"{path}: the scenes '{one.name}' and '{other.name}' both hold {clashes['shared'].iloc[0]:,} labels, with "
+        f"different pixels, and nothing says which a label should meet. {remedy} {MOSAIC_ADVICE}"
+    )

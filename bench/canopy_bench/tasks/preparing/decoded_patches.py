@@ -46,8 +46,8 @@ class DecodedPatches:
     def has_data(self, labels: pd.DataFrame) -> np.ndarray:
         side, patch = self.side, self.codes.searchsorted(codes_of(labels, self.side))
         found, pixel = self._is_full[patch], labels["row"].to_numpy() % side * side + labels["col"].to_numpy() % side
-        doubtful = np.unique(patch[~found]) if "maps" in self._sums else patch[:0]
-        for patches in np.array_split(doubtful, len(doubtful) * math.ceil(side**2 / 8) // _MAP_BYTES_AT_ONCE + 1):
+        with_gaps = np.unique(patch[~found]) if "maps" in self._sums else patch[:0]
+        for patches in np.array_split(with_gaps, len(with_gaps) * math.ceil(side**2 / 8) // _MAP_BYTES_AT_ONCE + 1):
             if len(rows := np.flatnonzero(np.isin(patch, patches))):
                 maps = self._sums.read("maps", patches)["values"]
                 found[rows] = maps[patches.searchsorted(patch[rows]), pixel[rows] // 8] >> (7 - pixel[rows] % 8) & 1

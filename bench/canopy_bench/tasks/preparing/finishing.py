@@ -13,8 +13,6 @@ import pyarrow.parquet as pq
 from canopy_bench.core.cache import HeldFolder
 from canopy_bench.core.storage import whole_file
 from canopy_bench.io.labels.extraction import YEAR
-from canopy_bench.tasks.block_outlines import block_outlines
-from canopy_bench.tasks.blocks import POSITION, Site
 from canopy_bench.tasks.label_ids import LabelIds
 from canopy_bench.tasks.label_shards import LabelIndex, opened_parquet, write_parquet, write_shards
 from canopy_bench.tasks.patches import codes_of, corners_of
@@ -24,6 +22,8 @@ from canopy_bench.tasks.preparing.pixel_shards import Shard
 from canopy_bench.tasks.preparing.placement import Placement
 from canopy_bench.tasks.preparing.prepared_scenes import PreparedScenes
 from canopy_bench.tasks.settings import SplitSettings
+from canopy_bench.tasks.splitting.blocks import POSITION, BlockFinder
+from canopy_bench.tasks.splitting.outlines import block_outlines
 
 PATCH_TABLE, BLOCK_TABLE = "patches.parquet", "blocks.parquet"
 _MOMENTS = ("count", "sum", "sum_of_squares")
@@ -68,17 +68,17 @@ def write_labels(
     choice: Choice,
 ) -> Manifest:
     catalogue, side, columns = scenes.catalogue, scenes.side, _Columns(choice, scenes)
-    site = Site(catalogue.grids, catalogue.same_chip, lambda: choice.parts(POSITION))
-    squares, codes = site.squares(split), list[np.ndarray]()
+    finder = BlockFinder(catalogue.grids, catalogue.same_chip, lambda: choice.parts(POSITION))
+    squares, codes = finder.squares(split), list[np.ndarray]()
 
     def shards() -> Iterator[pd.DataFrame]:
         first_label = first_patch = 0
         for labels in choice.parts():
             labelled, patch = np.unique(codes_of(labels, side), return_inverse=True)
-            places = site.places(labels)
+            east, north = finder.metres(labels)
             codes.append(labelled)
             labels = labels.assign(patch=first_patch + patch, block=squares.numbers(labels))
-            yield columns.finished(labels.assign(east_m=places.east_apart(), north_m=places.north), first_label)
+            yield columns.finished(labels.assign(east_m=east, north_m=north), first_label)
             first_label, first_patch = first_label + len(labels), first_patch + len(labelled)
 
     index = write_shards(shards(), folder)

@@ -1,7 +1,6 @@
 """Decoded patches in `.npy` files of shape (patches, bands, dates, rows, columns), in their source's own type."""
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypedDict
@@ -52,7 +51,8 @@ class ShardWriter:
 
     def write(self, folder: Path) -> None:
         for shard, runs in zip(self.shards, self._runs, strict=True):
-            header = {"descr": runs[0].dtype.str, "fortran_order": False, "shape": _joined_shape(runs)}
+            shape = sum(map(len, runs)), *runs[0].shape[1:]
+            header = {"descr": runs[0].dtype.str, "fortran_order": False, "shape": shape}
             with (folder / shard["file"]).open("wb") as file:
                 np.lib.format.write_array_header_1_0(file, header)
                 file.writelines(run.data for run in runs)
@@ -83,10 +83,6 @@ def _narrowed(stored: np.ndarray, dtype: np.dtype, has_gaps: bool) -> tuple[np.n
         if not (stored == nodata).any():
             return np.where(np.isnan(stored), nodata, stored).astype(dtype), nodata
     return stored, None
-
-
-def _joined_shape(runs: Sequence[np.ndarray]) -> tuple[int, ...]:
-    return sum(map(len, runs)), *runs[0].shape[1:]
 
 
 def _checksum(patch: Any) -> int:

@@ -1,6 +1,6 @@
 """Putting labels on the imagery: every scene and pixel that each could meet, stored in runs of whole patches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.core.sorting import Sorter
 from canopy_bench.io.crs import LON_LAT
 from canopy_bench.io.labels.duplicates import IS_GEDI
+from canopy_bench.io.labels.extraction import YEAR
 from canopy_bench.io.labels.reading import nothing_left
 from canopy_bench.io.rasters.geometry import positions
 from canopy_bench.io.rasters.point_index import GridFinder
@@ -20,18 +21,20 @@ from canopy_bench.tasks.label_shards import write_parquet
 from canopy_bench.tasks.patches import codes_of
 from canopy_bench.tasks.preparing.catalogue import Catalogue
 from canopy_bench.tasks.preparing.label_files import SURVEY, ReadLabels
-from canopy_bench.tasks.preparing.overlaps import Years
 from canopy_bench.tasks.preparing.repeats import distinct_labels, labels_of_chips
 from canopy_bench.tasks.preparing.steps import WORK, Step, Workspace
 
 # These are working columns. The user's are in lower case.
 NUMBER, IN_SEVERAL, _PATCH = "Number of the label", "Is in several scenes", "Code of the patch"
+MOSAIC_ADVICE = (
+    "If they are parts of one mosaic, write mosaic = true at the top of the file, and the first with data is taken."
+)
 
 
 @dataclass(frozen=True)
 class Placement:
     codes: np.ndarray
-    """Of the patches that hold candidates: a row for each label in each scene that holds it."""
+    """The patches that hold candidates. A candidate is one label in one scene that holds it."""
     shards: list[str]
     """A digest of each one's pixels."""
     first_patch: np.ndarray
@@ -75,12 +78,46 @@ def _candidates(workspace: Workspace, catalogue: Catalogue, read: ReadLabels) ->
         return
     if not read.rows:
         raise nothing_left(file.label_paths or [path for spec in file.scenes for path in spec.labels], +dropped)
-    years = Years(catalogue.table.years, file.mosaic, workspace.path)
-    for part in _by_position(workspace, catalogue, read) if file.label_paths else _of_chips(workspace, catalogue, read):
-        suits = years.suit(part)
+    parts = _by_position(workspace, catalogue, read) if file.label_paths else _of_chips(workspace, catalogue, read)
+    yield from _in_their_years(workspace, np.array(catalogue.table.years, float), parts, dropped)
+
+
+def _in_their_years(
+    workspace: Workspace, scene_years: np.ndarray, parts: Iterable[pd.DataFrame], dropped: dict[str, int]
+) -> Iterator[pd.DataFrame]:
+    """Keeps the candidates whose scene is of their year. A scene or a label that gives no year suits any."""
+    of_labels, of_scenes, ambiguous_years = set[float](), set[float](), set[float]()
+    kept = ambiguous = 0
+    for part in parts:
+        years, shown = part[YEAR].to_numpy(), scene_years[part["scene"].to_numpy()]
+        suits = (shown == years) | np.isnan(shown) | np.isnan(years)
+        kept += int(suits.sum())
+        if not kept:
+            of_labels.update(np.unique(years))
+            of_scenes.update(np.unique(shown))
+        undated = pd.Series(shown, part.index)[np.isnan(years) & ~np.isnan(shown)]
+        if not workspace.file.mosaic and undated.index.has_duplicates:
+            by_label = undated.groupby(level=0)
+            in_several_years = undated[by_label.transform("max") > by_label.transform("min")]
+            ambiguous += in_several_years.index.nunique()
+            ambiguous_years.update(in_several_years.unique())
         dropped["other_year"] += part.index.nunique() - part.index[suits].nunique()
         yield part[suits].drop(columns=IS_GEDI)
-    years.conclude()
+    if ambiguous:
+        raise InputError(
+            f"{workspace.path}: {ambiguous:,} labels have no year, and lie in scenes of {_listed(ambiguous_years)}. "
+            f"Give the labels a column of years or dates, or say `year` under [labels]. {MOSAIC_ADVICE}"
+        )
+    if not kept:
+        raise InputError(
+            f"No label of {workspace.path} has imagery of its year: the labels are of {_listed(of_labels)}, and the "
+            f"scenes that hold them of {_listed(of_scenes)}. Give imagery of those years, or remove `year` "
+            "from [imagery]."
+        )
+
+
+def _listed(years: Iterable[float]) -> str:
+    return ", ".join(f"{year:.0f}" for year in sorted(years))
 
 
 def _of_chips(workspace: Workspace, catalogue: Catalogue, read: ReadLabels) -> Iterator[pd.DataFrame]:
@@ -147,7 +184,7 @@ def _write_candidates(workspace: Workspace, catalogue: Catalogue, side: int, fol
 
 
 def _in_task_order(labels: pd.DataFrame, side: int) -> pd.DataFrame:
-    """By patch, pixel and value: an order that does not depend on the files'."""
+    """Sorts by patch, pixel and value, so that the order does not depend on the files'."""
     pixel = labels["row"].to_numpy() % side * side + labels["col"].to_numpy() % side
     code = np.unique(codes_of(labels, side), return_inverse=True)[1] * side**2 + pixel
     order = np.argsort(code, kind="stable")

@@ -16,8 +16,7 @@ from canopy_bench.io.values import Target
 from canopy_bench.tasks.file.reading import TaskFile
 from canopy_bench.tasks.input_files import InputFiles
 from canopy_bench.tasks.label_shards import LabelShards, read_parquet, write_parquet
-from canopy_bench.tasks.patch_side import patch_side
-from canopy_bench.tasks.patches import Patches, corners_of
+from canopy_bench.tasks.patches import Patches, corners_of, patch_side
 from canopy_bench.tasks.preparing.catalogue import Catalogue, SceneTable, open_catalogue
 from canopy_bench.tasks.preparing.choice import Choice
 from canopy_bench.tasks.preparing.decoded_patches import DecodedPatches
@@ -27,7 +26,7 @@ from canopy_bench.tasks.preparing.placement import place_labels
 from canopy_bench.tasks.preparing.prepared_scenes import PIXEL_TABLE, PreparedScenes
 from canopy_bench.tasks.preparing.steps import WORK, Workspace, key_of
 from canopy_bench.tasks.settings import SplitSettings
-from canopy_bench.tasks.split import split_blocks
+from canopy_bench.tasks.splitting.folds import split_blocks
 from canopy_bench.tasks.task import Task
 
 _NPZ_SAMPLE = 256
@@ -86,7 +85,7 @@ def prepare(file: TaskFile, path: Path, folds: int | None, executor: Executor) -
 def _fill(workspace: Workspace, scenes_key: str, split: SplitSettings) -> Manifest:
     folder, scenes_step = workspace.folder, f"scenes/{scenes_key}"
     catalogue = open_catalogue(workspace, scenes_step)
-    side = patch_side(catalogue.table.shapes, catalogue.grid(0).nominal_pixel_m, split)
+    side = patch_side(catalogue.table.shapes, catalogue.grid(0).ground_pixel_m, split)
     placement = place_labels(workspace, catalogue, side)
     decoded = DecodedPatches(Decoding(workspace, catalogue, placement.codes, side), side)
     with whole_file(folder / PIXEL_TABLE, durable=False) as draft:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from canopy_bench.core.digests import scramble
+from canopy_bench.core.digests import splitmix64
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.sorting import Sorter
 from canopy_bench.io.labels.duplicates import Duplicates
@@ -20,7 +20,7 @@ _DECIMALS_OF_A_CENTIMETRE = 7
 _KEY = "Key"  # A working column; the user's are in lower case.
 _PLACING = ("shot_number", "lon", "lat", "scene", "row", "col")
 _ROUNDING = 0.005
-_MOST_DISPUTED = 0.25  # of the places; the buffers around tiles overlap by less
+_MOST_CONFLICTING = 0.25  # of the places; the buffers around tiles overlap by less
 
 
 def distinct_labels(read: ReadLabels, catalogue: Catalogue, scratch: Path) -> Iterator[pd.DataFrame]:
@@ -32,7 +32,7 @@ def distinct_labels(read: ReadLabels, catalogue: Catalogue, scratch: Path) -> It
         yield _each_place_once(duplicates.by_position(frame, noted=frame[SURVEY].to_numpy() < 0), surveys)
     duplicates.report(read.findings)
     for survey, places in sorted(surveys.items()):
-        if places["disputed"] > _MOST_DISPUTED * places["distinct"]:
+        if places["conflicting"] > _MOST_CONFLICTING * places["distinct"]:
             paths = read.rasters_of(survey)
             raise InputError(
                 f"{paths[0]} and {len(paths) - 1} more label rasters cover the same ground with other values. Give one "
@@ -91,7 +91,7 @@ def _place_keys(catalogue: Catalogue, frame: pd.DataFrame) -> np.ndarray:
     if (unlocated := np.isnan(x)).any():
         x = np.where(unlocated, catalogue.same_chip[frame["scene"]], x)
         y = np.where(unlocated, frame["row"] * 2**20 + frame["col"], y)
-    return np.asarray(scramble(x.astype(np.int64)) ^ y.astype(np.int64).view(np.uint64))
+    return np.asarray(splitmix64(x.astype(np.int64)) ^ y.astype(np.int64).view(np.uint64))
 
 
 def _each_place_once(frame: pd.DataFrame, surveys: dict[int, Counter[str]]) -> pd.DataFrame:
@@ -103,7 +103,7 @@ def _each_place_once(frame: pd.DataFrame, surveys: dict[int, Counter[str]]) -> p
     repeats, labels = places.duplicated().to_numpy(), surveyed["label"]
     first = labels.groupby([places[name] for name in places], dropna=False).transform("first")
     copies = repeats & np.isclose(labels, first, rtol=0, atol=_ROUNDING)
-    kinds = pd.DataFrame({"distinct": ~repeats, "disputed": repeats & ~copies, "copied": copies})
+    kinds = pd.DataFrame({"distinct": ~repeats, "conflicting": repeats & ~copies, "copied": copies})
     for survey, counts in kinds.groupby(surveyed[SURVEY].to_numpy()).sum().to_dict("index").items():
         surveys[survey].update(counts)
     return frame.drop(surveyed.index[copies])

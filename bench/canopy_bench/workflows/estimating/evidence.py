@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.core.ground import Plane
+from canopy_bench.core.geodesy import Plane
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.results import Record
 from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
@@ -49,8 +49,7 @@ def residuals_of(stored: StoredModel, rows: pd.DataFrame) -> Residuals:
         east, north = rows["east_m"].to_numpy(), rows["north_m"].to_numpy()
     elif "lon" in rows:
         lon, lat = rows["lon"].to_numpy(), rows["lat"].to_numpy()
-        places = Plane.around(lon, lat).places(lon, lat)
-        east, north = places.east_apart(), places.north
+        east, north = Plane.around(lon, lat).metres(lon, lat)
     else:
         raise InputError(
             f"{stored.result.folder} was stored without the positions of its labels, which estimates need. "

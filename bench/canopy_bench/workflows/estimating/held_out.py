@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from canopy_bench.core.ground import Plane
+from canopy_bench.core.geodesy import Plane
 from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.io.rasters.point_index import PointIndex
@@ -57,8 +57,7 @@ class HeldOutMaps:
             of_year = self._labels[self._labels[IMAGERY_YEAR] == scene.year]
             self._year, self._of_year = scene.year, of_year if len(of_year) else self._labels
             lon, lat = self._of_year["lon"].to_numpy(), self._of_year["lat"].to_numpy()
-            places = self._plane.places(lon, lat)
-            self._tree = KDTree(np.column_stack([places.east_apart(), places.north]), balanced_tree=False)
+            self._tree = KDTree(self._plane.metres(lon, lat).T, balanced_tree=False)
             # Labels that have no place on Earth leave the tree empty, and it then names one past the last.
             self._index, self._fold_of_label = PointIndex(lon, lat), np.append(self._of_year["fold"], 0)
         inside, row, col = self._index.on(scene.grid)

@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.core.ground import Plane
+from canopy_bench.core.geodesy import Plane
 from canopy_bench.io.imagery.scene import Grid, Scene, Window
 from canopy_bench.io.rasters import geometry
 from canopy_bench.io.rasters.cover import pixel_cover
@@ -62,8 +62,8 @@ class Placing:
         grid, window = self.scenes[visit.scene].grid, visit.window
         row, col = window.row + window.height / 2, window.col + window.width / 2
         lon, lat = geometry.positions(grid, row + np.array([0, 1, 0]), col + np.array([0, 0, 1]), geometry.LON_LAT)
-        places = self.plane.places(lon, lat)
-        middle, below, beside = places.east_apart() + 1j * places.north
+        east, north = self.plane.metres(lon, lat)
+        middle, below, beside = east + 1j * north
         down, across = below - middle, beside - middle
         origin = middle - (window.height - 1) / 2 * down - (window.width - 1) / 2 * across
         return PixelFrame(origin, down, across, abs((down.conjugate() * across).imag))

@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
-from canopy_bench.tasks import Task, label_hashes
-from canopy_bench.tasks.block_outlines import bounds, cells_under, joined, of_boxes, of_windows
-from canopy_bench.tasks.footprint import Blocks, Footprint
+from canopy_bench.tasks import Task
+from canopy_bench.tasks.footprint import Footprint, TrainingBlocks, older_formats
+from canopy_bench.tasks.splitting.outlines import bounds, cells_under, joined, of_boxes, of_windows
 from canopy_bench.workflows.mapping.stored import FoldModel, StoredModel
 
 _GEDI_RADIUS_M = 12.5
@@ -22,8 +22,8 @@ def learnt_from(stored: StoredModel, fold: FoldModel, task: Task) -> Footprint:
     # Where format 1 hashed pixels, it may have learnt from all of their scenes.
     scenes = set[int]()
     for shard in task.labels.shards(["scene", "row", "col", "lon"]):
-        scenes.update(shard["scene"][label_hashes.of_pixels(hashes, task, shard)])
-    whole = Blocks(joined([task.outlines[task.outlines["scene"].isin(scenes)]]))
+        scenes.update(shard["scene"][older_formats.of_pixels(hashes, task, shard)])
+    whole = TrainingBlocks(joined([task.outlines[task.outlines["scene"].isin(scenes)]]))
     return footprint + Footprint((whole, _around_hashes(hashes, stored, fold, task.patches.scenes[0].grid)))
 
 
@@ -39,14 +39,14 @@ def for_a_map(stored: StoredModel, grid: Grid) -> Footprint:
     return footprint.on(grid, spares=None if (source.folds or 1) > 1 else source.fingerprint) + public
 
 
-def _around_hashes(hashes: tuple[int, ...], stored: StoredModel, fold: FoldModel, grid: Grid) -> Blocks:
+def _around_hashes(hashes: tuple[int, ...], stored: StoredModel, fold: FoldModel, grid: Grid) -> TrainingBlocks:
     """All that format 1 may have learnt from: what lies around its sample of labels, but was not tested.
 
     For a map, it is the blocks of the sample itself, with the grid's corner taken for that of a block.
     """
-    lon, lat = label_hashes.positions(hashes)
+    lon, lat = older_formats.positions(hashes)
     if grid.crs is None or len(lon) == 0:
-        return Blocks(joined())
+        return TrainingBlocks(joined())
     from scipy.spatial import KDTree
 
     from canopy_bench.io.crs import LON_LAT, transformer
@@ -62,13 +62,13 @@ def _around_hashes(hashes: tuple[int, ...], stored: StoredModel, fold: FoldModel
     pixel, block = bounds(of_windows(np.array([grid.transform]), windows))
     pixel_size = pixel[2:] - pixel[:2]
     reach = (block_m + _GEDI_RADIUS_M) * pixel_size / pixel_m[::-1]
-    if len(hashes) >= label_hashes.SAMPLE and len(places) > 3:
+    if len(hashes) >= older_formats.SAMPLE and len(places) > 3:
         # A label that the sample passed over may lie as far from it as its own lie from their third nearest.
         reach += np.quantile(KDTree(places).query(places, [4])[0], 0.99)
     labels = _test_labels(stored, fold)
     by_block = pd.DataFrame(on_grid(labels["lon"].to_numpy(), labels["lat"].to_numpy())).groupby(labels["block"])
     tested = np.hstack([by_block.min(), by_block.max()])
-    return Blocks(
+    return TrainingBlocks(
         polygons=of_boxes(grid.crs, np.hstack([places - reach, places + reach])),
         holes=of_boxes(grid.crs, tested + np.concatenate([-pixel_size, pixel_size]) / 2),
         public=of_boxes(grid.crs, cells_under(np.hstack([places, places]), block, but_not=tested)),

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
-from canopy_bench.core.digests import digest, scramble
+from canopy_bench.core.digests import digest, row_hashes
 from canopy_bench.io.imagery.scene import Scene, chip_key
 
 AFFINE = list("abcdef")
@@ -20,14 +20,14 @@ CHIP = "chip "
 UNKNOWN_YEAR = 0
 _SQUARE = ["top", "left", "bottom", "right"]
 _IDENTITY = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
-_HAIR = 1e-6
-"""Of a cell. A box that ends on its edge does not reach into the next."""
+_TOLERANCE = 1e-6
+"""A box that ends within this share of a cell from its edge does not reach into the next."""
 _BY_BLOCK = {"anchor": "first", "least_down": "min", "least_across": "min", "down": "max", "across": "max"}
 _BY_BLOCK |= dict.fromkeys(_SQUARE, "first") | {"content": "sum"}
 
 
 def block_outlines(parts: Iterable[pd.DataFrame], scenes: Sequence[Scene]) -> pd.DataFrame:
-    """A row for each block in each scene, from labels that have the columns of `Squares.placed`.
+    """Gives a row for each block in each scene, from labels that have the columns of `Squares.placed`.
 
     `AFFINE` is the block's square, and `AROUND_LABELS` the box around its labels in this scene. A small plot is never
     cut, so a square may be overhung by it. A square that is centred on a chip gives that chip's place away. A chip with
@@ -56,7 +56,7 @@ def block_outlines(parts: Iterable[pd.DataFrame], scenes: Sequence[Scene]) -> pd
 def _by_block(labels: pd.DataFrame) -> pd.DataFrame:
     content = np.round(labels["label"].to_numpy() * 1000).astype(np.int64).view(np.uint64)
     for axis in ("row", "col"):
-        content = scramble(scramble(content) ^ labels[axis].to_numpy(np.uint64))
+        content = row_hashes(content, labels[axis].to_numpy())
     # With 32 bits, no sum overflows.
     labels = labels.assign(content=(content >> np.uint64(32)).astype(np.int64))
     labels = labels.assign(least_down=labels["down"], least_across=labels["across"])
@@ -73,7 +73,7 @@ def _about(scene: Scene, content: int) -> dict[str, object]:
 
 
 def of_windows(transforms: np.ndarray, windows: np.ndarray) -> np.ndarray:
-    """The outlines of windows of top, left, bottom and right, each on its own grid."""
+    """Gives the outlines of windows of top, left, bottom and right, each on its own grid."""
     (a, b, c, d, e, f), (top, left, bottom, right) = transforms.T, windows.T
     width, height = right - left, bottom - top
     x, y = a * left + b * top + c, d * left + e * top + f
@@ -81,7 +81,7 @@ def of_windows(transforms: np.ndarray, windows: np.ndarray) -> np.ndarray:
 
 
 def of_boxes(frame: str, boxes: np.ndarray) -> pd.DataFrame:
-    """The outlines of boxes of west, south, east and north."""
+    """Gives the outlines of boxes of west, south, east and north."""
     return table_of(frame, of_windows(np.array([_IDENTITY]), boxes[:, [1, 0, 3, 2]]))
 
 
@@ -91,32 +91,32 @@ def table_of(frame: str, outlines: np.ndarray) -> pd.DataFrame:
 
 
 def joined(tables: Iterable[pd.DataFrame] = ()) -> pd.DataFrame:
-    """One table of `frame` and `AFFINE`. Frames stay categories, since the text of a CRS is long."""
+    """Gives one table of `frame` and `AFFINE`. Frames stay categories, since the text of a CRS is long."""
     tables = [each for each in tables if len(each)] or [table_of("", np.empty((0, 6)))]
     frames = union_categoricals([each["frame"].astype("category") for each in tables])
     return pd.DataFrame(np.vstack([each[AFFINE] for each in tables]), columns=AFFINE).assign(frame=frames)
 
 
 def corners(outlines: np.ndarray, grown: float = 0) -> np.ndarray:
-    """(outlines, 4, 2), each `grown` outwards by this share of its sides."""
+    """Gives (outlines, 4, 2), each `grown` outwards by this share of its sides."""
     low, high = -grown, 1 + grown
     square = np.array([[low, high, high, low], [low, low, high, high], [1, 1, 1, 1]])
     return np.asarray(outlines.reshape(-1, 2, 3) @ square).transpose(0, 2, 1)
 
 
 def bounds(outlines: np.ndarray) -> np.ndarray:
-    """West, south, east and north."""
+    """Gives west, south, east and north."""
     a, b, c, d, e, f = outlines.T
     x, y, across, up = c + (a + b) / 2, f + (d + e) / 2, (abs(a) + abs(b)) / 2, (abs(d) + abs(e)) / 2
     return np.column_stack([x - across, y - up, x + across, y + up])
 
 
 def cells_under(boxes: np.ndarray, cell: np.ndarray, but_not: np.ndarray | None = None) -> np.ndarray:
-    """The copies of the box `cell`, laid side by side, that any of `boxes` reaches into and none of `but_not` does."""
+    """Tiles the plane with the box `cell`, and gives the tiles that `boxes` reach into and `but_not` do not."""
     corner, size = np.tile(cell[:2], 2), np.tile(cell[2:] - cell[:2], 2)
 
     def reached(boxes: np.ndarray) -> set[tuple[int, int]]:
-        spans = np.floor((boxes - corner) / size + _HAIR * np.array([1, 1, -1, -1])).astype(np.int64)
+        spans = np.floor((boxes - corner) / size + _TOLERANCE * np.array([1, 1, -1, -1])).astype(np.int64)
         steps = set[tuple[int, int]]()
         for west, south, east, north in spans.tolist():
             steps.update(product(range(west, east + 1), range(south, north + 1)))

@@ -1,29 +1,38 @@
-"""A seeded landscape, its imagery, and lidar-like shots. Raise `VERSION` with any change to its output.
+"""The task `demo`: a seeded landscape, its imagery, and lidar-like shots.
 
-The demo's fingerprint is its version and seed, so draws come from `RandomState`, whose stream NumPy has frozen.
+Raise `VERSION` with any change to its output. The demo's fingerprint is its version and seed, so draws come from
+`RandomState`, whose stream NumPy has frozen.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from numpy.random import RandomState
 from scipy import ndimage
-from scipy.spatial import KDTree
 
+from canopy_bench.core.digests import digest
 from canopy_bench.io.rasters.terrain import slope_degrees
+from canopy_bench.tasks.settings import SplitSettings
+from canopy_bench.tasks.simulators.scene import BANDS, BLOCK, PIXEL_M, SimulatedScene, simulated_task
+from canopy_bench.tasks.simulators.stands import smooth_field, stand_numbers
+from canopy_bench.tasks.task import Simulation, Task
+from canopy_evaluators.scheme import Scheme
 
 VERSION = 1
-PIXEL_M = 10.0
-BANDS = ("green", "red", "near infrared", "shortwave infrared", "VV", "VH")
 DATES = 3
+SIDE = 44 * BLOCK
+SCHEME = Scheme()
+# Labels cluster, so a recalibrated coverage with a standard error under 0.01 needs about 700 blocks in each of these.
+SPLIT = SplitSettings(block=BLOCK, patch=BLOCK, train=0.25, validation=0.04, calibration=0.355, test=0.355)
 
 _STAND_PIXELS = 40
 _OPEN_SHARE = 0.57
 # The paper's labels above 5 m, as cumulative shares of the stands that have trees.
 _STAND_HEIGHTS = np.array([4.0, 9.0, 14.0, 19.0, 24.0, 29.0, 36.0])
 _STAND_SHARES = np.array([0.0, 0.31, 0.49, 0.64, 0.80, 0.93, 1.0])
-_GROUND_M = 2.0
+_BARE_GROUND_READING_M = 2.0
 _GEOLOCATION_SD_PIXELS = 0.8  # on each axis: a mean error of 10 m
 _SHOT_SPACING_PIXELS = 6.0
 _SHOTS_A_PIXEL = 0.032
@@ -37,6 +46,19 @@ class Landscape:
     slope: np.ndarray
     imagery: np.ndarray
     """(bands, dates, rows, columns), in float16."""
+
+
+def demo_scene(side: int = SIDE) -> SimulatedScene[Landscape]:
+    return SimulatedScene("demo", simulate_landscape(side, SPLIT.seed), west=500_000.0)
+
+
+def demo_task(folds: int | None = None, side: int = SIDE) -> Task:
+    scene = demo_scene(side)
+    shots = simulate_shots(scene.landscape, SPLIT.seed)
+    y, x = shots.pop("y"), shots.pop("x")
+    labels = shots.assign(row=y.astype(np.int64), col=x.astype(np.int64), east_m=x * PIXEL_M, north_m=-y * PIXEL_M)
+    simulation = Simulation(digest("simulator", VERSION, side, SPLIT.seed), partial(_true_quantiles, scene.landscape))
+    return simulated_task(scene, labels, simulation, SCHEME, SPLIT, folds)
 
 
 def simulate_landscape(side: int, seed: int) -> Landscape:
@@ -57,7 +79,7 @@ def simulate_landscape(side: int, seed: int) -> Landscape:
 
 
 def simulate_shots(landscape: Landscape, seed: int) -> pd.DataFrame:
-    """Shots along straight tracks: reported `y` and `x` in pixels, `label`, `clean_label` and `track`."""
+    """Draws shots along straight tracks: reported `y` and `x` in pixels, `label`, `clean_label` and `track`."""
     random = RandomState([seed, 1])
     side = len(landscape.height)
     reach = side / np.sqrt(2)
@@ -83,14 +105,13 @@ def simulate_shots(landscape: Landscape, seed: int) -> pd.DataFrame:
     )
 
 
-def true_quantiles(
-    landscape: Landscape, row: np.ndarray, col: np.ndarray, levels: tuple[float, ...], seed: int
-) -> np.ndarray:
-    """The quantiles (levels, shots) of a label reported in each pixel, given the landscape, by sampling.
+def _true_quantiles(landscape: Landscape, labels: pd.DataFrame) -> np.ndarray:
+    """Gives the quantiles (levels, shots) of a label reported in each pixel, given the landscape, by sampling.
 
     Of n draws, the one at rank t (n + 1) is above a new draw with probability exactly t.
     """
-    random = RandomState([seed, 2])
+    random = RandomState([SPLIT.seed, 2])
+    row, col = labels[["row", "col"]].to_numpy().T
     parts = []
     for start in range(0, len(row), 1024):
         pixel = np.stack([row[start : start + 1024], col[start : start + 1024]])[..., None]
@@ -98,7 +119,7 @@ def true_quantiles(
         within = random.random((2, *shape))
         y, x = pixel + within + _GEOLOCATION_SD_PIXELS * random.standard_normal((2, *shape))
         draws = np.sort(_reading(landscape, y, x, _noise(random, shape)), axis=1)
-        parts.append(np.quantile(draws, levels, axis=1, method="weibull"))
+        parts.append(np.quantile(draws, SCHEME.levels, axis=1, method="weibull"))
     return np.concatenate(parts, axis=1)
 
 
@@ -108,32 +129,15 @@ def _noise(random: RandomState, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _reading(landscape: Landscape, y: np.ndarray, x: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """What a shot that lands at (y, x) reads: noise is right-skewed, and grows with height and slope."""
+    """Gives what a shot that lands at (y, x) reads: noise is right-skewed, and grows with height and slope."""
     row, col = (np.clip(position, 0, len(landscape.height) - 1).astype(np.intp) for position in (y, x))
     height, slope = landscape.height[row, col], landscape.slope[row, col]
     skewed = np.expm1(0.45 * noise[0]) / 0.45
     canopy = height + (0.25 + 0.085 * height + 0.11 * slope) * skewed
-    ground = _GROUND_M + (0.55 + 0.06 * slope) * np.exp(0.45 * noise[1])
+    bare = _BARE_GROUND_READING_M + (0.55 + 0.06 * slope) * np.exp(0.45 * noise[1])
     # Cloud or fog returns: the same uniform draw that picks an outlier sets its size.
     outlier = np.where(noise[2] < _OUTLIER_SHARE, 12 + 55 * (noise[2] / _OUTLIER_SHARE) ** 2, 0)
-    return np.asarray(np.maximum(canopy, ground) + outlier, np.float64)
-
-
-def smooth_field(random: RandomState, side: int, scale: int) -> np.ndarray:
-    """A field of about unit SD that varies over `scale` pixels."""
-    knots = random.standard_normal((side // scale + 2,) * 2)
-    offset = np.arange(side)[:, None] / scale - np.arange(len(knots))
-    weights = np.exp(-(offset**2), where=np.abs(offset) < 4, out=np.zeros_like(offset))
-    weights = (weights / np.linalg.norm(weights, axis=1, keepdims=True)).astype(np.float32)
-    return np.asarray(weights @ knots.astype(np.float32) @ weights.T)
-
-
-def stand_numbers(random: RandomState, side: int, stand_pixels: int) -> tuple[np.ndarray, int]:
-    """Each pixel's stand: the nearest of some random centres, with wavy borders."""
-    count = max(side**2 // stand_pixels**2, 2)
-    pixels = np.indices((side, side)) + 2.5 * np.stack([smooth_field(random, side, 14) for _ in range(2)])
-    nearest = KDTree(random.uniform(0, side, (count, 2))).query(pixels.reshape(2, -1).T, workers=-1)[1]
-    return nearest.reshape(side, side), count
+    return np.asarray(np.maximum(canopy, bare) + outlier, np.float64)
 
 
 def _imagery(

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from canopy_bench.io.imagery.scene import Grid
-from canopy_bench.tasks.block_outlines import AFFINE, CHIP, bounds, corners, joined, table_of
+from canopy_bench.tasks.splitting.outlines import AFFINE, CHIP, bounds, corners, joined, table_of
 from canopy_bench.tasks.task import Task
 
 LON_LAT = "EPSG:4326"
@@ -13,13 +13,13 @@ EDGE_DEGREES = 2e-7
 _CHIPS_APART = 1e7
 
 
-def meet_labels(task: Task, labels: pd.DataFrame, outlines: pd.DataFrame, grown: float) -> np.ndarray:
-    """Which labels lie in any outline. Each has the `frame` and `alias` of its scene."""
+def labels_inside(task: Task, labels: pd.DataFrame, outlines: pd.DataFrame, grown: float) -> np.ndarray:
+    """Tells which labels lie in any outline. Each has the `frame` and `alias` of its scene."""
     lon, lat = labels.reindex(columns=["lon", "lat"]).to_numpy(float).T
-    met, located = np.zeros(len(labels), bool), np.isfinite(lon)
-    met[located] = meet_points(LON_LAT, lon[located], lat[located], outlines, grown)
+    inside, located = np.zeros(len(labels), bool), np.isfinite(lon)
+    inside[located] = points_inside(LON_LAT, lon[located], lat[located], outlines, grown)
     if located.all():
-        return met
+        return inside
     rest = labels[~located]
     numbers, of_label = np.unique(rest["scene"], return_inverse=True)
     scenes = [task.patches.scenes[number] for number in numbers.tolist()]
@@ -27,42 +27,44 @@ def meet_labels(task: Task, labels: pd.DataFrame, outlines: pd.DataFrame, grown:
     row, col = rest[["row", "col"]].to_numpy().T + 0.5
     x, y = a * col + b * row + c, d * col + e * row + f
     if crs := scenes[0].grid.crs:  # The labels of a simulated scene have only their pixels.
-        return meet_points(crs, x, y, outlines, grown)
+        return points_inside(crs, x, y, outlines, grown)
     format_2_names = np.array([CHIP + scene.name for scene in scenes], object)[of_label]
     for chips, across, down in ((rest["frame"], col, row), (rest["alias"], col, row), (format_2_names, x, y)):
-        met[~located] |= _meet_in_chips(np.asarray(chips), across, down, outlines, grown)
-    return met
+        inside[~located] |= _inside_on_chips(np.asarray(chips), across, down, outlines, grown)
+    return inside
 
 
-def _meet_in_chips(chips: np.ndarray, x: np.ndarray, y: np.ndarray, outlines: pd.DataFrame, grown: float) -> np.ndarray:
+def _inside_on_chips(
+    chips: np.ndarray, x: np.ndarray, y: np.ndarray, outlines: pd.DataFrame, grown: float
+) -> np.ndarray:
     """The chips are laid in a row, far apart, so that one search serves them all."""
     number, frames = pd.factorize(chips)
     place = pd.Index(frames).get_indexer(outlines["frame"])
     in_a_row = outlines.assign(c=outlines["c"] + place * _CHIPS_APART)[place >= 0]
-    return _meet(x + number * _CHIPS_APART, y, in_a_row[AFFINE].to_numpy(), grown)
+    return _inside(x + number * _CHIPS_APART, y, in_a_row[AFFINE].to_numpy(), grown)
 
 
-def meet_points(crs: str, x: np.ndarray, y: np.ndarray, outlines: pd.DataFrame, grown: float) -> np.ndarray:
-    met = np.zeros(len(x), bool)
+def points_inside(crs: str, x: np.ndarray, y: np.ndarray, outlines: pd.DataFrame, grown: float) -> np.ndarray:
+    inside = np.zeros(len(x), bool)
     for frame, shapes in _by_crs(outlines) if len(x) else ():
-        met |= _meet(*_in_frame(crs, x, y, frame, shapes), shapes, grown)
-    return met
+        inside |= _inside(*_in_frame(crs, x, y, frame, shapes), shapes, grown)
+    return inside
 
 
-def _meet(x: np.ndarray, y: np.ndarray, shapes: np.ndarray, grown: float) -> np.ndarray:
+def _inside(x: np.ndarray, y: np.ndarray, shapes: np.ndarray, grown: float) -> np.ndarray:
     """Polygons are made only of the outlines among the points, so that a million need little memory."""
-    met, near = np.zeros(len(x), bool), shapes[_are_among(shapes, x, y)]
+    inside, near = np.zeros(len(x), bool), shapes[_are_among(shapes, x, y)]
     if len(near):
         import shapely
 
         tree = shapely.STRtree(shapely.polygons(corners(near, grown)))
         known = np.flatnonzero(np.isfinite(x + y))
-        met[known[tree.query(shapely.points(x[known], y[known]), "intersects")[0]]] = True
-    return met
+        inside[known[tree.query(shapely.points(x[known], y[known]), "intersects")[0]]] = True
+    return inside
 
 
 def near_grid(outlines: pd.DataFrame, grid: Grid) -> pd.DataFrame:
-    """None for a grid without a CRS, whose map no label can be placed on."""
+    """Gives the outlines that reach a grid. Without a CRS there are none, as no label can be placed on its map."""
     a, b, c, d, e, f = grid.transform
     rows, cols = np.mgrid[0 : grid.height : 33j, 0 : grid.width : 33j].reshape(2, -1)
     x, y, found = a * cols + b * rows + c, d * cols + e * rows + f, []
@@ -90,7 +92,7 @@ def _in_frame(crs: str, x: np.ndarray, y: np.ndarray, frame: str, shapes: np.nda
 
 
 def _are_among(shapes: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Which reach the box around the points. One that a projection cannot hold is infinite, and is passed over."""
+    """Tells which shapes reach the box around the points. It skips points that the projection made infinite."""
     points, boxes = np.column_stack([x, y])[np.isfinite(x + y)], bounds(shapes)
     least, most = points.min(axis=0, initial=np.inf), points.max(axis=0, initial=-np.inf)
     return np.asarray(((boxes[:, :2] <= most) & (boxes[:, 2:] >= least)).all(axis=1))

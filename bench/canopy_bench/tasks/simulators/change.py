@@ -1,22 +1,34 @@
-"""A seeded forest in two years, five apart, and its change in height as two lidar surveys measure it.
+"""The task `change`: a seeded forest in two years, five apart, and its change in height as two surveys measure it.
 
-Raise `VERSION` with any change to its output.
+Its labels have an SD, and their true values are known. Raise `VERSION` with any change to its output.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+import pandas as pd
 from numpy.random import RandomState
 from scipy import ndimage
+from scipy.special import ndtri
 
-from canopy_bench.tasks.simulator import BANDS, smooth_field, stand_numbers
+from canopy_bench.core.digests import digest
+from canopy_bench.tasks.settings import SplitSettings
+from canopy_bench.tasks.simulators.scene import BANDS, BLOCK, PIXEL_M, SimulatedScene, simulated_task
+from canopy_bench.tasks.simulators.stands import smooth_field, stand_numbers
+from canopy_bench.tasks.task import Simulation, Task
+from canopy_evaluators.scheme import Scheme
+from canopy_evaluators.statistics import LABEL_SD, TRUE_VALUE
 
 VERSION = 1
-DATES = 2
+SIDE = 22 * BLOCK
+SCHEME = Scheme(target="height change", signed=True, edges=(-10, -2, 0.5, 1.5, 2), border_step=5, suspect=None)
+SPLIT = SplitSettings(block=BLOCK, patch=BLOCK, train=0.4, validation=0.1, calibration=0.25, test=0.25)
 
+_LABELLED_SHARE = 0.05
 _STAND_PIXELS = 18
 _OPEN_SHARE = 0.2
-# What befalls a wooded stand in the five years. Only tall ones are felled, thinned or thrown.
+# What happens to a wooded stand in the five years. Only tall ones are felled, thinned or thrown.
 _EVENTS = {"none": 0.68, "felled": 0.12, "thinned": 0.12, "damaged": 0.08}
 _TALL_M = 12.0
 _STRIP_PIXELS = 50
@@ -33,6 +45,27 @@ class ChangedForest:
     label_sd: np.ndarray
     imagery: np.ndarray
     """(bands, years, rows, columns), in float16."""
+    slope: None = None
+
+
+def change_scene(side: int = SIDE) -> SimulatedScene[ChangedForest]:
+    return SimulatedScene("change", simulate_change(side, SPLIT.seed), west=600_000.0)
+
+
+def change_task(folds: int | None = None, side: int = SIDE) -> Task:
+    scene = change_scene(side)
+    forest = scene.landscape
+    row, col = np.nonzero(RandomState([SPLIT.seed, 4]).random((side, side)) < _LABELLED_SHARE)
+    fields = {"label": forest.label, LABEL_SD: forest.label_sd, TRUE_VALUE: forest.change}
+    labels = pd.DataFrame({name: values[row, col] for name, values in fields.items()})
+    labels = labels.assign(track=np.nan, row=row, col=col, east_m=(col + 0.5) * PIXEL_M, north_m=-(row + 0.5) * PIXEL_M)
+    simulation = Simulation(digest("change", VERSION, side, SPLIT.seed), partial(_true_quantiles, forest))
+    return simulated_task(scene, labels, simulation, SCHEME, SPLIT, folds)
+
+
+def _true_quantiles(forest: ChangedForest, labels: pd.DataFrame) -> np.ndarray:
+    pixels = labels["row"].to_numpy(), labels["col"].to_numpy()
+    return np.asarray(forest.expected[pixels] + np.outer(ndtri(SCHEME.levels), forest.scatter[pixels]))
 
 
 def simulate_change(side: int, seed: int) -> ChangedForest:
@@ -41,7 +74,7 @@ def simulate_change(side: int, seed: int) -> ChangedForest:
     wooded = random.random(count) > _OPEN_SHARE
     stand_height = np.where(wooded, 1 + 31 * random.beta(1.6, 2.0, count), random.exponential(0.3, count))
     before = stand_height[stand] * np.exp(0.08 * smooth_field(random, side, 4))
-    # Young stands on good ground grow fastest, by up to 0.7 m a year.
+    # Young stands on good soil grow fastest, by up to 0.7 m a year.
     fertility = np.exp(random.normal(0, 0.25, count))
     growth = (wooded * fertility)[stand] * 3.2 * -np.expm1(-before / 2) * np.exp(-before / 22)
 
@@ -65,22 +98,22 @@ def simulate_change(side: int, seed: int) -> ChangedForest:
 
 
 def _survey_sd(random: RandomState, height: np.ndarray, pulses: float, axis: int) -> np.ndarray:
-    """Flown in strips along an axis, each with its own pulses a square metre."""
+    """A survey is flown in strips along an axis, each with its own pulses a square metre."""
     strips = pulses * np.exp(random.normal(0, 0.6, len(height) // _STRIP_PIXELS + 1))
     density = np.expand_dims(strips[np.arange(len(height)) // _STRIP_PIXELS], axis)
     return np.asarray(0.1 + (0.1 + 0.04 * height) / np.sqrt(density))
 
 
 def _image(random: RandomState, structure: np.ndarray, soil: np.ndarray, fertility: np.ndarray) -> np.ndarray:
-    """One summer's composite. Sensors saturate with height, and haze and moisture differ between years."""
+    """Draws one summer's composite. Sensors saturate with height, and haze and moisture differ between years."""
     side = len(structure)
     cover = ndimage.gaussian_filter(-np.expm1(-structure / 13), 0.5)
     volume = ndimage.gaussian_filter(-np.expm1(-structure / 22), 0.7)
     haze, moisture = 0.004 * smooth_field(random, side, 60), 0.25 * smooth_field(random, side, 40)
-    ground, canopy = (0.10, 0.11, 0.32, 0.26), (0.035, 0.02, 0.27 * fertility**0.2, 0.09)
+    floor, canopy = (0.10, 0.11, 0.32, 0.26), (0.035, 0.02, 0.27 * fertility**0.2, 0.09)
     image = np.empty((len(BANDS), side, side), np.float16)
     for band, tint in enumerate(soil):
-        clear = (ground[band] + cover * (canopy[band] - ground[band])) * tint
+        clear = (floor[band] + cover * (canopy[band] - floor[band])) * tint
         image[band] = clear + haze + random.normal(0, 0.004, (side, side))
     for band, (bare, gain) in enumerate([(-13.0, 5.5), (-21.0, 9.0)], start=len(soil)):
         image[band] = bare + gain * volume + moisture + random.normal(0, 0.5, (side, side))

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyproj import Geod
 
-from canopy_bench.core.ground import Plane, largest_with_enough, square_numbers
+from canopy_bench.core.geodesy import Plane, square_numbers
+from canopy_bench.tasks.splitting.blocks import largest_with_enough
 
 WGS84 = Geod(ellps="WGS84")
 
@@ -21,24 +22,22 @@ def test_when_places_are_projected_then_short_distances_are_the_geodesics(lon, l
     start = walked(np.full(count, lon), np.full(count, lat), radius * random.random(count) ** 0.5, random)
     end = walked(*start, np.full(count, 500.0), random)
     plane = Plane.around(*start)
-    one, other = plane.places(*start), plane.places(*end)
-    distances = np.hypot(one.east_apart() - other.east_apart(), one.north - other.north)
+    distances = np.hypot(*plane.metres(*start) - plane.metres(*end))
     assert distances == pytest.approx(500, rel=tolerance)
 
 
 def test_when_sites_are_on_other_continents_then_each_is_true_and_they_share_no_square():
     lon, lat = np.array([10, 10.01, -170, -170.01, 179.999, -179.999]), np.array([60, 60, -60, -60, 0, 0])
-    places = Plane.around(lon, lat).places(lon, lat)
-    east = places.east_apart()
+    east, north = Plane.around(lon, lat).metres(lon, lat)
     expected = WGS84.inv(lon[::2], lat[::2], lon[1::2], lat[1::2])[2]
     assert np.abs(east[::2] - east[1::2]) == pytest.approx(expected, rel=1e-4)
     assert np.diff(np.sort(east[::2])).min() > 4e7
-    assert len(set(places.squares(1e6)[::2])) == 3
+    assert len(set(square_numbers(0, north // 1e6, east // 1e6)[::2])) == 3
 
 
 def test_when_squares_lie_on_either_side_of_the_origin_then_their_numbers_differ():
-    ground, down, across = np.mgrid[0:3, -4:5, -4:5].reshape(3, -1)
-    assert len(set(square_numbers(ground, down * 250_000, across * 250_000))) == len(ground)
+    site, down, across = np.mgrid[0:3, -4:5, -4:5].reshape(3, -1)
+    assert len(set(square_numbers(site, down * 250_000, across * 250_000))) == len(site)
 
 
 @pytest.mark.parametrize(

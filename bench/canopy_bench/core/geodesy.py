@@ -1,55 +1,20 @@
-"""Places on the ground: metres from longitude and latitude, and the squares that are spatial blocks."""
+"""Metres from longitude and latitude, and the numbers of the squares that are spatial blocks."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-WANTED_BLOCKS = 64
-"""About twice what an interval needs, so that validation and calibration get several blocks each."""
-
-_FAR_APART_M = 1e8
+SITES_APART_M = 1e8
+"""Sites whose distance is unknown, or is hundreds of kilometres, are laid farther apart than any places on Earth."""
 _CELL_M = 250_000.0
 _EQUATOR_RADIUS_M, _MEAN_RADIUS_M, _ECCENTRICITY_SQUARED = 6_378_137.0, 6_371_008.8, 6.69437999014e-3
 _AXIS_BITS = 21
-_NEARLY_ALL = 0.8
-
-Side = TypeVar("Side")
 
 
-class Places(NamedTuple):
-    ground: np.ndarray
-    """Numbers that part places whose distance is unknown, or is hundreds of kilometres."""
-    east: np.ndarray
-    north: np.ndarray
-    """Metres within a ground."""
-
-    def squares(self, side_m: float) -> np.ndarray:
-        return square_numbers(self.ground, -self.north // side_m, self.east // side_m)
-
-    def east_apart(self) -> np.ndarray:
-        """Eastings on one plane, where grounds are farther apart than any two places on Earth."""
-        return np.asarray(self.east + _FAR_APART_M * self.ground)
-
-
-def square_numbers(ground: np.ndarray | int, down: np.ndarray, across: np.ndarray) -> np.ndarray:
-    """One int64 for each square. `down` and `across` count squares from a ground's origin, to a million each way."""
-    ground, down, across = (np.asarray(part, np.int64) for part in (ground, down, across))
-    return np.asarray((((ground << _AXIS_BITS) + down) << _AXIS_BITS) + across)
-
-
-def largest_with_enough(sides: Sequence[Side], count: Callable[[Side], int]) -> Side:
-    """Of sides from large to small, the first that gives enough squares with labels.
-
-    Where none does, smaller squares are taken only for as long as they add a good many.
-    """
-    counts = []
-    for side in sides:
-        counts.append(count(side))
-        if counts[-1] >= WANTED_BLOCKS:
-            return side
-    return next(side for side, found in zip(sides, counts, strict=True) if found >= _NEARLY_ALL * max(counts))
+def square_numbers(site: np.ndarray | int, down: np.ndarray, across: np.ndarray) -> np.ndarray:
+    """Gives each square an int64. `down` and `across` count from a site's origin, to a million each way."""
+    site, down, across = (np.asarray(part, np.int64) for part in (site, down, across))
+    return np.asarray((((site << _AXIS_BITS) + down) << _AXIS_BITS) + across)
 
 
 @dataclass(frozen=True)
@@ -78,8 +43,8 @@ class Plane:
         middles = np.degrees([np.arctan2(y, x), np.arctan2(z, (1 - _ECCENTRICITY_SQUARED) * np.hypot(x, y))])
         return cls(cells, region_of_cell, middles.T.round(1))
 
-    def places(self, lon: np.ndarray, lat: np.ndarray) -> Places:
-        """Of finite degrees."""
+    def metres(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+        """Gives (2, places): east and north of finite degrees. Each region lies `SITES_APART_M` east of the last."""
         points = geocentric(lon, lat)
         region = self._regions(points)
         x, y, z = (points - geocentric(*self.middles.T)[region]).T
@@ -90,7 +55,7 @@ class Plane:
         # From the tangent plane to distance along the surface.
         level = np.maximum(np.hypot(east, north), 1e-9)
         stretch = _MEAN_RADIUS_M * np.arctan2(level, _MEAN_RADIUS_M + up) / level
-        return Places(region, east * stretch, north * stretch)
+        return np.array([east * stretch + SITES_APART_M * region, north * stretch])
 
     def _regions(self, points: np.ndarray) -> np.ndarray:
         if len(self.middles) == 1:
@@ -102,7 +67,7 @@ class Plane:
 
 
 def _touching(cells: np.ndarray) -> tuple[int, np.ndarray]:
-    """How many groups of cells touch each other, and each cell's group."""
+    """Counts the groups of cells that touch each other, and gives each cell's group."""
     if np.ptp(cells, axis=0).max() <= 1:
         return 1, np.zeros(len(cells), np.int64)
     from scipy.sparse.csgraph import connected_components
@@ -114,7 +79,7 @@ def _touching(cells: np.ndarray) -> tuple[int, np.ndarray]:
 
 
 def geocentric(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-    """(places, 3): metres from the Earth's centre, on the WGS 84 ellipsoid."""
+    """Gives (places, 3): metres from the Earth's centre, on the WGS 84 ellipsoid."""
     lon, lat = np.radians(lon), np.radians(lat)
     normal = _EQUATOR_RADIUS_M / np.sqrt(1 - _ECCENTRICITY_SQUARED * np.sin(lat) ** 2)
     from_axis, height = normal * np.cos(lat), normal * (1 - _ECCENTRICITY_SQUARED) * np.sin(lat)

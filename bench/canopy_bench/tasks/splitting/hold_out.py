@@ -1,10 +1,10 @@
 """A task whose test split is whole scenes, years or polygons.
 
 A block has one role, so one that holds both kinds of label is settled first. Beside held-out scenes and polygons,
-its other labels are dropped. A held-out year lies on the other years' ground by design, and gets blocks of its own.
+its other labels are dropped. A held-out year lies on the other years' site by design, and gets blocks of its own.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -17,9 +17,8 @@ from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError, did_you_mean
 from canopy_bench.core.text import printable
 from canopy_bench.tasks.label_shards import LabelShards
-from canopy_bench.tasks.patches import Patches
 from canopy_bench.tasks.settings import SplitSettings
-from canopy_bench.tasks.split import split_around
+from canopy_bench.tasks.splitting.folds import split_around
 from canopy_bench.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -49,16 +48,16 @@ class _Rule:
 
 
 @dataclass(frozen=True)
-class _Survey:
+class _HeldOutBlocks:
     tested: np.ndarray
     """Blocks that are held out as they are, once `cut` have lost their other labels."""
     cut: np.ndarray
     shared: np.ndarray
     """Blocks with labels of a held-out year and of others."""
     patches: np.ndarray
-    """Those that keep a label."""
+    """The patches that keep a label."""
     beside: int
-    on_home_ground: int
+    in_shared_blocks: int
     in_areas: bool
 
 
@@ -68,16 +67,16 @@ def refuse_folds(split: SplitSettings, folds: int | None) -> None:
 
 
 def held_out(task: Task) -> Task:
-    """From the same task under the usual split."""
+    """Applies the hold-out of a task's settings, if any, to that task under the usual split."""
     if not task.split.holds_out:
         return task
     rule = _Rule(*_held_out_scenes(task), _areas(task.split))
     key = digest("hold-out", rule.named, rule.dated, rule.areas and rule.areas.digest)
-    found = task.labels.remembered(key, _Survey, lambda: _survey(task, rule))
+    found = task.labels.remembered(key, _HeldOutBlocks, lambda: _held_out_blocks(task, rule))
     if rule.areas and not found.in_areas:
         raise InputError(f"No label lies in the polygons of {rule.areas.path}. Check their CRS, and the labels' place.")
     if len(found.cut) or len(found.shared):
-        task = replace(task, labels=_rewritten(task, rule, found, key), patches=_only(task.patches, found.patches))
+        task = replace(task, labels=_rewritten(task, rule, found, key), patches=task.patches.only(found.patches))
     blocks = task.labels.index.blocks
     tested = np.isin(blocks, np.concatenate([found.tested, found.shared + _OF_A_HELD_OUT_YEAR]))
     is_moved = task.outlines["scene"].isin(rule.dated) & task.outlines["block"].isin(found.shared)
@@ -86,7 +85,7 @@ def held_out(task: Task) -> Task:
         outlines=task.outlines.assign(block=task.outlines["block"] + is_moved * _OF_A_HELD_OUT_YEAR),
         folds=[split_around(blocks, tested, task.split)],
         dropped={**task.dropped, BESIDE: found.beside} if found.beside else task.dropped,
-        transfer={"home": "the rest", "abroad": _in_words(task.split), "on_home_ground": found.on_home_ground},
+        transfer={"home": "the rest", "abroad": _in_words(task.split), "on_home_ground": found.in_shared_blocks},
     )
 
 
@@ -126,7 +125,7 @@ def _areas(split: SplitSettings) -> "HeldOutAreas | None":
     return HeldOutAreas(Path(split.hold_out_areas))
 
 
-def _survey(task: Task, rule: _Rule) -> _Survey:
+def _held_out_blocks(task: Task, rule: _Rule) -> _HeldOutBlocks:
     parts, in_areas = [], False
     for shard in task.labels.shards(_COLUMNS):
         by_place = rule.by_place(shard)
@@ -139,18 +138,18 @@ def _survey(task: Task, rule: _Rule) -> _Survey:
     cut = counts[(counts["by_place"] > 0) & (counts["other"] > 0)]
     shared = counts[(counts["by_place"] == 0) & (counts["by_year"] > 0) & (counts["other"] > 0)]
     keeps_a_label = (by_patch["by_place"] > 0) | (by_patch["by_year"] > 0) | ~by_patch["block"].isin(cut.index)
-    return _Survey(
+    return _HeldOutBlocks(
         tested=counts.index[(counts["by_place"] > 0) | (counts["other"] == 0)].to_numpy(),
         cut=cut.index.to_numpy(),
         shared=shared.index.to_numpy(),
         patches=np.unique(by_patch["patch"][keeps_a_label]),
         beside=int(cut["other"].sum()),
-        on_home_ground=int(shared["by_year"].sum()),
+        in_shared_blocks=int(shared["by_year"].sum()),
         in_areas=in_areas,
     )
 
 
-def _rewritten(task: Task, rule: _Rule, found: _Survey, key: str) -> LabelShards:
+def _rewritten(task: Task, rule: _Rule, found: _HeldOutBlocks, key: str) -> LabelShards:
     def shards() -> Iterator[pd.DataFrame]:
         for shard in task.labels.shards():
             held, block = rule.holds(shard), shard["block"].to_numpy()
@@ -160,23 +159,6 @@ def _rewritten(task: Task, rule: _Rule, found: _Survey, key: str) -> LabelShards
                 yield shard[kept]
 
     return task.labels.rewritten(key, shards)
-
-
-@dataclass(frozen=True)
-class _SomeMoments:
-    runs: Iterable[np.ndarray]
-    kept: np.ndarray
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        first = 0
-        for run in self.runs:
-            yield run[np.isin(first + np.arange(len(run)), self.kept)]
-            first += len(run)
-
-
-def _only(patches: Patches, kept: np.ndarray) -> Patches:
-    moments = _SomeMoments(patches.moments, kept)
-    return replace(patches, corners=patches.corners[kept], digests=patches.digests[kept], moments=moments)
 
 
 def _in_words(split: SplitSettings) -> str:

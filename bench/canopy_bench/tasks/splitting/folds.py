@@ -5,7 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from canopy_bench.core.digests import derived_seed, scramble
+from canopy_bench.core.digests import derived_seed, splitmix64
 from canopy_bench.core.errors import InputError
 from canopy_bench.tasks.settings import MAX_FOLDS, SplitSettings, require_between
 
@@ -21,7 +21,7 @@ class Role(IntEnum):
 class Fold:
     number: int
     blocks: np.ndarray
-    """Their numbers, rising."""
+    """The numbers of the blocks, rising."""
     roles: np.ndarray
     """One `Role` a block."""
 
@@ -30,10 +30,7 @@ class Fold:
 
 
 def split_blocks(blocks: np.ndarray, settings: SplitSettings, folds: int | None) -> list[Fold]:
-    """One fold by the settings' shares, or `folds` of them, whose test sets hold every block once.
-
-    `blocks` are their numbers, rising.
-    """
+    """Splits rising block numbers into one fold, or into `folds` of them, whose test sets hold every block once."""
     order = _shuffled(blocks, settings)
     if folds is None:
         tests = [order[: max(round(settings.test * len(blocks)), 1)]]
@@ -43,7 +40,7 @@ def split_blocks(blocks: np.ndarray, settings: SplitSettings, folds: int | None)
     result, start = [], 0
     for number, test in enumerate(tests):
         # Each fold validates and calibrates on the blocks that follow its test blocks.
-        roles = _dealt(len(blocks), np.roll(order, -start)[len(test) :], settings)
+        roles = _roles(len(blocks), np.roll(order, -start)[len(test) :], settings)
         start += len(test)
         if len(test) == 0 or roles is None:
             raise InputError(
@@ -56,23 +53,23 @@ def split_blocks(blocks: np.ndarray, settings: SplitSettings, folds: int | None)
 
 
 def split_around(blocks: np.ndarray, tested: np.ndarray, settings: SplitSettings) -> Fold:
-    """One fold that tests the blocks for which `tested` is true."""
+    """Gives one fold that tests the blocks for which `tested` is true."""
     order = _shuffled(blocks, settings)
-    if (roles := _dealt(len(blocks), order[~tested[order]], settings)) is None:
+    if (roles := _roles(len(blocks), order[~tested[order]], settings)) is None:
         raise InputError(
             f"What [split] holds out leaves {np.count_nonzero(~tested)} of {len(blocks)} block(s): too few to train, "
             "validate and calibrate on. Hold out less, or give a smaller `block` or `block_m`. Scenes that show the "
-            "same ground in other years are held out with `hold_out_years`."
+            "same site in other years are held out with `hold_out_years`."
         )
     return Fold(0, blocks, roles)
 
 
 def _shuffled(blocks: np.ndarray, settings: SplitSettings) -> np.ndarray:
-    return np.argsort(scramble(blocks + derived_seed("split", settings.seed)))
+    return np.argsort(splitmix64(blocks + derived_seed("split", settings.seed)))
 
 
-def _dealt(count: int, rest: np.ndarray, settings: SplitSettings) -> np.ndarray | None:
-    """Roles for `count` blocks, of which all but `rest` are tested. None if nothing would be left to train on."""
+def _roles(count: int, rest: np.ndarray, settings: SplitSettings) -> np.ndarray | None:
+    """Tests all of `count` blocks but `rest`, which it divides. Gives None if none would be left to train on."""
     validation, calibration = (
         max(round(share / (1 - settings.test) * len(rest)), 1) for share in (settings.validation, settings.calibration)
     )

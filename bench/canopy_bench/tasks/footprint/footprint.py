@@ -19,8 +19,10 @@ import pandas as pd
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid
-from canopy_bench.tasks import label_hashes
-from canopy_bench.tasks.block_outlines import (
+from canopy_bench.tasks.footprint import older_formats
+from canopy_bench.tasks.footprint.search import EDGE_DEGREES, LON_LAT, labels_inside, near_grid, points_inside
+from canopy_bench.tasks.splitting.folds import Fold, Role
+from canopy_bench.tasks.splitting.outlines import (
     AFFINE,
     AROUND_LABELS,
     UNKNOWN_YEAR,
@@ -29,41 +31,39 @@ from canopy_bench.tasks.block_outlines import (
     joined,
     of_boxes,
 )
-from canopy_bench.tasks.outline_search import EDGE_DEGREES, LON_LAT, meet_labels, meet_points, near_grid
-from canopy_bench.tasks.split import Fold, Role
 from canopy_bench.tasks.task import Task
 
 MAP_TAG = "CANOPY_BENCH_SEEN_GROUND"
 FORMAT_1_MAP_TAG = "CANOPY_BENCH_SEEN_LABELS"
 _COLUMNS = ["scene", "row", "col", "lon", "lat"]
 _PARTS = ("polygons", "holes", "public")
-_HAIR = 1e-6
-"""Of a polygon's side, so that rounding opens no gap between neighbours."""
+_TOLERANCE = 1e-6
+"""Polygons grow by this share of their side, so that rounding opens no gap between neighbours."""
 
 
 @dataclass(frozen=True, eq=False)
-class Blocks:
+class TrainingBlocks:
     """The footprint of one training. Each table has the `frame` and `AFFINE` of an outline."""
 
     polygons: pd.DataFrame
     holes: pd.DataFrame = field(default_factory=joined)
-    """Around the labels of the task's other blocks, into which the squares of a neighbouring scene may reach."""
+    """The boxes around the labels of other blocks, into which the squares of a neighbouring scene may reach."""
     public: pd.DataFrame = field(default_factory=joined)
     """What a map may say. Maps are passed on, so it is whole blocks, and nothing of where in them labels lie."""
     years: tuple[int, ...] = (UNKNOWN_YEAR,)
     spares: str | None = None
     """The fingerprint of a task whose test labels were not learnt from, though the blocks may be too coarse to tell."""
 
-    def hold(self, meet: Callable[[pd.DataFrame, float], np.ndarray]) -> np.ndarray:
-        inside = meet(self.polygons, _HAIR)
-        return inside & ~meet(self.holes, -_HAIR) if inside.any() else inside
+    def contain(self, search: Callable[[pd.DataFrame, float], np.ndarray]) -> np.ndarray:
+        inside = search(self.polygons, _TOLERANCE)
+        return inside & ~search(self.holes, -_TOLERANCE) if inside.any() else inside
 
 
 @dataclass(frozen=True)
 class Footprint:
-    parts: tuple[Blocks, ...] = ()
+    parts: tuple[TrainingBlocks, ...] = ()
     hashes: tuple[int, ...] = ()
-    """All that format 1 kept."""
+    """Format 1 kept only these."""
 
     @classmethod
     def of(cls, task: Task, fold: Fold, *roles: Role) -> Self:
@@ -75,17 +75,18 @@ class Footprint:
         polygons = [_with_aliases(chosen, AFFINE), _with_aliases(chosen[chosen["is_overhung"]], AROUND_LABELS)]
         holes = [_with_aliases(others, AROUND_LABELS)] if outlines["scene"].nunique() > 1 else []
         years = tuple(np.unique(chosen["year"]).tolist())
-        return cls((Blocks(joined(polygons).drop_duplicates(), joined(holes), _public(chosen), years),))
+        return cls((TrainingBlocks(joined(polygons).drop_duplicates(), joined(holes), _public(chosen), years),))
 
     @classmethod
     def read(cls, stored: str | Sequence[int | str], source: object) -> Self:
-        """What `text` gave, in this format or in format 2, or the hashes of format 1."""
+        """Reads what `text` gave, in this format or in format 2, or the hashes of format 1."""
         try:
             if not isinstance(stored, str):
                 return cls(hashes=tuple(map(int, stored)))
             if not (packed := base64.b64decode(stored)).startswith(b"PK"):
                 fields = json.loads(zlib.decompress(packed))
-                return cls(tuple(map(_from_format_2, fields["grounds"])), tuple(fields["keys"]))
+                parts = [TrainingBlocks(*older_formats.from_boxes(part)) for part in fields["grounds"]]
+                return cls(tuple(parts), tuple(fields["keys"]))
             with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
                 fields = json.loads(arrays["fields"].tobytes())
                 return cls(tuple(_unpacked(part, arrays) for part in fields["parts"]), tuple(fields["hashes"]))
@@ -108,36 +109,38 @@ class Footprint:
         return Footprint(self.parts + other.parts, tuple(sorted({*self.hashes, *other.hashes})))
 
     def on(self, grid: Grid, spares: str | None = None) -> "Footprint":
-        """What a map on this grid may say. Never `hashes`, which can be turned back into the labels' positions."""
-        parts = [Blocks(near_grid(blocks.public, grid), years=blocks.years, spares=spares) for blocks in self.parts]
+        """Gives what a map on this grid may say. It leaves out `hashes`, which give the labels' positions away."""
+        parts = [
+            TrainingBlocks(near_grid(blocks.public, grid), years=blocks.years, spares=spares) for blocks in self.parts
+        ]
         return Footprint(tuple(blocks for blocks in parts if len(blocks.polygons)))
 
     def reaches(self, task: Task, *roles: Role) -> bool:
-        """Whether it holds any label that has one of these roles in any fold."""
+        """Tells whether it holds any label that has one of these roles in any fold."""
         spared = task.fingerprint if roles == (Role.TEST,) else ""
-        doubted = Footprint(tuple(blocks for blocks in self.parts if blocks.spares != spared))
+        to_search = Footprint(tuple(blocks for blocks in self.parts if blocks.spares != spared))
         for fold in task.folds:
             if self.hashes and self._hashes_reach(task, fold, roles):
                 return True
-            for part in task.parts(fold, *roles, columns=_COLUMNS) if doubted.parts else ():
-                if doubted._holds_all_around(task, part[doubted.holds(task, part)]):
+            for part in task.parts(fold, *roles, columns=_COLUMNS) if to_search.parts else ():
+                if to_search._holds_all_around(task, part[to_search.holds(task, part)]):
                     return True
         return False
 
     def holds(self, task: Task, labels: pd.DataFrame) -> np.ndarray:
-        """For each of a task's labels, by polygons alone. A year that the task holds out may lie on other years'."""
+        """Tells which labels lie in the polygons. Those of a held-out year may lie in other years' polygons."""
         held = np.zeros(len(labels), bool)
         scenes = task.outlines[["scene", "year", "frame", "alias"]].drop_duplicates("scene").set_index("scene")
         labels = labels[labels.columns.intersection(_COLUMNS)].join(scenes, on="scene")
         for blocks in self.parts:
             new_years = set(task.split.hold_out_years) - set(blocks.years) if UNKNOWN_YEAR not in blocks.years else ()
-            held |= blocks.hold(partial(meet_labels, task, labels)) & ~labels["year"].isin(new_years).to_numpy()
+            held |= blocks.contain(partial(labels_inside, task, labels)) & ~labels["year"].isin(new_years).to_numpy()
         return held
 
     def holds_places(self, lon: np.ndarray, lat: np.ndarray, pixel_m: float = 0) -> np.ndarray:
-        held = label_hashes.lie_near(self.hashes, lon, lat, pixel_m / 2) if self.hashes else np.zeros(len(lon), bool)
+        held = older_formats.lie_near(self.hashes, lon, lat, pixel_m / 2) if self.hashes else np.zeros(len(lon), bool)
         for blocks in self.parts:
-            held |= blocks.hold(partial(meet_points, LON_LAT, lon, lat))
+            held |= blocks.contain(partial(points_inside, LON_LAT, lon, lat))
         return held
 
     def _holds_all_around(self, task: Task, held: pd.DataFrame) -> bool:
@@ -146,13 +149,14 @@ class Footprint:
         return len(held) > 0
 
     def _hashes_reach(self, task: Task, fold: Fold, roles: Sequence[Role]) -> bool:
-        """Whether a hashed label lies in a block of these roles, wherever its rounding may have moved it from."""
+        """Tells whether a hashed label lies in a block of these roles, however its position was rounded."""
         if any(
-            label_hashes.of_pixels(self.hashes, task, part).any() for part in task.parts(fold, *roles, columns=_COLUMNS)
+            older_formats.of_pixels(self.hashes, task, part).any()
+            for part in task.parts(fold, *roles, columns=_COLUMNS)
         ):
             return True
-        (lon, lat), tested = label_hashes.positions(self.hashes), Footprint.of(task, fold, *roles)
-        moves = product((-label_hashes.ROUNDING, label_hashes.ROUNDING), repeat=2)
+        (lon, lat), tested = older_formats.positions(self.hashes), Footprint.of(task, fold, *roles)
+        moves = product((-older_formats.ROUNDING, older_formats.ROUNDING), repeat=2)
         return bool(np.all([tested.holds_places(lon + east, lat + north) for east, north in moves], axis=0).any())
 
 
@@ -173,25 +177,10 @@ def _public(outlines: pd.DataFrame) -> pd.DataFrame:
     return joined(found).drop_duplicates()
 
 
-def _unpacked(part: dict[str, Any], arrays: Any) -> Blocks:
+def _unpacked(part: dict[str, Any], arrays: Any) -> TrainingBlocks:
     tables = {}
     for name in _PARTS:
         codes, *outlines = arrays[f"{name}{part['number']}"]
         frames = pd.Categorical.from_codes(codes.astype(np.int64), part[name])
         tables[name] = pd.DataFrame({"frame": frames, **dict(zip(AFFINE, outlines, strict=True))})
-    return Blocks(**tables, years=tuple(part["years"]), spares=part["spares"])
-
-
-def _from_format_2(stored: dict[str, Any]) -> Blocks:
-    """It kept boxes, which in all but the first tile were around the labels only, and one block of each CRS."""
-    boxes, others, one_block = (
-        {frame: np.array(edges, float).reshape(-1, 4) for frame, edges in stored[part].items()}
-        for part in ("boxes", "others", "one_block")
-    )
-    whole = [
-        of_boxes(frame, cells_under(boxes[frame], cell[0], but_not=others.get(frame)))
-        for frame, cell in one_block.items()
-        if frame in boxes
-    ]
-    polygons, holes = ([of_boxes(*pair) for pair in part.items()] for part in (boxes, others))
-    return Blocks(joined(polygons + whole), joined(holes), joined(whole), tuple(stored["years"]))
+    return TrainingBlocks(**tables, years=tuple(part["years"]), spares=part["spares"])

@@ -1,0 +1,1 @@
+"""The simulated tasks, `demo` and `change`, which need no geospatial library."""
