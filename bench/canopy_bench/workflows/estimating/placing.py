@@ -11,6 +11,7 @@ import shapely
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.geodesy import Plane
+from canopy_bench.io.crs import LON_LAT, parsed_crs
 from canopy_bench.io.imagery.scene import Grid, Scene, Window
 from canopy_bench.io.rasters import geometry
 from canopy_bench.io.rasters.cover import pixel_cover
@@ -61,7 +62,7 @@ class Placing:
     def frame(self, visit: Visit) -> PixelFrame:
         grid, window = self.scenes[visit.scene].grid, visit.window
         row, col = window.row + window.height / 2, window.col + window.width / 2
-        lon, lat = geometry.positions(grid, row + np.array([0, 1, 0]), col + np.array([0, 0, 1]), geometry.LON_LAT)
+        lon, lat = geometry.positions(grid, row + np.array([0, 1, 0]), col + np.array([0, 0, 1]), LON_LAT)
         east, north = self.plane.metres(lon, lat)
         middle, below, beside = east + 1j * north
         down, across = below - middle, beside - middle
@@ -98,7 +99,7 @@ class Placing:
 def _visits(scene: int, grid: Grid, tree: shapely.STRtree) -> list[Visit]:
     rows, cols = np.array([0, 0, grid.height, grid.height]), np.array([0, grid.width, 0, grid.width])
     x, y = geometry.positions(grid, rows, cols, grid.crs)
-    turns = np.array([-360, 0, 360] if geometry.parsed_crs(grid.crs).is_geographic else [0])
+    turns = np.array([-360, 0, 360] if parsed_crs(grid.crs).is_geographic else [0])
     _, near = tree.query(shapely.box(x.min() + turns, y.min(), x.max() + turns, y.max()))
     near = np.unique(near)
     shapes = shapely.transform(tree.geometries[near], lambda xy: np.column_stack(geometry.pixels_at(grid, *xy.T)[::-1]))
