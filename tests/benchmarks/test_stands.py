@@ -52,7 +52,7 @@ def test_real_residuals(benchmark, report, real_data, design):
         return pd.concat(site.estimated(polygons) for site in sites)
 
     judge_trials(report, "stands", trials(stands, TRIALS[:5]))
-    judge_trials(report, "survey", benchmark.pedantic(trials, (survey, TRIALS[:100]), rounds=1))
+    judge_trials(report, "survey", benchmark.pedantic(trials, (survey, TRIALS), rounds=1))
 
 
 def test_noisy_shots(benchmark, report, demo, tmp_path):
@@ -83,6 +83,15 @@ def test_stands_of_a_known_law(benchmark, report, design):
 @pytest.mark.parametrize("design", ["scattered", "tracks", "blocks", "clusters"])
 def test_site_of_a_known_law(benchmark, report, design):
     judge_trials(report, "site", benchmark.pedantic(site_trials, (TRIALS, design), rounds=1))
+
+
+def test_when_the_task_is_simulated_then_its_labels_correct_a_polygon_too(tmp_path):
+    result = canopy_bench.run("change", "climatology", forest=False, out=tmp_path / "run", quiet=True)["climatology"]
+    (scene,) = dense_sites.load_scenes("change")
+    whole = on_grid([shapely.box(0, 0, scene.grid.width, scene.grid.height)], scene.grid.transform)
+    (row,) = result.estimate("change", write_polygons(tmp_path / "a.gpkg", whole, scene.grid.crs)).itertuples()
+    assert (row.estimator, row.note) == ("model-assisted", "")
+    assert row.mean == pytest.approx(result.predictions()["label"].mean(), abs=1e-3)
 
 
 def cpu_seconds_and_mib(*arguments):

@@ -80,8 +80,8 @@ def summarised(part: Part, variable: Variable, model: ErrorModel, is_outdated: b
         residuals = variable.observed[part.number] - part.predicted
         if is_spread and len(weight) >= _MANY_LABELS and effective_groups(labels.block) >= _MANY_BLOCKS:
             share = min(sampled / area / model.design.with_neighbour, 1)
-            variance, degrees = _clustered_variance(residuals, weight, labels, share)
-            return Summary(area, MODEL_ASSISTED, held_out + weight @ residuals, variance, degrees)
+            clustered = _clustered_variance(residuals, weight, labels, share)
+            return Summary(area, MODEL_ASSISTED, held_out + weight @ residuals, *clustered)
     if covariance is None:
         return Summary(area, MAP, mapped)
     if not is_spread and area > model.design.measured_m2:
