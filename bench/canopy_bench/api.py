@@ -57,7 +57,7 @@ def describe_task(
 
     >>> about = describe_task("task.toml", folds=3)
     """
-    from canopy_bench.workflows.prepare import dry_run
+    from canopy_bench.workflows.dry_run import dry_run
 
     return dry_run(RunRequest(task=task, folds=folds, out=out, **options))
 

@@ -3,7 +3,7 @@
 from canopy_bench.cli.common import print_json, print_results, report_failures
 from canopy_bench.report.dry_run import as_text
 from canopy_bench.results.provenance import command_line
-from canopy_bench.workflows.prepare import dry_run
+from canopy_bench.workflows.dry_run import dry_run
 from canopy_bench.workflows.requests.models import RunRequest
 
 
