@@ -43,7 +43,7 @@ def as_png(figure: Figure, dpi: int = 150) -> bytes:
 
 
 def as_small_png(figure: Figure) -> bytes:
-    """Save a figure that is committed, in 256 colours. Imagery and maps keep all of theirs."""
+    """Saves a figure that is committed, in 256 colours. Imagery and maps keep all of theirs."""
     if any(axis.images for axis in figure.axes):
         return as_png(figure)
     image = Image.open(io.BytesIO(as_png(figure, dpi=130))).convert("RGB")

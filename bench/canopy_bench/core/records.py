@@ -77,4 +77,4 @@ def _checksum(path: Path) -> str:
         # Pixels can be too many to read at each start, so their reader checks each patch instead.
         return f"{path.stat().st_size} bytes"
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()

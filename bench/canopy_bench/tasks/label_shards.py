@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -31,11 +31,11 @@ class LabelIndex:
     columns: list[str]
     tracks: int
     first_patch: np.ndarray
-    """Of each shard, and then the number of patches."""
+    """The first patch of each shard, and then the number of patches."""
     first_label: np.ndarray
-    """Of each patch, and then the number of labels."""
+    """The first label of each patch, and then the number of labels."""
     blocks: np.ndarray
-    """Their numbers, rising."""
+    """The numbers of the blocks, rising."""
     block_sizes: np.ndarray
 
     def files(self, folder: Path) -> list[Path]:
@@ -68,7 +68,7 @@ class LabelShards:
         return replace(self, hidden=fold)
 
     def shards(self, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
-        """Each has `block`, and those of `columns` that there are."""
+        """Yields each shard with `block`, and those of `columns` that there are."""
         names = [name for name in self.index.columns if columns is None or name in (*columns, "block")]
         for number, patch in enumerate(self.index.first_patch[:-1]):
             shard = read_parquet(self._source(number), names)
@@ -128,8 +128,7 @@ def write_shards(shards: Iterable[pd.DataFrame], folder: Path) -> LabelIndex:
         for number, shard in enumerate(shards):
             path = _shard_file(folder, number)
             path.parent.mkdir(exist_ok=True)
-            with whole_file(path, durable=False) as draft:
-                write_parquet(shard, draft, GROUP_ROWS)
+            write_parquet(shard, path, GROUP_ROWS)
             yield shard
 
     return _index_of(written())
@@ -138,15 +137,9 @@ def write_shards(shards: Iterable[pd.DataFrame], folder: Path) -> LabelIndex:
 def write_parquet(rows: pd.DataFrame | pa.Table, where: Path | pa.NativeFile, group_rows: int | None = None) -> None:
     table = rows if isinstance(rows, pa.Table) else pa.Table.from_pandas(rows, preserve_index=False, nthreads=1)
     texts = [field.name for field in table.schema if field.type in (pa.string(), pa.large_string())]
-    pq.write_table(
-        table,
-        where,
-        group_rows,
-        compression="lz4",
-        use_dictionary=texts,
-        write_statistics=False,
-        write_page_checksum=True,
-    )
+    options = {"compression": "lz4", "use_dictionary": texts, "write_statistics": False, "write_page_checksum": True}
+    with whole_file(where, durable=False) if isinstance(where, Path) else nullcontext(where) as draft:
+        pq.write_table(table, draft, group_rows, **options)
 
 
 def read_parquet(source: Path | bytes, columns: Sequence[str] | None = None) -> pd.DataFrame:

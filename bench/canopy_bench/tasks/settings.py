@@ -34,7 +34,7 @@ class SplitSettings:
     calibration: float = 0.15
     test: float = 0.15
     hold_out_scenes: tuple[str, ...] = ()
-    """Names or globs."""
+    """The names of scenes, or globs of them."""
     hold_out_years: tuple[int, ...] = ()
     hold_out_areas: str | None = None
     """A file of polygons."""
@@ -64,7 +64,7 @@ class SplitSettings:
 @dataclass(frozen=True)
 class TrainingSettings:
     epochs: int | None = None
-    """Of the backbone. None chooses by the number of training patches."""
+    """The backbone's epochs. None chooses by the number of training patches."""
     head_epochs: int | None = None
     batch_size: int = 4
     """Patches a step, for each process."""

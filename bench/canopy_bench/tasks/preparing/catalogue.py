@@ -34,7 +34,7 @@ class SceneTable:
     notes: list[str]
     crs_texts: list[str | None]
     verdict_lists: list[Any]
-    """The distinct ones. All that follows has a row for each scene."""
+    """These two hold distinct values, which `crs` and `verdicts` index. All that follows has a row a scene."""
     names: list[str]
     years: list[int | None]
     samples: list[list[str]]
@@ -180,7 +180,7 @@ def _sample(side: int, copies: Path | None, _: Path, raster: Raster) -> _Sampled
 
 
 def _terrain(workspace: Workspace, spec: SceneSpec, scene: FileScene) -> int:
-    """0 for a scene with neither a DEM nor a mask."""
+    """Identifies the slope and the mask, and gives 0 for a scene with neither a DEM nor a mask."""
     paths = [path for raster in (spec.dem, spec.mask) if raster for path in raster.paths]
     if not paths:
         return 0

@@ -33,11 +33,11 @@ _PATCHES_AT_ONCE = 2**13
 @dataclass(frozen=True)
 class Manifest(LabelIndex):
     scenes: str
-    """The folder that describes them."""
+    """The subfolder that describes the scenes."""
     side: int
     shards: list[Shard]
     codes: np.ndarray
-    """Of the patches that hold labels."""
+    """The `patch_codes` of the patches that hold labels."""
     decoded_codes: np.ndarray
     digests: np.ndarray
     """These two also cover the neighbours that were decoded."""
@@ -83,8 +83,7 @@ def write_labels(
 
     index = write_shards(shards(), folder)
     outlines = block_outlines(map(squares.placed, choice.parts([*POSITION, "label"])), scenes)
-    with whole_file(folder / BLOCK_TABLE, durable=False) as draft:
-        write_parquet(outlines, draft)
+    write_parquet(outlines, folder / BLOCK_TABLE)
     _write_patches(folder / PATCH_TABLE, np.concatenate(codes), decoded)
     return Manifest(
         **vars(index),
@@ -112,7 +111,7 @@ def _write_patches(path: Path, codes: np.ndarray, decoded: DecodedPatches) -> No
 
 
 class _Columns:
-    """What must be known of all labels before any is finished."""
+    """Ids, track numbers and the choice of columns depend on all labels, so they take a pass of their own."""
 
     def __init__(self, choice: Choice, scenes: PreparedScenes) -> None:
         self._ids = LabelIds(choice.parts(), scenes)

@@ -37,14 +37,14 @@ class LabelJob:
     survey: int = -1
     """Label rasters of one year share a number. They may overlap, and then hold a place twice."""
     rasters: Sequence[Path] = ()
-    """All those of its survey."""
+    """All the rasters of its survey."""
 
 
 @dataclass(frozen=True)
 class _Outcome:
     rows: list[int]
     types: list[dict[str, str]]
-    """Of each part."""
+    """These two have an entry for each part."""
     has_shot_numbers: bool
     dropped: dict[str, int]
     notes: list[str]
@@ -115,7 +115,7 @@ class ReadLabels:
 
 
 def _grids_of(year: int | None, catalogue: Catalogue) -> list[Grid]:
-    """Of the scenes with a CRS that may show that year, or else of all with a CRS."""
+    """Gives the grids with a CRS whose scenes may show that year, or else all grids with a CRS."""
     years = catalogue.table.years
     located = {number: grid for number, grid in enumerate(catalogue.grids) if grid.crs}
     suited = [grid for number, grid in located.items() if year and years[number] in (year, None)]

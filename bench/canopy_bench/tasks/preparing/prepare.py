@@ -11,7 +11,6 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.core.jobs import Executor
 from canopy_bench.core.progress import log
 from canopy_bench.core.records import DRAFT, load_record, save_record
-from canopy_bench.core.storage import whole_file
 from canopy_bench.io.values import Target
 from canopy_bench.tasks.file.reading import TaskFile
 from canopy_bench.tasks.input_files import InputFiles
@@ -88,8 +87,7 @@ def _fill(workspace: Workspace, scenes_key: str, split: SplitSettings) -> Manife
     side = patch_side(catalogue.table.shapes, catalogue.grid(0).ground_pixel_m, split)
     placement = place_labels(workspace, catalogue, side)
     decoded = DecodedPatches(Decoding(workspace, catalogue, placement.codes, side), side)
-    with whole_file(folder / PIXEL_TABLE, durable=False) as draft:
-        write_parquet(decoded.pixel_table(), draft)
+    write_parquet(decoded.pixel_table(), folder / PIXEL_TABLE)
     scenes = PreparedScenes(catalogue, folder, side, decoded.shards, decoded.codes, decoded.digests)
     choice = Choice(workspace, placement, scenes, decoded)
     manifest = write_labels(folder, scenes_step, scenes, split, placement, decoded, choice)

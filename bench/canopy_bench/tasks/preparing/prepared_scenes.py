@@ -1,10 +1,9 @@
 """Scenes that are read from their decoded patches where those were kept, and else from their files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any, overload
 
 import numpy as np
 
@@ -35,13 +34,8 @@ class PreparedScenes(Sequence[Scene]):
     def __len__(self) -> int:
         return len(self.catalogue)
 
-    @overload
-    def __getitem__(self, number: int) -> Scene: ...
-    @overload
-    def __getitem__(self, number: slice) -> Sequence[Scene]: ...
-    def __getitem__(self, number: Any) -> Any:
-        if isinstance(chosen := range(len(self))[number], range):
-            return [self[each] for each in chosen]
+    def __getitem__(self, number: int) -> Scene:  # type: ignore[override]
+        chosen = range(len(self))[number]
         catalogue, table = self.catalogue, self.catalogue.table
         return PreparedScene(
             table.names[chosen], catalogue.grid(chosen), catalogue.layout, table.years[chosen], chosen, self
@@ -75,12 +69,15 @@ class PreparedScene:
 
     def read(self, window: Window) -> np.ndarray:
         side, image = self.scenes.side, image_of(self.layout, window, ())
-        for top, left in self._corners(window):
-            rows, in_rows = _shared(window.row, window.height, top, side)
-            cols, in_cols = _shared(window.col, window.width, left, side)
-            code = patch_codes(self.number, top, left, side)
-            if not self.scenes.fill(image[..., rows, cols], code, in_rows, in_cols):
-                if window == (top, left, side, side):
+        tops = range(max(window.row, 0) // side * side, min(window.bottom, self.grid.height), side)
+        lefts = range(max(window.col, 0) // side * side, min(window.right, self.grid.width), side)
+        for top, left in product(tops, lefts):
+            patch, code = Window(top, left, side, side), patch_codes(self.number, top, left, side)
+            if (shared := window.overlap(patch)) is None:
+                continue
+            rows, cols = shared.relative_to(window).slices
+            if not self.scenes.fill(image[..., rows, cols], code, *shared.relative_to(patch).slices):
+                if window == patch:
                     return self._checked(window, code)
                 return self.scenes.catalogue.opened(self.number).read(window)
         return image
@@ -95,12 +92,6 @@ class PreparedScene:
     def _has_terrain(self) -> bool:
         return bool(self.scenes.catalogue.table.terrain[self.number])
 
-    def _corners(self, window: Window) -> Iterator[tuple[int, int]]:
-        side = self.scenes.side
-        tops = range(max(window.row, 0) // side * side, min(window.row + window.height, self.grid.height), side)
-        lefts = range(max(window.col, 0) // side * side, min(window.col + window.width, self.grid.width), side)
-        return product(tops, lefts) if min(window.row + window.height, window.col + window.width) > 0 else iter(())
-
     def _checked(self, window: Window, code: int) -> np.ndarray:
         """Reads a patch from the files, which must still hold the pixels that were prepared."""
         with bounded_cache():
@@ -113,9 +104,3 @@ class PreparedScene:
                 "Run the command again once its files are final."
             )
         return image_of(self.layout, window, parts)
-
-
-def _shared(start: int, length: int, corner: int, side: int) -> tuple[slice, slice]:
-    """Gives what a window and a patch share along one axis, as counted in each."""
-    first, last = max(start, corner), min(start + length, corner + side)
-    return slice(first - start, last - start), slice(first - corner, last - corner)
