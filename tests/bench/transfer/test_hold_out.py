@@ -100,7 +100,7 @@ def test_when_a_cut_block_loses_whole_patches_then_each_label_still_meets_its_ow
     np.testing.assert_allclose(task.statistics(fold).band_mean, expected, rtol=1e-5)
 
 
-def test_when_a_year_is_held_out_then_all_of_it_is_tested_and_the_report_says_that_its_ground_is_known(
+def test_when_a_year_is_held_out_then_all_of_it_is_tested_and_the_report_says_that_its_site_is_known(
     bench, two_years, quick, monkeypatch
 ):
     monkeypatch.setattr("canopy_evaluators.recalibration.trials.SIZES", ())
@@ -110,7 +110,7 @@ def test_when_a_year_is_held_out_then_all_of_it_is_tested_and_the_report_says_th
     assert rows["scene"][rows["role"] == "test"].nunique() == 1
     assert rows.groupby("block")["role"].nunique().max() == 1
     ran = bench("run", "--task", held, "--head", "forest", "--out", "out")
-    assert "2,304 of the test labels lie in blocks that were learnt from" in ran.out.replace("\n", " ")
+    assert "2,304 of the test labels lie in blocks that were trained on" in ran.out.replace("\n", " ")
     home = json.loads(Path("out/forest+conformal/result.json").read_text())["at_home"]
     assert home["labels"] == (rows["role"] == "calibration").sum()
 
