@@ -47,7 +47,7 @@ class ShardWriter:
             self._runs.append([])
         first = sum(map(len, self._runs[number]))
         self._runs[number].append(values)
-        return np.array([(number, first + place, _checksum(patch)) for place, patch in enumerate(values)])
+        return np.column_stack([np.full(len(values), number), first + np.arange(len(values)), _checksums(values)])
 
     def write(self, folder: Path) -> None:
         for shard, runs in zip(self.shards, self._runs, strict=True):
@@ -67,7 +67,7 @@ def read_patch(folder: Path, shard: Shard, position: int, checksum: int) -> tupl
         stored = np.asarray(np.memmap(path, dtype, "r", start + position * math.prod(shape) * dtype.itemsize, shape))
     except Exception:  # NumPy raises many kinds for a damaged header.
         return None
-    if _checksum(stored) != checksum:
+    if _checksums(stored[None]) != [checksum]:
         return None
     if shard["nodata"] is not None:
         stored = np.where(stored == shard["nodata"], np.float32(np.nan), stored)
@@ -85,9 +85,10 @@ def _narrowed(stored: np.ndarray, dtype: np.dtype, has_gaps: bool) -> tuple[np.n
     return stored, None
 
 
-def _checksum(patch: Any) -> int:
-    """It covers the type too, and fits a signed integer."""
-    return xxhash.xxh3_64_intdigest(patch, ord(patch.dtype.kind) + ord(patch.dtype.str[0])) >> 1
+def _checksums(patches: Any) -> list[int]:
+    """Each covers the type too, and fits a signed integer."""
+    seed = xxhash.xxh3_64_intdigest(patches.dtype.str.encode())
+    return [xxhash.xxh3_64_intdigest(patch, seed) >> 1 for patch in patches]
 
 
 @lru_cache(maxsize=2**14)
