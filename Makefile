@@ -10,7 +10,7 @@ SITES := finland british-columbia neon nicaragua
 # Five backbones a fold are affordable on the two smallest sites.
 LANG_SITES := british-columbia nicaragua
 TRANSFERS := neon-mlbs-to-osbs neon-osbs-to-mlbs
-RUN := OMP_NUM_THREADS=1 $(BIN)/bench run --overwrite
+RUN := OMP_NUM_THREADS=1 $(BIN)/bench run --overwrite --jobs 1
 GATED := quantile quantile+shift quantile+conformal quantile+shift+conformal
 GPU := results/gpu
 # A GPU host has the torch that suits its driver, and often no network: so its own Python runs the clone as it is.

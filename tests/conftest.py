@@ -19,6 +19,8 @@ _GIVEN_DATA = os.environ.get("CANOPY_BENCH_TEST_DATA") or os.environ.get("CANOPY
 REAL_DATA = Path(_GIVEN_DATA or ROOT.parent / "shared" / "data")
 # With this set nothing is downloaded, so no test, and no process that one starts, can reach the network.
 os.environ["CANOPY_BENCH_DATA"] = str(REAL_DATA)
+# The tests already share the cores, so none starts workers unless it asks with --jobs.
+os.environ["LOKY_MAX_CPU_COUNT"] = "1"
 
 
 @pytest.fixture(autouse=True)

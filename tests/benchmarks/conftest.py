@@ -1,10 +1,12 @@
 """Each benchmark measures its baseline in the same run, and reports and asserts the ratio."""
 
+import os
 import shutil
 
 import pytest
 
 REPORTED = []
+del os.environ["LOKY_MAX_CPU_COUNT"]  # Unlike a test, a benchmark has the machine to itself.
 
 
 @pytest.fixture
