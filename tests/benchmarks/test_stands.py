@@ -114,7 +114,8 @@ def test_speed(benchmark, report, demo, tmp_path):
         spent = cpu_seconds_and_mib(
             "estimate", demo, "--task", "demo", "--areas", areas, "--threshold", 15, "--out", out
         )
-        assert pd.read_csv(out)["low"].count() == count
+        assert pd.read_csv(out).query("unfamiliar_share < 0.1")["low"].notna().all()
+        assert pd.read_csv(out)["low"].count() >= 0.95 * count
         return spent
 
     map_s, _ = cpu_seconds_and_mib("predict", demo, "--task", "demo", "--out", tmp_path / "map.tif")

@@ -212,11 +212,12 @@ def test_when_most_of_the_imagery_is_unfamiliar_then_it_asks(bench, fault_cases,
     assert rows["note"].str.contains("unlike the training's").all()
 
 
-def test_when_one_stand_is_unfamiliar_then_it_alone_gets_no_interval(case, forest_of):
+@pytest.mark.parametrize("columns", [22, 8])
+def test_when_part_of_one_stand_is_unfamiliar_then_it_alone_gets_no_interval(case, forest_of, columns):
     case("site")
 
     def haze(bands):
-        bands[:, 10:30, 10:32] += 0.1
+        bands[:, 10:30, 10 : 10 + columns] += 0.1
         return bands
 
     hazy, clear = forest_of("site").estimate(changed("image.tif", haze), "stands.gpkg").itertuples()
