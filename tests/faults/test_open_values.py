@@ -33,6 +33,26 @@ def test_when_an_untagged_value_fills_a_raster_then_either_answer_or_a_tag_settl
     assert summary(bench, "tagged.tif")["kept"] == stored.size
 
 
+@pytest.mark.parametrize(
+    ("share", "background", "dtype"), [(0.98, 0, "f4"), (0.7, -1, "i2"), (0.3, -100, "f4"), (0.05, 200, "u1")]
+)
+def test_when_a_raster_has_a_background_beside_its_tag_then_it_asks(bench, share, background, dtype):
+    stored = np.where(share > CHANCE, background, HEIGHT).astype(dtype)
+    write_raster(Path("background.tif"), stored, nodata=255)
+    ran = bench("labels", "background.tif")
+    assert ran.refused("background.tif", f"holds {background} ", f"nodata = {background}", "nodata = nan")
+    assert summary(bench, "background.tif", *advice(ran))["mean"] == pytest.approx(stored[share <= CHANCE].mean())
+    assert summary(bench, "background.tif", "--nodata", "nan")["kept"] == stored.size
+
+
+def test_when_only_the_files_name_speaks_of_feet_then_it_asks(bench):
+    for name in ("chm_ft.tif", "chm_3ft.tif"):
+        write_raster(Path(name), HEIGHT, nodata=-9999)
+    ran = bench("labels", "chm_ft.tif")
+    assert summary(bench, "chm_ft.tif", *advice(ran))["mean"] == pytest.approx(0.3048 * HEIGHT.mean())
+    assert summary(bench, "chm_3ft.tif")["mean"] == pytest.approx(HEIGHT.mean())
+
+
 def test_when_a_map_or_fine_lidar_has_an_untagged_background_then_it_asks(bench):
     table("labels.csv", label=HEIGHT)
     write_raster(Path("map.tif"), np.where(CHANCE < 0.2, 0, HEIGHT + 2))

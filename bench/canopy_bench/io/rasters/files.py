@@ -175,6 +175,8 @@ def read_unscaled(
 
 def tags_of(raster: DatasetReader, band: int, default_unit: float | None = None) -> Tags:
     name, unit = raster.descriptions[band - 1] or "", metres_in(raster.units[band - 1] or "") or default_unit
+    if not metres_in(name) and metres_in(stem := Path(raster.name).stem) not in (None, 1):
+        name = stem
     if not metres_in(name) and raster.crs and "foot" in raster.crs.linear_units.lower():
         name = "a CRS in feet"  # Lidar on such a grid is mostly in feet too.
     has_nodata = MaskFlags.all_valid not in raster.mask_flag_enums[band - 1]

@@ -81,15 +81,22 @@ class ValueReader:
         is_code, is_common = is_among(stored, CODES), (share >= 0.01) & (counts >= 3)
         is_beyond = (stored > stored[~is_code].max(initial=0)) | (stored < stored[~is_code].min(initial=0))
         suspect = is_code & is_apart & (is_beyond | (counts > 5))
+        is_repeated = is_apart & is_whole & (counts > 5) & (share < 1)
         if has_nodata:  # A tower may have a code's height, and noise below the ground may be rounded to one.
+            is_no_tree = (is_negative & (not target.signed)) | (np.abs(values) > TALLEST_TREE)
+            suspect |= is_repeated & (counts > 20) & is_no_tree & is_height
             is_possible = (values > -TALL) & (values < (BEYOND_ANY_RETURN if target.role == "label" else TALL))
-            suspect &= ~is_possible | (is_common & ~(is_negative & (share[is_whole].sum() > 0.95)))
+            is_rounded_noise = is_negative & (share[is_whole].sum() > 0.95) & (share < 2 * share[values == 0].sum())
+            suspect &= ~is_possible | (is_common & ~is_rounded_noise)
         elif len(stored) > 1:
-            suspect |= is_apart & is_whole & (counts > 5) & (is_negative | (values > (TALL if is_height else 100)))
+            suspect |= is_repeated & (is_negative | (values > (TALL if is_height else 100)))
             is_noise = target.signed or (is_negative.sum() > 1 and (0 in values or not is_whole.all()))
             suspect |= is_negative & is_whole & (not is_noise)
         if has_nodata is False and target.role != "spread":
-            suspect |= ((stored == 0) & is_common) | (is_apart & is_whole & (counts > 5) & (share > 0.5) & (share < 1))
+            suspect |= ((stored == 0) & is_common) | (is_repeated & (share > 0.5))
+        elif self._tags.has_nodata and not self._encoding.nodata and target.role == "label" and not target.signed:
+            # Shots are often burnt into zeros, and saved with a tag that was copied from the imagery.
+            suspect |= is_repeated & (stored == 0) & (share > 0.9)
         is_huge = np.abs(values) >= (BEYOND_ANY_TOWER if has_nodata else BEYOND_ANY_RETURN)
         is_confirmed = self._encoding.scale == 1 and share[is_huge].sum() > 0.1
         return np.asarray(suspect | (is_huge & (is_height and not is_confirmed)))
