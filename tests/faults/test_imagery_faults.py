@@ -185,6 +185,18 @@ def test_when_a_raster_with_a_fill_is_resampled_then_the_fill_is_not_blended_in(
     np.testing.assert_allclose(np.nanmin(image), 1000, atol=5)
 
 
+@pytest.mark.parametrize(("water", "shore", "rise"), [(0, 1, 3), (102, 104, 0.1)])
+def test_when_a_dem_has_water_at_its_foot_then_it_is_flat_ground(tmp_path, water, shore, rise):
+    write_raster(tmp_path / "a.tif", counts())
+    land = np.float32(shore + rise * (np.arange(SIDE) - SIDE // 3) + 0.1 * noise(1))
+    write_raster(tmp_path / "dem.tif", painted(land, water))
+    (scene,), _ = open_imagery(tmp_path, 'rasters = "a.tif"\ndem = "dem.tif"')
+    assert scene.slope(Window(20, 4, 1, 1)) == 0
+    write_raster(tmp_path / "clipped.tif", painted(land + 300, 0))
+    with pytest.raises(InputError, match="nodata = 0"):
+        open_imagery(tmp_path, 'rasters = "a.tif"\ndem = "clipped.tif"')
+
+
 def test_when_a_dem_has_an_untagged_void_then_it_makes_no_cliff(tmp_path):
     write_raster(tmp_path / "a.tif", counts())
     write_raster(tmp_path / "dem.tif", painted(np.full((1, SIDE, SIDE), 700, "int16"), -32767, MIDDLE))

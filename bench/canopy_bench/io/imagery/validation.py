@@ -31,7 +31,7 @@ def validate(files: Sequence[Raster], sampler: Sampler, is_leading: bool, is_ele
     flags = flags if is_leading and len(files[0]) == 1 and 2 * len(flags) < len(bands) else ()
     for sample in samples:
         drop_fills(sample.stored, fills)
-        _check_background(sample, np.delete(sample.stored, flags, axis=0))
+        _check_background(sample, np.delete(sample.stored, flags, axis=0), is_elevation)
         if np.isfinite(found := np.array([_levels(band) for band in sample.physical()]).T).any():
             _check_alone(sample.source, found, is_elevation)
             levels.append((sample.source, found))
@@ -48,7 +48,7 @@ def check_mask(sample: Sample) -> None:
         raise sample.source.question(values[0], "beside 1")
 
 
-def _check_background(sample: Sample, stored: np.ndarray) -> None:
+def _check_background(sample: Sample, stored: np.ndarray, is_elevation: bool) -> None:
     if not is_measured(stored) or all(source.has_nodata for source in sample.raster):
         return
     middle = np.sort(stored, axis=0)[len(stored) // 2]  # A few bands, such as an index of zeros, may differ from it.
@@ -56,6 +56,8 @@ def _check_background(sample: Sample, stored: np.ndarray) -> None:
     least = max(middle.size / 100, 5 * np.median(np.unique(middle, return_counts=True)[1]))
     for value, count in zip(constants[counts > least], counts[counts > least], strict=True):
         rest = stored[np.isfinite(stored) & (stored != value)]
+        if is_elevation and rest.min() - 5 < value < rest.max():  # Land comes down to it, so it is a lake or the sea.
+            continue
         # In one band, a lake or a clipped value adjoins the rest.
         margin = np.ptp(rest) / 10 if len(stored) == 1 and value != -1 else 0
         if value in (0, *IMAGERY_FILLS) or not rest.min() - margin <= value <= rest.max() + margin:
