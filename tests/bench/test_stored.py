@@ -54,9 +54,10 @@ def test_when_stored_weights_are_given_as_a_backbone_then_heads_train_on_them(be
     assert records["quantile+small"]["metrics"]["skill"]["value"] > 0.3
 
 
-def test_when_a_format_2_blend_is_opened_then_it_scores_passes_its_baseline_and_maps_as_it_did(bench):
+@pytest.mark.parametrize("folder", ["format-2", "format-3"])
+def test_when_a_stored_blend_is_opened_then_it_scores_passes_its_baseline_and_maps_as_it_did(bench, folder):
     """It holds a network, a forest and a recalibration for each of two folds, of the task of format 1."""
-    stored = STORED.with_name("format-2")
+    stored = STORED.with_name(folder)
     result = stored / "results" / "blend+conformal"
     again = score(result / "predictions.parquet", name=result.name)
     assert again.metrics["wis"] == pytest.approx(load_result(result).metrics["wis"])
