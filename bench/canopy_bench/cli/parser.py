@@ -65,7 +65,8 @@ class _Collect(Action):
             key, value = (pair if option.parse is str else option.parse)(words)
             if not key:
                 raise ArgumentError(self, f"'{words}' is not of the form {option.metavar}")
-            if typed.setdefault(self.dest, {}).setdefault(key, value) != value:
+            # Compared as text, since `nan` differs from itself.
+            if repr(typed.setdefault(self.dest, {}).setdefault(key, value)) != repr(value):
                 raise ArgumentError(self, f"was given two values for {key!r}. Leave one out.")
             return
         if option.kind is bool:
