@@ -25,6 +25,7 @@ from canopy_bench.results import Result
 from canopy_bench.scoring.finish import noisy_and_true_columns
 from canopy_bench.scoring.outputs import Output
 from canopy_bench.scoring.prediction_table import Metadata, quantile_columns
+from canopy_bench.scoring.scorer import IN_TRAINING_FOOTPRINT
 from canopy_bench.scoring.user_tables.columns import PredictionColumns
 from canopy_bench.scoring.user_tables.reader import TableOptions, read_checked
 from canopy_bench.scoring.variants import score_on_task
@@ -35,10 +36,6 @@ from canopy_evaluators.levels import is_true_column, level_of
 from canopy_evaluators.scheme import Scheme
 from canopy_evaluators.statistics import LABEL_SD
 
-_IN_THE_FOOTPRINT = (
-    "This map's model learnt from the blocks of some of these labels, so these figures flatter it. "
-    "`bench transfer` leaves those out."
-)
 _WITHOUT_NOISE = (
     "This map's intervals are for the true value, and these labels are taken as exact. "
     "If they are noisy, name their SD with --label-sd (task file: sd)."
@@ -68,8 +65,7 @@ def score_map_on_files(
     sample = _sample(published, frame, scheme)
     notes = [reduction_note(labels.reduction)] if labels.reduction else []
     lon, lat = frame["lon"].to_numpy(), frame["lat"].to_numpy()
-    if _footprint(published).holds_places(lon, lat, grids[0].ground_pixel_m).any():
-        notes.append(_IN_THE_FOOTPRINT)
+    sample = _without_training(sample, _footprint(published).holds_places(lon, lat, grids[0].ground_pixel_m), name)
     rows = frame_table(frame.assign(**sample.columns), "the labels")
     metadata = Metadata(dropped=labels.dropped, notes=notes)
     table = read_checked(rows, options, metadata, _bands(sample, scheme, options.family))
@@ -105,6 +101,20 @@ def score_map_on_task(
         return {column: values[rows] for column, values in columns.items()}
 
     return score_on_task(output, name, task, [predict] * len(task.folds), recalibrate, gaps)
+
+
+def _without_training(sample: MapSample, in_footprint: np.ndarray, name: str) -> MapSample:
+    """Labels in blocks that the map's model learnt from would flatter it, so they become gaps, as in a transfer."""
+    mapped = np.isfinite(next(iter(sample.columns.values())))
+    if not (count := int((in_footprint & mapped).sum())):
+        return sample
+    if count == mapped.sum():
+        raise InputError(
+            f"The model behind {name} learnt from the blocks of all these labels. Score its result with "
+            "`bench transfer`, which predicts each label with a fold that did not."
+        )
+    columns = {column: np.where(in_footprint, np.nan, values) for column, values in sample.columns.items()}
+    return replace(sample, columns=columns, gaps={**sample.gaps, IN_TRAINING_FOOTPRINT: count})
 
 
 def _bands(sample: MapSample, scheme: Scheme, family: str | None) -> PredictionColumns:

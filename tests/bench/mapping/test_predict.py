@@ -8,7 +8,7 @@ from filelock import FileLock
 from canopy_bench.io.imagery.scene import Window
 from canopy_bench.methods.neural.tiling import Tiling
 from canopy_bench.results import load_result
-from canopy_bench.tasks import load_scenes
+from canopy_bench.tasks import Role, load_scenes, load_task
 from canopy_bench.workflows.mapping import mapper
 from tests.bench.io.raster_fixtures import north_up, write_raster
 from tests.sites import landscape, seam_ratio, values
@@ -58,10 +58,12 @@ def test_when_a_map_is_scored_then_it_agrees_with_the_run_and_has_no_seams(bench
 def test_when_a_map_would_be_tested_on_labels_that_it_learnt_from_then_that_shows(bench, site, trained):
     bench("predict", trained[0] / "point", "--task", site, "--out", "map.tif")
     assert bench("score", "--map", "map.tif", "--task", site, "--folds", 2).refused("learnt from")
-    assert (
-        "flatter"
-        in bench("score", "--map", "map.tif", "--labels", site.parent / "labels.csv", "--height", "height").out
-    )
+    on_file = ("score", "--map", "map.tif", "--height", "height", "--json", "--labels")
+    counts, task = bench(*on_file, site.parent / "labels.csv").records["map"]["labels"], load_task(str(site))
+    tested = task.count(task.folds[0], Role.TEST)
+    assert (counts["scored"], counts["dropped"]) == (tested, {"on_training_ground": len(task.labels) - tested})
+    task.sample(task.folds[0], Role.TRAIN).rename(columns={"label": "height"})[["lon", "lat", "height"]].to_csv("t.csv")
+    assert bench(*on_file, "t.csv").refused("all these labels", "bench transfer")
 
 
 def test_when_a_model_sees_each_pixel_alone_then_blending_gives_its_output_back(bench):

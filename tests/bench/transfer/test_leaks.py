@@ -162,4 +162,5 @@ def test_when_weights_or_a_map_meet_lidar_over_their_training_shots_then_only_an
         old.update_tags(**{FORMAT_1_MAP_TAG: " ".join(map(str, format_1_keys(learnt["lon"] + 3e-5, learnt["lat"])))})
     assert bench("score", "--map", "old.tif", "--task", other).refused("learnt from the blocks")
     assert bench("score", "--map", "old.tif", "--task", same).status == 0
-    assert "flatter" in bench("score", "--map", "old.tif", "--labels", same.with_name("lidar.tif")).out
+    on_file = bench("score", "--map", "old.tif", "--labels", same.with_name("lidar.tif"), "--json").records["old"]
+    assert on_file["labels"]["dropped"]["on_training_ground"] > 0
