@@ -28,7 +28,8 @@ def slow_failure(*_):
 
 trees.TREES = 2
 Profiler.cost = lambda *_: Cost()
-method._patch_cost = slow_failure if sys.argv[1] == "fails" else lambda *_: Cost()
+if sys.argv[1] == "fails":
+    method.Forest.save = slow_failure
 run.write_leaderboard = slow_report
 status = main(sys.argv[2:])
 Path(f"ended-{os.environ['RANK']}").write_text(f"{status} {'after' if DONE.exists() else 'before'} the first's work")
