@@ -25,5 +25,18 @@ def run_bench(folder, arguments, largest_file):
 
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
     with open(os.devnull, "w") as sys.stdout, open(os.devnull, "w") as sys.stderr:  # noqa: PTH123
-        status = main(arguments)
-    os._exit(status)
+        return main(arguments)
+
+
+def fork_bench(*given):
+    if pid := os.fork():
+        return pid
+    status = 1
+    try:
+        status = run_bench(*given)
+    finally:
+        os._exit(status)
+
+
+def exit_status(pid):
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

@@ -4,7 +4,10 @@ import multiprocessing
 import os
 import random
 import shutil
+import signal
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -14,26 +17,27 @@ from canopy_bench import score
 from canopy_bench.core.cache import Cache
 from canopy_bench.core.digests import digest
 from canopy_bench.results import find_results, load_result
-from tests.bench.killable import run_bench
+from tests.bench.killable import exit_status, fork_bench
 from tests.sites import gaussian_table, write_site
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals and resource limits")
 KILLS = 20
 
 
+@cache
+def launcher():
+    """A process that has imported torch and used nothing of it. Python's own fork server may be serving others."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
 def start(folder, *arguments, largest_file=None):
-    """`bench` in a process of its own, forked from one that has torch imported."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.bench.killable"])
+    """`bench` in a process of its own."""
     folder.mkdir(exist_ok=True)
-    process = context.Process(target=run_bench, args=(folder, list(map(str, arguments)), largest_file))
-    process.start()
-    return process
+    return launcher().submit(fork_bench, folder, list(map(str, arguments)), largest_file).result()
 
 
 def finish(process):
-    process.join(240)
-    return process.exitcode
+    return launcher().submit(exit_status, process).result(240)
 
 
 def metrics_in(folder):
@@ -59,7 +63,7 @@ def survive_kills(tmp_path, arguments, outcome):
     for number in range(KILLS):
         process = start(folder := tmp_path / str(number), *arguments)
         time.sleep(moments.uniform(0, length))
-        process.kill()
+        os.kill(process, signal.SIGKILL)
         cut_short += finish(process) != 0
         assert all(whole[name] == value for name, value in outcome(folder).items())
         assert finish(start(folder, *arguments)) == 0
