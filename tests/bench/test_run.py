@@ -83,7 +83,7 @@ def test_when_test_and_calibration_data_change_then_training_does_not(bench, qui
     hidden = hidden.repeat(16, axis=0).repeat(16, axis=1)
 
     def spoil(frame):
-        return frame.assign(height=frame["height"] + 50 * hidden[frame["pixel_row"], frame["pixel_col"]])
+        return frame.assign(height=frame["height"] + 9 * hidden[frame["pixel_row"], frame["pixel_col"]])
 
     second = write_site(tmp_path / "second", labels=spoil)
     write_raster(second.parent / "image.tif", (landscape(160)[1] + 9 * hidden).astype("f4"), nodata=np.nan)
@@ -93,7 +93,7 @@ def test_when_test_and_calibration_data_change_then_training_does_not(bench, qui
     assert same_weights("first/out/quantile+shift", "second/out/quantile+shift")
     tables = [pd.read_parquet(f"{name}/out/climatology/predictions.parquet") for name in ("first", "second")]
     assert tables[0]["quantile_0.5"].equals(tables[1]["quantile_0.5"])
-    assert np.allclose(tables[1]["label"] - tables[0]["label"], 50)
+    assert np.allclose(tables[1]["label"] - tables[0]["label"], 9)
 
 
 def test_when_a_patch_holds_several_splits_then_test_labels_reach_neither_training_nor_recalibration(
@@ -113,7 +113,7 @@ def test_when_a_patch_holds_several_splits_then_test_labels_reach_neither_traini
                 .isin(tested[["lon", "lat"]].round(7).apply(tuple, axis=1))
             )
             assert spoilt.sum() == len(tested)
-            frame.assign(height=frame["height"] + 50 * spoilt).to_csv(path.parent / "labels.csv", index=False)
+            frame.assign(height=frame["height"] + 9 * spoilt).to_csv(path.parent / "labels.csv", index=False)
         records.append(bench("run", "--task", path, "--no-shift", "--out", f"{name}/out", "--json").records)
     assert same_weights("first/out/quantile", "second/out/quantile")
     assert records[0]["quantile+conformal"]["recalibration"] == records[1]["quantile+conformal"]["recalibration"]

@@ -61,7 +61,7 @@ def test_when_a_level_comes_from_arithmetic_then_it_finds_its_column():
 
 
 def test_when_values_lie_on_edges_or_beyond_then_bins_are_closed_on_the_left_and_hold_all():
-    table = pd.DataFrame({"label": [-3, 0, 5, 30, 90], "prediction": 1.0, "slope": [0, 2, np.nan, 10, 90]})
+    table = pd.DataFrame({"label": [-2.5, 0, 5, 30, 90], "prediction": 1.0, "slope": [0, 2, np.nan, 10, 90]})
     bins = score(table).record["bins"]
     assert [own["labels"] for own in bins["label_height"]] == [2, 1, 0, 0, 0, 0, 2]
     assert [own["labels"] for own in bins["slope"]] == [1, 1, 0, 0, 0, 2, 1]

@@ -19,7 +19,7 @@ _REMEDIES = {
 EXTRAS = {
     "geo": (
         *("affine", "h5py", "pyogrio", "pyproj", "rasterio", "shapely"),
-        *("cloudpickle", "duckdb", "joblib", "pandas", "requests"),
+        *("cloudpickle", "duckdb", "joblib", "pandas", "requests", "urllib3"),
     ),
     "train": ("pynvml", "sklearn", "timm", "torch", "torchvision"),
     "fetch": ("planetary_computer", "pystac", "pystac_client"),

@@ -252,7 +252,7 @@ def _open_variables(path: Path, closing: ExitStack) -> dict[str, _Variable]:
             for name, variable in classic.variables.items()
         }
     hdf5 = closing.enter_context(h5py.File(path, rdcc_nbytes=_CHUNK_CACHE_BYTES, locking=False))
-    return _in_group(hdf5)
+    return _in_group(hdf5["/"])  # In older h5py the file itself lists by name, and not in the order of writing.
 
 
 def _in_group(group: h5py.Group) -> dict[str, _Variable]:

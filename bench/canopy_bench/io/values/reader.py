@@ -52,6 +52,8 @@ class ValueReader:
         """Raises the question that the values leave open, if there is one."""
         stored, counts, declared = self._histogram.values, self._histogram.counts, self._encoding.nodata
         values = stored * self.scale + self._offset
+        if len(values) > 1 and not is_fill(stored).any() and np.abs(values).min() > 1000 * TALLEST_TREE:
+            return  # Not even millimetres explain them, so they measure something else.
         if self._is_height and self._encoding.scale != 1:
             is_measured = (values != 0) & ~is_among(stored, (*CODES, *FILLS))
             self._judge_unit(np.abs(values[is_measured]), counts[is_measured])
