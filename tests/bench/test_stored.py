@@ -1,6 +1,8 @@
 """What each format stored must open in every later release. Never change tests/stored to make these pass."""
 
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -66,3 +68,10 @@ def test_when_a_stored_blend_is_opened_then_it_scores_passes_its_baseline_and_ma
     assert bench("predict", result, *options, "--out", "map.tif").status == 0
     with rasterio.open("map.tif") as found:
         assert np.isclose(found.read()[:, ::8, ::8], np.load(stored / "map-sample.npy"), atol=1e-2).mean() > 0.99
+
+
+def test_when_the_process_of_a_map_ends_then_it_prints_nothing_more(tmp_path):
+    result = STORED.with_name("format-3") / "results" / "blend+conformal"
+    options = ("--task", STORED / "task.toml", "--out", tmp_path / "map.tif", "--quiet")
+    ran = subprocess.run([sys.executable, "-m", "canopy_bench", "predict", result, *options], capture_output=True)
+    assert (ran.returncode, ran.stderr) == (0, b"")

@@ -1,5 +1,6 @@
 """The rasters that this process keeps open: within the system's limit, and none across a fork."""
 
+import atexit
 import os
 import random
 import threading
@@ -69,5 +70,7 @@ def _before_fork() -> None:
     _close_all_but(0)
 
 
+# A file that is closed while Python is being torn down makes rasterio print errors.
+atexit.register(close_all)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_lock.release, after_in_child=_lock.release)
