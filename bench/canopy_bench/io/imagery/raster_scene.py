@@ -13,11 +13,12 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import bar
 from canopy_bench.core.text import first_few
 from canopy_bench.io.imagery.dem import DemSlope
+from canopy_bench.io.imagery.layouts import check_same_inputs, shared_layout
 from canopy_bench.io.imagery.parts import Slot, image_of
 from canopy_bench.io.imagery.samples import Sample, Sampler, samples_of
 from canopy_bench.io.imagery.scene import Grid, Layout, Window
 from canopy_bench.io.imagery.spec import CRS_KEY, RasterSpec, SceneSpec, Series
-from canopy_bench.io.imagery.validation import check_mask, check_same_inputs, shared_layout, validate
+from canopy_bench.io.imagery.validation import check_mask, validate
 from canopy_bench.io.rasters.aligned import AlignedRaster
 from canopy_bench.io.rasters.files import bounded_cache, unplaced
 from canopy_bench.io.rasters.geometry import covering, pixel_metres
