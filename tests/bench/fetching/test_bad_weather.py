@@ -165,6 +165,17 @@ def test_when_signatures_expire_midway_then_they_are_renewed(fetch, services, si
     assert same_as(undisturbed)
 
 
+def test_when_a_signature_is_revoked_before_its_first_use_then_another_is_taken(fetch, services, undisturbed):
+    def revoked(reply):
+        services.signatures.clear()
+        return reply
+
+    services.fail("/protected/", revoked)
+    assert fetch().status == 0
+    assert any(asked.status == 403 for asked in services.requests(r"/files/.*\.h5"))
+    assert same_as(undisturbed)
+
+
 def test_when_the_catalogue_signs_its_own_addresses_then_no_signature_is_kept(fetch, services, undisturbed):
     def signed(page):
         for asset in (asset for feature in page["features"] for asset in feature["assets"].values()):

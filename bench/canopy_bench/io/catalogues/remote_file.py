@@ -155,7 +155,7 @@ class RemoteFile:
     def _requested(self, span: Span) -> _Piece:
         headers = {"Range": f"bytes={span.start}-{span.stop - 1}", "Accept-Encoding": "identity"}
         expired = None
-        for _ in range(_RENEWALS):
+        for attempt in range(1, _RENEWALS + 1):
             signed = None
             try:
                 signed = self._access.signed(self.address, expired)
@@ -165,9 +165,10 @@ class RemoteFile:
                 # A 404 from the service that signs addresses says nothing about the file.
                 if refusal.status in _MISSING and (signed or refusal.address == self.address):
                     raise MissingFilesError({self.address}) from None
-                if not signed:
+                # A new signature may be revoked between the redirect that gives it and its first use.
+                if not signed and not (refusal.redirected and refusal.status == 403 and attempt < _RENEWALS):
                     raise
-                status, expired = refusal.status, signed
+                status, expired = refusal.status, signed or expired
             if status not in _NOT_ALLOWED:
                 break
         raise RefusedError(self.address, status, self._access.remedy)

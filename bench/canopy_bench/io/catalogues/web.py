@@ -36,9 +36,9 @@ class BadReplyError(Exception):
 class RefusedError(InputError):
     """A reply that asking again would not change."""
 
-    def __init__(self, address: str, status: int, remedy: str) -> None:
+    def __init__(self, address: str, status: int, remedy: str, redirected: bool = False) -> None:
         super().__init__(f"{unsigned(address)} was refused with HTTP {status}. {remedy}")
-        self.address, self.status = unsigned(address), status
+        self.address, self.status, self.redirected = unsigned(address), status, redirected
 
 
 class MissingFilesError(InputError):
@@ -83,7 +83,8 @@ class Web:
                     problem, asked = f"it answers HTTP {response.status_code}", _asked_pause(response)
                     # GitHub may also answer 403 when it limits the rate, and then names a pause.
                     if response.status_code not in _BUSY and not asked:
-                        raise RefusedError(address, response.status_code, _terms_to_accept(response) or remedy)
+                        remedy = _terms_to_accept(response) or remedy
+                        raise RefusedError(address, response.status_code, remedy, bool(response.history))
             except BadReplyError as error:
                 problem = str(error)
             except requests.RequestException as error:  # Its text holds the whole address.
