@@ -117,4 +117,5 @@ def test_when_a_dataset_has_many_small_chunks_then_few_requests_read_it(services
     with open_web() as web:
         found = read_hdf5(opened(web, services, "chunks.hdf", tmp_path), lambda file: file["rh"][:])
     np.testing.assert_array_equal(found, values)
-    assert len(services.requests("chunks")) <= 15  # It has 500 chunks.
+    # It has 500 chunks. With HDF5 1.14, reading ahead spares fewer of their requests.
+    assert len(services.requests("chunks")) <= (15 if h5py.version.hdf5_version_tuple >= (2,) else 125)
