@@ -31,6 +31,14 @@ def private_cache(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture(scope="session", autouse=True)
+def single_splits():
+    """Folds train nine networks for one, so small tasks take them only in the tests that are about that."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("canopy_bench.tasks.loading.FEWEST_TEST_BLOCKS", 0)
+        yield patch
+
+
 @pytest.fixture(scope="session")
 def cases():
     return ROOT / "tests" / "cases"

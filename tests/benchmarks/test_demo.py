@@ -33,7 +33,7 @@ def demo(tmp_path_factory):
 def test_precision(benchmark, report, demo):
     """Where the CPU has no bfloat16 it is emulated, which rounds the same way."""
     task = load_task("demo")
-    model = load_network(load_result(demo[0] / "quantile"), 0, Loading(Runtime(torch.device("cpu")))).model
+    model = load_network(load_result(demo[0] / "quantile"), 0, Loading(Runtime(torch.device("cpu")))).models[0]
     examples, tested = Examples(task, task.folds[0], Role.TEST, 4), task.sample(task.folds[0], Role.TEST)
     label, rows = tested["label"].to_numpy(), RowFile(len(task.labels))
 

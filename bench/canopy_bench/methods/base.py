@@ -30,7 +30,7 @@ class MethodFailed(InputError):
 
 @dataclass(frozen=True)
 class Split:
-    """One fold of a task, with the labels of its calibration and test splits blanked out."""
+    """One fold of a task, in which only the labels that train or validate can be read."""
 
     task: Task
     fold: Fold
@@ -65,6 +65,7 @@ class Fitted(Predictor, Protocol):
     def predict_labels(self, labels: pd.DataFrame) -> Columns:
         """Columns of a prediction table, for some of the task's labels of any role but training.
 
+        With inner folds it is asked for all, and predicts each from a model that left its inner fold out.
         They come in the task's order, indexed by their numbers, and a part at a time.
         """
 

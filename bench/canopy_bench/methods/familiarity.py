@@ -128,7 +128,7 @@ class Familiarity:
 def fit_folds(task: Task) -> list[Familiarity]:
     """The samples do not depend on a run's seed, so that all results of a task share the mark."""
     cell, samples = _cell_side(task), []
-    for fold in task.folds:
+    for fold in (fold.by_shares for fold in task.folds):
         trained = task.sample(fold, Role.TRAIN, most=_SAMPLE, columns=_PIXEL)
         held_out = task.sample(fold, Role.VALIDATION, Role.CALIBRATION, most=_HELD_OUT, columns=_PIXEL)
         shuffled = trained.sample(frac=1, random_state=0)

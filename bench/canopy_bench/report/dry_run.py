@@ -35,11 +35,11 @@ def describe_task(task: Task) -> dict[str, Any]:
             "fold": fold.number,
             "split": role.name.lower(),
             "labels": task.count(fold, role),
-            "blocks": int((fold.roles == role).sum()),
+            "blocks": int(fold.holds(role).sum()),
             "patches": len(task.statistics(fold).patches(role)),
         }
         for fold in task.folds
-        for role in Role
+        for role in (Role if fold.inner is None else (Role.TRAIN, Role.TEST))
     ]
     return {
         "task": task.describe(),
@@ -95,7 +95,8 @@ def split_picture(task: Task) -> bytes:
     for shard in task.labels.shards(["scene", "row", "col"]):
         parts.append(shard[shard["scene"].isin(numbers) & (shard.index % steps[shard["scene"]] == 0)])
     labels = pd.concat(parts)
-    labels["role"] = task.folds[0].roles_of(labels["block"].to_numpy())
+    fold, blocks = task.folds[0], labels["block"].to_numpy()
+    labels["role"] = np.where(fold.has_role(blocks, Role.TRAIN), Role.TRAIN, fold.roles_of(blocks))
     with styled():
         figure, axes = panels(len(numbers), 3, 3.3)
         if len(numbers) == 1:
@@ -114,12 +115,13 @@ def split_picture(task: Task) -> bytes:
             axis.scatter(x, y, size, shown["role"], edgecolors="black", linewidths=size / 40, **palette)
             axis.set(xlabel=_AXIS_NAMES[across.index], ylabel=_AXIS_NAMES[down.index], xlim=box[:2], ylim=box[2:])
             axis.set_title(short(scene.name))
-        _add_key(figure)
+        _add_key(figure, fold.inner is not None)
         return as_png(figure)
 
 
-def _add_key(figure: Figure) -> None:
-    handles = [Patch(color=colour, label=role.name.lower()) for role, colour in zip(Role, _COLOURS, strict=True)]
+def _add_key(figure: Figure, has_inner_folds: bool) -> None:
+    roles = (Role.TRAIN, Role.TEST) if has_inner_folds else Role
+    handles = [Patch(color=_COLOURS[role], label=role.name.lower()) for role in roles]
     figure.legend(handles=handles, loc="outside upper center", ncols=len(handles))
 
 

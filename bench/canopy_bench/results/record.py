@@ -48,6 +48,10 @@ class TaskInfo(Frozen):
     data: Literal["simulated", "real", "given"]
     credit: str | None = None
     folds: int | None = None
+    inner_folds: int = 0
+    """A head is the average of so many networks in each fold. With 0, methods learnt from the training split alone."""
+    validating: bool = False
+    """Whether it is of `--validate`, which withholds test labels."""
     reduction: str | None = None
     """The statistic, such as mean or p95, by which each label sums up finer lidar."""
     noisy_labels: bool | None = None

@@ -86,9 +86,17 @@ def variants_of_method(task: Task, about: Description, predictors: Sequence[Pred
 
 
 def score_on_task(
-    output: Output, name: str, task: Task, predictors: Sequence[Predict], recalibrate: bool, gaps: dict[str, int]
+    output: Output,
+    name: str,
+    task: Task,
+    predictors: Sequence[Predict],
+    calibrated_on: Sequence[Fold],
+    gaps: dict[str, int],
 ) -> list[Result]:
-    """Scores predictions that were not made here. `gaps` counts the test labels without one, by reason."""
+    """Scores predictions that were not made here, and recalibrates them if it is given folds to do so on.
+
+    `gaps` counts the test labels without a prediction, by reason.
+    """
 
     def scored(about: Description, predictors: Sequence[Predict]) -> Result:
         table = task_table(task, predictors, task_metadata(task, about.finishes))
@@ -96,8 +104,9 @@ def score_on_task(
 
     about = Description.of_outside(name)
     results = [scored(about, predictors)]
-    if recalibrate:
-        folds = _recalibrated(task, list(map(_FinishedFold, predictors)), _calibration_sets(task, predictors))
+    if calibrated_on:
+        sets = _calibration_sets(replace(task, folds=list(calibrated_on)), predictors)
+        folds = _recalibrated(task, list(map(_FinishedFold, predictors)), sets)
         results.append(scored(about.recalibrated([fold.finish for fold in folds]), folds))
     return results
 

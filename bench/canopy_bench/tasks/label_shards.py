@@ -24,6 +24,7 @@ from canopy_evaluators.statistics import LABEL_SD, SIMULATED_TRUTHS
 FOR_TRAINING = {"row": "<i4", "col": "<i4", "label": "<f4", "track": "<i4", "block": "<i8", LABEL_SD: "<f4"}
 GROUP_ROWS = 2**13
 """Training takes patches in any order, and reads only the row groups that hold their labels."""
+_SHOWN = (Role.TRAIN, Role.VALIDATION)
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class LabelShards:
     store: HeldFolder | bytes
     """A prepared folder, or a simulated task's one shard."""
     hidden: Fold | None = None
-    """The fold whose calibration and test labels are blanked."""
+    """The fold whose labels are blanked, but for those that train or validate."""
 
     @classmethod
     def in_memory(cls, labels: pd.DataFrame) -> Self:
@@ -90,7 +91,7 @@ class LabelShards:
             pieces.append(_training_rows(source, group)[max(start - first, 0) : stop - first])
         rows = np.frombuffer(bytearray().join(piece.data for piece in pieces), pieces[0].dtype)
         if self.hidden:
-            rows["label"][self.hidden.roles_of(rows["block"]) > Role.VALIDATION] = np.nan
+            rows["label"][~self.hidden.has_role(rows["block"], *_SHOWN)] = np.nan
         return rows
 
     def remembered(self, key: str, kind: type[Record], make: Callable[[], Record]) -> Record:
@@ -117,7 +118,7 @@ class LabelShards:
 
     def _blanked(self, shard: pd.DataFrame) -> pd.DataFrame:
         if self.hidden and "label" in shard:
-            shard["label"] = shard["label"].where(self.hidden.roles_of(shard["block"].to_numpy()) <= Role.VALIDATION)
+            shard["label"] = shard["label"].where(self.hidden.has_role(shard["block"].to_numpy(), *_SHOWN))
         return shard.drop(columns=list(SIMULATED_TRUTHS), errors="ignore") if self.hidden else shard
 
 

@@ -12,11 +12,18 @@ from canopy_bench.core.jobs import Executor
 from canopy_bench.core.progress import log
 from canopy_bench.io.imagery.scene import Scene
 from canopy_bench.tasks.built_in.catalogue import DEMO, HELD_OUT_SITES, REAL_TASKS, SIMULATED_TASKS
+from canopy_bench.tasks.settings import SplitSettings
+from canopy_bench.tasks.splitting.folds import Role
 from canopy_bench.tasks.splitting.hold_out import held_out, refuse_folds
 from canopy_bench.tasks.task import Task
 
 if TYPE_CHECKING:
     from canopy_bench.tasks.file.reading import TaskFile
+
+DEFAULT_FOLDS = 3
+FEWEST_TEST_BLOCKS = 30
+"""With fewer, a single split's intervals are too wide to act on."""
+_FEWEST_BLOCKS_TO_FOLD = 9
 
 
 def load_task(source: str, folds: int | None = None, executor: Executor | None = None) -> Task:
@@ -35,6 +42,21 @@ def load_task(source: str, folds: int | None = None, executor: Executor | None =
     refuse_folds(file.split, folds)
     task = held_out(prepare(file, Path(source), folds, executor or Executor()))
     return replace(task, noisy_labels=file.label_options.noisy)
+
+
+def load_for_run(source: str, folds: int | None = None, executor: Executor | None = None) -> Task:
+    """Loads a task as `bench run` does: without `folds`, one that is too small for a single split takes three."""
+    task = load_task(source, folds, executor)
+    return task.with_folds(DEFAULT_FOLDS) if folds is None and needs_folds(task) else task
+
+
+def needs_folds(task: Task) -> bool:
+    """A task that holds something out, or gives its own shares, has asked for a single split."""
+    usual = SplitSettings(task.split.seed, task.split.block, patch=task.split.patch)
+    if len(task.folds) > 1 or task.split != usual:
+        return False
+    tested = task.folds[0].holds(Role.TEST)
+    return bool(tested.sum() < FEWEST_TEST_BLOCKS) and len(tested) >= _FEWEST_BLOCKS_TO_FOLD
 
 
 def load_scenes(source: str) -> list[Scene]:

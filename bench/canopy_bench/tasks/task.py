@@ -14,7 +14,7 @@ from canopy_bench.io.imagery.scene import Layout
 from canopy_bench.tasks.label_shards import FOR_TRAINING, LabelShards
 from canopy_bench.tasks.patches import Patches
 from canopy_bench.tasks.settings import SplitSettings, TrainingSettings
-from canopy_bench.tasks.splitting.folds import Fold, Role
+from canopy_bench.tasks.splitting.folds import INNER_FOLDS, Fold, Role, split_around, split_blocks
 from canopy_evaluators.scheme import Scheme
 from canopy_evaluators.statistics import LABEL_SD
 
@@ -86,7 +86,12 @@ class Task:
     """`noisy` under `[labels]`, if the task file gives it."""
     transfer: Mapping[str, Any] | None = None
     """With a hold-out, the `transfer` of a record's task."""
-    _by_fold: dict[int, FoldStatistics] = field(default_factory=dict, init=False, repr=False)
+    deal: int = 0
+    """Which deal of the blocks its folds are. Each of a run's repeats has its own."""
+    first_deal: "Task | None" = None
+    tuning_for: "Task | None" = None
+    """The task whose test labels this one withholds."""
+    _by_fold: dict[str, FoldStatistics] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def layout(self) -> Layout:
@@ -106,8 +111,37 @@ class Task:
 
     @cached_property
     def fingerprint(self) -> str:
+        """It is the same for every deal, so that their results can be pooled."""
+        if self.first_deal:
+            return self.first_deal.fingerprint
         labels = self.simulation.identity if self.simulation else self._test_labels_digest()
-        return digest(labels, self._split_settings(), len(self.folds), self.scheme.to_json())
+        parts = labels, self._split_settings(), len(self.folds), self.scheme.to_json()
+        return digest(*parts, self.folds[0].roles) if self.tuning_for else digest(*parts)
+
+    def with_folds(self, folds: int) -> "Task":
+        return replace(self, folds=split_blocks(self.folds[0].blocks, self.split, folds))
+
+    def dealt(self, deal: int) -> "Task":
+        """Gives the same blocks in other folds. Held-out and withheld blocks stay what they are."""
+        first = self.first_deal or self
+        if deal == 0:
+            return first
+        fold = first.folds[0]
+        if first.transfer:
+            folds = [split_around(fold.blocks, fold.holds(Role.TEST), self.split, deal)]
+        else:
+            folds = self._split_among(fold.holds(*Role), len(first.folds), deal)
+        return replace(first, folds=folds, deal=deal, first_deal=first)
+
+    def validating(self) -> "Task":
+        """Gives a task to tune on. It withholds the first fold's test labels, and tests on that fold's inner folds."""
+        fold = self.folds[0]
+        folds = self._split_among(~fold.holds(Role.TEST), 1 if fold.inner is None else INNER_FOLDS, self.deal)
+        return replace(self, name=f"{self.name}-validation", folds=folds, transfer=None, tuning_for=self)
+
+    def _split_among(self, used: np.ndarray, folds: int, deal: int) -> list[Fold]:
+        blocks = self.folds[0].blocks
+        return [fold.among(blocks) for fold in split_blocks(blocks[used], self.split, folds, deal)]
 
     def refuse_if_changed(self) -> None:
         """Raises InputError if a file of the task has changed since it was loaded. Reads none of them."""
@@ -115,13 +149,13 @@ class Task:
             self.patches.files.refuse_if_changed()
 
     def count(self, fold: Fold, *roles: Role) -> int:
-        return int(self.labels.index.block_sizes[np.isin(fold.roles, roles)].sum())
+        return int(self.labels.index.block_sizes[fold.holds(*roles)].sum())
 
     def parts(self, fold: Fold, *roles: Role, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
         """Yields the labels of these roles, in order. Parts have one size, so that no sum depends on the shards."""
         waiting: list[pd.DataFrame] = []
         for shard in self.labels.shards(columns):
-            waiting.append(shard[np.isin(fold.roles_of(shard["block"].to_numpy()), roles)])
+            waiting.append(shard[fold.has_role(shard["block"].to_numpy(), *roles)])
             while sum(map(len, waiting)) >= PART_LABELS:
                 joined = pd.concat(waiting)
                 yield joined.iloc[:PART_LABELS]
@@ -146,10 +180,10 @@ class Task:
         )
 
     def statistics(self, fold: Fold) -> FoldStatistics:
-        if fold.number not in self._by_fold:
-            key = digest("statistics", self.scheme.levels, fold.roles)
-            self._by_fold[fold.number] = self.labels.remembered(key, FoldStatistics, lambda: _statistics(self, fold))
-        return self._by_fold[fold.number]
+        key = digest("statistics", self.scheme.levels, *map(fold.holds, Role))
+        if key not in self._by_fold:
+            self._by_fold[key] = self.labels.remembered(key, FoldStatistics, lambda: _statistics(self, fold))
+        return self._by_fold[key]
 
     def describe(self) -> dict[str, Any]:
         """Gives the `task` of a record."""
@@ -159,6 +193,8 @@ class Task:
             "data": "simulated" if self.simulation else "real",
             "credit": self.credit,
             "folds": len(self.folds),
+            "inner_folds": 0 if self.folds[0].inner is None else len(self.folds[0].members),
+            "validating": self.tuning_for is not None,
             "split": self._split_settings(),
             "block_m": self.block_m,
             "reduction": self.reduction,
@@ -181,7 +217,8 @@ class Task:
 def _statistics(task: Task, fold: Fold) -> FoldStatistics:
     holds_role = np.zeros((len(Role), len(task.patches.corners)), bool)
     for shard in task.labels.shards(["patch"]):
-        holds_role[fold.roles_of(shard["block"].to_numpy()), shard["patch"].to_numpy()] = True
+        for role in Role:
+            holds_role[role, shard["patch"].to_numpy()[fold.has_role(shard["block"].to_numpy(), role)]] = True
     heights = task.sample(fold, Role.TRAIN, most=_MOST_LABELS, columns=["label"])["label"].to_numpy()
     band_mean, band_sd = task.patches.band_statistics(holds_role[Role.TRAIN])
     return FoldStatistics(

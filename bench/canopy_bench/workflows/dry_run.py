@@ -8,13 +8,13 @@ from canopy_bench.core.progress import log
 from canopy_bench.core.storage import write_whole
 from canopy_bench.report.dry_run import describe_task, split_picture
 from canopy_bench.results.folder import default_out
-from canopy_bench.tasks import load_task
+from canopy_bench.tasks import load_for_run
 from canopy_bench.workflows.requests.models import RunRequest
 
 
 def dry_run(request: RunRequest) -> dict[str, Any]:
     """Draws the task's split, and returns what the task holds."""
-    task = load_task(str(request.task), request.folds, request.executor)
+    task = load_for_run(str(request.task), request.folds, request.executor)
     picture = (request.out or default_out(task.name, request.seed)) / "split.png"
     if picture.exists() and not request.overwrite and not is_our_picture(picture):
         raise InputError(f"{picture} exists and was not drawn here. Choose another --out, or pass --overwrite.")

@@ -4,14 +4,14 @@ import math
 from typing import Any
 
 from canopy_bench.core.cache import DECODED_SHARE
-from canopy_bench.tasks import load_task
+from canopy_bench.tasks import load_for_run
 from canopy_bench.tasks.preparing.prepared_scenes import PreparedScenes
 from canopy_bench.workflows.requests.tasks import PrepareRequest
 
 
 def prepare(request: PrepareRequest) -> dict[str, Any]:
     """Reads the task's files, unless that is done, and says what is now in the cache."""
-    loaded = load_task(str(request.task), request.folds, request.executor)
+    loaded = load_for_run(str(request.task), request.folds, request.executor)
     for fold in loaded.folds:
         loaded.statistics(fold)
     scenes, corners = loaded.patches.scenes, loaded.patches.corners

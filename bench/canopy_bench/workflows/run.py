@@ -24,7 +24,7 @@ from canopy_bench.report.leaderboard import Publishing, write_leaderboard
 from canopy_bench.results import Result
 from canopy_bench.results.folder import REPORT_FOLDER, default_out, holds_outside_result, refuse_to_replace
 from canopy_bench.scoring.outputs import Description, Output
-from canopy_bench.tasks import load_task
+from canopy_bench.tasks import load_for_run
 from canopy_bench.workflows.requests.models import RunRequest
 from canopy_bench.workflows.run_results import ResultWriter
 
@@ -86,7 +86,8 @@ class Run:
         given = GivenBackbone.read(request.backbone_weights) if request.backbone_weights else None
         spec = request.backbone or (given.default_backbone if given else None)
         backbone = chosen_backbone(spec, request.backbone_options, request.pretrained)
-        self.task = task = load_task(str(request.task), request.folds, request.executor)
+        # Given weights may have learnt from this task's training split, which folds would test.
+        self.task = task = load_for_run(str(request.task), request.folds or (1 if given else None), request.executor)
         if given:
             given.refuse_leak(task)
         self.splits = [Split.of(task, fold) for fold in task.folds]
@@ -94,11 +95,11 @@ class Run:
         self.cache, settings = Cache(), replace(task.training, **request.training)
         self._loader = Loader(task.patches, self.cache, runtime)
         shared = (backbone, settings, request.seed, runtime, self.cache, given, self._loader)
-        trainers = [FoldTrainer(split.task, split.fold, *shared) for split in self.splits]
+        trainers = [FoldTrainer(split.task, split.fold, *shared).members() for split in self.splits]
         self._group = group = HeadGroup(trainers, request.train)
         self.failures += group.check(heads, self._shifts(), skip_unfit=ALL in asked)
         data = training_digest(task)
-        self.methods: list[Method] = [HeadOnBackbone(variant, group, data) for variant in group.variants]
+        self.methods: list[Method] = [HeadOnBackbone(variant, group, self.seed, data) for variant in group.variants]
         if not self.methods and not others.keys() & asked:
             raise self.failures[0] if self.failures else InputError("Name a head that can model this target.")
         self._parts: dict[Method, list[Fitted]] = {}

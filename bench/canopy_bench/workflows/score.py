@@ -33,9 +33,10 @@ def score(request: ScoreRequest, command: str | None = None) -> list[Result]:
     )
     task, default_folder = None, Path("results", "scores")
     if request.task:
-        from canopy_bench.tasks import load_task
+        from canopy_bench.tasks import load_for_run, load_task
 
-        task = load_task(str(request.task), request.folds)
+        # A table follows `bench split`, which gives folds only to those who ask.
+        task = (load_for_run if request.map else load_task)(str(request.task), request.folds)
         default_folder = default_out(task.name)
     out = request.out or (default_folder if command else None)
     output = Output(out, request.overwrite, command, request.resamples)
@@ -49,7 +50,7 @@ def score(request: ScoreRequest, command: str | None = None) -> list[Result]:
         name = _name_of(Path(source)) if command else "predictions"
     if task is None:
         return _on_its_labels(name, table, options, output, request.recalibrate)
-    return _on_task(name, table, task, options, output, request.recalibrate)
+    return _on_task(name, table, task, options, output, request)
 
 
 def _table_options(request: ScoreRequest) -> TableOptions:
@@ -92,14 +93,17 @@ def _on_its_labels(name: str, table: Table, options: TableOptions, output: Outpu
 
 
 def _on_task(
-    name: str, table: Table, task: "Task", options: TableOptions, output: Output, recalibrate: bool
+    name: str, table: Table, task: "Task", options: TableOptions, output: Output, request: ScoreRequest
 ) -> list[Result]:
     from canopy_bench.scoring.user_tables.joining import JoinedTable
     from canopy_bench.scoring.variants import score_on_task
 
     label = label_column(table, options.label) if options.label or "label" in table.columns else None
     joined = JoinedTable(widened(table, label, task.scheme.columns), label, task, options)
-    return score_on_task(output, name, task, joined.predictors(recalibrate), recalibrate, {})
+    # A script for the four roles predicts its own training rows, and those must not calibrate.
+    folds = task.folds if request.out_of_fold else [fold.by_shares for fold in task.folds]
+    calibrated_on = folds if request.recalibrate else []
+    return score_on_task(output, name, task, joined.predictors(calibrated_on), calibrated_on, {})
 
 
 def _refuse_training_rows(table: Table) -> None:

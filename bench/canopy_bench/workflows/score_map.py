@@ -100,7 +100,7 @@ def score_map_on_task(
         rows = numbers.searchsorted(chosen.index)
         return {column: values[rows] for column, values in columns.items()}
 
-    return score_on_task(output, name, task, [predict] * len(task.folds), recalibrate, gaps)
+    return score_on_task(output, name, task, [predict] * len(task.folds), task.folds if recalibrate else [], gaps)
 
 
 def _without_training(sample: MapSample, in_footprint: np.ndarray, name: str) -> MapSample:

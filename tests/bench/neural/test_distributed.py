@@ -83,7 +83,7 @@ def test_when_two_processes_run_then_each_label_is_scored_once_and_as_one_proces
     tested = task.sample(task.folds[0], Role.TEST)
     assert table["label_id"].tolist() == tested["label_id"].tolist()
     alone = Runtime(torch.device("cpu"))
-    model = load_network(load_result(Path("results/site/quantile+shift")), 0, Loading(alone)).model
+    model = load_network(load_result(Path("results/site/quantile+shift")), 0, Loading(alone)).models[0]
     loader = SplitLoader(Examples(task, task.folds[0], Role.TEST, 8), alone)
     predict_labels(loader, {"": quantile_predictor(model, alone)}, rows := RowFile(len(task.labels)))
     predicted = rows.read("", tested.index.to_numpy())

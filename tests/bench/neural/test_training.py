@@ -28,7 +28,7 @@ def trainer_of(path, runtime=CPU, **settings):
 
 def fitted(trainer, head, train="head"):
     variant = Variant(find_head(head), True)
-    return HeadGroup([trainer], train, [variant]).fitted(variant, 0)
+    return HeadGroup([[trainer]], train, [variant]).fitted(variant, trainer.fold)
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_when_models_are_fitted_then_steps_see_training_labels_and_early_stoppin
     trainer = trainer_of(write_site(tmp_path, labels=lambda frame: frame.assign(height=5 + frame.index / 128)))
     variant = Variant(Component("watching", Watching), True)
     monkeypatch.setattr(Component, "describe", lambda self: {"name": self.name})
-    HeadGroup([trainer], train, [variant]).fitted(variant, 0)
+    HeadGroup([[trainer]], train, [variant]).fitted(variant, trainer.fold)
     for role, learning in ((Role.TRAIN, True), (Role.VALIDATION, False)):
         assert seen[learning] == set(trainer.task.sample(trainer.fold, role)["label"])
 

@@ -95,15 +95,15 @@ def _predicted_batches(
 
 @dataclass(frozen=True)
 class Network:
-    """A whole model, which takes images."""
+    """Whole models that take images, one for each inner fold. Their quantiles are averaged."""
 
-    model: Model
+    models: tuple[Model, ...]
     patch: int
     runtime: Runtime
 
     @property
     def levels(self) -> tuple[float, ...]:
-        return self.model.head.levels
+        return self.models[0].head.levels
 
     @property
     def margin(self) -> int:
@@ -115,7 +115,10 @@ class Network:
     @torch.no_grad()
     def _predict_tiles(self, images: np.ndarray) -> np.ndarray:
         with self.runtime.computing():
-            with self.runtime.autocast():
-                pixels = self.model.eval()(self.runtime.upload(torch.from_numpy(images))).movedim(1, -1)
-            quantiles = self.model.head.quantiles(pixels.flatten(0, 2), self.levels)
+            inputs, each = self.runtime.upload(torch.from_numpy(images)), []
+            for model in self.models:
+                with self.runtime.autocast():
+                    pixels = model.eval()(inputs).movedim(1, -1)
+                each.append(model.head.quantiles(pixels.flatten(0, 2), self.levels))
+            quantiles = torch.stack(each).mean(dim=0)
             return np.asarray(quantiles.unflatten(0, pixels.shape[:3]).movedim(-1, 1).cpu().numpy())

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import nn
@@ -19,22 +20,25 @@ from canopy_bench.methods.neural.inference import Network
 from canopy_bench.methods.neural.model import Encoder, Model
 from canopy_bench.methods.neural.plugins import DEFAULT_BACKBONE, BrokenPlugin, Component, UnfitHead, blaming
 from canopy_bench.methods.neural.stages import BORDER, FoldTrainer, Variant
-from canopy_bench.methods.neural.stored import load_network
+from canopy_bench.methods.neural.stored import load_network, network_names
 from canopy_bench.methods.neural.train_state import Diverged
 from canopy_bench.methods.neural.weights import save_weights
 from canopy_bench.results import Result
 from canopy_bench.results.folder import BACKBONE_FILE, HEAD_FILE
 from canopy_bench.results.provenance import without_folders
-from canopy_bench.results.record import FORMAT, Identity, ModelInfo
+from canopy_bench.results.record import FORMAT, Cost, Identity, ModelInfo
 from canopy_bench.scoring.outputs import Description
-from canopy_bench.tasks import Role
+from canopy_bench.tasks import Fold, Role
 from canopy_bench.tasks.footprint import Footprint
 from canopy_bench.tasks.label_values import Columns
+from canopy_heads import Head
 from canopy_heads.conformance import check_shapes
 from canopy_heads.shift import takes_label_sd
 
 NETWORK = "network"
 _COST_SECONDS = 0.4
+_ADDITIVE = ("params", "macs", "flops", "_ms", "_ms_sd", "_ms_median")
+_BYTES_A_WEIGHT = 4
 
 
 def network_identity(variant: Variant, train: str, backbone: Component) -> Identity:
@@ -48,38 +52,56 @@ def network_identity(variant: Variant, train: str, backbone: Component) -> Ident
     return Identity(name=variant.name + suffix, model=model)
 
 
-@dataclass(frozen=True)
-class FittedNetwork(Network):
+class Member(NamedTuple):
+    """One of the networks of a fold."""
+
+    model: Model
     best_epochs: list[int]
-    name: str
     predicted: RowFile
     """Made while fitting, in passes that all frozen heads share."""
     error: Exception | None
 
+
+@dataclass(frozen=True)
+class FittedNetwork(Network):
+    name: str
+    fold: Fold
+    members: Sequence[Member]
+
     def predict_labels(self, labels: pd.DataFrame) -> Columns:
-        if self.error:
-            raise self.error
-        numbers = labels.index.to_numpy()
-        return self.predicted.read(self.name, numbers) | self.predicted.read(BORDER, numbers)
+        """A label gets the mean of the networks that did not learn from it."""
+        if error := next((member.error for member in self.members if member.error), None):
+            raise error
+        numbers, left_out_by = labels.index.to_numpy(), self.fold.inner_of(labels["block"].to_numpy())
+        each = [rows.read(self.name, numbers) | rows.read(BORDER, numbers) for _, _, rows, _ in self.members]
+        if len(each) == 1:
+            return each[0]
+        unseen = (left_out_by < 0) | (left_out_by == np.arange(len(each))[:, None])
+        means = {name: np.mean([part[name] for part in each], 0, np.float32, where=unseen) for name in each[0]}
+        return means | {"border": means["border"] > 0.5}
 
 
 @dataclass
 class HeadGroup:
     """What the heads of one run have in common."""
 
-    trainers: Sequence[FoldTrainer]
-    """One a fold."""
+    trainers: Sequence[Sequence[FoldTrainer]]
+    """By fold and inner fold."""
     train: str
     variants: list[Variant] = field(default_factory=list)
-    _fitted: dict[tuple[int, str], FittedNetwork] = field(default_factory=dict)
+    _members: dict[tuple[int, str], list[Member]] = field(default_factory=dict)
+
+    @property
+    def first(self) -> FoldTrainer:
+        return self.trainers[0][0]
 
     def check(self, heads: Sequence[Component], shifts: Sequence[bool], skip_unfit: bool) -> list[InputError]:
         """Take on the heads that keep their contract, and give the errors of the others."""
-        width, failures = self.trainers[0].check_backbone(), list[InputError]()
+        width, failures = self.first.check_backbone(), list[InputError]()
         for head in heads:
             try:
                 with blaming(head), torch.random.fork_rng(devices=[]):
-                    built = [trainer.factory.head(head, width) for trainer in self.trainers]
+                    built = [trainer.factory.head(head, width) for fold in self.trainers for trainer in fold]
                     check_shapes(built[0])
                 self.variants += [Variant(head, shift) for shift in shifts]
             except BrokenPlugin as error:
@@ -92,41 +114,41 @@ class HeadGroup:
 
     @cached_property
     def profiler(self) -> Profiler:
-        first = self.trainers[0]
+        first = self.first
         rows = [Row(variant.head, self.train, first.radius(variant)) for variant in self.variants]
         isolate = first.runtime.device.type == "cuda"
         return Profiler(first.factory, first.runtime, _COST_SECONDS, isolate, rows)
 
-    def fitted(self, variant: Variant, fold: int) -> FittedNetwork:
-        if (fold, variant.name) not in self._fitted:
+    def fitted(self, variant: Variant, fold: Fold) -> FittedNetwork:
+        if (fold.number, variant.name) not in self._members:
             if self.train == "full":
                 # Full models are large, so only one head's are held at a time.
-                self._fitted = {key: value for key, value in self._fitted.items() if key[1] == variant.name}
-            self._fit(self.trainers[fold], self.variants if self.train == "head" else [variant])
-        return self._fitted[fold, variant.name]
+                self._members = {key: value for key, value in self._members.items() if key[1] == variant.name}
+            variants = self.variants if self.train == "head" else [variant]
+            by_trainer = [self._fit(trainer, variants) for trainer in self.trainers[fold.number]]
+            for each, *members in zip(variants, *by_trainer, strict=True):
+                self._members[fold.number, each.name] = members
+        members, first = self._members[fold.number, variant.name], self.first
+        models = tuple(member.model for member in members)
+        return FittedNetwork(models, first.task.patches.side, first.runtime, variant.name, fold, members)
 
-    def _fit(self, trainer: FoldTrainer, variants: Sequence[Variant]) -> None:
-        frozen = self.train == "head"
+    def _fit(self, trainer: FoldTrainer, variants: Sequence[Variant]) -> list[Member]:
+        frozen, members = self.train == "head", []
         heads = trainer.train_frozen(variants) if frozen else [trainer.train_full(variants[0])]
         predicted, failed = trainer.predict(heads, frozen)
         for head in heads:
             encoders = cast(list[Encoder], list(head.model.encoders)) or [trainer.shared.encoder]
-            self._fitted[trainer.fold.number, head.name] = FittedNetwork(
-                Model(encoders, head.model.head),
-                trainer.task.patches.side,
-                trainer.runtime,
-                best_epochs=[member.progress.best_epoch for member in head.members],
-                name=head.name,
-                predicted=predicted,
-                error=head.error or (Diverged(head.name) if head.name in failed else None),
-            )
+            best_epochs = [state.progress.best_epoch for state in head.members]
+            error = head.error or (Diverged(head.name) if head.name in failed else None)
+            members.append(Member(Model(encoders, head.model.head), best_epochs, predicted, error))
+        return members
 
 
 class HeadOnBackbone(Method):
     collective = True
 
-    def __init__(self, variant: Variant, group: HeadGroup, data: str | None) -> None:
-        self.variant, self.group, trainer = variant, group, group.trainers[0]
+    def __init__(self, variant: Variant, group: HeadGroup, seed: int, data: str | None) -> None:
+        self.variant, self.group, trainer = variant, group, group.first
         settings = {
             "head": {**variant.head.describe(), "spec": variant.head.spec.rpartition("/")[2]},
             "backbone": {**trainer.backbone.describe(), "spec": trainer.backbone.spec.rpartition("/")[2]},
@@ -138,39 +160,55 @@ class HeadOnBackbone(Method):
             "processes": trainer.runtime.size,
         }
         identity = network_identity(variant, group.train, trainer.backbone)
-        self.identity = identity.replaced(seed=trainer.seed, settings=without_folders(settings))
+        self.identity = identity.replaced(seed=seed, settings=without_folders(settings))
         self.inherited_footprint = trainer.inherited_footprint
 
     def fit(self, split: Split) -> FittedNetwork:
-        return self.group.fitted(self.variant, split.fold.number)
+        return self.group.fitted(self.variant, split.fold)
 
     def learns_true_value(self, folds: Sequence[FittedNetwork]) -> bool:
-        return all(takes_label_sd(member.loss) for member in folds[0].model.head.members())
+        return all(takes_label_sd(member.loss) for member in folds[0].models[0].head.members())
 
     def describe(self, folds: Sequence[FittedNetwork]) -> Description:
-        group, model, trainer = self.group, folds[0].model, self.group.trainers[0]
+        group, model, trainer = self.group, folds[0].models[0], self.group.first
         with blaming(self.variant.head):
             cost = group.profiler.cost(self.variant.head, group.train, trainer.radius(self.variant))
+        cost = _of_all(cost, len(folds[0].models))
         about = self.identity.model.replaced(
             members=len(model.head.members()),
             backbones=len(model.encoders),
-            best_epochs=[fold.best_epochs for fold in folds],
+            best_epochs=[[epoch for member in fold.members for epoch in member.best_epochs] for fold in folds],
         )
         same_start = len(model.encoders) > 1 and trainer.given
         notes = ("All members' backbones started from the same given weights.",) if same_start else ()
         return Description(self.identity.replaced(model=about), cost, *group.profiler.environment(), notes=notes)
 
     def save(self, folds: Sequence[FittedNetwork], folder: Path) -> None:
-        about = {"format": FORMAT, "targets": [asdict(fold.model.head.target) for fold in folds]}
-        save_weights(folder / HEAD_FILE, {f"fold{number}": fold.model.head for number, fold in enumerate(folds)}, about)
-        trainers, modules = self.group.trainers, dict[str, nn.Module]()
-        for number, (fold, trainer) in enumerate(zip(folds, trainers, strict=True)):
-            modules |= {f"fold{number}.encoder{index}": encoder for index, encoder in enumerate(fold.model.encoders)}
-            modules[f"fold{number}.point"] = trainer.shared.point.point
-        learnt = [Footprint.of(t.task, t.fold, Role.TRAIN, Role.VALIDATION) + t.inherited_footprint for t in trainers]
+        heads, backbones, learnt = dict[str, Head](), dict[str, nn.Module](), []
+        for fitted, trainers in zip(folds, self.group.trainers, strict=True):
+            fold, first = fitted.fold, trainers[0]
+            names = network_names(fold.number, 0 if fold.inner is None else len(trainers))
+            for name, model, trainer in zip(names, fitted.models, trainers, strict=True):
+                heads[name] = model.head
+                backbones |= {f"{name}.encoder{index}": encoder for index, encoder in enumerate(model.encoders)}
+                backbones[f"{name}.point"] = trainer.shared.point.point
+            learnt.append(Footprint.of(first.task, fold, Role.TRAIN, Role.VALIDATION) + first.inherited_footprint)
+        about = {"format": FORMAT, "targets": [asdict(head.target) for head in heads.values()]}
+        save_weights(folder / HEAD_FILE, heads, about)
         about |= {"trained_on": [footprint.text() for footprint in learnt], "train": self.group.train}
-        save_weights(folder / BACKBONE_FILE, modules, about)
+        save_weights(folder / BACKBONE_FILE, backbones, about)
 
     @classmethod
     def load(cls, result: Result, fold: int, loading: Loading) -> Network:
         return load_network(result, fold, loading)
+
+
+def _of_all(cost: Cost, networks: int) -> Cost:
+    """A fold's networks have one layout and run in turn, so counts and times add up, and so does their storage."""
+    if networks == 1:
+        return cost
+    figures = {key: value for key, value in cost.to_json().items() if isinstance(value, int | float)}
+    added = {key: value * networks for key, value in figures.items() if key.endswith(_ADDITIVE)}
+    other_weights_mib = (networks - 1) * (cost.params or 0) * _BYTES_A_WEIGHT / 2**20
+    held = {key: value + other_weights_mib for key, value in figures.items() if key.endswith("_mib")}
+    return cost.replaced(**added, **held, head=cost.head and _of_all(cost.head, networks))

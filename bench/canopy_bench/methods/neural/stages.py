@@ -17,6 +17,7 @@ from canopy_bench.core.digests import derived_seed, digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.core.row_file import RowFile
+from canopy_bench.methods.base import Split
 from canopy_bench.methods.neural.examples import Examples, PatchLabels
 from canopy_bench.methods.neural.inference import BatchPredictor, border_predictor, predict_labels, quantile_predictor
 from canopy_bench.methods.neural.loader import FrozenBackbone, Loader, SplitLoader
@@ -94,6 +95,17 @@ class FoldTrainer:
     given: GivenBackbone | None = None
     loader: Loader | None = None
     """The run's, which all folds share."""
+    inner_fold: int | None = None
+
+    def members(self) -> list["FoldTrainer"]:
+        """Gives a trainer for each inner fold, with a seed of its own, or this one if there are none."""
+        if self.fold.inner is None:
+            return [self]
+        splits = [Split.of(self.task, member) for member in self.fold.members]
+        return [
+            replace(self, task=each.task, fold=each.fold, seed=derived_seed(self.seed, "inner", n), inner_fold=n)
+            for n, each in enumerate(splits)
+        ]
 
     def examples(self, role: Role) -> Examples:
         return Examples(self.task, self.fold, role, self.settings.batch_size)
@@ -173,6 +185,8 @@ class FoldTrainer:
         rows, failed = RowFile(len(self.task.labels)), set[str]()
         border = {BORDER: border_predictor(Model([], self.shared.point), self.task.scheme.border_step)}
         for role in (Role.VALIDATION, Role.CALIBRATION, Role.TEST):
+            if not self.fold.holds(role).any():
+                continue
             predictors = {head.name: head.predictor(self.runtime) for head in heads if not head.error}
             features = self._split_loader(self.examples(role), self.frozen)
             if not frozen:
@@ -283,5 +297,6 @@ class FoldTrainer:
         return schedule_of(stage, encoder.backbone, self.task, self.settings, **sizes, seed=seed)
 
     def _title(self, stage: str) -> str:
-        folds = len(self.task.folds)
-        return f"Fold {self.fold.number} (of 0 to {folds - 1}): {stage}" if folds > 1 else stage
+        if self.inner_fold is None:
+            return stage
+        return f"Fold {self.fold.number} (of 0 to {len(self.task.folds) - 1}), inner fold {self.inner_fold}: {stage}"

@@ -15,23 +15,31 @@ from canopy_bench.results.folder import BACKBONE_FILE, HEAD_FILE, file_of
 from canopy_heads import Target
 
 
+def network_names(fold: int, inner_folds: int) -> list[str]:
+    """Gives the prefix of the tensors of each of a fold's networks."""
+    return [f"fold{fold}-inner{number}" for number in range(inner_folds)] or [f"fold{fold}"]
+
+
 def load_network(result: Result, fold: int, loading: Loading) -> Network:
     record, head_file, backbone_file = result.record, file_of(result, HEAD_FILE), file_of(result, BACKBONE_FILE)
     (head_tensors, about), (backbone_tensors, _) = read_weights(head_file), read_weights(backbone_file)
     if not about or not (trained := record.model.input):
         raise InputError(f"The weights in {result.folder} were not written by `bench run`. Train again.")
-    backbone, target = _component(record, "backbone", loading.plugins), about["targets"][fold]
+    backbone = _component(record, "backbone", loading.plugins)
     if backbone.options.get("pretrained"):
         backbone = replace(backbone, options={**backbone.options, "pretrained": False})  # the stored ones replace them
     shape = InputShape(len(trained.bands), trained.dates, trained.patch, trained.patch)
-    factory = ModelFactory(backbone, shape, Target(**{**target, "levels": tuple(target["levels"])}))
-    encoders = [factory.encoder() for _ in range(record.model.backbones)]
-    for index, encoder in enumerate(encoders):
-        load_exactly(encoder, part_of(backbone_tensors, f"fold{fold}.encoder{index}"), backbone_file)
-    head = factory.head(_component(record, "head", loading.plugins), encoders[0].backbone.width)
-    load_exactly(head, part_of(head_tensors, f"fold{fold}"), head_file)
+    names, models = network_names(fold, record.task.inner_folds), []
+    for name, target in zip(names, about["targets"][fold * len(names) :], strict=False):
+        factory = ModelFactory(backbone, shape, Target(**{**target, "levels": tuple(target["levels"])}))
+        encoders = [factory.encoder() for _ in range(record.model.backbones)]
+        for index, encoder in enumerate(encoders):
+            load_exactly(encoder, part_of(backbone_tensors, f"{name}.encoder{index}"), backbone_file)
+        head = factory.head(_component(record, "head", loading.plugins), encoders[0].backbone.width)
+        load_exactly(head, part_of(head_tensors, name), head_file)
+        models.append(Model(encoders, head))
     with loading.runtime.computing():
-        return Network(Model(encoders, head).to(loading.runtime.device), trained.patch, loading.runtime)
+        return Network(tuple(model.to(loading.runtime.device) for model in models), trained.patch, loading.runtime)
 
 
 def _component(record: Record, kind: str, plugins: Mapping[str, GivenPlugin]) -> Component:

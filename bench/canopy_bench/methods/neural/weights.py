@@ -88,7 +88,9 @@ class GivenBackbone:
         if about and "trained_on" not in about:
             raise InputError(f"{path} holds a head. Give the {BACKBONE_FILE} beside it.")
         if about and (len(about["targets"]) > 1 or about["train"] == "full"):
-            raise InputError(f"{path} is not one shared backbone. Give that of a run without --folds or --train full.")
+            raise InputError(
+                f"{path} is not one shared backbone. Give that of a run with --folds 1 and no --train full."
+            )
         return cls(path, file_digest(path), tensors, about)
 
     @property

@@ -1,5 +1,6 @@
 """Joins somebody's predictions to a task's labels by `label_id`, and checks them against its split."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -17,7 +18,7 @@ from canopy_bench.scoring.user_tables.meanings import refuse_unused_uncertainty
 from canopy_bench.scoring.user_tables.reader import TableOptions
 from canopy_bench.scoring.user_tables.repeats import repeated_id
 from canopy_bench.scoring.user_tables.values import PredictionReader
-from canopy_bench.tasks import Role, Task
+from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.label_values import Columns, Predict
 from canopy_evaluators.levels import column_of, is_true_column
 from canopy_evaluators.statistics import SPREAD_COLUMNS
@@ -47,7 +48,8 @@ class JoinedTable:
         rows = pa.Table.from_batches(batches).combine_chunks().to_batches()[0]
         labels = task.labels.frame(["label_id", "label", "shot_number"])
         self._ids, heights = labels["label_id"].to_numpy(), labels["label"].to_numpy(np.float64)
-        self._roles = np.stack([fold.roles_of(labels["block"].to_numpy()) for fold in task.folds])
+        self._blocks = labels["block"].to_numpy()
+        self._roles = np.stack([fold.roles_of(self._blocks) for fold in task.folds])
         given = measured(rows[label]) if label else np.array([np.nan])
         self._label = self._find_labels(rows["label_id"], labels, bool(np.isfinite(given).all()))
         self._fold = self._find_folds(rows)
@@ -67,11 +69,11 @@ class JoinedTable:
         if "border" in others:
             self._columns["border"] = coded(rows["border"], "border", truth)
 
-    def predictors(self, recalibrate: bool) -> list[Predict]:
-        """Gives one a fold, for its test labels and, to `recalibrate`, its calibration labels."""
-        self._refuse_gaps(Role.TEST)
-        if recalibrate:
-            self._refuse_gaps(Role.CALIBRATION)
+    def predictors(self, calibrated_on: Sequence[Fold]) -> list[Predict]:
+        """Gives one a fold, for its test labels and the calibration labels of any folds that are given."""
+        self._refuse_gaps(Role.TEST, self._task.folds)
+        if calibrated_on:
+            self._refuse_gaps(Role.CALIBRATION, calibrated_on)
         return [partial(self._at, fold.number) for fold in self._task.folds]
 
     def _at(self, fold: int, labels: pd.DataFrame) -> Columns:
@@ -156,8 +158,8 @@ class JoinedTable:
                 f"{Role(actual[row]).name.lower()} label. {_SAME_SPLIT}"
             )
 
-    def _refuse_gaps(self, role: Role) -> None:
-        wanted = self._roles == role
+    def _refuse_gaps(self, role: Role, of_folds: Sequence[Fold]) -> None:
+        wanted = np.stack([fold.has_role(self._blocks, role) for fold in of_folds])
         folds, labels = np.nonzero(wanted & (self._row < 0))
         if len(labels) == 0:
             return

@@ -68,7 +68,7 @@ class Footprint:
     @classmethod
     def of(cls, task: Task, fold: Fold, *roles: Role) -> Self:
         outlines = task.outlines
-        is_chosen = np.isin(fold.roles_of(outlines["block"].to_numpy()), roles)
+        is_chosen = fold.has_role(outlines["block"].to_numpy(), *roles)
         chosen = outlines[is_chosen]
         # A held-out year lies on the other years' blocks, so it says nothing about them.
         others = outlines[~is_chosen & ~outlines["year"].isin(task.split.hold_out_years)]

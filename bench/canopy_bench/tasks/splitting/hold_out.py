@@ -62,7 +62,7 @@ class _HeldOutBlocks:
 
 
 def refuse_folds(split: SplitSettings, folds: int | None) -> None:
-    if split.holds_out and folds is not None:
+    if split.holds_out and folds not in (None, 1):
         raise InputError("This task holds out its test labels, and tests them all at once. Leave out --folds.")
 
 

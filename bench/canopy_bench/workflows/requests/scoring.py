@@ -138,12 +138,15 @@ class ScoreRequest(TargetOptions, MapOptions, PredictionValueOptions, LabelFileO
     independent: bool = option("", "declare that the labels are not clustered")
     family: str | None = option("NAME", "of mean and sd: gaussian (default), log-gaussian, gamma, laplace or logistic")
     recalibrate: bool = option("", "also fit conformal intervals, and score them on other blocks")
+    out_of_fold: bool = option("", "recalibrate on all rows outside each test fold, predicted by their inner_fold")
     out: Path | None = option("DIR", "for the results; in a shell, results/scores or results/TASK by default")
 
     def check(self) -> None:
         super().check()
         if (self.predictions is None) != bool(self.map):
             raise InputError("Give either a prediction table or --map.")
+        if self.map or not (self.recalibrate and self.task and (self.folds or 1) > 1):
+            self.refuse("out_of_fold", because="is for a table with --task, --folds and --recalibrate")
         if self.map:
             self.refuse("columns", because="is for a table")
         else:
