@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
@@ -19,11 +21,13 @@ _STYLE: Any = {
     "font.size": 9,
     "figure.labelsize": 9,
     "axes.titlesize": 9.5,
+    "axes.titley": 1.0,  # Left to matplotlib, each title's place is searched for at every drawing.
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
     "lines.linewidth": 1.4,
     "lines.markersize": 3.5,
+    "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
     "text.parse_math": False,
     "text.usetex": False,
 }
@@ -44,12 +48,15 @@ def as_png(figure: Figure, dpi: int = 150) -> bytes:
 
 def as_small_png(figure: Figure) -> bytes:
     """Saves a figure that is committed, in 256 colours. Imagery and maps keep all of theirs."""
-    if any(axis.images for axis in figure.axes):
-        return as_png(figure)
-    image = Image.open(io.BytesIO(as_png(figure, dpi=130))).convert("RGB")
+    figure.set_dpi(130)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()  # `savefig` would draw it twice.
+    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    if not any(axis.images for axis in figure.axes):
+        image = image.quantize(method=Image.Quantize.FASTOCTREE)
     about, written = PngInfo(), io.BytesIO()
     about.add_text("Software", _SOFTWARE)
-    image.quantize(method=Image.Quantize.FASTOCTREE).save(written, "png", pnginfo=about)
+    image.save(written, "png", pnginfo=about)
     return written.getvalue()
 
 

@@ -22,7 +22,7 @@ from canopy_bench.results.record import Bin
 from canopy_bench.scoring.held_out import on_shared_labels
 from canopy_evaluators.metrics import LEAST, MOST
 
-_SHOW_NO_LABEL = ("transfer", "coverage", "rank-histogram", "sparsification", "width-by", "score-against-cost")
+_SHOW_NO_LABEL = ("transfer", "coverage", "rank-histogram", "sparsification", "width-by", "score-", "training-")
 """Figures whose names begin so show no single label, place or imagery."""
 
 

@@ -1,6 +1,7 @@
 """The imagery that a run keeps with a result, for its figures."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,19 +20,23 @@ _PICTURED_SUSPECTS = 6
 _SUSPECT_SIDE = 33
 
 
-def sample_patch(
-    task: Task, patch: tuple[Scene, Window], predictor: Predictor, finish: Finish
-) -> dict[str, np.ndarray]:
-    scene, window = patch
+class Patch(NamedTuple):
+    scene: Scene
+    window: Window
+    pictures: dict[str, np.ndarray]
+    """Its imagery and its test labels, which are the same for every result."""
+
+
+def sample_patch(task: Task, patch: Patch, predictor: Predictor, finish: Finish) -> dict[str, np.ndarray]:
+    scene, window, pictures = patch
     found = fold_quantiles(predictor, finish, scene, window, mapped_pixels(scene, window), task.scheme.border_step)
     levels = (finish.recalibration or predictor).levels
     at = dict(zip(levels, north_up(found.quantiles, scene.grid).astype(np.float32), strict=True))
     width = {"patch_width": at[0.9] - at[0.1]} if {0.1, 0.9} <= set(at) else {}
-    image = quicklook(north_up(scene.read(window), scene.grid), task.layout)
-    return {"patch_image": image, "patch_median": at[0.5], **width}
+    return {**pictures, "patch_median": at[0.5], **width}
 
 
-def suspect_images(task: Task, patch: tuple[Scene, Window], tests: Sequence[Predict]) -> dict[str, np.ndarray]:
+def suspect_images(task: Task, patch: Patch, tests: Sequence[Predict]) -> dict[str, np.ndarray]:
     """Pictures the suspect labels furthest above their 0.9 quantile, in the order in which a record lists them."""
     found = []
     for fold, predict in zip(task.folds, tests, strict=True):
@@ -42,7 +47,7 @@ def suspect_images(task: Task, patch: tuple[Scene, Window], tests: Sequence[Pred
             found.append(labels.assign(excess=labels["label"] - upper)[suspect].nlargest(_PICTURED_SUSPECTS, "excess"))
     if not any(map(len, found)):
         return {}
-    worst, (scene, window) = pd.concat(found).nlargest(_PICTURED_SUSPECTS, "excess"), patch
+    worst, (scene, window, _) = pd.concat(found).nlargest(_PICTURED_SUSPECTS, "excess"), patch
     images, reach, reference = [], _SUSPECT_SIDE // 2, scene.read(window)
     for label in worst.itertuples():
         window = Window(label.row - reach, label.col - reach, _SUSPECT_SIDE, _SUSPECT_SIDE)
@@ -51,12 +56,19 @@ def suspect_images(task: Task, patch: tuple[Scene, Window], tests: Sequence[Pred
     return {"suspect_images": np.stack(images)}
 
 
-def most_varied_patch(task: Task) -> tuple[Scene, Window]:
+def most_varied_patch(task: Task) -> Patch:
     """Chooses among the first fold's test patches, so that its maps have something to show."""
     spreads = []
     for part in task.parts(task.folds[0], Role.TEST, columns=["patch", "label"]):
         labels = part.groupby("patch")["label"]
         spreads.append((labels.quantile(0.75) - labels.quantile(0.25)).nlargest(1))
-    scene, row, col = task.patches.corners[pd.concat(spreads).idxmax()].tolist()
-    grid, side = task.patches.scenes[scene].grid, task.patches.side
-    return task.patches.scenes[scene], Window(row, col, min(side, grid.height - row), min(side, grid.width - col))
+    chosen = pd.concat(spreads).idxmax()
+    number, row, col = task.patches.corners[chosen].tolist()
+    scene, side = task.patches.scenes[number], task.patches.side
+    shape = min(side, scene.grid.height - row), min(side, scene.grid.width - col)
+    window, heights = Window(row, col, *shape), np.full(shape, np.nan, np.float32)
+    for part in task.parts(task.folds[0], Role.TEST, columns=["patch", "row", "col", "label"]):
+        inside = part[part["patch"] == chosen]
+        heights[inside["row"] - row, inside["col"] - col] = inside["label"]
+    image = quicklook(north_up(scene.read(window), scene.grid), task.layout)
+    return Patch(scene, window, {"patch_image": image, "patch_labels": north_up(heights, scene.grid)})

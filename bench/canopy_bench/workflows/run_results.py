@@ -11,7 +11,6 @@ import pandas as pd
 from canopy_bench.core.progress import log
 from canopy_bench.core.row_file import RowFile
 from canopy_bench.core.storage import link_if_equal
-from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.base import Fitted, Method
 from canopy_bench.methods.domain import Domain
 from canopy_bench.methods.familiarity import Familiarity, fit_folds, imagery_at_labels
@@ -25,7 +24,7 @@ from canopy_bench.scoring.task_table import task_metadata, task_table
 from canopy_bench.scoring.variants import variants_of_method
 from canopy_bench.tasks import Task
 from canopy_bench.tasks.label_values import Columns, Predict, remembered
-from canopy_bench.workflows.run_pictures import most_varied_patch, sample_patch, suspect_images
+from canopy_bench.workflows.run_pictures import Patch, most_varied_patch, sample_patch, suspect_images
 from canopy_evaluators.statistics import LABEL_SD, SIMULATED_TRUTHS
 
 
@@ -55,7 +54,7 @@ class ResultWriter:
         return [Domain.of(self.task, fold, self._familiarity[fold.number]) for fold in self.task.folds]
 
     @cached_property
-    def _pictured(self) -> tuple[Scene, Window]:
+    def _pictured(self) -> Patch:
         return most_varied_patch(self.task)
 
     @cached_property

@@ -1,10 +1,11 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import norm
 
-from canopy_bench import score
+from canopy_bench import load, score
 from canopy_bench.core.pictures import styled
 from canopy_bench.report.entries import Entry, section_of
 from canopy_bench.report.figures.calibration import rank_density
@@ -58,3 +59,28 @@ def test_when_a_map_has_any_unit_and_magnitude_then_its_colour_bars_texts_stay_a
     assert not upper.overlaps(lower)
     assert not labels[0].overlaps(labels[1])
     assert all(drawing.figure.bbox.contains(*corner) for label in labels for corner in label.corners())
+
+
+def test_when_a_patch_is_mapped_then_its_labels_lie_beside_the_median_in_the_same_place_and_colours(trained):
+    figure = load(trained[0] / "quantile").plot("maps")
+    labels, median = (axis.images[0] for axis in figure.axes[:2])
+    known = ~labels.get_array().mask
+    assert (figure.axes[0].get_title(), known.sum()) == ("Labels", 8 * 4)
+    assert np.corrcoef(labels.get_array()[known], median.get_array()[known])[0, 1] > 0.7
+    assert labels.get_clim() == median.get_clim()
+
+
+def test_when_results_keep_their_losses_then_each_network_is_drawn_once_with_a_line_a_fold(tmp_path):
+    for name, loss in (("a", 1), ("b", 2)):
+        score(gaussian_table(per_block=2), name=name, out=tmp_path)
+        rows = [
+            {"fold": fold, "inner_fold": None, "network": network, "epoch": epoch, "training_loss": size / epoch}
+            for network, size in (("backbone", 9), ("head", loss))
+            for fold in (0, 1)
+            for epoch in (1, 2, 4)
+        ]
+        pd.DataFrame(rows).eval("validation_loss = training_loss + fold").to_csv(tmp_path / name / "curves.csv")
+    axes = load(tmp_path).plot("training-curves").axes
+    assert [axis.get_title() for axis in axes] == ["a: backbone", "a: head", "b: head"]
+    training, validation = (lines.get_segments() for lines in axes[2].collections)
+    assert (training[1].tolist(), validation[1][:, 1].tolist()) == ([[1, 2], [2, 1], [4, 0.5]], [3, 2, 1.5])

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from canopy_bench.core.pictures import as_small_png, styled
 from canopy_bench.report.board import Picture
 from canopy_bench.report.entries import Section
-from canopy_bench.report.figures import calibration, comparison, examples, widths
+from canopy_bench.report.figures import calibration, comparison, examples, training, widths
 from canopy_bench.report.figures.style import Drawing
 from canopy_bench.report.standings import Standings
 
@@ -23,6 +23,7 @@ _DRAWERS = {
     "maps": examples.maps,
     "suspect-labels": examples.suspects,
     "score-against-cost": comparison.score_against_cost,
+    "training-curves": training.training_curves,
 }
 
 

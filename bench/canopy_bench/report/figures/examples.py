@@ -1,9 +1,10 @@
 """These figures show single labels, predictions or imagery."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
@@ -18,6 +19,7 @@ _MOST_MAPS = 5
 _MOST_SCATTERS = 6
 _COLOUR_BAR_INCHES = 1.1
 _LABEL_LETTERS = 20
+_SPARSE = 0.1
 
 
 class _Sample(NamedTuple):
@@ -64,22 +66,40 @@ def maps(section: Section, _: Colours) -> Iterator[Drawing]:
     side = min((WIDTH_INCHES - _COLOUR_BAR_INCHES) / columns, 2.4)
     figure = Figure(figsize=(side * columns + _COLOUR_BAR_INCHES, 2 * side + 0.4), layout="constrained")
     axes = figure.subplots(2, columns)
-    image = entries[0].first.figures["patch_image"]
-    _picture(axes[0, 0], image, "Imagery")
-    _scale_bar(axes[0, 0], entries[0], image.shape[1])
-    axes[1, 0].remove()
-    rows = (("patch_median", f"Median {scheme.target}", "viridis"), ("patch_width", "80% width", "magma"))
-    for row, (key, title, palette) in enumerate(rows):
-        scale = Normalize(*np.nanquantile([entry.first.figures[key] for entry in entries], [0, 0.99]))
-        for entry, axis in zip(entries, axes[row, 1:], strict=True):
-            shown = axis.imshow(entry.first.figures[key], norm=scale, cmap=palette, interpolation="nearest")
-            name = f"{wrapped(entry.name, 20)}\n({_variant(entry)})"
-            axis.set(title="" if row else name, xticks=[], yticks=[], frame_on=False)
-        _colour_bar(shown, axes[row, -1], title, scheme.unit, 0.9 * side)
-    caption = (
-        f"One test patch, all at one scale: imagery, and the {_variant(entries[0])} predictions' median and 80% width."
+    image, labels = entries[0].first.figures["patch_image"], entries[0].first.figures.get("patch_labels")
+    _picture(axes[1, 0], image, "")
+    axes[1, 0].set_xlabel("Imagery")
+    _scale_bar(axes[1, 0], entries[0], image.shape[1])
+    medians, widths = ([entry.first.figures[key] for entry in entries] for key in ("patch_median", "patch_width"))
+    heights = _scale_of(medians if labels is None else [labels, *medians])
+    rows = (
+        (medians, heights, scheme.target.capitalize(), "viridis"),
+        (widths, _scale_of(widths), "80% width", "magma"),
     )
+    for row, (layers, scale, title, palette) in enumerate(rows):
+        for entry, layer, axis in zip(entries, layers, axes[row, 1:], strict=True):
+            shown = _picture(axis, layer, "" if row else wrapped(entry.name, 20), norm=scale, cmap=palette)
+        _colour_bar(shown, axes[row, -1], title, scheme.unit, 0.9 * side)
+    caption = f"One test patch: the {_variant(entries[0])} predictions' median above, and their 80% width below."
+    if labels is None:
+        axes[0, 0].remove()
+    else:
+        _labels(axes[0, 0], labels, heights)
+        caption += " The test labels have the medians' colours, and should show the same pattern in the same place."
     yield Drawing("maps", figure, caption)
+
+
+def _scale_of(layers: Sequence[np.ndarray]) -> Normalize:
+    """Span every layer but for its highest values. Sparse labels then count as much as a whole map."""
+    ends = np.array([np.nanquantile(layer, [0, 0.99]) for layer in layers])
+    return Normalize(ends.min(), ends.max())
+
+
+def _labels(axis: Axes, labels: np.ndarray, scale: Normalize) -> None:
+    _picture(axis, labels, "Labels", norm=scale, cmap=colormaps["viridis"].with_extremes(bad="#EEEEEE"))
+    rows, cols = np.nonzero(np.isfinite(labels))
+    if len(rows) < _SPARSE * labels.size:  # Single pixels would be too small to see.
+        axis.scatter(cols, rows, min(14, 4000 / len(rows)), labels[rows, cols], norm=scale, linewidths=0)
 
 
 def suspects(section: Section, _: Colours) -> Iterator[Drawing]:
@@ -108,9 +128,9 @@ def _colour_bar(shown: AxesImage, axis: Axes, title: str, unit: str, inches: flo
     label.set_fontsize(float(label.get_fontsize()) * min(1, inches / length))
 
 
-def _picture(axis: Axes, image: np.ndarray, title: str) -> None:
-    axis.imshow(image, interpolation="nearest")
+def _picture(axis: Axes, image: np.ndarray, title: str, **colours: Any) -> AxesImage:
     axis.set(title=title, xticks=[], yticks=[], frame_on=False)
+    return axis.imshow(image, interpolation="nearest", **colours)
 
 
 def _scale_bar(axis: Axes, entry: Entry, pixels: int) -> None:

@@ -35,8 +35,8 @@ def interval_ends(section: Section, colours: Colours) -> Iterator[Drawing]:
         distances = dict(zip(levels, quantiles - quantiles[levels.index(0.5)], strict=True))
         del distances[0.5]
         axis.axhline(0, color=GUIDE, linewidth=0.7)
-        for place, distance in enumerate(distances.values()):
-            _box(axis, place, 0.7, np.quantile(distance, _BOX), colours[entry.family], hollow=False)
+        boxes = np.quantile(list(distances.values()), _BOX, axis=1)
+        _boxes(axis, np.arange(len(distances)), 0.7, boxes, colours[entry.family], hollow=False)
         every = math.ceil(len(distances) / _MOST_TICKS)
         axis.set_xticks(range(len(distances))[::every], [f"{t:g}".lstrip("0") for t in distances][::every], fontsize=8)
         axis.set_title(short(entry.name))
@@ -57,12 +57,13 @@ def by_terrain(section: Section, colours: Colours) -> Iterator[Drawing]:
         figure, (axis,) = panels(1, 1, 3.2)
         step = 0.84 / len(entries)
         for place, entry in enumerate(entries):
-            edges = entry.first.figures["width_edges"]
-            for index, counts in enumerate(entry.first.figures[key][: len(bins)]):
-                if counts.any():
-                    box = np.interp(_BOX, np.cumsum([0, *counts]) / counts.sum(), edges)
-                    position = index + (place - (len(entries) - 1) / 2) * step
-                    _box(axis, position, min(0.8 * step, 0.2), box, colours[entry.family], hollow=entry.model.shift)
+            edges, counts = entry.first.figures["width_edges"], entry.first.figures[key][: len(bins)]
+            filled = np.flatnonzero(counts.any(axis=1))
+            boxes = np.reshape(
+                [np.interp(_BOX, np.cumsum([0, *row]) / row.sum(), edges) for row in counts[filled]], (-1, 5)
+            )
+            positions = filled + (place - (len(entries) - 1) / 2) * step
+            _boxes(axis, positions, min(0.8 * step, 0.2), boxes.T, colours[entry.family], hollow=entry.model.shift)
         axis.set_xticks(range(len(bins)), [f"{title}\n{part.labels:,} labels" for title, part in bins.items()])
         axis.set(xlabel="Slope (°)" if binning == "slope" else "", xlim=(-0.5, len(bins) - 0.5))
         axis.set(ylabel=f"80% interval width ({short(section.scheme.unit)})", ylim=(0, None))
@@ -79,11 +80,11 @@ def by_terrain(section: Section, colours: Colours) -> Iterator[Drawing]:
         yield Drawing(f"width-by-{binning}", figure, caption)
 
 
-def _box(axis: Axes, position: float, width: float, values: np.ndarray, colour: str, *, hollow: bool) -> None:
+def _boxes(axis: Axes, positions: np.ndarray, width: float, values: np.ndarray, colour: str, *, hollow: bool) -> None:
     least, lower, median, upper, most = values
-    axis.vlines([position] * 2, [least, upper], [lower, most], colour, linewidth=1)
-    axis.bar(position, upper - lower, width, lower, color="white" if hollow else colour, edgecolor=colour, zorder=2)
-    axis.hlines(median, position - width / 2, position + width / 2, colour if hollow else "white", zorder=3)
+    axis.vlines(positions, least, most, colour, linewidth=1, zorder=1)
+    axis.bar(positions, upper - lower, width, lower, color="white" if hollow else colour, edgecolor=colour, zorder=2)
+    axis.hlines(median, positions - width / 2, positions + width / 2, colour if hollow else "white", zorder=3)
     axis.use_sticky_edges = False
 
 
