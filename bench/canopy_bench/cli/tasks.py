@@ -5,14 +5,7 @@ from textwrap import fill
 from typing import Any
 
 from canopy_bench.cli.common import print_json
-from canopy_bench.tasks.built_in.catalogue import (
-    DATA_VARIABLE,
-    HELD_OUT_SITES,
-    REAL_TASKS,
-    SIMULATED_TASKS,
-    RealTask,
-    given_folder,
-)
+from canopy_bench.tasks.built_in.catalogue import HELD_OUT_SITES, REAL_TASKS, SIMULATED_TASKS, RealTask, given_folder
 from canopy_bench.workflows.requests.tasks import TasksRequest
 
 _WIDTH = 100
@@ -45,7 +38,7 @@ def _about(task: RealTask) -> dict[str, Any]:
         "credit": task.credit,
         "licence": task.licence,
         "bytes": sum(file.size for file in files),
-        "here": all((task.folder / file.name).is_file() for file in files),
+        "here": task.holds(files) or task.holds(task.built_files()),
         "folder": str(task.folder),
         "files": [asdict(file) for file in files],
     }
@@ -67,6 +60,4 @@ def _whereabouts(about: dict[str, Any]) -> str:
         return f"{size}, here in {about['folder']}"
     if given_folder():
         return f"{size}, missing from {about['folder']}"
-    if all(file["address"] for file in about["files"]):
-        return f"{size}, not here; downloaded on first use"
-    return f"{size}, not here and published nowhere; needs {DATA_VARIABLE}"
+    return f"{size}, not here; downloaded on first use"

@@ -145,10 +145,6 @@ def test_when_a_stray_file_would_join_a_built_in_task_then_it_is_refused(publish
     assert bench(*DRY_RUN).refused("labels (1).csv is no part")
 
 
-def test_when_nicaragua_is_not_here_then_the_message_says_that_it_needs_a_local_copy(bench):
-    assert bench("run", "--task", "nicaragua", "--dry-run").refused("published nowhere", "CANOPY_BENCH_DATA", "s2.tif")
-
-
 def test_when_a_test_does_not_choose_an_address_then_it_cannot_download(monkeypatch):
     monkeypatch.undo()
     assert catalogue.given_folder() is not None
@@ -161,13 +157,13 @@ def test_when_a_name_is_misspelt_then_the_near_one_is_suggested():
 
 def test_when_tasks_are_listed_then_each_has_credit_licence_size_and_whether_it_is_here(bench):
     listed = {task["name"]: task for task in json.loads(bench("tasks", "--json").out)}
-    assert list(listed) == ["demo", "change", "british-columbia", "finland", "neon", "nicaragua"]
-    assert [task["here"] for task in listed.values()] == [True, True, False, False, False, False]
+    assert list(listed) == ["demo", "change", *REAL_TASKS]
+    assert [task["here"] for task in listed.values()] == [True] * 2 + [False] * 8
     assert all(task["credit"] and task["licence"] for task in listed.values())
-    for name in ("british-columbia", "finland", "neon"):
+    for name in REAL_TASKS:
         assert all(re.search("/[0-9a-f]{40}/", file["address"]) for file in listed[name]["files"])
     text = bench("tasks").out
-    assert (text.count("downloaded on first use"), text.count("Licence: ")) == (3, 6)
+    assert (text.count("downloaded on first use"), text.count("Licence: ")) == (8, 10)
     assert max(map(len, text.splitlines())) <= 100
 
 

@@ -1,22 +1,39 @@
-"""Getting a built-in task's files, each checked against its hash."""
+"""Getting a built-in task's files, each checked against its hash, and building those that follow from them."""
 
 import hashlib
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from canopy_bench.core.cache import Cache, HeldFolder
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import bar, log
+from canopy_bench.core.records import save_record
 from canopy_bench.core.storage import whole_file
+from canopy_bench.tasks.built_in.building import BUILDERS
 from canopy_bench.tasks.built_in.catalogue import DATA_VARIABLE, PinnedFile, RealTask, given_folder
 from canopy_bench.tasks.file.reading import TaskFile, read_task_file
+from canopy_bench.tasks.preparing.steps import key_of
 
 if TYPE_CHECKING:
     import requests
 
+_in_use: dict[str, HeldFolder] = {}
+"""The cache keeps each task's built files for as long as this process may read them."""
+
+
+@dataclass(frozen=True)
+class _Built:
+    """This record has no fields. It only vouches for the files beside it."""
+
 
 def checked_task_file(task: RealTask, need_labels: bool) -> TaskFile:
+    if task.built_files() and not _absent(task, task.built_files()):
+        return read_task_file(task.task_file, need_labels=need_labels, folder=task.folder)
     fetch(task)
+    if task.name in BUILDERS:
+        return read_task_file(task.task_file, need_labels=need_labels, folder=_built_folder(task))
     file = read_task_file(task.task_file, need_labels=need_labels, folder=task.folder)
     pinned = {(task.folder / each.name).resolve() for each in task.files()}
     named = [*(path for spec in file.scenes for path in (*spec.imagery_paths(), *spec.labels)), *file.label_paths]
@@ -28,13 +45,33 @@ def checked_task_file(task: RealTask, need_labels: bool) -> TaskFile:
 
 def fetch(task: RealTask) -> None:
     """Afterwards every file is in the task's folder, as it was pinned."""
-    wanted = [file for file in task.files() if _sha256(task.folder / file.name) != file.sha256]
+    wanted = _absent(task, task.files())
     if not wanted:
         return
-    if given_folder() or not all(file.address for file in wanted):
+    if given_folder():
         raise InputError(_why_not_here(task, wanted))
     log.info(f"Downloading {sum(file.size for file in wanted) / 1e6:.1f} MB of {task.name} to {task.folder}.")
     _download(task, wanted)
+
+
+def _absent(task: RealTask, files: list[PinnedFile]) -> list[PinnedFile]:
+    return [file for file in files if _sha256(task.folder / file.name) != file.sha256]
+
+
+def _built_folder(task: RealTask) -> Path:
+    """Builds in the cache, since a folder of given data may be shared or read-only."""
+
+    def build(folder: Path, _: int) -> _Built:
+        log.info(f"Building {task.name} from its sources.")
+        for unfinished in folder.glob("[!.]*"):
+            unfinished.unlink()
+        BUILDERS[task.name]({file.name: task.folder / file.name for file in task.files()}, folder)
+        save_record(folder, _Built(), folder.glob("[!.]*"))
+        return _Built()
+
+    key = key_of(task.name, [file.sha256 for file in task.files()])
+    _in_use[task.name], _ = Cache().held_folder(key, _Built, build)
+    return _in_use[task.name].path
 
 
 def _download(task: RealTask, wanted: list[PinnedFile]) -> None:
@@ -68,12 +105,6 @@ def _save(file: PinnedFile, path: Path, response: "requests.Response") -> None:
 def _why_not_here(task: RealTask, wanted: list[PinnedFile]) -> str:
     path = task.folder / wanted[0].name
     problem = f"{path} does not have the SHA-256 of the task's file" if path.exists() else f"{path} does not exist"
-    if wanted[0].address is None:
-        names = ", ".join(file.name for file in task.files())
-        return (
-            f"{problem}. The files of {task.name} are published nowhere, so it needs a local copy: set "
-            f"{DATA_VARIABLE} to a folder whose subfolder {task.name} holds {names}."
-        )
     return f"{problem}, and nothing is downloaded while {DATA_VARIABLE} is set. Unset it. {_by_hand(task, wanted)}"
 
 
