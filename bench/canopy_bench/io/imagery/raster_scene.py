@@ -21,7 +21,7 @@ from canopy_bench.io.imagery.spec import CRS_KEY, RasterSpec, SceneSpec, Series
 from canopy_bench.io.imagery.validation import check_mask, validate
 from canopy_bench.io.rasters.aligned import AlignedRaster
 from canopy_bench.io.rasters.files import bounded_cache, unplaced
-from canopy_bench.io.rasters.geometry import covering, pixel_metres
+from canopy_bench.io.rasters.geometry import covering, moved, pixel_metres
 from canopy_bench.io.rasters.opening import open_sources
 from canopy_bench.io.rasters.source import Raster, Source, bands_of
 
@@ -165,15 +165,18 @@ def _check_terrain(specs: Sequence[SceneSpec], opened: _Opened) -> None:
 def _assemble(spec: SceneSpec, opened: _Opened, layout: Layout) -> RasterScene:
     inputs = _inputs(spec)
     first = _finest(opened[next(filter(None, inputs[0]))])
-    grid = first.grid
-    if grid.crs is None and spec.pixel_m:
-        grid = Grid(grid.height, grid.width, None, (spec.pixel_m, 0.0, 0.0, 0.0, -spec.pixel_m, 0.0))
+    unmoved = first.grid
+    if unmoved.crs is None and spec.pixel_m:
+        unmoved = Grid(unmoved.height, unmoved.width, None, (spec.pixel_m, 0.0, 0.0, 0.0, -spec.pixel_m, 0.0))
+    # The grid moves with the first raster, which then needs no resampling. With no CRS it is the labels', and stays.
+    grid = moved(unmoved, unmoved, first.spec.shift_m) if unmoved.crs else unmoved
 
     def placed(source: Source) -> Source:
-        if source.grid.crs and grid.crs:
-            return source
-        _check_without_crs(spec, source, first)
-        return replace(source, grid=covering(grid, source.grid.height, source.grid.width))
+        own = source.grid
+        if not (own.crs and grid.crs):
+            _check_without_crs(spec, source, first)
+            own = covering(grid, own.height, own.width)
+        return replace(source, grid=moved(own, unmoved, source.spec.shift_m))
 
     parts: list[RasterPart] = []
     start = stop = 0

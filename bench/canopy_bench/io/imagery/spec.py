@@ -1,6 +1,6 @@
 """Which files make a scene, as a task file says it. Nothing here opens them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 CRS_KEY = "crs under [imagery]"
@@ -31,6 +31,8 @@ class RasterSpec:
     """The files of each image that is stored in several. The first of each is `path`, or one of `band_files`."""
     crs: str | None = None
     """For files that declare none."""
+    shift_m: tuple[float, ...] | None = None
+    """How far it is moved east and north. None if the task file does not say."""
 
     @property
     def paths(self) -> tuple[Path, ...]:
@@ -59,6 +61,10 @@ class SceneSpec:
     """Of a chip that has no CRS."""
     chip: str | None = None
     """What `{chip}` stands for. Scenes of one chip show one place."""
+    table: str = field(default="[imagery]", repr=False, compare=False)
+    """How a message names its table of the task file."""
+    shift_m: tuple[float, ...] | None = None
+    """That of its table. Each raster holds what applies to it."""
 
     def all_rasters(self) -> list[RasterSpec]:
         dates = [raster for series in self.series for raster in series]

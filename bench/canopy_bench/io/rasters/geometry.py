@@ -1,6 +1,7 @@
 """Where the pixels of a grid lie: on the Earth, and on another grid."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -36,6 +37,28 @@ def covering(grid: Grid, height: int, width: int) -> Grid:
     a, b, c, d, e, f = grid.transform
     across, down = grid.width / width, grid.height / height
     return Grid(height, width, grid.crs, (a * across, b * down, c, d * across, e * down, f))
+
+
+def moved(source: Grid, grid: Grid, shift_m: tuple[float, ...] | None) -> Grid:
+    """Moves `source` by metres along the x and y axes of `grid`, as measured in that grid's middle.
+
+    All rasters of a scene thus move alike, and those that shared their pixels still do.
+    """
+    if not shift_m:
+        return source
+    east, north = np.multiply(shift_m, units_per_metre(grid))
+    x, y = positions(grid, np.full(2, grid.height / 2), np.full(2, grid.width / 2), grid.crs)
+    x, y = x + np.array([0, east]), y + np.array([0, north])
+    if source.crs != grid.crs:
+        x, y = transformer(grid.crs, source.crs).transform(x, y)
+    a, b, c, d, e, f = source.transform
+    return replace(source, transform=(a, b, c + float(x[1] - x[0]), d, e, f + float(y[1] - y[0])))
+
+
+def units_per_metre(grid: Grid) -> tuple[float, float]:
+    """Returns how much x and y of the grid's CRS change over a metre on the ground."""
+    (a, b, _, d, e, _), (down, across) = grid.transform, grid.pixel_sides_m
+    return math.hypot(a, d) / across, math.hypot(b, e) / down
 
 
 def pixels_on(target: Grid, grid: Grid, rows: np.ndarray, cols: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -108,13 +108,20 @@ class _Finder:
             if len(set(map(len, series))) > 1:
                 raise InputError(f'the series have {list(map(len, series))} dates. Mark each missing date with "".')
         with blaming(f"{place} rasters"):
-            rasters = tuple(map(self._static, keys.rasters))
+            rasters = tuple(self._shifted(self._static(raster)) for raster in keys.rasters)
         with blaming(f"{place} dem"):
             dem = self._static(keys.dem) if keys.dem else None
         with blaming(f"{place} mask"):
             mask = self._static(keys.mask) if keys.mask else None
         labels = dict.fromkeys(path for text in self.table.labels for path in self.matches.files(text, self.chip))
-        return SceneSpec(name, series, rasters, dem, mask, keys.year, tuple(labels), keys.pixel_m, self.chip or None)
+        if dem:  # A DEM that is fed to the model lies where that of the slope does.
+            rasters = tuple(replace(each, shift_m=dem.shift_m) if each.path == dem.path else each for each in rasters)
+        about = keys.year, tuple(labels), keys.pixel_m, self.chip or None, place, keys.shift_m
+        return SceneSpec(name, series, rasters, dem, mask, *about)
+
+    def _shifted(self, raster: RasterSpec) -> RasterSpec:
+        """The table's shift is the imagery's. A DEM and a mask have other sources, so they keep their place."""
+        return replace(raster, shift_m=raster.shift_m or self.table.keys.shift_m)
 
     def _static(self, raster: schema.Raster) -> RasterSpec:
         return self._spec(raster, self._files(raster))
@@ -154,7 +161,7 @@ class _Finder:
         return tuple(files)
 
     def _date(self, raster: schema.Raster, images: Sequence[_Tiles]) -> RasterSpec | None:
-        return self._spec(raster, images) if any(images) else None
+        return self._shifted(self._spec(raster, images)) if any(images) else None
 
     def _spec(self, raster: schema.Raster, images: Sequence[_Tiles]) -> RasterSpec:
         """There is one image, or one for each band."""

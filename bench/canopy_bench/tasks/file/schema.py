@@ -18,6 +18,15 @@ PathAlone = BeforeValidator(lambda value: value if isinstance(value, dict) else 
 EpsgCode = BeforeValidator(lambda value: f"EPSG:{value}" if type(value) is int else value)
 
 
+def _east_and_north(shift: Any) -> Any:
+    if not isinstance(shift, list) or len(shift) != 2:
+        raise ValueError(f"must be metres as [east, north], such as [-60, 30], not {shift}.")
+    return tuple(shift)
+
+
+Shift = Annotated[tuple[float, ...] | None, BeforeValidator(_east_and_north)]
+
+
 class Table(BaseModel, strict=True, extra="forbid"):
     @field_validator("*")
     @classmethod
@@ -56,6 +65,7 @@ class Encoding(Table):
     valid_range: Annotated[tuple[float, ...], OneOrMany] | None = None
     bands: Annotated[tuple[int | str, ...], OneOrMany] = ()
     crs: Annotated[str | None, EpsgCode] = None
+    shift_m: Shift = None
 
     @field_validator("valid_range")
     @classmethod
@@ -103,6 +113,7 @@ class Imagery(Table):
     year: int | None = Field(default=None, ge=1900, le=2200)
     pixel_m: float | None = Field(default=None, gt=0)
     crs: Annotated[str | None, EpsgCode] = None
+    shift_m: Shift = None
 
 
 class Patches(Table):
