@@ -11,6 +11,7 @@ import numpy as np
 import xxhash
 
 from canopy_bench.io.crs import parsed_crs
+from canopy_bench.io.imagery.features import Feature
 
 SLOPE_SQUARE_M = 140.0
 METRES_A_DEGREE = 111_320.0
@@ -65,6 +66,8 @@ class Layout:
     dates: int
     leading_bands: int
     """Bands of the first input. A pixel has data where one of these does, on any date."""
+    features: tuple[Feature, ...] = ()
+    """Of a table: the predictors that the bands stand for. Its pixels are rows, and have no neighbours."""
 
     def has_data(self, image: np.ndarray) -> np.ndarray:
         return np.asarray(np.isfinite(image[: self.leading_bands]).any(axis=(0, 1)))

@@ -11,9 +11,10 @@ import pyarrow as pa
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.labels.columns import gedi_column, height_column, is_own_output, named_column
 from canopy_bench.io.labels.duplicates import IS_GEDI
+from canopy_bench.io.labels.features import FeatureColumns
 from canopy_bench.io.labels.kept_columns import kept_sources, kept_values, not_derivable
 from canopy_bench.io.labels.options import SD_SETTINGS, SETTINGS, LabelOptions, option
-from canopy_bench.io.labels.positions import checked_longitudes, find_position, has_no_position, to_lon_lat
+from canopy_bench.io.labels.positions import IN_METRES, checked_longitudes, find_position, has_no_position, plain_degrees, to_lon_lat
 from canopy_bench.io.labels.products import L2B, failures, filter_columns, label_target
 from canopy_bench.io.labels.shots import UNKNOWN, Shots, read_shots, track_columns
 from canopy_bench.io.labels.source import Findings, Part, Source, read_parts
@@ -53,6 +54,7 @@ class _Extraction:
         self._tracks = track_columns(table, options, notes)
         self._times = time_columns(table, options)
         self._kept = kept_sources(table, options)
+        self._features = FeatureColumns(table, options.features, self._height)
         findings.notes += notes
         self._reader: ValueReader | None = None
         self._sd_reader: ValueReader | None = None
@@ -61,8 +63,8 @@ class _Extraction:
 
     def parts(self) -> Iterator[pa.Table]:
         position, counts, notes = self._position, self._counts, self._findings.notes
-        numbers = [self._height, self._sd, position.x, position.y, *self._filters.values()]
-        others = [position.geometry, *self._tracks, *self._times, *self._kept.values()]
+        numbers = [self._height, self._sd, position.x, position.y, *self._filters.values(), *self._features.numbers]
+        others = [position.geometry, *self._tracks, *self._times, *self._kept.values(), *self._features.texts]
         yield from map(self._labels, read_parts(self._source.table, numbers, others))
         if not counts["rows"]:
             notes.append(f"{self._name} holds no labels.")
@@ -94,8 +96,11 @@ class _Extraction:
         is_gedi = not source.is_raster and bool(
             re.fullmatch(r"rh_?\d+", self._height) or np.any(shots.orbit != UNKNOWN) or shots.rounded.any()
         )
-        lon, lat = to_lon_lat(x[good], y[good], self._position.crs, self._name)
-        lon = checked_longitudes(lon, lat, self._name, is_gedi, vouched=source.is_raster or bool(options.crs))
+        if crs := self._position.crs:
+            lon, lat = to_lon_lat(x[good], y[good], crs, self._name)
+            lon = checked_longitudes(lon, lat, self._name, is_gedi, vouched=source.is_raster or bool(options.crs))
+        else:
+            lon, lat = plain_degrees(x[good], y[good], self._name)
         tracks = part.text(self._tracks.track) if self._tracks.track else shots.tracks()
         trackless = tracks.filter(pa.array(shots.rounded)).null_count
         self._counts.update(rows=part.rows, rounded=int(shots.rounded.sum()), trackless=trackless)
@@ -111,6 +116,8 @@ class _Extraction:
                 **{name: cells.filter(mask) for name, cells in self._kept_values(part, shots, years).items()},
                 YEAR: years[good],
                 IS_GEDI: np.full(len(lon), is_gedi),
+                **self._features.values(part, good),
+                **({IN_METRES: np.full(len(lon), not crs)} if options.features else {}),
             }
         )
 

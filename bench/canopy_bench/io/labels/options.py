@@ -48,6 +48,8 @@ class LabelOptions:
     noisy: bool | None = field(default=None, repr=False)
     """Whether labels scatter about the truth. It changes no label, so it stays out of the cache's keys."""
     keep: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
+    """The predictors of a task that has no imagery."""
 
     @property
     def encoding(self) -> Encoding:
@@ -73,6 +75,9 @@ class LabelOptions:
             raise InputError(f"{option('label_sd')} is {self.sd}. Give a column, a band, or a number from 0.")
         if self.sd_name is None and self.sd_encoding != Encoding():
             raise InputError(f"A scale, nodata or range of the SD needs a column or band as {option('label_sd')}.")
+        names = [name.strip().lower() for name in self.features]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise InputError(f"features has '{twice[0]}' twice, ignoring case. Remove one.")
         if (self.lon is None) != (self.lat is None):
             raise InputError(f"Give both {LON_AND_LAT}, or neither.")
         if self.lon and self.lat and self.lon.strip().lower() == self.lat.strip().lower():

@@ -15,13 +15,17 @@ from canopy_bench.io.values.fills import HUGE
 GEOMETRY_COLUMNS = (".geo", "wkt", "geometry")
 GEDI_LATITUDES = (-56, 56)  # the space station reaches 51.6 degrees
 VEGETATED_LATITUDES = (-60, 84)
+IN_METRES = "Is in metres"  # A working column; kept ones are in lower case.
+PLAIN_METRES_A_DEGREE = 2**17
+"""Metres with no CRS pass for degrees while they are read, at about the right scale and without rounding."""
 
 
 @dataclass(frozen=True)
 class Position:
     """A position is either two columns or a geometry column."""
 
-    crs: str
+    crs: str | None
+    """None for plain metres, which do for a table that meets no imagery."""
     x: str | None = None
     y: str | None = None
     geometry: str | None = None
@@ -31,7 +35,7 @@ class Position:
             return part.numbers[self.x], part.numbers[self.y]
         from canopy_bench.io.labels.points import centres  # It needs shapely.
 
-        return centres(part.stored[str(self.geometry)], self.crs, part.table.name, has_label)
+        return centres(part.stored[str(self.geometry)], str(self.crs), part.table.name, has_label)
 
 
 def find_position(source: Source, options: LabelOptions) -> Position:
@@ -53,6 +57,8 @@ def find_position(source: Source, options: LabelOptions) -> Position:
     if len(pairs) > 1:
         choices = "; ".join(" and ".join(pair) for pair in pairs)
         raise InputError(f"{table.name} has several positions: {choices}. Choose with {LON_AND_LAT}.")
+    if pairs and options.features and not (degrees or options.crs):
+        return Position(None, *pairs[0])
     if pairs:
         return Position(options.crs or LON_LAT if degrees else _declared_crs(source, options), *pairs[0])
     for column in GEOMETRY_COLUMNS:
@@ -69,6 +75,15 @@ def has_no_position(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     # Of the usual fill values only one in both coordinates is sure not to be a projected position.
     fill = (x == y) & np.isin(x, (0, -999, -9999, -99_999, -999_999))
     return fill | ~(np.abs(x) < HUGE) | ~(np.abs(y) < HUGE)
+
+
+def plain_degrees(x: np.ndarray, y: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
+    if len(x) and np.abs(x).max() <= 360 and np.abs(y).max() <= 90:
+        raise InputError(
+            f"{name} has no CRS, and its coordinates may be degrees. If they are, give {LON_LAT} with {option('crs')}. "
+            "If they are metres, add 1000 to each."
+        )
+    return x / PLAIN_METRES_A_DEGREE, y / PLAIN_METRES_A_DEGREE
 
 
 def to_lon_lat(x: np.ndarray, y: np.ndarray, crs: str, name: str) -> tuple[np.ndarray, np.ndarray]:

@@ -64,6 +64,8 @@ class NumberReader:
             values = text.cast(pa.float64())
         except pa.ArrowInvalid:
             text = blanked(pc.replace_substring(pc.utf8_trim_whitespace(text), "−", "-"), MISSING)
+            # Parquet's booleans are numbers too.
+            text = pc.replace_substring_regex(pc.replace_substring_regex(text, "(?i)^true$", "1"), "(?i)^false$", "0")
             if cell := self._first(pc.invert(pc.match_substring_regex(text, NUMBER)), text, column, places):
                 raise InputError(
                     f"{self._table}: {cell} is not a number. Write it with no unit or thousands "

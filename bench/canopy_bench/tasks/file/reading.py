@@ -25,7 +25,7 @@ class TaskFile:
     name: str
     credit: str | None
     scenes: tuple[SceneSpec, ...]
-    """Empty when the task reads `npz_folder`."""
+    """Empty when the task reads `npz_folder`, or is a table."""
     npz_folder: Path | None
     label_paths: tuple[Path, ...]
     """Empty when each scene is a chip with labels of its own."""
@@ -43,12 +43,13 @@ def read_task_file(path: Path, *, need_labels: bool = True, folder: Path | None 
         file = parse(path)
         scheme = _with_bin_columns(_scheme(file.target), file.bins)
         npz_folder = _npz_folder(file, folder)
-        need_labels = need_labels and not npz_folder
         labels: Any = file.labels
-        of_chips = [text for text in labels.path if CHIP in text]
+        is_table = _is_table(file)
+        need_labels = is_table or (need_labels and not npz_folder)
+        of_chips = [text for text in labels.path if CHIP in text and not is_table]
         if of_chips and len(of_chips) < len(labels.path):
             raise InputError(f"[labels] path: only some paths have {CHIP}. Write it in all of them, or in none.")
-        scenes = () if npz_folder else find_scenes(file.imagery, folder, of_chips, need_labels)
+        scenes = () if npz_folder or is_table else find_scenes(file.imagery, folder, of_chips, need_labels)
         by_position = labels.path if need_labels and not of_chips else ()
         label_year = FROM_FILE_NAME if any(YEAR in text for text in by_position) else None
         return TaskFile(
@@ -73,6 +74,18 @@ def _settings(place: str, settings: type, table: schema.Table, **defaults: Any) 
 def _split(table: schema.Table, folder: Path) -> SplitSettings:
     split: SplitSettings = _settings("[split]", SplitSettings, table)
     return replace(split, hold_out_areas=str(locate(folder, split.hold_out_areas))) if split.hold_out_areas else split
+
+
+def _is_table(file: schema.Document) -> bool:
+    labels: Any = file.labels
+    if not labels.features:
+        return False
+    if file.imagery:
+        raise InputError("[labels] features: is for a task with no [imagery]. Remove one or the other.")
+    split: Any = file.split
+    if keys := [key for key in ("block", "patch", "hold_out_scenes", "hold_out_years") if key in split.given()]:
+        raise InputError(f"[split] {keys[0]}: a table has no pixels or scenes. Use block_m or hold_out_areas.")
+    return True
 
 
 def _npz_folder(file: schema.Document, folder: Path) -> Path | None:

@@ -17,6 +17,8 @@ from canopy_bench.io.imagery.scene import Scene, chip_key
 AFFINE = list("abcdef")
 AROUND_LABELS = [f"labels_{name}" for name in AFFINE]
 CHIP = "chip "
+PLAIN_METRES = f"{CHIP}of any table in metres"
+"""Tables with no CRS share this frame, since to take two sites for one is safer than to miss a leak."""
 UNKNOWN_YEAR = 0
 _SQUARE = ["top", "left", "bottom", "right"]
 _IDENTITY = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)

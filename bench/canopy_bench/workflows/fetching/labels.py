@@ -26,7 +26,7 @@ USUAL_HEIGHT = "rh98"
 
 
 def label_options(keys: Mapping[str, Any]) -> LabelOptions:
-    known = [each.name for each in fields(LabelOptions) if each.name != "keep"]
+    known = [each.name for each in fields(LabelOptions) if each.name not in ("keep", "features")]
     for key in keys:
         if key not in known:
             raise InputError(f"[labels] has no key '{printable(key)}' to give here.{did_you_mean(key, known)}")
