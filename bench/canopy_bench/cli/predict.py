@@ -8,5 +8,5 @@ from canopy_bench.workflows.requests.models import PredictRequest
 def execute(request: PredictRequest) -> None:
     for path in map_task(request):
         picture = path.with_suffix(".png")
-        is_pictured = picture.exists() and is_our_picture(picture)
+        is_pictured = path.suffix.lower().startswith(".tif") and picture.exists() and is_our_picture(picture)
         print(f"Wrote {path} and {picture.name}." if is_pictured else f"Wrote {path}.")

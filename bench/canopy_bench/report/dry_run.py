@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -15,7 +16,7 @@ from canopy_bench.io.imagery.quicklook import north_up, picture_sides, quicklook
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.report.figures.style import panels
 from canopy_bench.report.overview import describe_counts
-from canopy_bench.tasks import Role, Task
+from canopy_bench.tasks import Fold, Role, Task
 from canopy_evaluators.bootstrap import MIN_BLOCKS
 
 _COLOURS = ("#0072B2", "#F0E442", "#009E73", "#D55E00")
@@ -23,7 +24,7 @@ _SCENES = 6
 _PICTURE_PIXELS = 700
 _LARGEST_PICTURED = 4096
 _READ = 512
-_AXIS_NAMES = {"col": "Column", "row": "Row"}
+_AXIS_NAMES = {"col": "Column", "row": "Row", "lon": "Longitude", "lat": "Latitude", "east_m": "x", "north_m": "y"}
 _POINTS = 30_000
 _MEDIAN_OF = 1_000_000
 
@@ -45,6 +46,7 @@ def describe_task(task: Task) -> dict[str, Any]:
         "task": task.describe(),
         "scenes": len(task.patches.scenes),
         "bands": list(task.layout.bands),
+        "features": [feature.name for feature in task.layout.features],
         "dates": task.layout.dates,
         "labels": {"kept": len(task.labels), "dropped": dict(task.dropped)},
         "label_range": _label_range(task),
@@ -65,17 +67,26 @@ def as_text(about: dict[str, Any]) -> str:
     least, median, most = about["label_range"]
     split, bands = about["task"]["split"], about["bands"]
     has_names = any(name != f"band {number}" for number, name in enumerate(bands, 1))
-    lines = [
-        f"Task:    {about['task']['name']}, fingerprint {about['task']['fingerprint'][:12]}",
+    inputs = [
         f"Scenes:  {about['scenes']:,}",
         f"Bands:   {len(bands)}" + (f" ({', '.join(bands)})" if has_names else ""),
         f"Dates:   {about['dates']}",
+    ]
+    layout = [
+        f"Tracks:  {about['tracks']:,}" + ("" if about["tracks"] else ", so no shift loss"),
+        f"Patches: {split['patch']:,} pixels a side",
+    ]
+    if features := about["features"]:
+        inputs, layout = [f"Features: {len(features)} ({', '.join(features)})"], []
+    lines = [
+        f"Task:    {about['task']['name']}, fingerprint {about['task']['fingerprint'][:12]}",
+        *inputs,
         f"Labels:  {about['labels']['kept']:,} kept, from {least:.4g} to {most:.4g} "
         f"{about['task']['scheme']['unit']}, median {median:.4g}",
         f"Dropped: {describe_counts(about['labels']['dropped']) or 'none'}",
-        f"Tracks:  {about['tracks']:,}" + ("" if about["tracks"] else ", so no shift loss"),
-        f"Blocks:  {about['blocks']:,} of {about['task']['block_m']:,g} m ({split['block']:,} pixels)",
-        f"Patches: {split['patch']:,} pixels a side",
+        f"Blocks:  {about['blocks']:,} of {about['task']['block_m']:,.10g} m"
+        + ("" if features else f" ({split['block']:,} pixels)"),
+        *layout,
     ]
     if about["task"]["reduction"]:
         lines.append(f"Lidar:   reduced to the imagery's pixels by the {about['task']['reduction']}")
@@ -89,14 +100,14 @@ def as_text(about: dict[str, Any]) -> str:
 
 def split_picture(task: Task) -> bytes:
     """Draw the first fold, on the scenes with the most labels."""
+    if task.is_table:
+        return _table_picture(task)
     sizes = np.bincount(task.patches.corners[:, 0], np.diff(task.labels.index.first_label))
     numbers = sorted(np.argsort(-sizes, kind="stable")[: min(_SCENES, np.count_nonzero(sizes))].tolist())
     steps, parts = np.ceil(sizes / _POINTS).astype(int), []
     for shard in task.labels.shards(["scene", "row", "col"]):
         parts.append(shard[shard["scene"].isin(numbers) & (shard.index % steps[shard["scene"]] == 0)])
     labels = pd.concat(parts)
-    fold, blocks = task.folds[0], labels["block"].to_numpy()
-    labels["role"] = np.where(fold.has_role(blocks, Role.TRAIN), Role.TRAIN, fold.roles_of(blocks))
     with styled():
         figure, axes = panels(len(numbers), 3, 3.3)
         if len(numbers) == 1:
@@ -109,14 +120,30 @@ def split_picture(task: Task) -> bytes:
             (left, right), (top, bottom) = ends[across.index][:: across.step], ends[down.index][:: down.step]
             box = (left, right, bottom, top)
             axis.imshow(_thumbnail(scene, window), extent=box, alpha=0.75)
-            size = float(np.clip(3e4 / len(shown), 1.5, 16))
-            palette: dict[str, Any] = {"cmap": ListedColormap(_COLOURS), "vmin": 0, "vmax": len(Role) - 1}
-            x, y = shown[across.index], shown[down.index]
-            axis.scatter(x, y, size, shown["role"], edgecolors="black", linewidths=size / 40, **palette)
+            _draw_roles(axis, task.folds[0], shown, across.index, down.index)
             axis.set(xlabel=_AXIS_NAMES[across.index], ylabel=_AXIS_NAMES[down.index], xlim=box[:2], ylim=box[2:])
             axis.set_title(short(scene.name))
-        _add_key(figure, fold.inner is not None)
+        _add_key(figure, task.folds[0].inner is not None)
         return as_png(figure)
+
+
+def _table_picture(task: Task) -> bytes:
+    x, y = ("lon", "lat") if "lon" in task.labels else ("east_m", "north_m")
+    labels = task.sample(task.folds[0], *Role, most=_POINTS, columns=[x, y])
+    with styled():
+        figure, (axis,) = panels(1, 1, 7.5)
+        _draw_roles(axis, task.folds[0], labels, x, y)
+        axis.set(xlabel=_AXIS_NAMES[x], ylabel=_AXIS_NAMES[y], title=short(task.name))
+        axis.set_aspect(1 / np.cos(np.radians(labels[y].median())) if y == "lat" else 1, "datalim")
+        _add_key(figure, task.folds[0].inner is not None)
+        return as_png(figure)
+
+
+def _draw_roles(axis: Axes, fold: Fold, labels: pd.DataFrame, x: str, y: str) -> None:
+    blocks, size = labels["block"].to_numpy(), float(np.clip(3e4 / len(labels), 1.5, 16))
+    roles = np.where(fold.has_role(blocks, Role.TRAIN), Role.TRAIN, fold.roles_of(blocks))
+    palette: dict[str, Any] = {"cmap": ListedColormap(_COLOURS), "vmin": 0, "vmax": len(Role) - 1}
+    axis.scatter(labels[x], labels[y], size, roles, edgecolors="black", linewidths=size / 40, **palette)
 
 
 def _add_key(figure: Figure, has_inner_folds: bool) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.imagery.features import Feature
 from canopy_evaluators.bootstrap import Estimate
 from canopy_evaluators.mean_rule import MeanRule
 from canopy_evaluators.recalibration import Recalibration
@@ -46,6 +47,7 @@ class TaskInfo(Frozen):
     name: str
     fingerprint: str
     data: Literal["simulated", "real", "given"]
+    kind: Literal["imagery", "table"] = "imagery"
     credit: str | None = None
     folds: int | None = None
     inner_folds: int = 0
@@ -134,6 +136,8 @@ class ModelInput(Frozen):
     pixel_m: float
     pixel_across_m: float | None = None
     """Metres on the ground to the next row, and to the next column. Formats 1 and 2 kept only the first."""
+    features: tuple[Feature, ...] = ()
+    """The predictors of a table, from which its bands are made. It has no pixels, so their size means nothing."""
 
 
 class ModelInfo(Frozen):

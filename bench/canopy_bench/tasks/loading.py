@@ -3,6 +3,7 @@
 The demo needs no geospatial library, and files need no simulator, so each is imported only when it is used.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ from canopy_bench.core.errors import InputError, did_you_mean
 from canopy_bench.core.jobs import Executor
 from canopy_bench.core.progress import log
 from canopy_bench.io.imagery.scene import Scene
+from canopy_bench.io.imagery.spec import RasterSpec, SceneSpec
 from canopy_bench.tasks.built_in.catalogue import DEMO, HELD_OUT_SITES, REAL_TASKS, SIMULATED_TASKS
 from canopy_bench.tasks.settings import SplitSettings
 from canopy_bench.tasks.splitting.folds import Role
@@ -37,11 +39,13 @@ def load_task(source: str, folds: int | None = None, executor: Executor | None =
 
         return demo.demo_task(folds) if source == DEMO else change.change_task(folds)
     from canopy_bench.tasks.preparing.prepare import prepare
+    from canopy_bench.tasks.preparing.table import prepare_table
 
     file = _task_file(source, need_labels=True)
     refuse_folds(file.split, folds)
-    task = held_out(prepare(file, Path(source), folds, executor or Executor()))
-    return replace(task, noisy_labels=file.label_options.noisy)
+    is_table = bool(file.label_options.features)
+    task = prepare_table(file, folds) if is_table else prepare(file, Path(source), folds, executor or Executor())
+    return replace(held_out(task), noisy_labels=file.label_options.noisy)
 
 
 def load_for_run(source: str, folds: int | None = None, executor: Executor | None = None) -> Task:
@@ -60,20 +64,34 @@ def needs_folds(task: Task) -> bool:
 
 
 def load_scenes(source: str) -> list[Scene]:
-    """Opens the imagery of a task and none of its labels, as for mapping."""
+    """Opens the imagery of a task and none of its labels, as for mapping. A GeoTIFF by itself will also do."""
     if source in SIMULATED_TASKS:
         from canopy_bench.tasks.simulators import change, demo
 
         return [demo.demo_scene() if source == DEMO else change.change_scene()]
     from canopy_bench.io.imagery.raster_scene import open_scenes
 
-    file = _task_file(source, need_labels=False)
-    if file.npz_folder:
-        raise InputError(f"The npz patches of {source} have no position, so they cannot be mapped. Use rasters.")
-    scenes, notes = open_scenes(file.scenes)
+    scenes, notes = open_scenes(_scene_specs(source))
     for note in notes:
         log.info(note)
     return list(scenes)
+
+
+def _scene_specs(source: str) -> Sequence[SceneSpec]:
+    if (path := Path(source)).suffix.lower() in (".tif", ".tiff", ".vrt"):
+        return [SceneSpec(path.stem, rasters=(RasterSpec(path),))]
+    file = _task_file(source, need_labels=False)
+    if file.npz_folder:
+        raise InputError(f"The npz patches of {source} have no position, so they cannot be mapped. Use rasters.")
+    if file.label_options.features:
+        raise InputError(f"{source} is a table, and has no imagery. `bench predict --out F.csv` predicts its rows.")
+    return file.scenes
+
+
+def table_paths(source: str) -> Sequence[Path]:
+    """Gives the files of a table task, or the one table that is named in its place."""
+    is_task = source in REAL_TASKS or Path(source).suffix.lower() == ".toml"
+    return _task_file(source, need_labels=False).label_paths if is_task else [Path(source)]
 
 
 def states_noisy_labels(source: str) -> bool | None:

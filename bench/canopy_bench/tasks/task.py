@@ -98,6 +98,11 @@ class Task:
         return self.patches.scenes[0].layout
 
     @property
+    def is_table(self) -> bool:
+        """Then its one scene only packs the rows, and a label's `row` and `col` say nothing of its place."""
+        return bool(self.layout.features)
+
+    @property
     def tracks(self) -> int:
         return self.labels.index.tracks
 
@@ -107,7 +112,8 @@ class Task:
 
     @property
     def blocks_in_words(self) -> str:
-        return f"{len(self.labels.index.blocks):,} blocks of {self.block_m:,g} m ({self.split.block:,} pixels)"
+        pixels = "" if self.is_table else f" ({self.split.block:,} pixels)"
+        return f"{len(self.labels.index.blocks):,} blocks of {self.block_m:,.10g} m{pixels}"
 
     @cached_property
     def fingerprint(self) -> str:
@@ -191,6 +197,7 @@ class Task:
             "name": self.name,
             "fingerprint": self.fingerprint,
             "data": "simulated" if self.simulation else "real",
+            "kind": "table" if self.is_table else "imagery",
             "credit": self.credit,
             "folds": len(self.folds),
             "inner_folds": 0 if self.folds[0].inner is None else len(self.folds[0].members),

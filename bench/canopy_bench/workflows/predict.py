@@ -1,22 +1,26 @@
-"""`bench predict`: a stored result's map of each scene of a task, or its quantiles for an array."""
+"""`bench predict`: a stored result's map of each scene of a task, or its quantiles for an array or a table."""
 
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.raster_scene import RasterScene
 from canopy_bench.io.imagery.scene import Scene, Window
+from canopy_bench.io.tables import frame_table, open_table
 from canopy_bench.methods.base import GivenPlugin, Loading
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.results.folder import folder_name
 from canopy_bench.tasks import load_scenes
+from canopy_bench.tasks.loading import table_paths
 from canopy_bench.workflows.mapping.imagery_checks import refuse_unfamiliar
 from canopy_bench.workflows.mapping.mapper import Mapper
+from canopy_bench.workflows.mapping.rows import column_names, predicted_rows, write_rows
 from canopy_bench.workflows.mapping.stored import StoredModel
 from canopy_bench.workflows.requests.models import AppliesModel, LoadingOptions, PredictRequest
 from canopy_evaluators.true_value import describe
@@ -39,12 +43,15 @@ def load_model(request: AppliesModel) -> tuple[StoredModel, Runtime]:
 
 
 def map_task(request: PredictRequest) -> list[Path]:
-    """Writes a map of each scene. The leading process returns their paths."""
+    """Writes a map of each scene, or a table with its predictions. The leading process returns their paths."""
     stored, runtime = load_model(request)
     if any(fold.recalibration and fold.recalibration.unbounded_levels for fold in stored.folds):
         log.warning(" ".join(stored.result.record.notes))
     log.info(f"Model: {stored.title}.")
     warn_of_untrusted_sds(stored)
+    if request.out.suffix.lower() in (".csv", ".parquet"):
+        runtime.share(lambda: _predict_files(stored, request))
+        return [request.out] if runtime.leads else []
     scenes = load_scenes(str(request.task))
     check_imagery(stored, scenes, request.allow_unfamiliar)
     mappers = [
@@ -61,8 +68,27 @@ def map_task(request: PredictRequest) -> list[Path]:
     return [mapper.path for mapper in mappers] if runtime.leads else []
 
 
+def _predict_files(stored: StoredModel, request: PredictRequest) -> None:
+    if not (paths := table_paths(str(request.task))):
+        raise InputError(f"{request.task} has imagery and no table to predict. Give --out a name such as map.tif.")
+    if request.out.resolve() in [path.resolve() for path in paths]:
+        raise InputError(f"{request.out} is the table to predict. Choose another --out.")
+    write_rows(stored, list(map(open_table, paths)), request.out, request.allow_unfamiliar, request.overwrite)
+
+
+def predict_frame(request: AppliesModel, frame: pd.DataFrame) -> pd.DataFrame:
+    stored, _ = load_model(request)
+    warn_of_untrusted_sds(stored)
+    table = frame_table(frame)
+    parts, empty = list(predicted_rows(stored, table, request.allow_unfamiliar)), np.empty(0, np.float32)
+    names = column_names(stored, table)
+    return frame.assign(**{name: np.concatenate([empty, *(part[name] for part in parts)]) for name in names})
+
+
 def predict_array(request: AppliesModel, image: np.ndarray, slope: np.ndarray | None) -> np.ndarray:
     stored, _ = load_model(request)
+    if stored.input.features:
+        raise InputError(f"{stored.result.name} was trained on a table. Give a DataFrame, or map a raster with `map`.")
     image = _with_nan(image)
     if image.ndim != 4 or not image.size:
         wanted = f"({len(stored.input.bands)}, {stored.input.dates}, rows, columns)"

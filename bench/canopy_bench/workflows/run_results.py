@@ -78,7 +78,7 @@ class ResultWriter:
         return ModelInput(**asdict(self.task.layout), patch=patches.side, pixel_m=down, pixel_across_m=across)
 
     def _store(self, method: Method, folds: Sequence[Fitted], about: Description, tests: Sequence[Predict]) -> Result:
-        if not about.identity.model.reference:
+        if not (about.identity.model.reference or self.task.is_table):
             patch = sample_patch(self.task, self._pictured, folds[0], about.finishes[0])
             about = replace(about, figures=patch | suspect_images(self.task, self._pictured, tests))
         marked = [partial(self._marked, fold, predict) for fold, predict in enumerate(tests)]

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from canopy_bench.core.progress import log
-from canopy_bench.tasks import Role, load_task
+from canopy_bench.tasks import Role, Task, load_task
 from canopy_bench.tasks.loading import DEFAULT_FOLDS, needs_folds
 from canopy_bench.workflows.requests.tasks import SplitRequest
 from canopy_evaluators.statistics import LABEL_SD
@@ -23,6 +23,8 @@ def split(request: SplitRequest) -> pd.DataFrame:
         )
     # A label that has no place on Earth, as in the demo, has empty coordinates.
     columns = [*_COLUMNS, *(name for name in (LABEL_SD, "shot_number") if name in loaded.labels)]
+    if loaded.is_table and "lon" not in loaded.labels:
+        columns += ["east_m", "north_m"]
     labels = loaded.labels.frame(columns).reindex(columns=columns)
     labels["scene"] = np.array([scene.name for scene in loaded.patches.scenes])[labels["scene"]]
     roles = np.array([role.name.lower() for role in Role])
@@ -31,8 +33,17 @@ def split(request: SplitRequest) -> pd.DataFrame:
         rows = labels.assign(fold=fold.number, role=roles[fold.roles_of(blocks)])
         by_fold.append(rows if fold.inner is None else rows.assign(inner_fold=fold.inner_of(blocks)))
     if request.features:
-        from canopy_bench.methods.forest.features import label_features
-
-        found = label_features(loaded).add_prefix("feature_")
+        found = _features(loaded, labels).add_prefix("feature_")
         by_fold = [rows.join(found) for rows in by_fold]
-    return pd.concat(by_fold, ignore_index=True)
+    rows = pd.concat(by_fold, ignore_index=True)
+    return rows.drop(columns=["scene", "row", "col"]) if loaded.is_table else rows
+
+
+def _features(task: Task, labels: pd.DataFrame) -> pd.DataFrame:
+    if task.is_table:
+        from canopy_bench.tasks.preparing.table import predictors_at
+
+        return predictors_at(task, labels)
+    from canopy_bench.methods.forest.features import label_features
+
+    return label_features(task)

@@ -14,7 +14,14 @@ from canopy_bench.io.labels.duplicates import IS_GEDI
 from canopy_bench.io.labels.features import FeatureColumns
 from canopy_bench.io.labels.kept_columns import kept_sources, kept_values, not_derivable
 from canopy_bench.io.labels.options import SD_SETTINGS, SETTINGS, LabelOptions, option
-from canopy_bench.io.labels.positions import IN_METRES, checked_longitudes, find_position, has_no_position, plain_degrees, to_lon_lat
+from canopy_bench.io.labels.positions import (
+    IN_METRES,
+    checked_longitudes,
+    find_position,
+    has_no_position,
+    plain_degrees,
+    to_lon_lat,
+)
 from canopy_bench.io.labels.products import L2B, failures, filter_columns, label_target
 from canopy_bench.io.labels.shots import UNKNOWN, Shots, read_shots, track_columns
 from canopy_bench.io.labels.source import Findings, Part, Source, read_parts

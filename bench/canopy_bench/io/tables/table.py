@@ -26,7 +26,7 @@ class Table(ABC):
     def __init__(self, name: str, header: Sequence[str], metadata: dict[bytes, bytes] | None = None) -> None:
         self.name = name
         self.metadata = metadata or {}
-        self._header = [column.strip().lower() for column in header]
+        self._written, self._header = list(header), [column.strip().lower() for column in header]
 
     @abstractmethod
     def _stored_batches(self, positions: list[int]) -> Iterator[StoredBatch]:
@@ -70,6 +70,11 @@ class Table(ABC):
             columns = [reader.read(stored[name], name, places) for name in numbers]
             yield pa.RecordBatch.from_arrays(columns + [stored[name] for name in others], names=names)
         reader.finish()
+
+    def whole_batches(self) -> Iterator[pa.RecordBatch]:
+        """Yields the rows of `batches` with every column as stored, under its name as written."""
+        for arrays, _ in self._stored_batches(list(range(len(self._written)))):
+            yield pa.RecordBatch.from_arrays(list(map(_decoded, arrays)), names=self._written)
 
     def _position(self, column: str) -> int:
         count = self._header.count(column)

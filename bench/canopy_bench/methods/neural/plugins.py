@@ -16,6 +16,7 @@ from typing import Any
 
 from canopy_bench.backbones import Backbone
 from canopy_bench.backbones.local_unet import LocalUNet
+from canopy_bench.backbones.mlp import RowMLP
 from canopy_bench.backbones.unet3d import PaperUNet, SmallUNet
 from canopy_bench.core.digests import digest, file_digest
 from canopy_bench.core.errors import InputError, did_you_mean
@@ -24,7 +25,7 @@ from canopy_bench.methods.base import MethodFailed
 from canopy_bench.methods.neural.source_code import code_digest
 from canopy_heads import Head, registered
 
-DEFAULT_BACKBONE = "local"
+DEFAULT_BACKBONE, TABLE_BACKBONE = "local", "mlp"
 ALL = "all"
 _BUILT_IN_PACKAGES = ("canopy_heads", "canopy_bench")
 
@@ -106,7 +107,7 @@ def find_backbone(spec: str) -> Component:
 
         model = spec.removeprefix("timm:")
         return Component(f"timm-{model}", TimmUNet, {"model": model}, spec)
-    built_in = {DEFAULT_BACKBONE: LocalUNet, "small": SmallUNet, "unet3d": PaperUNet}
+    built_in = {DEFAULT_BACKBONE: LocalUNet, TABLE_BACKBONE: RowMLP, "small": SmallUNet, "unet3d": PaperUNet}
     loaders = _available(built_in, "canopy_bench.backbones", Backbone)
     return _find(spec, loaders, Backbone, "timm:MODEL or ./my_backbone.py:MyBackbone")
 

@@ -24,7 +24,7 @@ from canopy_bench.methods.neural.loader import FrozenBackbone, Loader, SplitLoad
 from canopy_bench.methods.neural.loop import fit, groups_an_epoch
 from canopy_bench.methods.neural.model import Encoder, Model, ModelFactory, state_of
 from canopy_bench.methods.neural.optimism import optimism, with_unseen_errors
-from canopy_bench.methods.neural.plugins import BrokenPlugin, Component, find_head
+from canopy_bench.methods.neural.plugins import TABLE_BACKBONE, BrokenPlugin, Component, find_head
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.schedule import Schedule, Stage, schedule_of
 from canopy_bench.methods.neural.source_code import training_code_digest
@@ -131,6 +131,13 @@ class FoldTrainer:
     def check_backbone(self) -> int:
         """Its feature width, once it is known to keep its contract."""
         encoder, shape = self.factory.encoder().eval(), self.factory.shape
+        if self.task.is_table and encoder.backbone.crop != 1:
+            raise InputError(
+                f"The backbone {self.backbone.name} looks at a pixel's neighbours, and a table's rows have none. "
+                f"Use {TABLE_BACKBONE}, or one of your own with crop = 1."
+            )
+        if not self.task.is_table and self.backbone.name == TABLE_BACKBONE:
+            raise InputError(f"The backbone {TABLE_BACKBONE} is for tables, and {self.task.name} has imagery.")
         if not self.backbone.built_in:
             try:
                 with torch.no_grad():
@@ -183,7 +190,8 @@ class FoldTrainer:
         The table `BORDER` comes from the shared backbone, so all heads have the same border labels.
         """
         rows, failed = RowFile(len(self.task.labels)), set[str]()
-        border = {BORDER: border_predictor(Model([], self.shared.point), self.task.scheme.border_step)}
+        step = np.inf if self.task.is_table else self.task.scheme.border_step
+        border = {BORDER: border_predictor(Model([], self.shared.point), step)}
         for role in (Role.VALIDATION, Role.CALIBRATION, Role.TEST):
             if not self.fold.holds(role).any():
                 continue

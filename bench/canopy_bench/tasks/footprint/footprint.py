@@ -35,7 +35,7 @@ from canopy_bench.tasks.task import Task
 
 MAP_TAG = "CANOPY_BENCH_SEEN_GROUND"
 FORMAT_1_MAP_TAG = "CANOPY_BENCH_SEEN_LABELS"
-_COLUMNS = ["scene", "row", "col", "lon", "lat"]
+_COLUMNS = ["scene", "row", "col", "lon", "lat", "east_m", "north_m"]
 _PARTS = ("polygons", "holes", "public")
 _TOLERANCE = 1e-6
 """Polygons grow by this share of their side, so that rounding opens no gap between neighbours."""

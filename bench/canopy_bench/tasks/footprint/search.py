@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from canopy_bench.io.imagery.scene import Grid
-from canopy_bench.tasks.splitting.outlines import AFFINE, CHIP, bounds, corners, joined, table_of
+from canopy_bench.tasks.splitting.outlines import AFFINE, CHIP, PLAIN_METRES, bounds, corners, joined, table_of
 from canopy_bench.tasks.task import Task
 
 LON_LAT = "EPSG:4326"
@@ -20,6 +20,9 @@ def labels_inside(task: Task, labels: pd.DataFrame, outlines: pd.DataFrame, grow
     inside[located] = points_inside(LON_LAT, lon[located], lat[located], outlines, grown)
     if located.all():
         return inside
+    if task.is_table:
+        shapes = outlines.loc[outlines["frame"] == PLAIN_METRES, AFFINE].to_numpy()
+        return _inside(labels["east_m"].to_numpy(), labels["north_m"].to_numpy(), shapes, grown)
     rest = labels[~located]
     numbers, of_label = np.unique(rest["scene"], return_inverse=True)
     scenes = [task.patches.scenes[number] for number in numbers.tolist()]

@@ -65,7 +65,7 @@ def prepare_table(file: TaskFile, folds: int | None) -> Task:
     corners = np.arange(count)[:, None] * [0, SIDE, 0]
     # The bands are scaled already, and a category's must stay 0 where it is absent. So each has mean 0 and SD 1.
     moments = np.broadcast_to(np.array([[1.0], [0.0], [1.0]]), (count, 3, len(layout.bands)))
-    split = replace(file.split, block_m=manifest.block_m, patch=SIDE)
+    split = replace(file.split, block_m=None, patch=SIDE)
     return Task(
         name=file.name,
         scheme=file.scheme,
@@ -86,6 +86,13 @@ def predictors_of(task: Task) -> pa.Table:
     (scene,) = task.patches.scenes
     assert isinstance(scene, PackedFile)
     return pq.read_table(scene.path.with_name(_PREDICTORS))
+
+
+def predictors_at(task: Task, labels: pd.DataFrame) -> pd.DataFrame:
+    """Gives the predictors of some labels, with NaN for a fill."""
+    rows = predictors_of(task).take((SIDE * labels["row"] + labels["col"]).to_numpy())
+    numbers = {each.name: each.numbers(rows[each.name]) for each in task.layout.features if not each.categories}
+    return rows.to_pandas().assign(**numbers).set_axis(labels.index)
 
 
 def _fill(file: TaskFile, files: InputFiles, folder: Path) -> _Manifest:
@@ -114,7 +121,9 @@ def _fill(file: TaskFile, files: InputFiles, folder: Path) -> _Manifest:
         notes=list(dict.fromkeys(findings.notes)),
     )
     files.refuse_if_changed()
-    save_record(folder, manifest, [*index.files(folder), *(folder / name for name in (BLOCK_TABLE, _PREDICTORS, _BANDS))])
+    save_record(
+        folder, manifest, [*index.files(folder), *(folder / name for name in (BLOCK_TABLE, _PREDICTORS, _BANDS))]
+    )
     return manifest
 
 

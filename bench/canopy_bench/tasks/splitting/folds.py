@@ -90,7 +90,7 @@ def split_blocks(blocks: np.ndarray, settings: SplitSettings, folds: int | None,
         start += len(test)
         if len(test) == 0 or roles is None:
             raise InputError(
-                f"The labels lie in {len(blocks)} block(s) of {settings.block} pixels: too few to give the "
+                f"The labels lie in {len(blocks)} block(s): too few to give the "
                 f"train, validation, calibration and test splits one each{'' if is_single else ' in every fold'}. "
                 "Use a larger area, or a smaller `block` or `block_m` under [split]."
             )

@@ -11,6 +11,7 @@ import numpy as np
 from canopy_bench.core.digests import digest, file_digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.held import HeldScene
+from canopy_bench.io.imagery.rows import NamedBands
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.io.maps.published import NOISE_BAND, OF_LABEL, OF_TRUE_VALUE
 from canopy_bench.methods.base import Loading, Predictor
@@ -182,7 +183,7 @@ class StoredModel:
 
     def predict(self, scene: Scene, window: Window) -> Prediction:
         """The imagery is read once for all folds."""
-        held, scheme = HeldScene.around(scene, window, self.margin), self.result.record.task.scheme
+        held, scheme = HeldScene.around(self.as_trained(scene), window, self.margin), self.result.record.task.scheme
         mapped = mapped_pixels(held, window)
         folds, means, left_out = FoldMean(scheme.signed), [], []
         for fold in self.folds:
@@ -216,8 +217,16 @@ class StoredModel:
         marks = [each.in_window(scene, window) for fold in self.folds if (each := fold.domain.familiarity)]
         return np.mean(marks, axis=0) > 0.5 if marks else None
 
+    def as_trained(self, scene: Scene) -> Scene:
+        """A model of a table finds its predictors among the imagery's bands, by name."""
+        return NamedBands(scene, self.input.features) if self.input.features and not scene.layout.features else scene
+
     def refuse_other_layout(self, scene: Scene) -> None:
-        trained, layout = self.input, scene.layout
+        trained, layout = self.input, self.as_trained(scene).layout
+        if layout.features != trained.features:
+            raise InputError(f"{self.result.name} was trained on imagery, so it predicts imagery and not a table.")
+        if trained.features:
+            return
         if (len(layout.bands), layout.dates) != (len(trained.bands), trained.dates):
             raise InputError(
                 f"The imagery has {len(layout.bands)} band(s) and {layout.dates} date(s), and the model was trained "

@@ -24,7 +24,7 @@ from canopy_evaluators.statistics import LABEL_SD
 RAW, RECALIBRATED = "raw", "recalibrated"
 _LEFT_OUT = " noise left out"
 """After a variant's name."""
-_PIXEL = ["scene", "row", "col", "lon", "lat", "patch", "slope"]
+_PIXEL = ["scene", "row", "col", "lon", "lat", "east_m", "north_m", "patch", "slope"]
 
 
 class TargetPredictions:
@@ -95,7 +95,7 @@ class TargetPredictions:
         window = Window(top, left, int(labels["row"].max()) - top + 1, int(labels["col"].max()) - left + 1)
         source = self.task.patches.scenes[int(labels["scene"].iloc[0])]
         self.stored.refuse_other_layout(source)
-        scene = HeldScene.around(source, window, self.stored.margin)
+        scene = HeldScene.around(self.stored.as_trained(source), window, self.stored.margin)
         by_fold = {
             number: self._of_fold(self.stored.folds[number], scene, window, labels)
             for number in np.flatnonzero(may_test.any(axis=0))
@@ -118,7 +118,8 @@ class TargetPredictions:
         quantiles, borders = with_border(fold.predictor, fold.finish, scene, window, step)
         border = None if borders is None else borders[rows, cols]
         given, found = quantiles[:, rows, cols], {}
-        if not np.isfinite(given).all():
+        # A row of a table may lack every predictor. It is then a gap.
+        if not np.isfinite(given[:, scene.layout.has_data(scene.read(window))[rows, cols]]).all():
             raise InputError(f"The model's output is not finite at labels of '{scene.name}'. Check its nodata.")
         slope = labels["slope"].to_numpy() if "slope" in labels else None
         for variant in self._variants:

@@ -13,6 +13,7 @@ from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.core.text import printable
+from canopy_bench.io.imagery.rows import packed
 from canopy_bench.io.tables import open_table
 from canopy_bench.methods.base import Loading
 from canopy_bench.report.leaderboard import Publishing, write_leaderboard
@@ -31,7 +32,8 @@ from canopy_bench.scoring.prediction_table import Metadata
 from canopy_bench.scoring.scorer import IN_TRAINING_FOOTPRINT
 from canopy_bench.scoring.task_table import task_table
 from canopy_bench.tasks import Fold, Role, Task, load_task
-from canopy_bench.workflows.mapping.imagery_checks import refuse_other_values
+from canopy_bench.tasks.preparing.table import predictors_of
+from canopy_bench.workflows.mapping.imagery_checks import refuse_other_units, refuse_other_values
 from canopy_bench.workflows.mapping.stored import StoredModel, sibling_of
 from canopy_bench.workflows.predict import WITHOUT_SLOPE, loading_of
 from canopy_bench.workflows.requests.models import TransferRequest
@@ -101,7 +103,10 @@ def _target(scheme: Scheme) -> str:
 
 def _scored(source: Result, task: Task, request: TransferRequest, loading: Loading, output: Output) -> Iterator[Result]:
     stored = _loaded(source, loading, request.fold)
-    _refuse_other_imagery(stored, task)
+    if stored.input.features and task.is_table:
+        task = _packed_as_trained(stored, task)
+    else:
+        _refuse_other_imagery(stored, task)
     about = _transfer_task(source.record.task, task)
     variants = _variants(source, request.fold)
     assert output.folder
@@ -131,6 +136,19 @@ def _loaded(source: Result, loading: Loading, fold: int | None) -> StoredModel:
     numbers = range(source.record.task.folds or 1) if fold is None else [fold]
     each = [StoredModel.load(folder, loading, raw=raw, fold=number) for number in numbers]
     return replace(each[0], folds=tuple(model.folds[0] for model in each))
+
+
+def _packed_as_trained(stored: StoredModel, task: Task) -> Task:
+    """A table's bands follow from its own quantiles and categories, and the model needs those of its training."""
+    features, rows = stored.input.features, predictors_of(task)
+    kinds = {(each.name, bool(each.categories)) for each in task.layout.features}
+    if lacking := [each for each in features if (each.name, bool(each.categories)) not in kinds]:
+        raise InputError(
+            f"{printable(stored.result.name)} needs the predictor '{printable(lacking[0].name)}', as "
+            f"{'text' if lacking[0].categories else 'numbers'}. List it in the features of {printable(task.name)}."
+        )
+    refuse_other_units(features, rows, task.name, can_allow=False)
+    return replace(task, patches=replace(task.patches, scenes=[packed(features, rows)]))
 
 
 def _refuse_other_imagery(stored: StoredModel, task: Task) -> None:
