@@ -11,8 +11,8 @@ from scipy.stats import gmean
 
 import canopy_bench
 from canopy_bench.tasks import load_task
-from tests.benchmarks.measuring import whole_process
-from tests.benchmarks.plain_forest import RECIPES, plain_forest_wis
+from tests.benchmarks.measuring import BENCH, whole_process
+from tests.benchmarks.plain_forest import SITES, plain_forest_wis
 
 ROOT = Path(__file__).parents[2]
 FIRST_RELEASE = "c55627d"
@@ -22,20 +22,29 @@ FIRST_RELEASE = "c55627d"
 def tables(real_data, tmp_path_factory):
     """From the runs that `make leaderboard` left, where CANOPY_BENCH_RESULTS names their folder."""
     if folder := os.environ.get("CANOPY_BENCH_RESULTS"):
-        return {site: canopy_bench.load(Path(folder, site)).table() for site in RECIPES}
+        return {site: canopy_bench.load(Path(folder, site)).table() for site in SITES}
     out = tmp_path_factory.mktemp("real")
-    return {site: canopy_bench.run(site, "blend", folds=3, out=out / site).table() for site in RECIPES}
+    return {site: canopy_bench.run(site, "blend", folds=3, out=out / site).table() for site in SITES}
 
 
 def better_wis(table, name):
     return table.loc[[name, f"{name}+conformal"], "wis"].min()
 
 
-@pytest.mark.parametrize("site", RECIPES)
+@pytest.mark.parametrize("site", SITES)
 def test_forest_against_the_plain_one(benchmark, report, tables, site):
     plain = benchmark.pedantic(plain_forest_wis, (load_task(site, 3),), rounds=1)
-    report(plain=plain, ours=better_wis(tables[site], "forest"))
-    assert better_wis(tables[site], "forest") <= 1.02 * plain
+    report(plain=plain, ours=tables[site].loc["forest", "wis"])
+    assert tables[site].loc["forest", "wis"] <= 1.01 * plain
+
+
+def test_cpu_time_of_the_blend_against_the_plain_forest(benchmark, report, real_data, tmp_path):
+    load_task("british-columbia", 3)  # Neither pays for preparing it.
+    plain = whole_process("-m", "tests.benchmarks.plain_forest", "british-columbia").cpu_seconds
+    command = (*BENCH, "run", "--task", "british-columbia", "--folds", 3, "--head", "blend", "--out", tmp_path / "out")
+    blend = benchmark.pedantic(whole_process, command, rounds=1).cpu_seconds
+    report(plain_cpu_s=plain, blend_cpu_s=blend, ratio=blend / plain)
+    assert blend <= 7 * plain
 
 
 def test_network_and_blend_against_the_forest(report, tables):
@@ -51,7 +60,7 @@ def test_network_and_blend_against_the_forest(report, tables):
     assert min(coverage) >= 0.70
 
 
-@pytest.mark.parametrize("site", RECIPES)
+@pytest.mark.parametrize("site", SITES)
 def test_recalibration(report, tables, site):
     table, names = tables[site], ["quantile", "forest", "blend"]
     recalibrated = table.loc[[f"{name}+conformal" for name in names]]

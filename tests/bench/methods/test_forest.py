@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -8,17 +9,36 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 from quantile_forest import ExtraTreesQuantileRegressor
+from scipy.stats import norm
 
 import canopy_bench
 from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.methods.forest.features import pixel_features, square_sides
-from canopy_bench.methods.forest.trees import QuantileForest, grow
+from canopy_bench.methods.forest.growing import Coding, TrainingSet
+from canopy_bench.methods.forest.trees import QuantileForest
+from canopy_bench.methods.forest.tuning import Tuning
 from canopy_bench.tasks import Role, load_task
+from canopy_bench.tasks.settings import SplitSettings
+from canopy_bench.tasks.splitting.folds import split_blocks
 from canopy_evaluators.levels import STANDARD_LEVELS
 from canopy_evaluators.statistics import mean_pinball
 from tests.sites import gaussian_table, write_site
 
 QUANTILES = [f"quantile_{level:g}" for level in STANDARD_LEVELS]
+
+
+def grown(features, labels, trees, seed=0):
+    coding, columns = Coding.of(features, labels), np.arange(features.shape[1])
+    return coding, TrainingSet(features.copy(), columns, labels, coding).grow(range(seed, seed + trees), len(columns))
+
+
+def tuned(features, labels, folds=3):
+    """Gives the whole forest, those of the inner folds, and each label's inner fold. A block is ten rows."""
+    frame = pd.DataFrame({"label": labels, "block": np.arange(len(labels)) // 10})
+    fold = split_blocks(frame["block"].unique(), SplitSettings(), folds)[0]
+    stored = SimpleNamespace(of=lambda rows, columns=slice(None): features[rows.index][:, columns])
+    whole, *inner = map(QuantileForest, Tuning(frame, stored, fold, STANDARD_LEVELS, 0).forests())
+    return whole, inner, fold.inner_of(frame["block"].to_numpy())
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +70,8 @@ def test_when_labels_follow_a_known_law_then_the_forest_covers_and_scores_as_ano
     random = np.random.default_rng(0)
     features = random.random((6000, 4)).astype("f4")
     labels = np.maximum(30 * features[:, 0] - 5 + (1 + 4 * features[:, 1]) * random.normal(size=6000), 0)
-    ours = QuantileForest(grow(features[:3000], labels[:3000], 0)).quantiles(features[3000:], STANDARD_LEVELS)
+    coding, trees = grown(features[:3000], labels[:3000], 100)
+    ours = QuantileForest(coding.forest(trees, 5)).quantiles(features[3000:], STANDARD_LEVELS)
     other = ExtraTreesQuantileRegressor(100, min_samples_leaf=5, max_samples_leaf=None, random_state=0)
     theirs = other.fit(features[:3000], labels[:3000]).predict(features[3000:], list(STANDARD_LEVELS)).T
     new, tall = labels[3000:], features[3000:, 0] > 0.5
@@ -66,17 +87,66 @@ def test_when_rows_walk_the_stored_arrays_then_they_end_where_scikit_learn_puts_
     # Neighbouring float32 values, between which a float64 threshold has to be rounded the right way.
     features = np.float32(scale) + np.spacing(np.float32(scale)) * random.integers(0, 9, (60, 3)).astype("f4")
     features[random.random(features.shape) < 0.05] = np.nan
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("canopy_bench.methods.forest.trees.TREES", 12)
-        arrays = grow(features, random.random(60), seed)
-    assert (QuantileForest(arrays).leaves(features) == arrays["leaf_of_label"] + arrays["starts"][:-1]).all()
+    coding, trees = grown(features, random.random(60), 12, seed)
+    leaves = QuantileForest(coding.forest(trees, 5)).leaves(features)
+    sizes = np.concatenate([np.where(tree.left_child < 0, tree.size, 0) for tree in trees])
+    assert (np.bincount(leaves.ravel(), minlength=len(sizes)) == sizes).all()
+
+
+@given(st.integers(0, 99), st.sampled_from([5, 10, 40, 500]))
+def test_when_a_tree_is_cut_then_a_row_gets_the_labels_of_its_last_ancestor_with_enough(seed, leaf_labels):
+    random = np.random.default_rng(seed)
+    features, labels = random.random((200, 2)).astype("f4"), random.permutation(200) * 1.0
+    coding, (tree,) = grown(features, labels, 1, seed)
+    node, enough = 0, np.arange(200)
+    while tree.left_child[node] >= 0:
+        goes_right = features[:, tree.feature[node]] > tree.threshold[node]
+        with_first = enough[goes_right[enough] == goes_right[0]]
+        if len(with_first) < leaf_labels:
+            break
+        node, enough = (tree.right_child if goes_right[0] else tree.left_child)[node], with_first
+    forest = QuantileForest(coding.forest([tree], leaf_labels))
+    held = set(forest.quantiles(features[:1], np.linspace(0.005, 0.995, 100))[:, 0])
+    assert held <= set(labels[enough])
+    assert len(held) == min(len(enough), 16)
+
+
+@pytest.mark.parametrize("folds", [1, 3])
+def test_when_one_predictor_is_noisy_then_leaves_grow_until_the_forest_nearly_matches_the_truth(folds):
+    random = np.random.default_rng(0)
+    features = random.random((9000, 1)).astype("f4")
+    labels = 2 * features[:, 0] + random.normal(size=9000)
+    forest, _, _ = tuned(features[:6000], labels[:6000], folds)
+    truth = 2 * features[6000:, 0] + norm.ppf(STANDARD_LEVELS)[:, None]
+    found = forest.quantiles(features[6000:], STANDARD_LEVELS)
+    ours, best = (mean_pinball(labels[6000:], each, STANDARD_LEVELS).mean() for each in (found, truth))
+    assert forest.arrays["leaf_labels"] >= 40
+    assert ours < 1.015 * best
+
+
+@pytest.mark.parametrize("tree_labels", [20_000, 300])
+def test_when_labels_are_noise_then_the_whole_forest_knows_every_inner_fold_and_each_other_all_but_its_own(
+    monkeypatch, tree_labels
+):
+    monkeypatch.setattr("canopy_bench.methods.forest.tuning.TREE_LABELS", tree_labels)
+    monkeypatch.setattr("canopy_bench.methods.forest.growing.TREE_LABELS", tree_labels)
+    monkeypatch.setattr("canopy_bench.methods.forest.tuning._first_good", lambda _: 0)
+    monkeypatch.setattr("canopy_bench.methods.forest.trees.TREES", 30)
+    random = np.random.default_rng(0)
+    features, labels = random.random((1350, 300)).astype("f4"), random.random(1350)
+    whole, inner, inner_fold = tuned(features, labels)
+    for left_out, forest in enumerate([*inner, whole]):
+        medians = forest.quantiles(features, [0.5])[0]
+        for part in range(-1, 3):
+            is_known = np.corrcoef(medians[inner_fold == part], labels[inner_fold == part])[0, 1] > 0.2
+            assert is_known == (part not in (-1, left_out))
 
 
 def test_when_most_features_are_noise_then_the_forest_finds_the_one_that_is_not(monkeypatch):
     monkeypatch.setattr("canopy_bench.methods.forest.trees.TREES", 10)
-    features = np.random.default_rng(0).random((1200, 600)).astype("f4")
-    forest = QuantileForest(grow(features[:1000], 30 * features[:1000, 555], 0))
-    assert np.abs(forest.quantiles(features[1000:], [0.5])[0] - 30 * features[1000:, 555]).mean() < 1.5
+    features = np.random.default_rng(0).random((1700, 600)).astype("f4")
+    forest, _, _ = tuned(features[:1500], 30 * features[:1500, 555])
+    assert np.abs(forest.quantiles(features[1500:], [0.5])[0] - 30 * features[1500:, 555]).mean() < 1.5
 
 
 def test_when_a_blend_is_asked_for_then_it_is_the_weighted_mean_of_its_parts_and_pays_for_both(blended):
@@ -109,18 +179,25 @@ def test_when_a_stored_tree_is_damaged_then_it_is_refused_and_never_walked(bench
     assert bench("predict", "out/forest", "--task", site, "--raw", "--out", "map.tif").refused("damaged")
 
 
-def test_when_held_out_labels_change_then_the_forest_does_not(bench, quick, tmp_path):
-    task = load_task(str(write_site(tmp_path / "first", extra="[bins]\npixel_row = [5]\npixel_col = [5]")))
-    held_out = pd.MultiIndex.from_frame(task.sample(task.folds[0], *list(Role)[1:])[["row", "col"]])
+@pytest.mark.parametrize("folds", [1, 3])
+def test_when_held_out_labels_change_then_the_forest_does_not(bench, quick, tmp_path, monkeypatch, folds):
+    task = load_task(str(write_site(tmp_path / "first", extra="[bins]\npixel_row = [5]\npixel_col = [5]")), folds)
+    roles = [Role.TEST] if folds > 1 else [Role.TEST, Role.CALIBRATION]
+    held_out = pd.MultiIndex.from_frame(task.sample(task.folds[0], *roles)[["row", "col"]])
 
     def spoil(frame):
         hidden = pd.MultiIndex.from_frame(frame[["pixel_row", "pixel_col"]]).isin(held_out)
         return frame.assign(height=frame["height"] + 9 * hidden)
 
     write_site(tmp_path / "second", labels=spoil)
-    first, second = (canopy_bench.run(f"{name}/task.toml", "forest", out=f"{name}/out") for name in ("first", "second"))
-    assert first["forest"].predictions()[QUANTILES].equals(second["forest"].predictions()[QUANTILES])
-    assert first["forest"].metrics["mae"].value < second["forest"].metrics["mae"].value
+    first = canopy_bench.run("first/task.toml", "forest", folds=folds, out="first/out")["forest"]
+    # Nor does it matter whether all labels' features are kept.
+    monkeypatch.setattr("canopy_bench.methods.forest.method._KEPT_LABELS", 0)
+    monkeypatch.setenv("CANOPY_BENCH_CACHE", str(tmp_path / "other-cache"))
+    second = canopy_bench.run("second/task.toml", "forest", folds=folds, out="second/out", jobs=1)["forest"]
+    tested = task.count(task.folds[0], Role.TEST)
+    assert first.predictions()[QUANTILES][:tested].equals(second.predictions()[QUANTILES][:tested])
+    assert first.metrics["mae"].value < second.metrics["mae"].value
 
 
 def test_when_the_forest_was_not_asked_for_then_no_limit_judges_it_and_it_replaces_nothing(bench, site, quick):

@@ -1,19 +1,21 @@
 """What the forest sees of a pixel: each band of each date, and its mean and SD in squares around the pixel."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from canopy_bench.core.progress import bar
+from canopy_bench.core.row_file import RowFile
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.tasks import Task
 
 _SIDES = (3, 7, 15)
 _CROWN_M = 12.0
 _WIDEST = 255
-_HELD_BYTES = 2**28
+# So many values of an image stay in the processor's cache, with their running sums.
+_VALUES_AT_ONCE = 2**16
+_BATCH = 2048
 
 
 def square_sides(pixel_m: float) -> tuple[int, ...]:
@@ -24,75 +26,90 @@ def square_sides(pixel_m: float) -> tuple[int, ...]:
     return tuple(sides)
 
 
+def sides_of(task: Task) -> tuple[int, ...]:
+    return square_sides(task.patches.scenes[0].grid.ground_pixel_m)
+
+
+def feature_names(task: Task) -> list[str]:
+    layout = task.layout
+    kinds = ["value", *(f"{kind}{side}" for side in sides_of(task) for kind in ("mean", "sd"))]
+    return [
+        f"band{band + 1}_date{date + 1}_{kind}"
+        for kind in kinds
+        for band in range(len(layout.bands))
+        for date in range(layout.dates)
+    ]
+
+
 def pixel_features(scene: Scene, rows: np.ndarray, cols: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
     """Float32 (pixels, features), with NaN where there is no data. The pixels should lie near each other."""
-    reach = sides[-1] // 2
+    reach = max(sides, default=0) // 2
     top, left = int(rows.min()) - reach, int(cols.min()) - reach
     image = scene.read(Window(top, left, int(rows.max()) + reach + 1 - top, int(cols.max()) + reach + 1 - left))
-    image = np.moveaxis(image.reshape(-1, *image.shape[-2:]), 0, -1)
-    rows, cols = rows - top, cols - left
+    image, rows, cols = image.reshape(-1, *image.shape[-2:]), rows - top, cols - left
+    features = np.empty((1 + 2 * len(sides), len(image), len(rows)), np.float32)
+    features[0] = image[:, rows, cols]
+    step = max(_VALUES_AT_ONCE // image[0].size, 1)
+    for first in range(0, len(image) if sides else 0, step):
+        features[1:, first : first + step] = _means_and_sds(image[first : first + step], rows, cols, sides)
+    return features.reshape(-1, len(rows)).T
+
+
+def _means_and_sds(image: np.ndarray, rows: np.ndarray, cols: np.ndarray, sides: tuple[int, ...]) -> list[np.ndarray]:
     # Running sums of the count, the values and their squares: any square's sum is then four look-ups.
-    sums = np.zeros((image.shape[0] + 1, image.shape[1] + 1, 3, image.shape[2]))
+    sums = np.zeros((image.shape[1] + 1, image.shape[2] + 1, 3, len(image)))
+    image = np.moveaxis(image, 0, -1)
     sums[1:, 1:, 0] = np.isfinite(image)
     sums[1:, 1:, 1] = np.where(np.isfinite(image), image, 0)
     sums[:, :, 2] = sums[:, :, 1] ** 2
     for lines in (sums, sums.swapaxes(0, 1)):
         for index in range(1, len(lines)):  # several times faster than cumsum along a leading axis
             lines[index] += lines[index - 1]
-    features = [image[rows, cols]]
+    width, sums = sums.shape[1], sums.reshape(-1, *sums.shape[2:])
+    features = []
     for side in sides:
-        above, below, west, east = rows - side // 2, rows + side // 2 + 1, cols - side // 2, cols + side // 2 + 1
-        inside = sums[below, east] - sums[above, east] - sums[below, west] + sums[above, west]
-        count = np.where(inside[:, 0] > 0, inside[:, 0], np.nan)
-        mean = inside[:, 1] / count
-        features += [mean, np.sqrt(np.maximum(inside[:, 2] / count - mean**2, 0))]
-    return np.concatenate(features, axis=1, dtype=np.float32)
+        corner = (rows - side // 2) * width + cols - side // 2
+        inside = sums.take(corner + side * width + side, axis=0) - sums.take(corner + side, axis=0)
+        inside -= sums.take(corner + side * width, axis=0)
+        inside += sums.take(corner, axis=0)
+        count, total, squares = np.ascontiguousarray(inside.transpose(1, 2, 0))
+        count[count == 0] = np.nan
+        mean = total / count
+        features += [mean, np.sqrt(np.maximum(squares / count - mean**2, 0))]
+    return features
 
 
-@dataclass
 class LabelFeatures:
-    """The features of a task's labels, patch by patch. If all fit a budget, they are worked out once."""
+    """This works out the features of some of a task's labels once, and keeps them in a temporary file."""
 
-    task: Task
-    _held: dict[int, np.ndarray] = field(default_factory=dict)
-    _room: int = _HELD_BYTES
-
-    def __post_init__(self) -> None:
-        self.sides = square_sides(self.task.patches.scenes[0].grid.ground_pixel_m)
-
-    def batches(self, labels: pd.DataFrame) -> Iterator[np.ndarray]:
-        """For some of the task's labels, in its order."""
-        numbers, first_label = labels.index.to_numpy(), self.task.labels.index.first_label
+    def __init__(self, task: Task, labels: pd.DataFrame) -> None:
+        self._numbers, self._rows, sides = labels.index.to_numpy(), RowFile(len(labels)), sides_of(task)
+        self._width = len(feature_names(task))
         patches, rows, cols = labels[["patch", "row", "col"]].to_numpy().T
-        size = 4 * len(self.names)
-        holds = len(self.task.labels) * size <= self._room and not self.task.patches.are_streamed
 
         def of_patch(part: np.ndarray) -> np.ndarray:
-            patch = int(patches[part[0]])
-            scene = self.task.patches.scenes[int(self.task.patches.corners[patch, 0])]
-            if not holds:
-                return pixel_features(scene, rows[part], cols[part], self.sides)
-            if patch not in self._held:
-                pixels = self.task.labels.of_patch(patch)
-                self._held[patch] = pixel_features(scene, pixels["row"], pixels["col"], self.sides)
-            return np.asarray(self._held[patch][numbers[part] - first_label[patch]])
+            scene = task.patches.scenes[int(task.patches.corners[patches[part[0]], 0])]
+            return pixel_features(scene, rows[part], cols[part], sides)
 
-        yield from bar("Forest features", self.task.patches.each(of_patch, patches), len(np.unique(patches)))
+        first = 0
+        for values in bar("Forest features", task.patches.each(of_patch, patches), len(np.unique(patches))):
+            self._rows.write("features", np.arange(first, first + len(values)), {"values": values})
+            first += len(values)
 
-    @property
-    def names(self) -> list[str]:
-        layout = self.task.layout
-        kinds = ["value", *(f"{kind}{side}" for side in self.sides for kind in ("mean", "sd"))]
-        return [
-            f"band{band + 1}_date{date + 1}_{kind}"
-            for kind in kinds
-            for band in range(len(layout.bands))
-            for date in range(layout.dates)
-        ]
+    def batches(self, labels: pd.DataFrame) -> Iterator[np.ndarray]:
+        places = self._numbers.searchsorted(labels.index.to_numpy())
+        for start in range(0, len(places), _BATCH):
+            yield self._rows.read("features", places[start : start + _BATCH])["values"]
+
+    def of(self, labels: pd.DataFrame, columns: np.ndarray | None = None) -> np.ndarray:
+        columns = np.arange(self._width) if columns is None else columns
+        features = np.empty((len(labels), len(columns)), np.float32)
+        for number, batch in enumerate(self.batches(labels)):
+            features[number * _BATCH : (number + 1) * _BATCH] = batch.take(columns, axis=1)
+        return features
 
 
 def label_features(task: Task) -> pd.DataFrame:
     """A row for each label, in the task's order."""
-    features = LabelFeatures(task, _room=0)
-    values = np.concatenate(list(features.batches(task.labels.frame(["patch", "row", "col"]))))
-    return pd.DataFrame(values, columns=features.names, copy=False)
+    labels = task.labels.frame(["patch", "row", "col"])
+    return pd.DataFrame(LabelFeatures(task, labels).of(labels), columns=feature_names(task), copy=False)

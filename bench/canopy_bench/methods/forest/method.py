@@ -1,24 +1,27 @@
 """The forest as a method."""
 
 import tracemalloc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import safetensors.numpy
+import xxhash
 
-from canopy_bench.core.digests import derived_seed, digest, file_digest
+from canopy_bench.core.digests import derived_seed, digest, source_digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.core.row_file import RowFile
 from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.base import Loading, Method, RunContext, Split, training_digest
-from canopy_bench.methods.forest import trees
-from canopy_bench.methods.forest.features import LabelFeatures, pixel_features
+from canopy_bench.methods.forest import growing, trees
+from canopy_bench.methods.forest.features import LabelFeatures, feature_names, pixel_features, sides_of
+from canopy_bench.methods.forest.tuning import Tuning
 from canopy_bench.methods.registry import register
 from canopy_bench.results import Result
 from canopy_bench.results.arrays import load_fold, save_folds
@@ -27,10 +30,12 @@ from canopy_bench.results.provenance import package_versions, reason_of
 from canopy_bench.results.record import Cost, Identity, ModelInfo
 from canopy_bench.scoring.outputs import Description
 from canopy_bench.scoring.prediction_table import quantile_columns
-from canopy_bench.tasks import Role, Task
+from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.label_values import Columns, remembered
 
-MOST_LABELS = 20_000
+# These bound the labels that a fold's trees draw their samples from, and so the memory for their features.
+_MOST_LABELS, _MOST_VALUES = 500_000, 2**25
+_KEPT_LABELS, _KEPT_VALUES = 2**20, 2**29
 _TILE_VALUES = 2**20
 _COST_SECONDS = 0.4
 
@@ -43,7 +48,7 @@ class ForestPredictor:
 
     @property
     def margin(self) -> int:
-        return self.sides[-1] // 2
+        return max(self.sides, default=0) // 2
 
     def predict_window(self, scene: Scene, window: Window) -> np.ndarray:
         scene = HeldScene.around(scene, window, self.margin)
@@ -60,20 +65,28 @@ class ForestPredictor:
 
 @dataclass(frozen=True)
 class FittedForest(ForestPredictor):
-    features: LabelFeatures
+    inner: Sequence[trees.QuantileForest]
+    """Each leaves out one inner fold. They are not stored."""
+    fold: Fold
+    features: Callable[[pd.DataFrame], LabelFeatures]
     predicted: RowFile
 
     def predict_labels(self, labels: pd.DataFrame) -> Columns:
         return remembered(self.predicted, "forest", labels, self._predict)
 
     def _predict(self, labels: pd.DataFrame) -> Columns:
-        parts = [self.forest.quantiles(batch, self.levels) for batch in self.features.batches(labels)]
-        return quantile_columns(self.levels, np.concatenate(parts, axis=1))
+        features, left_out_by = self.features(labels), self.fold.inner_of(labels["block"].to_numpy())
+        quantiles = np.empty((len(self.levels), len(labels)))
+        for member in np.unique(left_out_by):
+            forest, own = self.forest if member < 0 else self.inner[member], left_out_by == member
+            parts = [forest.quantiles(batch, self.levels) for batch in features.batches(labels[own])]
+            quantiles[:, own] = np.concatenate(parts, axis=1)
+        return quantile_columns(self.levels, quantiles)
 
 
 @register("forest")
 class Forest(Method):
-    """A quantile forest on each pixel's bands, and their means and SDs around it."""
+    """A quantile forest on each pixel's bands, and their means and SDs around it, tuned on labels that it left out."""
 
     _cost: Cost | None = None
 
@@ -81,14 +94,13 @@ class Forest(Method):
         import sklearn  # Its absence is told now, and not once the networks are trained.
 
         self.library_version = sklearn.__version__
-        self.features, self.seed, self.cache = LabelFeatures(run.task), run.seed, run.cache
+        self.task, self.seed, self.cache = run.task, run.seed, run.cache
+        self._width = len(feature_names(run.task))
         recipe = {
             "trees": trees.TREES,
-            "leaf_labels": trees.LEAF_LABELS,
-            "tried_features": trees.TRIED_FEATURES,
-            "kept_features": trees.KEPT_FEATURES,
-            "most_labels": MOST_LABELS,
-            "squares": self.features.sides,
+            "tree_labels": growing.TREE_LABELS,
+            "kept_features": growing.MOST_FEATURES,
+            "squares": sides_of(run.task),
         }
         settings = {"forest": recipe, "data": training_digest(run.task)}
         model = ModelInfo(base="forest", method="forest")
@@ -100,22 +112,45 @@ class Forest(Method):
 
     def fit(self, split: Split) -> FittedForest:
         log.info(f"Forest: fold {split.fold.number}." if len(split.task.folds) > 1 else "Forest.")
-        seed = derived_seed(self.seed, "forest")
-        sample = split.sample(Role.TRAIN, MOST_LABELS, seed)
-        features, labels = np.concatenate(list(self.features.batches(sample))), sample["label"].to_numpy()
-        key = digest(features, labels, seed, self.library_version, file_digest(Path(trees.__file__)))
-        if stored := self.cache.get(key):
-            arrays = safetensors.numpy.load(stored)
-        else:
-            arrays = trees.grow(features, labels, seed)
+        task, fold, seed = split.task, split.fold, derived_seed(self.seed, "forest")
+        most = min(_MOST_LABELS, _MOST_VALUES // min(self._width, growing.MOST_FEATURES))
+        roles = [Role.TRAIN, Role.VALIDATION] if fold.inner is None else [Role.TRAIN]
+        columns = ["label", "block", "patch", "row", "col"]
+        labels = pd.concat(
+            task.sample(fold, role, most=most, seed=seed, columns=columns) for role in roles
+        ).sort_index()
+        features = self._features(labels)
+        tuning = Tuning(labels, features, fold, task.scheme.levels, seed)
+        forest, *inner = map(trees.QuantileForest, self._cached(tuning))
+        predicted = RowFile(len(task.labels))
+        return FittedForest(forest, task.scheme.levels, sides_of(task), inner, fold, self._features, predicted)
+
+    def _cached(self, tuning: Tuning) -> list[dict[str, np.ndarray]]:
+        inputs = [xxhash.xxh3_64_hexdigest(batch.data) for batch in tuning.features.batches(tuning.labels)]
+        roles = [member.roles for member in tuning.fold.members]
+        code = self.library_version, source_digest("methods/forest"), trees.TREES
+        key = digest(inputs, tuning.labels[["label", "block"]].to_numpy(), *roles, tuning.levels, tuning.seed, code)
+        keys = [digest(key, number) for number in range(1 if tuning.fold.inner is None else 1 + len(roles))]
+        stored = [payload for key in keys if (payload := self.cache.get(key))]
+        if len(stored) == len(keys):
+            return list(map(safetensors.numpy.load, stored))
+        forests = tuning.forests()
+        for key, arrays in zip(keys, forests, strict=True):
             self.cache.put(key, safetensors.numpy.save(arrays))
-        forest = trees.QuantileForest(arrays)
-        predicted = RowFile(len(split.task.labels))
-        return FittedForest(forest, split.task.scheme.levels, self.features.sides, self.features, predicted)
+        return forests
+
+    def _features(self, labels: pd.DataFrame) -> LabelFeatures:
+        """All labels' features serve every fold, unless they are too many to keep."""
+        fit = len(self.task.labels) <= min(_KEPT_LABELS, _KEPT_VALUES // self._width)
+        return self._all_features if fit else LabelFeatures(self.task, labels)
+
+    @cached_property
+    def _all_features(self) -> LabelFeatures:
+        return LabelFeatures(self.task, self.task.labels.frame(["patch", "row", "col"]))
 
     def describe(self, folds: Sequence[FittedForest]) -> Description:
         try:
-            self._cost = self._cost or _patch_cost(folds[0], self.features.task)
+            self._cost = self._cost or _patch_cost(folds[0], self.task)
         except Exception as error:  # The grown forest is worth more than its cost.
             self._cost = Cost(params=folds[0].forest.nodes, not_measured={"inference": reason_of(error)})
         return Description(self.identity, self._cost, package_versions("scikit-learn"))

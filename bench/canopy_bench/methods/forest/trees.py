@@ -1,52 +1,16 @@
 """A quantile regression forest (Meinshausen, 2006) of extremely randomised trees, held as plain arrays."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
 
 TREES = 100
-LEAF_LABELS = 5
-TRIED_FEATURES = 80
-KEPT_FEATURES = 256
-# Labels are rounded to this many of their own quantiles, so that a prediction is a histogram and needs no sorting.
-_STEPS = 512
 # A batch of rows walks a group of trees at once. Both are small enough to stay in the processor's cache.
 _BATCH = 2048
 _GROUP = 10
 _LEVELS_A_ROUND = 5
-_LEAF = -1
-
-
-def grow(features: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, np.ndarray]:
-    """The arrays of a `QuantileForest`. A missing feature is taken to be its mean."""
-    from sklearn.ensemble import ExtraTreesRegressor
-
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        fill = np.nan_to_num(np.nanmean(features, axis=0, dtype=np.float64)).astype(np.float32)
-    features = np.where(np.isnan(features), fill, features)
-    kept = np.arange(features.shape[1])
-    if len(kept) > KEPT_FEATURES:
-        # Most features of a long series are noise. A rough forest finds the others, among which a split then chooses.
-        rough = ExtraTreesRegressor(15, min_samples_leaf=20, max_features=128, n_jobs=-1, random_state=seed)
-        kept = np.argsort(-rough.fit(np.asfortranarray(features), labels).feature_importances_)[:KEPT_FEATURES]
-    features, tried = features[:, kept], min(TRIED_FEATURES, len(kept))
-    forest = ExtraTreesRegressor(TREES, min_samples_leaf=LEAF_LABELS, max_features=tried, n_jobs=-1, random_state=seed)
-    forest.fit(np.asfortranarray(features), labels)
-    trees = [estimator.tree_ for estimator in forest.estimators_]
-    steps = np.unique(np.quantile(labels, np.linspace(0, 1, _STEPS), method="nearest"))
-    return {
-        "fill": fill,
-        "steps": steps,
-        "step_of_label": np.searchsorted((steps[1:] + steps[:-1]) / 2, labels).astype(np.int16),
-        "leaf_of_label": forest.apply(features).astype(np.int32, order="C"),
-        "starts": np.cumsum([0, *(tree.node_count for tree in trees)]),
-        "left_child": np.concatenate([tree.children_left for tree in trees]).astype(np.int32),
-        "right_child": np.concatenate([tree.children_right for tree in trees]).astype(np.int32),
-        "feature": kept[np.concatenate([tree.feature for tree in trees]).clip(min=0)].astype(np.int32),
-        "threshold": np.concatenate([tree.threshold for tree in trees]),
-    }
+LEAF = -1
 
 
 class QuantileForest:
@@ -54,7 +18,7 @@ class QuantileForest:
         """Raises ValueError for arrays that are not a forest."""
         self.arrays = arrays
         self._roots = arrays["starts"][:-1].astype(np.intp)
-        self._is_leaf = arrays["left_child"] == _LEAF
+        self._is_leaf = arrays["left_child"] == LEAF
         self._children = _children(arrays).ravel()
         self._feature = np.where(self._is_leaf, 0, arrays["feature"]).astype(np.intp)
         if self._feature.min() < 0 or self._feature.max() >= len(arrays["fill"]):
@@ -62,10 +26,7 @@ class QuantileForest:
         # Rounded down, a threshold sends every float32 the way that it did as a float64.
         rounded = arrays["threshold"].astype(np.float32)
         self._threshold = np.where(rounded > arrays["threshold"], np.nextafter(rounded, np.float32(-np.inf)), rounded)
-        nodes = (arrays["leaf_of_label"] + self._roots).ravel()
-        steps = arrays["step_of_label"].repeat(len(self._roots))
-        weights = (1 / np.bincount(nodes)[nodes]).astype(np.float32)
-        self._histograms = csr_array((weights, (nodes, steps)), shape=(self.nodes, len(arrays["steps"])))
+        self._histograms = _histograms(arrays)
 
     @property
     def nodes(self) -> int:
@@ -107,12 +68,24 @@ class QuantileForest:
         return np.stack([self.arrays["steps"][np.count_nonzero(below < level, axis=1)] for level in levels])
 
 
+def _histograms(arrays: Mapping[str, np.ndarray]) -> csr_array:
+    """Gives (nodes, steps): the share of each leaf's labels at each step."""
+    count = len(arrays["feature"])
+    if "leaf_of_label" in arrays:  # Earlier releases stored each label's leaf in every tree.
+        nodes = (arrays["leaf_of_label"] + arrays["starts"][:-1]).ravel()
+        steps = arrays["step_of_label"].repeat(len(arrays["starts"]) - 1)
+    else:
+        nodes, steps = np.arange(count).repeat(arrays["leaf_size"]), arrays["leaf_steps"]
+    weights = (1 / np.bincount(nodes)[nodes]).astype(np.float32)
+    return csr_array((weights, (nodes, steps)), shape=(count, len(arrays["steps"])))
+
+
 def _children(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
     """(nodes, 2), numbered through all the trees. A leaf is its own child, so that a row can wait in it."""
     starts, sizes = arrays["starts"], np.diff(arrays["starts"])
     own = np.arange(len(arrays["feature"]))[:, None]
     children = np.stack([arrays["left_child"], arrays["right_child"]], axis=1) + starts[:-1].repeat(sizes)[:, None]
-    is_leaf = (arrays["left_child"] == _LEAF)[:, None]
+    is_leaf = (arrays["left_child"] == LEAF)[:, None]
     leads_down = (children > own) & (children < starts[1:].repeat(sizes)[:, None])
     if starts[0] != 0 or not sizes.all() or not (is_leaf | leads_down).all():
         raise ValueError("a tree points outside itself")
