@@ -16,7 +16,7 @@ from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
 from canopy_bench.workflows.requests.calls import python_call
 from canopy_bench.workflows.requests.models import AppliesModel, EstimateRequest, PredictRequest
 from canopy_evaluators.bins import PREDICTED
-from canopy_evaluators.bootstrap import Estimate
+from canopy_evaluators.intervals import Estimate
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,15 +1,14 @@
-"""A paired comparison takes two results on the same labels, under the same resamples."""
+"""Two results on the same labels are compared block by block and deal by deal, on the deals that both have."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from canopy_evaluators.bootstrap import RESAMPLES
+from canopy_evaluators.intervals import MIN_BLOCKS, TAIL, Estimate, safe_log
+from canopy_evaluators.jackknife import Jackknife, noise_of
 from canopy_evaluators.metrics import LEAST, MOST, nearest_to_nominal, nominal
 from canopy_evaluators.noise import Noise
-from canopy_evaluators.resampling import Resampled
 from canopy_evaluators.statistics import SLACK
 from canopy_evaluators.sums import BlockSums
 
@@ -23,28 +22,78 @@ class Change(NamedTuple):
     """The noise of the later value by itself."""
 
 
+def shared_deals(first: BlockSums, second: BlockSums) -> set[int]:
+    return set(first.deals) & set(second.deals)
+
+
+def difference(first: BlockSums, second: BlockSums, metric: str, tests: int = 1) -> Estimate:
+    """Estimate the first's metric less the second's. The 95% holds for so many `tests` at once (Bonferroni)."""
+    return _difference(first, second, metric, tests, np.asarray)
+
+
+def log_ratio(first: BlockSums, second: BlockSums, metric: str = "wis", tests: int = 1) -> Estimate:
+    """Give the `difference` of the logarithms of a score or a width."""
+    return _difference(first, second, metric, tests, safe_log)
+
+
+def ratio(first: BlockSums, second: BlockSums, metric: str = "wis", tests: int = 1) -> Estimate:
+    """Estimate the first's score or width over the second's. There is no value if the second's is 0."""
+    below = Jackknife.of(second, shared_deals(first, second))
+    if metric not in below.names or not below.only([metric]).value > 0:
+        return Estimate(None)
+    return _exponential(log_ratio(first, second, metric, tests))
+
+
+def across_tasks(ratios: Sequence[float], tests: int = 1) -> Estimate:
+    """Give the geometric mean of one ratio a task, with a t interval for its mean over all tasks like these."""
+    logs = safe_log(np.array(ratios))
+    if len(logs) < 2:
+        return Estimate(ratios[0] if len(logs) else None)
+    margin = Noise(logs.var(ddof=1) / len(logs), len(logs) - 1).margin(TAIL / tests)
+    return _exponential(Estimate.of(logs.mean(), logs.mean() - margin, logs.mean() + margin))
+
+
 def changes(before: BlockSums, after: BlockSums) -> dict[str, Change]:
     """Compare each smooth metric that both results have. Both need labels in two blocks or more."""
-    # Results of one task are recalibrated on the same labels, so their sampling error pairs up too.
-    calibration = max(before.calibration, after.calibration)
     slack = [name for name in before.statistics + after.statistics if name.startswith(SLACK)]
-    like = with_regions([after, before])
-    old, new = (
-        Resampled.of(replace(sums.including(slack), calibration=calibration), RESAMPLES, like)
-        for sums in (before, after)
+    old, new = (Jackknife.of(sums.including(slack), shared_deals(before, after)) for sums in (before, after))
+    names = [name for name in old.names if name in new.names]
+    old, new = old.only(names), new.only(names)
+    paired, alone = (
+        dict(zip(names, noise.each(), strict=True)) for noise in (noise_of(new, old.scaled(np.negative)), noise_of(new))
     )
-    names = [name for name in old.values if np.isfinite(old.values[name] + new.values.get(name, np.nan))]
-    paired = difference_noise(old, new, names)
-    alone = {name: noise + new.calibration_noise(name) for name, noise in new.label_noise(names).items()}
+    values = [dict(zip(names, result.value, strict=True)) for result in (old, new)]
     found = {}
     for name in (name for name in names if not name.startswith((LEAST, MOST))):
-        was, now = (float(nearest_to_nominal(result.values, name)) for result in (old, new))
+        was, now = (float(nearest_to_nominal(of_result, name)) for of_result in values)
         level, noise, unpaired = nominal(name), _of_range(paired, name), _of_range(alone, name)
         if level is not None and (was - level) * (now - level) < 0:
             # Across nominal, pairing cannot cancel the labels' sampling error: it decides which side looks further.
             noise = noise.at_least(unpaired)
-        found[name] = Change(was, now, noise, unpaired)
+        if np.isfinite(noise.variance + unpaired.variance):
+            found[name] = Change(was, now, noise, unpaired)
     return found
+
+
+def _difference(
+    first: BlockSums, second: BlockSums, metric: str, tests: int, scale: Callable[[np.ndarray], np.ndarray]
+) -> Estimate:
+    both = [Jackknife.of(sums, shared_deals(first, second)) for sums in (first, second)]
+    if any(metric not in result.names for result in both):
+        return Estimate(None)
+    plus, minus = (result.only([metric]).scaled(scale) for result in both)
+    gap = (plus.value - minus.value).item()
+    if min(first.blocks, second.blocks) < MIN_BLOCKS:
+        return Estimate(gap)
+    margin = noise_of(plus, minus.scaled(np.negative)).margin(TAIL / tests).item()
+    return Estimate.of(gap, gap - margin, gap + margin)
+
+
+def _exponential(logs: Estimate) -> Estimate:
+    if logs.value is None:
+        return logs
+    with np.errstate(over="ignore"):
+        return Estimate.of(*np.exp(np.array(logs, float)))
 
 
 def _of_range(noise: Mapping[str, Noise], name: str) -> Noise:
@@ -52,20 +101,10 @@ def _of_range(noise: Mapping[str, Noise], name: str) -> Noise:
     return noise[LEAST + name].at_least(noise[MOST + name]) if LEAST + name in noise else noise[name]
 
 
-def with_regions(results: Iterable[BlockSums]) -> BlockSums | None:
-    """Find the first result whose labels had positions. Its regions serve for all."""
-    return next((sums for sums in results if sums.layout is not None), None)
+def with_regions(_: object) -> None:
+    """This is being replaced by `ratio`."""
 
 
-def difference_noise(first: Resampled, second: Resampled, names: Sequence[str]) -> dict[str, Noise]:
-    difference = Resampled.combined([(-1, first), (1, second)], names)
-    noise = difference.label_noise(names)
-    if difference.residuals is None:
-        # One of them cannot be cut into regions, so the difference is taken to be as correlated as the other is.
-        for result in (first, second):
-            for name, correlated in result.label_noise(names).items():
-                independent = result.block_noise(name).variance
-                gain = correlated.variance / independent if independent else 1
-                borrowed = Noise(gain * difference.block_noise(name).variance, correlated.degrees_of_freedom)
-                noise[name] = noise[name].at_least(borrowed)
-    return {name: noise[name] + difference.calibration_noise(name) for name in names}
+def difference_noise(first: Jackknife, second: Jackknife, names: Sequence[str]) -> dict[str, Noise]:
+    """This is being replaced by `ratio`."""
+    return dict(zip(names, noise_of(second, first.scaled(np.negative)).each(), strict=True))

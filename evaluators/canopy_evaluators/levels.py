@@ -1,9 +1,11 @@
 """Quantile levels name a table's columns, and bound its central intervals."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 STANDARD_LEVELS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.5, 0.75, 0.8, 0.85, 0.9, 0.95)
+WIDEST_CRPS_STEP = 0.05
 _PREFIX = "quantile_"
 
 
@@ -39,6 +41,17 @@ def level_of(column: str) -> float | None:
         return canonical(float(column.removeprefix(_PREFIX).replace(",", ".")))
     except ValueError:
         return None
+
+
+def crps_weights(levels: Sequence[float]) -> list[float] | None:
+    """Give the trapezoid rule's weights for CRPS as an integral of pinball losses, or None if levels are too sparse.
+
+    The expected loss of a true quantile falls to 0 at the levels 0 and 1, so no tail has to be invented.
+    """
+    steps = [high - low for low, high in pairwise([0, *levels, 1])]
+    if canonical(max(steps)) > WIDEST_CRPS_STEP:
+        return None
+    return [(below + above) / 2 for below, above in pairwise(steps)]
 
 
 def central_intervals(levels: Sequence[float]) -> list[Interval]:

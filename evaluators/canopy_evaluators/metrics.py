@@ -1,10 +1,10 @@
-"""Metrics are formulas on sums. The sums may have any shape: totals, bins or resamples."""
+"""Metrics are formulas on sums. The sums may have any shape: totals, bins or runs."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from canopy_evaluators.levels import central_intervals
+from canopy_evaluators.levels import central_intervals, crps_weights
 from canopy_evaluators.statistics import EXCESS, SLACK, SPREAD_COLUMNS
 from canopy_evaluators.sums import Sums
 
@@ -15,6 +15,7 @@ _MEAN_OF = {
     "bias": "error",
     "mse": "squared_error",
     "mae": "absolute_error",
+    "crps": "crps",
     "crossing_rate": "crossed",
     "suspect_rate": "suspect",
 }
@@ -26,6 +27,7 @@ def metric_names(levels: Sequence[float]) -> list[str]:
     coverages = [interval.coverage for interval in central_intervals(levels)]
     return [
         *("mse", "rmse", "mae", "bias", "r2", "wis", "skill", "calibration_error", "crossing_rate", "suspect_rate"),
+        *(["crps"] if crps_weights(levels) else []),
         *(f"ec_{level:g}" for level in levels),
         *(f"{kind}_{coverage:g}" for kind in ("picp", "mpiw") for coverage in coverages),
     ]

@@ -1,11 +1,11 @@
 """Statistics are computed for each label, and every metric is a formula on their sums."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from canopy_evaluators.levels import central_intervals, true_column_of
+from canopy_evaluators.levels import central_intervals, crps_weights, true_column_of
 from canopy_evaluators.ties import Atoms, Shares
 
 SPREAD_COLUMNS = ("aleatoric_sd", "epistemic_sd")
@@ -55,6 +55,8 @@ def label_statistics(
         statistics["crossed"] = np.asarray((quantiles[1:] < quantiles[:-1]).any(axis=0))
         if rows.climatology is not None:
             statistics["climatology_pinball"] = mean_pinball(label, rows.climatology, rows.levels)
+    if weights := crps_weights(rows.levels):
+        statistics["crps"] = 2 * sum(map(np.multiply, weights, _pinball_losses(label, quantiles, rows.levels)))
     for coverage, lower, upper in central_intervals(rows.levels):
         low, high = quantiles[lower], quantiles[upper]
         statistics[f"picp_{coverage:g}"] = (low <= label) & (label <= high)
@@ -70,12 +72,14 @@ def label_statistics(
 
 
 def mean_pinball(label: np.ndarray, quantiles: np.ndarray, levels: tuple[float, ...]) -> np.ndarray:
-    """Average max(t e, (t - 1) e) over the levels t, with e = label - quantile (Koenker and Bassett, 1978)."""
-    total = np.zeros(len(label))
+    return np.asarray(sum(_pinball_losses(label, quantiles, levels))) / len(levels)
+
+
+def _pinball_losses(label: np.ndarray, quantiles: np.ndarray, levels: tuple[float, ...]) -> Iterator[np.ndarray]:
+    """Give max(t e, (t - 1) e) for each level t, with e = label - quantile (Koenker and Bassett, 1978)."""
     for level, quantile in zip(levels, quantiles, strict=True):
         error = label - quantile
-        total += level * error - np.minimum(error, 0)
-    return total / len(levels)
+        yield level * error - np.minimum(error, 0)
 
 
 def _of_the_true_value(rows: Predictions) -> dict[str, np.ndarray]:

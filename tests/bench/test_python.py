@@ -17,7 +17,7 @@ from canopy_bench import InputError
 from canopy_bench.cli.parser import commands
 from canopy_bench.results import load_result
 from canopy_bench.tasks.settings import MAX_FOLDS, MAX_SEED
-from canopy_evaluators.bootstrap import MAX_RESAMPLES, MIN_RESAMPLES, RESAMPLES
+from canopy_evaluators.intervals import RESAMPLES
 from tests.sites import code_blocks, gaussian_table, landscape
 
 IMAGE = landscape(160)[1][:, None]
@@ -65,7 +65,7 @@ def test_when_an_array_is_not_like_the_training_imagery_then_it_is_refused(train
 @pytest.mark.parametrize(
     ("options", "keywords"),
     [
-        (("--folds", 1), {"folds": 1}),
+        (("--folds", 0), {"folds": 0}),
         (("--resamples", 5), {"resamples": 5}),
         (("--head", "q"), {"heads": ["q"]}),
         (("--seed", "x"), {"seed": "x"}),
@@ -106,7 +106,7 @@ def test_when_a_command_has_an_option_then_its_call_shows_the_keyword(command, c
 
 def test_when_options_repeat_the_limits_of_heavy_modules_then_they_agree():
     options = commands()["run"].options
-    assert (options["resamples"].default, *options["resamples"].between) == (RESAMPLES, MIN_RESAMPLES, MAX_RESAMPLES)
+    assert options["resamples"].default == RESAMPLES
     assert (options["folds"].between[1], options["seed"].between[1]) == (MAX_FOLDS, MAX_SEED)
 
 

@@ -88,3 +88,18 @@ def test_when_given_a_laws_mean_and_sd_then_its_quantiles_come_back(family, law)
     found = family_quantiles(family, np.array([law.mean(), 7]), np.array([law.std(), 0]), STANDARD_LEVELS)
     assert found[:, 0] == pytest.approx(law.ppf(STANDARD_LEVELS))
     assert found[:, 1] == pytest.approx(7)
+
+
+@pytest.mark.parametrize(("steps", "error"), [(20, 0.01), (100, 0.001)])
+def test_when_levels_are_dense_then_crps_is_that_of_the_closed_form(steps, error):
+    table, levels = gaussian_table(blocks=50, per_block=200), np.arange(1, steps) / steps
+    crps = score(table, scheme={"levels": levels}).metrics["crps"]
+    assert crps.value == pytest.approx(
+        scoringrules.crps_normal(*table[["label", "mean", "sd"]].T.values).mean(), rel=error
+    )
+    assert crps.low < crps.value < crps.high
+
+
+def test_when_levels_leave_a_gap_or_a_tail_open_then_there_is_no_crps():
+    for levels in (STANDARD_LEVELS, np.arange(10, 91) / 100):
+        assert "crps" not in score(gaussian_table(), scheme={"levels": levels}).metrics

@@ -11,7 +11,7 @@ from canopy_bench.results import Result
 from canopy_bench.results.folder import PREDICTIONS_FILE, drafting, folder_name, refuse_to_replace, write_result
 from canopy_bench.results.record import Seed
 from canopy_evaluators.bins import LABEL, PREDICTED, UNKNOWN, Binning
-from canopy_evaluators.bootstrap import MIN_BLOCKS
+from canopy_evaluators.intervals import MIN_BLOCKS
 from canopy_evaluators.metrics import nearest_to_nominal, nominal, smooth_metrics
 from canopy_evaluators.sums import BlockSums
 

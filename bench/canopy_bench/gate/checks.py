@@ -11,7 +11,7 @@ from canopy_bench.gate.comparison import Tolerances, compare
 from canopy_bench.gate.verdict import OVERALL, Check, Verdict
 from canopy_bench.results import Result
 from canopy_evaluators.bins import LABEL, UNKNOWN
-from canopy_evaluators.bootstrap import MIN_BLOCKS, allowing_for_ties, tie_range
+from canopy_evaluators.intervals import MIN_BLOCKS, allowing_for_ties, tie_range
 from canopy_evaluators.metrics import nominal
 
 __all__ = ["Limits", "Tolerances", "run_checks"]

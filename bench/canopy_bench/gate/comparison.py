@@ -10,8 +10,8 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.gate.baseline import ALL, Group, groups_of, require_bins, require_blocks, require_comparable, seeds_of
 from canopy_bench.gate.verdict import Check, Outcome, Verdict
 from canopy_bench.results import Result
-from canopy_evaluators.bootstrap import MIN_BLOCKS
 from canopy_evaluators.compare import Change, changes
+from canopy_evaluators.intervals import MIN_BLOCKS
 from canopy_evaluators.metrics import LEAST, MOST, nominal, smooth_metrics
 
 DEFAULT_TOLERANCES = {"coverage": 0.02, "bin_coverage": 0.05, "score": 0.03}
@@ -90,7 +90,7 @@ class _Comparison:
             # A few seeds may agree by chance, so no SD counts as less than that of its kind.
             sd = max(move.seed_sd, float(typical_sds[move.kind]) * move.scale)
             # A small bin has so few labels that its coverage differs between seeds, however steady the training.
-            excused_sd = 0 if move.group == ALL else move.change.unpaired_noise.margin(tail)
+            excused_sd = 0 if move.group == ALL else float(move.change.unpaired_noise.margin(tail))
             yield Check(
                 result=self.baseline.name,
                 where=move.group.where(self.scheme.unit),
@@ -100,7 +100,7 @@ class _Comparison:
                 worse_by=value - reference if level is None else abs(value - level) - abs(reference - level),
                 tolerance=tolerance,
                 ties=move.ties,
-                noise=move.change.noise.margin(tail),
+                noise=float(move.change.noise.margin(tail)),
                 seeds=seeds if seeds > 1 else None,
                 seed_sd=move.seed_sd,
                 # Three SDs, and more while few seeds measure the SD poorly; docs/gate.md counts the false alarms.

@@ -12,7 +12,7 @@ from safetensors import safe_open
 
 from canopy_bench.results.record import Metrics, Record
 from canopy_evaluators.bins import PREDICTED
-from canopy_evaluators.bootstrap import estimate
+from canopy_evaluators.intervals import estimate
 from canopy_evaluators.metrics import LEAST, MOST, nominal
 from canopy_evaluators.recalibration.notes import CORRECTED, POOLED
 from canopy_evaluators.statistics import EXCESS, SLACK, Predictions, label_statistics
@@ -115,7 +115,7 @@ def _with_zeros_counted(sums: BlockSums, levels: tuple[float, ...], tied: list[s
     slacks = [f"{SLACK}ec_{level:g}" for level in levels]
     to_kinds = np.linalg.inv(np.column_stack([kinds[name] for name in slacks]))
     counted = deepcopy(sums.including([EXCESS + name for name in tied]))
-    for named in map(counted.named, [*counted.values.values(), *counted.regional.values()]):
+    for named in map(counted.named, counted.values.values()):
         ties = np.stack([named.get(name, 0 * named["count"]) for name in slacks], axis=-1) @ to_kinds
         if not _is_whole(ties) or ties.round().min() < 0:
             return None

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.features import Feature
-from canopy_evaluators.bootstrap import Estimate
+from canopy_evaluators.intervals import Estimate
 from canopy_evaluators.mean_rule import MeanRule
 from canopy_evaluators.recalibration import Recalibration
 from canopy_evaluators.scheme import Scheme
@@ -211,6 +211,8 @@ class Record(Measured):
     true_value_rule: tuple[TrueValueRule, ...] = ()
     true_value_correction: tuple[TrueValueRule, ...] = ()
     """Where labels have an SD: each fold's rule before, and after, any recalibration."""
+    repeats: int = 1
+    """The number of deals that its scores pool."""
     seeds: tuple[Seed, ...] = ()
     """Only a baseline has these."""
     ties_unknown: bool = False

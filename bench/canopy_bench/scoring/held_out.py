@@ -19,7 +19,6 @@ from canopy_bench.scoring.prediction_table import Chunk, Metadata, PredictionTab
 from canopy_bench.scoring.scorer import CALIBRATING, score_chunks
 from canopy_bench.scoring.user_tables.columns import PredictionColumns
 from canopy_bench.scoring.user_tables.reader import TableOptions, read_checked
-from canopy_evaluators.calibration_noise import CalibrationNoise
 from canopy_evaluators.levels import is_true_column
 from canopy_evaluators.recalibration import Recalibration, fit
 from canopy_evaluators.recalibration.fitting import MAX_LABELS
@@ -42,11 +41,9 @@ def held_out_half(table: PredictionTable) -> tuple[PredictionTable, Recalibratio
         used += int(calibrates.sum())
         parts.append(chunk.where(calibrates & drawn).calibration_set())
     fitted, task = fit(concatenated(parts), table.scheme), table.metadata.task
-    noise = CalibrationNoise(fitted.trust**2 * (table.count - used) / fitted.labels)._asdict()
     half = replace(
         table,
         levels=fitted.levels,
-        metadata=replace(table.metadata, calibration_noise=noise),
         chunks=lambda: (_recalibrated(chunk, fitted) for chunk in table.chunks()),
         gap_reasons={CALIBRATING: used},
     )
@@ -124,6 +121,7 @@ def _without(result: Result, table: PredictionTable, gaps: pa.Array, is_ordered:
     lost = Counter({NOT_SHARED: before.scored - new.record.labels.scored})
     labels = new.record.labels.replaced(covered=before.scored, dropped=dict(Counter(before.dropped) + lost))
     rescored = {"metrics": new.record.metrics, "bins": new.record.bins, "suspects": new.record.suspects}
-    record = result.record.replaced(labels=labels, **rescored)
+    # Only the first deal keeps its predictions.
+    record = result.record.replaced(labels=labels, repeats=1, **rescored)
     pictures = {name: values for name, values in result.figures.items() if name.startswith("patch_")}
     return replace(result, record=record, sums=new.sums, figures={**pictures, **new.figures})

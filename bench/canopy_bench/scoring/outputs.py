@@ -23,7 +23,7 @@ from canopy_bench.scoring.held_out import held_out_half
 from canopy_bench.scoring.local_labels import LocalSample
 from canopy_bench.scoring.prediction_table import Chunk, PredictionTable
 from canopy_bench.scoring.scorer import score_chunks
-from canopy_evaluators.bootstrap import RESAMPLES
+from canopy_evaluators.intervals import RESAMPLES
 from canopy_evaluators.mean_rule import MeanRule
 from canopy_evaluators.recalibration import describe
 
@@ -99,8 +99,8 @@ class Output:
         scored = score_chunks(identity.name, table, chunks, self.resamples)
         if identity.model.method is None:
             # Predictions from elsewhere are their own settings.
-            # Less the signed error, which the digests in stored results do not hold.
-            totals = [f"{total:.9g}" for name, total in scored.sums.totals().items() if name != "error"]
+            # Less the signed error and the CRPS, which the digests in stored results do not hold.
+            totals = [f"{total:.9g}" for name, total in scored.sums.totals().items() if name not in ("error", "crps")]
             identity = identity.replaced(settings={"predictions": digest(totals), "family": table.family})
         record = scored.record.replaced(
             **dict(identity),

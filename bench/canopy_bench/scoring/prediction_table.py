@@ -39,7 +39,6 @@ class Metadata:
     notes: Sequence[str] = ()
     climatology: dict[str, Any] | None = None
     """The `levels`, and for each of the `folds` its training labels' quantiles."""
-    calibration_noise: dict[str, float] | None = None
 
     @classmethod
     def of(cls, table: Table) -> Self:

@@ -10,28 +10,24 @@ import numpy as np
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.results import Record, Result
+from canopy_bench.results.pooling import by_bin
 from canopy_bench.results.provenance import package_versions
-from canopy_bench.results.record import Bin, Hardware, LabelCounts, ModelInfo, Suspects, TaskInfo
+from canopy_bench.results.record import Hardware, LabelCounts, ModelInfo, Suspects, TaskInfo
 from canopy_bench.scoring.figure_data import FigureData
 from canopy_bench.scoring.prediction_table import Chunk, PredictionTable
-from canopy_evaluators.bins import UNKNOWN, Binning
-from canopy_evaluators.bootstrap import MIN_BLOCKS, RESAMPLES, Estimate, estimate
-from canopy_evaluators.calibration_noise import CalibrationNoise
 from canopy_evaluators.hardware import describe_host
+from canopy_evaluators.intervals import MIN_BLOCKS, RESAMPLES, Estimate, estimate
 from canopy_evaluators.metrics import metric_names
-from canopy_evaluators.regions import Regions
 from canopy_evaluators.statistics import Predictions, label_statistics
 from canopy_evaluators.sums import BlockSums
 
 CALIBRATING = "used_for_calibration"
 IN_TRAINING_FOOTPRINT = "on_training_ground"
-_BIN_DIGITS = 9
 
 
 class _Totals:
     def __init__(self, table: PredictionTable) -> None:
-        self._table, positions = table, table.positions
-        self._regions = Regions.around(positions.in_metres(positions.block_points).T) if positions else None
+        self._table = table
         self.sums: BlockSums | None = None
         self.figures, self.gap_keys = FigureData(table), 0
         self.has_prediction = np.zeros(0 if table.metadata.independent else table.block_count, bool)
@@ -44,7 +40,7 @@ class _Totals:
         bins = [(binning, binning.assign(rows)) for binning in table.binnings]
         centre = (table.least + table.greatest) / 2
         statistics = label_statistics(rows, centre, table.scheme.suspect, table.scheme.signed)
-        part = BlockSums.of(statistics, chunk.block, table.block_count, bins, self._regions)
+        part = BlockSums.of(statistics, chunk.block, table.block_count, bins)
         self.sums = part if self.sums is None else self.sums + part
         self.figures.add(chunk, bins)
         if not table.metadata.independent:
@@ -62,7 +58,7 @@ def score_chunks(name: str, table: PredictionTable, chunks: Iterable[Chunk], res
         adding.result()
     if found.sums is None or not (totals := found.sums.totals())["count"]:
         raise InputError(f"No label in {table.name} has a prediction, so there is nothing to score.")
-    sums = replace(found.sums, calibration=CalibrationNoise(**table.metadata.calibration_noise or {}))
+    sums = found.sums
     scored, reasons = int(totals["count"]), Counter(table.gap_reasons)
     reasons["missing_prediction"] += table.count - scored - reasons.total()
     estimates = estimate(sums, resamples)
@@ -86,7 +82,7 @@ def score_chunks(name: str, table: PredictionTable, chunks: Iterable[Chunk], res
         labels=labels,
         levels=table.levels,
         metrics={metric: estimates.get(metric, Estimate(None)) for metric in names},
-        bins={binning.name: _by_bin(sums, binning, resamples) for binning in table.binnings},
+        bins={binning.name: by_bin(sums, binning.name, binning.titles, resamples) for binning in table.binnings},
         suspects=Suspects.model_validate({"count": suspects, "listed": found.figures.suspects}),
         notes=tuple(_notes(table, sums)),
         versions=package_versions(),
@@ -108,22 +104,6 @@ def _climatology(table: PredictionTable, rows: Predictions) -> np.ndarray | None
     return by_fold[:, fold.astype(np.intp)]
 
 
-def _by_bin(sums: BlockSums, binning: Binning, resamples: int) -> tuple[Bin, ...]:
-    bins = []
-    for index, title in enumerate(binning.titles):
-        in_bin = sums.within(binning.name, index)
-        count = int(in_bin.totals()["count"])
-        if count or title != UNKNOWN:
-            estimates = estimate(in_bin, resamples).items()
-            metrics = {metric: Estimate(*map(_rounded, values)) for metric, values in estimates}
-            bins.append(Bin(bin=title, labels=count, blocks=in_bin.blocks, metrics=metrics))
-    return tuple(bins)
-
-
-def _rounded(value: float | None) -> float | None:
-    return None if value is None else float(f"{value:.{_BIN_DIGITS}g}")
-
-
 def _notes(table: PredictionTable, sums: BlockSums) -> Iterator[str]:
     levels = table.levels
     yield from table.metadata.notes
@@ -133,7 +113,7 @@ def _notes(table: PredictionTable, sums: BlockSums) -> Iterator[str]:
             "with --block, or pass --independent if the labels are not clustered."
         )
     elif sums.blocks < MIN_BLOCKS:
-        yield f"No intervals: the labels lie in {sums.blocks} block(s), and resampling needs at least {MIN_BLOCKS}."
+        yield f"No intervals: the labels lie in {sums.blocks} block(s), and intervals need at least {MIN_BLOCKS}."
     if table.metadata.independent:
         yield "Intervals take the labels as independent, as declared."
     if levels not in (table.scheme.levels, (0.5,)):

@@ -15,7 +15,6 @@ from canopy_bench.scoring.prediction_table import Metadata, PredictionTable
 from canopy_bench.scoring.survey import Batch, Source, surveyed
 from canopy_bench.tasks import Role, Task
 from canopy_bench.tasks.label_values import Columns, Predict
-from canopy_evaluators.calibration_noise import CalibrationNoise
 from canopy_evaluators.levels import column_of, level_of
 from canopy_evaluators.recalibration import CalibrationSet
 from canopy_evaluators.statistics import LABEL_SD, SIMULATED_TRUTHS
@@ -23,16 +22,12 @@ from canopy_evaluators.statistics import LABEL_SD, SIMULATED_TRUTHS
 _OF_THE_TASK = ("label_id", "lon", "lat", *TASK_COORDINATES, "slope", LABEL_SD, *SIMULATED_TRUTHS)
 
 
-def task_metadata(task: Task, finishes: Sequence[Finish]) -> Metadata:
+def task_metadata(task: Task, finishes: Sequence[Finish] = ()) -> Metadata:
     climatology = {
         "levels": task.scheme.levels,
         "folds": [task.statistics(fold).climatology.tolist() for fold in task.folds],
     }
-    noise = None
-    if trust := [finish.recalibration.trust for finish in finishes if finish.recalibration]:
-        roles, sizes = np.array([fold.roles for fold in task.folds]), task.labels.index.block_sizes
-        noise = CalibrationNoise.of(roles == Role.TEST, roles == Role.CALIBRATION, sizes, trust)._asdict()
-    return Metadata(task.describe(), dropped=task.dropped, climatology=climatology, calibration_noise=noise)
+    return Metadata(task.describe(), dropped=task.dropped, climatology=climatology)
 
 
 def task_table(task: Task, predictors: Sequence[Predict], metadata: Metadata) -> PredictionTable:

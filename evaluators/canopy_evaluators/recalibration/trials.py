@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from canopy_evaluators.bootstrap import Estimate
+from canopy_evaluators.intervals import Estimate
 from canopy_evaluators.metrics import LEAST, MOST, compute
 from canopy_evaluators.recalibration.fitting import CalibrationSet, fit
 from canopy_evaluators.scheme import Scheme

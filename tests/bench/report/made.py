@@ -9,7 +9,7 @@ from canopy_bench import score
 from canopy_bench.results import Result
 from canopy_bench.results.record import Bin, ModelInfo
 from canopy_evaluators.bins import LABEL, PREDICTED, Binning
-from canopy_evaluators.bootstrap import Estimate, estimate
+from canopy_evaluators.intervals import Estimate, estimate
 from canopy_evaluators.levels import STANDARD_LEVELS
 from canopy_evaluators.statistics import Predictions, label_statistics
 from canopy_evaluators.sums import BlockSums

@@ -1,6 +1,4 @@
-"""Positions, from a table's columns to its intervals, its stored sums and its figures."""
-
-import shutil
+"""Positions, from a table's columns to its figures."""
 
 import numpy as np
 import pandas as pd
@@ -8,11 +6,6 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 import canopy_bench
-from canopy_bench.gate.baseline import baseline_of
-from canopy_bench.results import load_result
-from canopy_evaluators.compare import changes
-from canopy_evaluators.sums import BlockSums
-from tests.evaluators.confidence import shared_ranks
 
 
 def score(table, **options):
@@ -20,7 +13,7 @@ def score(table, **options):
 
 
 def patchy_table(width=26, per_block=6):
-    """Errors that spill over the edges of 640 m blocks, of which there are more than are resampled one by one."""
+    """Errors that spill over the edges of 640 m blocks, of which there are more than are kept one by one."""
     random = np.random.default_rng(0)
     block = np.arange(width**2).repeat(per_block)
     field = gaussian_filter(random.normal(size=(width, width)), 1).ravel()
@@ -35,72 +28,25 @@ def in_degrees(table, west):
     return table.assign(lon=lon, lat=60 + (table["y"] - 6e6) / 111_400).drop(columns=["x", "y"])
 
 
-def width(result):
-    return result.metrics["bias"].high - result.metrics["bias"].low
-
-
 @pytest.fixture(scope="module")
 def placed():
     return score(patchy_table(), name="model")
 
 
-@pytest.fixture(scope="module")
-def unplaced():
-    return score(patchy_table().drop(columns=["x", "y"]), name="model")
-
-
-def test_when_a_table_with_blocks_has_positions_then_only_its_intervals_change(placed, unplaced):
-    assert placed.fingerprint == unplaced.fingerprint
-    np.testing.assert_array_equal(placed.sums.overall(), unplaced.sums.overall())
-    assert width(placed) > 2 * width(unplaced)
+def test_when_a_table_with_blocks_has_positions_or_some_or_none_then_its_scores_are_the_same(placed):
+    table = patchy_table()
+    partly = table.assign(
+        x=table["x"].where(table["block"] % 10 > 0, -9999), y=table["y"].where(table["block"] % 10 > 0, -9999)
+    )
+    for other in map(score, (table.drop(columns=["x", "y"]), partly, table.sample(frac=1, random_state=0))):
+        assert other.fingerprint == placed.fingerprint
+        assert other.metrics["wis"] == pytest.approx(placed.metrics["wis"])
 
 
 @pytest.mark.parametrize("west", [20, 179.9])
 def test_when_positions_are_degrees_even_across_the_antimeridian_then_they_serve_as_metres_do(placed, west):
-    assert width(score(in_degrees(patchy_table(), west))) == pytest.approx(width(placed), rel=0.3)
-
-
-def test_when_rows_are_in_another_order_then_the_intervals_are_the_same(placed):
-    assert width(score(patchy_table().sample(frac=1, random_state=0))) == pytest.approx(width(placed))
-
-
-def test_when_some_labels_have_no_position_then_they_are_scored_and_the_rest_show_the_correlation(unplaced):
-    table = patchy_table()
-    table.loc[table["block"] % 10 == 0, ["x", "y"]] = -9999
-    result = score(table)
-    assert result.metrics["wis"].value == pytest.approx(unplaced.metrics["wis"].value)
-    assert width(result) > 2 * width(unplaced)
-
-
-@pytest.mark.parametrize("blocks_a_side", [12, 26])
-def test_when_a_result_is_stored_then_its_sums_and_its_table_give_the_same_intervals(bench, tmp_path, blocks_a_side):
-    patchy_table(blocks_a_side).to_parquet("model.parquet")
-    assert bench("score", "model.parquet", "--recalibrate", "--out", "out").status == 0
-    for name in ("model", "model+conformal"):
-        stored = load_result(tmp_path / "out" / name)
-        again = score(shutil.copy(stored.folder / "predictions.parquet", "again.parquet"))
-        assert width(again) == pytest.approx(width(stored))
-        assert stored.sums.calibration == again.sums.calibration
-        np.testing.assert_allclose(stored.sums.by_region(again.sums), again.sums.by_region(again.sums))
-    assert stored.sums.calibration.variance > 0
-
-
-def test_when_a_baseline_is_cut_then_it_keeps_its_regions_and_no_position(placed):
-    arrays = baseline_of([placed]).sums.to_arrays()
-    assert np.abs(arrays["layout"]).max() == 1
-    assert BlockSums.from_arrays(arrays).by_region(placed.sums)[:, 0].sum() == len(patchy_table())
-
-
-def test_when_one_result_has_no_positions_then_it_still_pairs_with_one_that_has(placed, unplaced):
-    for change in changes(unplaced.sums, placed.sums).values():
-        assert (change.after - change.before, change.noise.variance) == (0, 0)
-    table = patchy_table()
-    wider = score(table.assign(sd=1.5 * table["sd"]), name="model")
-    assert shared_ranks({"old": [unplaced.sums], "new": [placed.sums], "wider": [wider.sums]}) == {
-        "old": 1,
-        "new": 1,
-        "wider": 3,
-    }
+    places = score(in_degrees(patchy_table(), west)).figures["block_place"]
+    assert np.ptp(places, axis=1) == pytest.approx(np.ptp(placed.figures["block_place"], axis=1), rel=0.05)
 
 
 def test_when_labels_have_positions_then_the_figures_know_each_blocks_residual(placed):

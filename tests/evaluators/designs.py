@@ -1,0 +1,35 @@
+"""Ways in which a survey's pixels get labels. Each gives a mask of shape (chips, rows, columns)."""
+
+import numpy as np
+
+BLOCK = 16
+"""Pixels along a block's side."""
+
+
+def blocks_of(shape):
+    chip, row, column = np.indices(shape)
+    return (chip * (shape[1] // BLOCK) + row // BLOCK) * (shape[2] // BLOCK) + column // BLOCK
+
+
+def scattered(random, shape, share=0.01):
+    return random.random(shape) < share
+
+
+def tracks(random, shape, across=30, along=6):
+    """Parallel lines of shots, as GEDI leaves them."""
+    _, row, column = np.indices(shape)
+    slant = np.round(random.uniform(-0.7, 0.7) * row)
+    first_row, first_column = (random.integers(step, size=(shape[0], 1, 1)) for step in (along, across))
+    return (row % along == first_row) & ((column + slant) % across == first_column)
+
+
+def whole_blocks(random, shape, count=60):
+    block = blocks_of(shape)
+    return np.isin(block, random.choice(block.max() + 1, count, replace=False))
+
+
+def all_labels(random, shape):
+    return np.ones(shape, bool)
+
+
+SPREAD = {"scattered": scattered, "tracks": tracks, "whole blocks": whole_blocks, "all labels": all_labels}
