@@ -9,6 +9,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from canopy_heads.shift import SparseLabels, gather
+
 _PAPER_LEVELS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.5, 0.75, 0.8, 0.85, 0.9, 0.95)
 _SD_OF_CANOPY_HEIGHTS_M = 10.0
 
@@ -28,6 +30,8 @@ class Target:
     signed: bool = False
     pixelwise: bool = False
     """Whether the features already hold each pixel's surroundings, so that a head needs no wide layers or norm."""
+    isolated: bool = False
+    """Whether pixels have no neighbours, as the rows of a table. The head then gets each as a patch of its own."""
 
     def __post_init__(self) -> None:
         if list(self.levels) != sorted({level for level in self.levels if 0 < level < 1}):
@@ -98,6 +102,10 @@ class Head(nn.Module, ABC):
     def levels(self) -> tuple[float, ...]:
         """The levels that this head is asked for."""
         return self.target.levels
+
+    def at_labels(self, features: Tensor, labels: SparseLabels) -> Tensor:
+        """Gives what `forward` does at the labels, with P last. A head may have a way that skips the other pixels."""
+        return gather(self(features), labels)
 
     def start_from(self, point_layer: nn.Conv2d) -> None:
         """Take a start from the backbone's 1x1 layer, which gives (label - centre) / scale."""

@@ -10,6 +10,7 @@ from canopy_heads.base import Head, HeadError, Target
 from canopy_heads.gaussian import GaussianHead
 from canopy_heads.layers import check_pixels, normal_quantiles
 from canopy_heads.registry import register
+from canopy_heads.shift import SparseLabels
 
 MAX_MEMBERS = 32
 WEIGHTINGS = ("equal", "inverse-variance")
@@ -46,6 +47,11 @@ class EnsembleHead(Head):
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.cat([member(features) for member in self.heads], dim=1)
+
+    def at_labels(self, features: Tensor, labels: SparseLabels) -> Tensor:
+        if type(self).forward is not EnsembleHead.forward:
+            return super().at_labels(features, labels)
+        return torch.cat([member.at_labels(features, labels) for member in self.members()], dim=-1)
 
     def loss(self, parameters: Tensor, labels: Tensor, label_sd: Tensor | None = None) -> Tensor:
         return torch.stack([member.loss(part, labels, label_sd) for member, part in self._split(parameters)], dim=1)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from canopy_heads.base import Head, HeadError, Target, described
+from canopy_heads.shift import SparseLabels, gather, nearby
 
 
 class OutputLayer(nn.Conv2d):
@@ -18,8 +19,7 @@ class OutputLayer(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         with torch.autocast(input.device.type, enabled=False):
-            pixels = input.to(self.weight.dtype).movedim(1, -1)
-            return nn.functional.linear(pixels, self.weight.flatten(1), self.bias).movedim(-1, 1)
+            return _on_pixels(self, input.to(self.weight.dtype).movedim(1, -1)).movedim(-1, 1)
 
     def checked(self, features: Tensor) -> Tensor:
         """Features as a head with this layer takes them. Only their shape and type are read, never a value."""
@@ -66,6 +66,7 @@ class TwoBranchHead(Head):
         self.point = OutputLayer(width, 1)
         hidden = _hidden_pixelwise(width) if target.pixelwise else [*_hidden(width), *_hidden(width)]
         self.uncertainty = nn.Sequential(*hidden, OutputLayer(width, outputs))
+        self._built = list(self.modules())[1:]
 
     def forward(self, features: Tensor) -> Tensor:
         features = self.point.checked(features)
@@ -76,8 +77,28 @@ class TwoBranchHead(Head):
         pixels = [point.movedim(1, -1), self.uncertainty(features).movedim(1, -1)]
         return torch.cat(pixels, dim=-1).movedim(-1, 1)
 
+    def at_labels(self, features: Tensor, labels: SparseLabels) -> Tensor:
+        if not self._sees_one_pixel:
+            return super().at_labels(features, labels)
+        with torch.autocast(features.device.type, enabled=False):  # So few rows gain less than the casts cost.
+            pixels = gather(features, labels).to(self.point.weight.dtype)
+            with torch.no_grad():
+                around = gather(self.point(features), nearby(labels, 1, features.shape))
+                relief = [around.amax(dim=0) - around[0], around[0] - around.amin(dim=0)]
+            point = self.target.centre + self.target.scale * _on_pixels(self.point, pixels)
+            hidden = torch.cat([pixels, *relief], dim=-1)
+            for layer in self.uncertainty:
+                hidden = _on_pixels(layer, hidden) if isinstance(layer, nn.Conv2d) else hidden.relu()
+            return torch.cat([point, hidden], dim=-1)
+
     def start_from(self, point_layer: nn.Conv2d) -> None:
         self.point.start_from(point_layer)
+
+    @property
+    def _sees_one_pixel(self) -> bool:
+        """A subclass may have put a `forward` or layers of its own in place of these."""
+        is_plain = type(self).forward is TwoBranchHead.forward and list(self.modules())[1:] == self._built
+        return self.target.pixelwise and is_plain
 
 
 def check_pixels(parameters: Tensor, labels: Tensor | None = None) -> None:
@@ -105,6 +126,11 @@ class _EdgeReplicating(nn.Conv2d):
         # torch.compile gets the strides of replication padding's gradient wrong when channels are last.
         rows = torch.cat([input[..., :1, :], input, input[..., -1:, :]], dim=-2)
         return nn.functional.conv2d(torch.cat([rows[..., :1], rows, rows[..., -1:]], dim=-1), self.weight, self.bias)
+
+
+def _on_pixels(layer: nn.Conv2d, pixels: Tensor) -> Tensor:
+    """Applies a 1x1 layer to features whose width is last."""
+    return nn.functional.linear(pixels, layer.weight.flatten(1), layer.bias)
 
 
 def _hidden(width: int) -> list[nn.Module]:

@@ -1,7 +1,8 @@
 """Any head's loss at sparse labels, with or without the search for each track's geolocation error."""
 
 import inspect
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -23,9 +24,22 @@ class SparseLabels(NamedTuple):
     track: Tensor
 
 
-def gather(parameters: Tensor, labels: SparseLabels) -> Tensor:
-    """Parameters (patches, P, rows, columns) to those at the labels, (N, P)."""
-    return parameters.movedim(1, -1)[labels.patch, labels.row, labels.col]
+def gather(maps: Tensor, labels: SparseLabels) -> Tensor:
+    """Reads maps (patches, P, rows, columns) at the labels, which gives (N, P), or (K, N, P) for K places of each."""
+    rows, cols = maps.shape[-2:]
+    index = (labels.patch * rows + labels.row) * cols + labels.col
+    return maps.movedim(1, -1).flatten(0, 2).index_select(0, index.flatten()).view(*index.shape, maps.shape[1])
+
+
+def nearby(labels: SparseLabels, radius: int, shape: Sequence[int]) -> SparseLabels:
+    """Gives each label's K places within `radius`, its own first. They stop at the edges of a map of this shape."""
+    if radius == 0:
+        return labels._replace(row=labels.row[None], col=labels.col[None])
+    steps = torch.arange(2 * radius + 1, device=labels.row.device).view(-1, *[1] * labels.row.ndim)
+    steps = (steps + 1) // 2 * (1 - 2 * (steps % 2))  # 0, -1, 1, ...
+    row, col = (labels.row + steps).clamp(0, shape[-2] - 1), (labels.col + steps).clamp(0, shape[-1] - 1)
+    row, col = torch.broadcast_tensors(row[:, None], col[None])
+    return labels._replace(row=row.flatten(0, 1), col=col.flatten(0, 1))
 
 
 def takes_label_sd(loss: Loss) -> bool:
@@ -39,38 +53,40 @@ def sparse_loss(
 
     `label_sd` goes to a loss that takes it.
     """
+    read = gather(parameters, nearby(labels, radius, parameters.shape))
+    return loss_nearby(loss, read, labels, parameters.shape, label_sd)
+
+
+def loss_nearby(
+    loss: Loss, parameters: Tensor, labels: SparseLabels, shape: Sequence[int], label_sd: Tensor | None = None
+) -> Tensor:
+    """Gives `sparse_loss` from the parameters (K, N, P) at the places that are `nearby` in a batch of this shape."""
     if label_sd is not None and takes_label_sd(loss):
         loss = _with_label_sd(loss, label_sd)
     if len(labels.height) == 0:
-        return loss(gather(parameters, labels), labels.height).sum()
-    if radius == 0:
-        return loss(gather(parameters, labels), labels.height).mean()
-    offsets = best_offsets(loss, parameters, labels, radius)
+        return loss(parameters.flatten(0, 1), labels.height).sum()
+    if len(parameters) == 1:
+        return loss(parameters.squeeze(0), labels.height).mean()
+    best = _best_places(loss, parameters, labels, shape)
     # Every member is read at every member's offsets; the diagonal is each at its own.
-    losses = _losses_at(loss, parameters, labels, offsets.movedim(1, 0))
-    return losses.diagonal(dim1=0, dim2=2).mean()
+    chosen = parameters.take_along_dim(best.T[:, :, None], dim=0)
+    return _losses_of(loss, chosen, labels).diagonal(dim1=0, dim2=2).mean()
 
 
 @torch.no_grad()
-def best_offsets(loss: Loss, parameters: Tensor, labels: SparseLabels, radius: int) -> Tensor:
-    """The (row, column) offset of each label's track, for each member: (N, members, 2).
+def _best_places(loss: Loss, parameters: Tensor, labels: SparseLabels, shape: Sequence[int]) -> Tensor:
+    """Chooses among the K offsets for each label's track and each member: (N, members). A tie keeps the label's own.
 
     Nothing here reads a tensor's value on the host, so a CUDA step never waits.
     """
-    steps = torch.arange(2 * radius + 1, device=parameters.device)
-    steps = (steps + 1) // 2 * (1 - 2 * (steps % 2))  # 0, -1, 1, ...: argmin keeps (0, 0) in a tie
-    candidates = torch.cartesian_prod(steps, steps)
-    losses = _losses_at(loss, parameters, labels, candidates[:, None, :]).movedim(1, 0)
-
-    rows, cols = parameters.shape[-2:]
+    radius, (rows, cols) = math.isqrt(len(parameters)) // 2, shape[-2:]
     votes = (labels.row >= radius) & (labels.row < rows - radius)
     votes &= (labels.col >= radius) & (labels.col < cols - radius)
-    voted = torch.where(votes[:, None, None], losses, 0).double()
-    track = _renumbered(_renumbered(labels.track) * len(parameters) + labels.patch)
+    voted = torch.where(votes[:, None, None], _losses_of(loss, parameters, labels).movedim(1, 0), 0).double()
+    track = _renumbered(_renumbered(labels.track) * shape[0] + labels.patch)
     totals = torch.zeros_like(voted).index_add_(0, track, voted)
     sizes = torch.zeros_like(track).index_add_(0, track, torch.ones_like(track))
-    best = torch.where(sizes[track, None] >= MIN_TRACK_LABELS, totals[track].argmin(dim=1), 0)
-    return candidates[best]
+    return torch.where(sizes[track, None] >= MIN_TRACK_LABELS, totals[track].argmin(dim=1), 0)
 
 
 def _with_label_sd(loss: Loss, label_sd: Tensor) -> Loss:
@@ -86,9 +102,6 @@ def _renumbered(numbers: Tensor) -> Tensor:
     return torch.searchsorted(numbers.sort().values, numbers.contiguous())
 
 
-def _losses_at(loss: Loss, parameters: Tensor, labels: SparseLabels, offsets: Tensor) -> Tensor:
-    """Offsets (K, N or 1, 2) to losses (K, N, members)."""
-    rows = (labels.row + offsets[..., 0]).clamp(0, parameters.shape[-2] - 1)
-    cols = (labels.col + offsets[..., 1]).clamp(0, parameters.shape[-1] - 1)
-    read = gather(parameters, labels._replace(row=rows, col=cols))
-    return loss(read.flatten(0, 1), labels.height.repeat(len(offsets))).reshape(*rows.shape, -1)
+def _losses_of(loss: Loss, parameters: Tensor, labels: SparseLabels) -> Tensor:
+    """Turns parameters (K, N, P) into losses (K, N, members)."""
+    return loss(parameters.flatten(0, 1), labels.height.repeat(len(parameters))).reshape(*parameters.shape[:2], -1)

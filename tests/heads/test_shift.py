@@ -9,7 +9,6 @@ from scipy.stats import norm
 from canopy_evaluators.levels import STANDARD_LEVELS
 from canopy_heads import SparseLabels, sparse_loss
 from canopy_heads.quantile import pinball
-from canopy_heads.shift import best_offsets
 from tests.benchmarks.plain import dense_pinball, dense_shift_loss, random_tracks
 
 LEVELS = torch.tensor(STANDARD_LEVELS)
@@ -22,6 +21,19 @@ def quantile_loss(quantiles, labels):
 def absolute_loss(parameters, labels):
     """One member a parameter."""
     return (parameters - labels[:, None]).abs()
+
+
+def best_offsets(loss, parameters, labels, radius):
+    """Reads them off a map of each pixel's row and column, which comes along with the parameters: (N, members, 2)."""
+    grid = torch.stack(torch.meshgrid(*map(torch.arange, parameters.shape[2:]), indexing="ij"))
+    calls = []
+
+    def noting(read, heights):
+        calls.append(read[:, :2].long())
+        return loss(read[:, 2:], heights)
+
+    sparse_loss(noting, torch.cat([grid[None], parameters], dim=1), labels, radius)
+    return calls[-1].view(-1, len(labels.row), 2).movedim(0, 1) - torch.stack([labels.row, labels.col], dim=1)[:, None]
 
 
 def track(rows, cols, heights):
@@ -73,7 +85,7 @@ def test_when_a_track_has_under_five_labels_then_it_stays(count, loss):
 def test_when_a_label_is_on_the_edge_then_it_does_not_vote_and_is_read_clamped():
     # One inner label wants a step to the right. Four on the right edge would outvote it with a step to the left.
     labels = track([4, 2, 3, 5, 6], [4, 8, 8, 8, 8], [45, 27, 37, 57, 67])
-    assert best_offsets(absolute_loss, ramp(), labels, 1)[:, 0].tolist() == [[0, 1]] * 5
+    assert best_offsets(absolute_loss, ramp(), labels, 1)[:, 0].tolist() == [[0, 1]] + [[0, 0]] * 4
     assert sparse_loss(absolute_loss, ramp(), labels, 1).item() == pytest.approx(4 / 5)
 
 

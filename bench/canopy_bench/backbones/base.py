@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from canopy_heads import SparseLabels, gather
+
 
 class InputShape(NamedTuple):
     bands: int
@@ -31,3 +33,7 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def forward(self, images: Tensor) -> Tensor:
         """Standardised images (patches, bands, dates, rows, columns) to (patches, width, rows, columns)."""
+
+    def at_labels(self, images: Tensor, labels: SparseLabels) -> Tensor:
+        """Gives what `forward` does at the labels, with the width last. A backbone may have a cheaper way."""
+        return gather(self(images), labels)

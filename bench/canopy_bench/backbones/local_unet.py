@@ -5,12 +5,14 @@ and upsampling treat the four pixels of a cell alike, so its maps have no checke
 """
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from canopy_bench.backbones.base import Backbone, InputShape
+from canopy_heads import SparseLabels, gather
 
 _DROPOUT = 0.35
 _CROP = 16
@@ -44,16 +46,29 @@ class LocalUNet(Backbone):
         )
 
     def forward(self, images: Tensor) -> Tensor:
+        return _upsampled(self._cell_features(images), self.cell, images)
+
+    def at_labels(self, images: Tensor, labels: SparseLabels) -> Tensor:
+        cells = self._cell_features(images)
+        if self.cell == 1:
+            return gather(cells, labels)
+        rows, down = _cells_around(labels.row, self.cell, cells.shape[-2])
+        cols, across = _cells_around(labels.col, self.cell, cells.shape[-1])
+        corners = gather(cells, labels._replace(row=rows[None], col=cols[:, None])).to(down.dtype)
+        return torch.lerp(*torch.lerp(*corners.unbind(), across).unbind(), down)
+
+    def _cell_features(self, images: Tensor) -> Tensor:
         skips = [_with_surroundings(self._cells(images.flatten(1, 2).contiguous(memory_format=torch.channels_last)))]
         for encoder in self.encoder:
             pooled = _pooled(skips[-1], 2)
             change = functional.gelu(encoder(pooled))
-            skips.append(_with_surroundings(pooled[:, : change.shape[1]] + change))
+            skips.append(_with_surroundings(_first_channels(pooled, change.shape[1]) + change))
         x = skips.pop()
         for decoder in self.decoder:
             skip = skips.pop()
-            x = torch.cat([skip, _upsampled(functional.gelu(decoder(x)), 2, skip)], dim=1)
-        return _upsampled(self.last(x), self.cell, images)
+            # The product makes the upsampling's gradient dense. On a slice of another, torch is five times as slow.
+            x = torch.cat([skip, 1 * _upsampled(functional.gelu(decoder(x)), 2, skip)], dim=1)
+        return self.last(x)
 
     def _cells(self, pixels: Tensor) -> Tensor:
         if self.texture is None:
@@ -69,22 +84,25 @@ def _mix(inputs: int, outputs: int) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, kernel_size=1)
 
 
+def _first_channels(x: Tensor, count: int) -> Tensor:
+    """The gradient of a plain slice would have its channels first, and slow every layer before it."""
+    return x.movedim(1, -1)[..., :count].movedim(-1, 1)
+
+
 def _with_surroundings(x: Tensor) -> Tensor:
     """Each pixel with the mean and the mean deviation of its 3 x 3. At an edge, those of the pixels that exist."""
-    around = _mean_of_padded if x.is_cuda else _mean_around
-    mean = around(x)
-    deviation = around((x - mean).abs())
-    return torch.cat([x, mean, _DEVIATION_GAIN * deviation], dim=1)
+    # A convolution adds up eight times as fast as a pool, whose gradient CUDA also gets wrong (pytorch#188344).
+    sums = partial(functional.conv2d, weight=x.new_ones(x.shape[1], 1, 3, 3), padding=1, groups=x.shape[1])
+    counts = sums(torch.ones_like(x[:1]))
+    mean = sums(x) / counts
+    deviation = sums((x - mean).abs()) / (counts / _DEVIATION_GAIN)
+    return torch.cat([x, mean, deviation], dim=1)
 
 
-def _mean_around(x: Tensor) -> Tensor:
-    return functional.avg_pool2d(x, 3, 1, 1, count_include_pad=False)
-
-
-def _mean_of_padded(x: Tensor) -> Tensor:
-    """The same. CUDA gets the gradient of a pool's own padding wrong when channels are last (pytorch#188344)."""
-    counts = functional.avg_pool2d(x.new_ones(1, 1, *x.shape[2:]), 3, 1, 1, divisor_override=1)
-    return functional.avg_pool2d(functional.pad(x, (1, 1, 1, 1)), 3, 1, divisor_override=1) / counts
+def _cells_around(pixel: Tensor, cell: int, cells: int) -> tuple[Tensor, Tensor]:
+    """Gives the two cells between which `_upsampled` interpolates each pixel, and the share of the second."""
+    position = ((pixel + 0.5) / cell - 0.5).clamp(0, cells - 1)
+    return torch.stack([position.floor(), position.ceil()]).long(), position.frac()[..., None]
 
 
 def _pooled(x: Tensor, factor: int) -> Tensor:

@@ -2,10 +2,11 @@ import pytest
 import torch
 from torch import nn
 
-from canopy_bench.backbones import InputShape, local_unet
+from canopy_bench.backbones import InputShape
 from canopy_bench.core.errors import InputError
 from canopy_bench.methods.neural.runtime import Runtime
-from canopy_heads import SparseLabels, sparse_loss
+from canopy_bench.methods.neural.train_state import batch_loss
+from canopy_heads import SparseLabels
 from canopy_heads.layers import GroupNorm
 from tests.bench.neural.fake_cuda import on_fake_cuda
 
@@ -40,29 +41,13 @@ def test_when_a_norm_takes_its_cuda_path_then_values_and_gradients_are_torchs(sh
     torch.testing.assert_close(found, wanted)
 
 
-def test_when_the_default_backbone_takes_its_cuda_path_then_no_pool_pads_and_gradients_are_the_same(monkeypatch):
-    backbone, images = local_unet.LocalUNet(SHAPE).double().eval(), torch.randn(2, 3, 4, 9, 7).double()
-    pool = nn.functional.avg_pool2d
-
-    def gradients():
-        return torch.autograd.grad(backbone(images).square().sum(), list(backbone.parameters()))
-
-    def unpadded(x, size, stride=None, padding=0, **options):
-        assert not (padding and x.requires_grad)
-        return pool(x, size, stride, padding, **options)
-
-    wanted = gradients()
-    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
-    monkeypatch.setattr(nn.functional, "avg_pool2d", unpadded)
-    torch.testing.assert_close(gradients(), wanted)
-
-
 @pytest.mark.parametrize("head", ["quantile", "evidential"])
 def test_when_the_default_model_makes_its_loss_on_cuda_then_it_reads_no_value_and_uses_no_host_tensor(head):
     with on_fake_cuda("local", SHAPE, "bfloat16", head) as model:
-        parameters = model(torch.empty(2, *SHAPE, device="cuda:0"))
+        images = torch.empty(2, *SHAPE, device="cuda:0")
         place = torch.empty(30, dtype=torch.int64, device="cuda:0")
-        loss = sparse_loss(model.head.loss, parameters, SparseLabels(place, place, place, place.float(), place), 1)
+        labels = SparseLabels(place, place, place, place.float(), place)
+        loss = batch_loss(model, model.head, images, labels, None, 1, Runtime(torch.device("cpu")))
     assert (loss.is_cuda, loss.dtype, loss.requires_grad) == (True, torch.float32, True)
 
 

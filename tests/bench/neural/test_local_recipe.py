@@ -12,9 +12,11 @@ from canopy_bench.backbones import InputShape
 from canopy_bench.backbones.local_unet import LocalUNet
 from canopy_bench.methods.neural.batches import ShuffleBuffer
 from canopy_bench.methods.neural.examples import PatchLabels
+from canopy_bench.methods.neural.model import Encoder, Model
 from canopy_bench.methods.neural.muon import orthogonalised
 from canopy_bench.methods.neural.optimism import optimism, with_unseen_errors
 from canopy_bench.methods.neural.runtime import Runtime
+from canopy_heads import GaussianHead, SparseLabels, Target, registered
 from tests.sites import write_site
 
 
@@ -52,8 +54,8 @@ def test_when_crops_are_drawn_and_turned_then_they_equal_slices_and_keep_exactly
     labels = [
         PatchLabels(row, row, col, patch[row, col], row) for patch, (row, col) in zip(heights, shuffled, strict=True)
     ]
-    buffer = ShuffleBuffer(images.movedim(1, -1).contiguous(), labels, Runtime(torch.device("cpu")))
-    crops = buffer.random_crops(side, 8, random)
+    buffer = ShuffleBuffer(images.movedim((-2, -1), (1, 2)).contiguous(), labels, Runtime(torch.device("cpu")))
+    crops = buffer.crops_around(random.randint(buffer.label_count, size=8), side, random)
     inputs, found, _ = buffer.batch(crops, np.arange(8))
     for number, (patch, top, left) in enumerate(zip(crops.patch, crops.top, crops.left, strict=True)):
         plain = [part[patch][..., top : top + side, left : left + side] for part in (images, torch.from_numpy(heights))]
@@ -63,6 +65,41 @@ def test_when_crops_are_drawn_and_turned_then_they_equal_slices_and_keep_exactly
         assert torch.equal(inputs[number], image)
         assert torch.equal(height[found.row[own], found.col[own]], found.height[own])
         assert own.sum() == height.count_nonzero() > 0
+    windows, found, _ = buffer.windows(random.permutation(buffer.label_count)[:40], 5)
+    padded = np.pad(images.numpy(), [(0, 0)] * (images.ndim - 2) + [(2, 2)] * 2, "edge")
+    for window, height in zip(windows, found.height, strict=True):
+        patch, row, col = np.unravel_index(int(height) - 1, heights.shape)
+        assert np.array_equal(window, padded[patch][..., row : row + 5, col : col + 5])
+    assert (found.patch.tolist(), found.row.unique(), found.col.unique()) == (list(range(40)), 2, 2)
+
+
+class WiderHead(GaussianHead):
+    def __init__(self, width, target):
+        super().__init__(width, target)
+        self.uncertainty[2] = torch.nn.Conv2d(width, width, 3, padding=1)
+
+
+class DoubledHead(GaussianHead):
+    def forward(self, features):
+        return 2 * super().forward(features)
+
+
+@pytest.mark.parametrize("head", [*registered().values(), WiderHead, DoubledHead])
+@pytest.mark.parametrize(("pixel_m", "isolated"), [(10, False), (0.25, False), (10, True)])
+def test_when_a_model_is_run_at_labels_alone_then_values_and_gradients_are_those_of_its_maps(head, pixel_m, isolated):
+    target = Target((0.1, 0.5, 0.9), 10, 5, pixelwise=True, isolated=isolated)
+    model = Model([Encoder(unet(19, pixel_m=pixel_m).requires_grad_(), 3)], head(32, target))
+    images, (patch, row, col) = torch.randn(2, 3, 2, 19, 19), (torch.rand(2, 19, 19) < 0.3).nonzero().T
+    found, wanted = model(images, SparseLabels(patch, row, col, row, row)), model(images)[patch, :, row, col]
+    torch.testing.assert_close(found, wanted)
+    gradients = [torch.autograd.grad(each.sin().mean(), list(model.parameters())) for each in (found, wanted)]
+    torch.testing.assert_close(*gradients)
+
+
+def test_when_pixels_are_isolated_then_no_head_sees_a_neighbour():
+    model = Model([], WiderHead(4, Target((0.5,), pixelwise=True, isolated=True)))
+    features = torch.randn(1, 4, 5, 5)
+    torch.testing.assert_close(model(features)[..., 2:3, 2:3], model(features[..., 2:3, 2:3]))
 
 
 @pytest.mark.parametrize("shape", [(16, 48), (64, 14)])

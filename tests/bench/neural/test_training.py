@@ -12,7 +12,7 @@ from canopy_bench.methods.neural.plugins import Component, find_backbone, find_h
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.schedule import Schedule
 from canopy_bench.methods.neural.stages import FoldTrainer, Variant
-from canopy_bench.methods.neural.train_state import TrainState
+from canopy_bench.methods.neural.train_state import Losses, TrainState
 from canopy_bench.tasks import Role, load_task
 from canopy_heads import SparseLabels
 from tests.bench.io.raster_fixtures import write_raster
@@ -35,7 +35,7 @@ def fitted(trainer, head, train="head"):
 def passes(monkeypatch):
     """The sizes of the batches that go through any backbone."""
     sizes, forward = [], Encoder.forward
-    monkeypatch.setattr(Encoder, "forward", lambda self, images: sizes.append(len(images)) or forward(self, images))
+    monkeypatch.setattr(Encoder, "forward", lambda self, x, *rest: sizes.append(len(x)) or forward(self, x, *rest))
     return sizes
 
 
@@ -69,7 +69,7 @@ def test_when_validation_stops_improving_then_training_stops_and_keeps_the_best_
     for loss in (3, 1, 2, 1.5):
         assert state.active
         state.average.head.point.bias.fill_(loss)
-        state.end_epoch(loss, epochs=10, patience=2)
+        state.end_epoch(Losses(0, loss), epochs=10, patience=2)
     assert not state.active
     state.finish()
     assert state.model.head.point.bias.item() == 1

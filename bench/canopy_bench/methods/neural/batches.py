@@ -1,7 +1,7 @@
 """Training batches, each gathered in one operation from the patches that are in memory.
 
-A batch holds whole patches, or small crops around random labels. Where labels are sparse, most of a whole patch
-teaches nothing; where they are dense, its labels all teach the same.
+A batch holds whole patches, small crops around random labels, or random labels each with its few nearest pixels.
+Where labels are sparse, most of a whole patch teaches nothing; where they are dense, its labels all teach the same.
 """
 
 from collections.abc import Sequence
@@ -14,9 +14,6 @@ from torch import Tensor
 from canopy_bench.methods.neural.examples import PatchLabels, joined, uploaded
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_heads import SparseLabels
-
-_PIXELS_A_PATCH = 1024
-"""What each of `batch_size` stands for."""
 
 
 class Crops(NamedTuple):
@@ -33,37 +30,45 @@ class Batch(NamedTuple):
     label_sd: Tensor | None
 
 
-def crops_a_step(side: int, batch_size: int) -> int:
-    return batch_size * max(_PIXELS_A_PATCH // side**2, 2)
-
-
 class ShuffleBuffer:
     def __init__(self, pixels: Tensor, labels: Sequence[PatchLabels], runtime: Runtime) -> None:
-        """`pixels` is (patches, dates, rows, columns, bands), or (patches, rows, columns, width) for features."""
-        self._pixels, self._side, self._runtime = pixels, pixels.shape[-2], runtime
+        """`pixels` is (patches, rows, columns, bands, dates), or (patches, rows, columns, width) for features."""
+        self._pixels, self._side, self._runtime = pixels, pixels.shape[1], runtime
         self._labels = joined(labels)
-        self._counts = np.array([len(part.row) for part in labels])
-        self._first = np.cumsum(self._counts) - self._counts
-        places = self._place(np.arange(len(labels)).repeat(self._counts), self._labels.row, self._labels.col)
+        self._patch = np.arange(len(labels)).repeat([len(part.row) for part in labels])
+        places = self._place(self._patch, self._labels.row, self._labels.col)
         self._by_place = np.argsort(places, kind="stable")
         self._places = places[self._by_place]
 
     def __len__(self) -> int:
-        return len(self._counts)
+        return len(self._pixels)
+
+    @property
+    def label_count(self) -> int:
+        return len(self._patch)
 
     def whole_patches(self, patches: np.ndarray) -> Crops:
         return Crops(patches, np.zeros_like(patches), np.zeros_like(patches), self._side)
 
-    def random_crops(self, side: int, count: int, random: np.random.RandomState) -> Crops:
-        """Each is drawn for one label, which lies in its middle half unless the patch ends."""
-        if not self._counts.any():
-            return self.whole_patches(np.zeros(count, int))._replace(side=side)
-        offsets = random.randint(-(side // 4), side // 4 + 1, (count, 2)) - side // 2
-        patch = random.choice(len(self), count, p=self._counts / self._counts.sum())
-        label = self._first[patch] + random.randint(self._counts[patch])
-        corners = np.stack([self._labels.row[label], self._labels.col[label]]) + offsets.T
+    def crops_around(self, labels: np.ndarray, side: int, random: np.random.RandomState) -> Crops:
+        """Each of these labels lies in the middle half of its crop, unless the patch ends."""
+        if not len(labels):
+            return self.whole_patches(np.zeros(1, int))._replace(side=side)
+        offsets = random.randint(-(side // 4), side // 4 + 1, (2, len(labels))) - side // 2
+        corners = np.stack([self._labels.row[labels], self._labels.col[labels]]) + offsets
         top, left = corners.clip(0, self._side - side)
-        return Crops(patch, top, left, side)
+        return Crops(self._patch[labels], top, left, side)
+
+    def windows(self, labels: np.ndarray, side: int) -> Batch:
+        """Each of these labels is alone in the middle of a window. Where the patch ends, its edge is repeated."""
+        chosen, middle = self._labels.take(labels), np.full(len(labels), side // 2)
+        steps = np.arange(side) - side // 2
+        rows, cols = ((own + steps[:, None]).clip(0, self._side - 1) for own in (chosen.row, chosen.col))
+        places = self._place(self._patch[labels], rows[:, None], cols[None]).transpose(2, 0, 1)
+        if not len(labels):  # Not every layer takes an empty batch.
+            places = np.zeros((1, side, side), int)
+        sparse, label_sd = uploaded(chosen._replace(row=middle, col=middle), np.arange(len(labels)), self._runtime)
+        return Batch(self._gather(places), sparse, label_sd)
 
     def batch(self, crops: Crops, symmetries: np.ndarray) -> Batch:
         """Each crop keeps all its labels. The three bits of its symmetry flip rows, flip columns, and transpose."""
@@ -75,9 +80,9 @@ class ShuffleBuffer:
         sparse, label_sd = uploaded(labels._replace(row=row, col=col), crop, self._runtime)
         rows = crops.top[:, None] + _flipped(np.arange(crops.side), flips_rows[:, None], crops.side)
         cols = crops.left[:, None] + _flipped(np.arange(crops.side), flips_cols[:, None], crops.side)
-        within = rows[:, :, None] * self._side + cols[:, None, :]
-        within[transposes] = within[transposes].swapaxes(1, 2)
-        return Batch(self._gather(crops.patch, within), sparse, label_sd)
+        places = self._place(crops.patch[:, None, None], rows[:, :, None], cols[:, None, :])
+        places[transposes] = places[transposes].swapaxes(1, 2)
+        return Batch(self._gather(places), sparse, label_sd)
 
     def _place(self, patch: np.ndarray, row: np.ndarray, col: np.ndarray) -> np.ndarray:
         return np.asarray((patch * self._side + row) * self._side + col)
@@ -92,14 +97,10 @@ class ShuffleBuffer:
         order = np.argsort(crop * len(self._places) + found, kind="stable")
         return crop, self._labels.take(found[order])
 
-    def _gather(self, patches: np.ndarray, within: np.ndarray) -> Tensor:
-        """`within` numbers the pixels of one date of each patch."""
-        dates = self._pixels.shape[1:-3]
-        planes = patches[:, None] * dates.numel() + np.arange(dates.numel())
-        first, offsets = (self._runtime.upload(torch.from_numpy(x)) for x in (planes * self._side**2, within))
-        index = first[:, :, None, None] + offsets[:, None]
-        gathered = self._pixels.flatten(0, -2).index_select(0, index.flatten())
-        return gathered.view(len(patches), *dates, *within.shape[1:], -1).movedim(-1, 1)
+    def _gather(self, places: np.ndarray) -> Tensor:
+        index = self._runtime.upload(torch.from_numpy(places.ravel()))
+        gathered = self._pixels.flatten(0, 2).index_select(0, index).unflatten(0, places.shape)
+        return gathered.movedim((1, 2), (-2, -1))
 
 
 def _flipped(index: np.ndarray, flips: np.ndarray, side: int) -> np.ndarray:

@@ -139,6 +139,13 @@ class SplitLoader:
         """This process's shard."""
         return list(range(self.runtime.rank, self.examples.groups, self.runtime.size))
 
+    @property
+    def patch_bytes(self) -> int:
+        """Of what `inputs` gives, at most."""
+        layout = self.examples.task.layout
+        depth = self.frozen.encoder.backbone.width if self.frozen else len(layout.bands) * layout.dates
+        return 4 * depth * self.examples.patches.side**2
+
     def inputs(self, groups: Sequence[int]) -> Iterator[Tensor]:
         """One batch a group, on the device."""
         wanted = [(self.examples.group(number), self._keys.get(number)) for number in groups]

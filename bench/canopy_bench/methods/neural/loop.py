@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 
@@ -12,18 +12,18 @@ import torch
 from canopy_bench.core.cache import Cache
 from canopy_bench.core.digests import derived_seed
 from canopy_bench.core.progress import bar, log
-from canopy_bench.methods.neural.batches import ShuffleBuffer, crops_a_step
+from canopy_bench.methods.neural.batches import Batch, ShuffleBuffer
 from canopy_bench.methods.neural.examples import PatchLabels, sparse_labels
 from canopy_bench.methods.neural.loader import SplitLoader
 from canopy_bench.methods.neural.schedule import Schedule
-from canopy_bench.methods.neural.train_state import TrainState
-from canopy_heads import sparse_loss
+from canopy_bench.methods.neural.train_state import Losses, TrainState, batch_loss
 
 CHECKPOINT_S = 2.0
 _CHECKPOINT_OVERHEAD = 0.05
 _BUFFER_BYTES = 2**29
 _BUFFER_GROUPS = 8
 _CROPPED_BUFFER_GROUPS = 64
+_VALIDATION_BATCHES = 12
 
 
 def groups_an_epoch(loader: SplitLoader) -> int:
@@ -84,9 +84,12 @@ def _train(
     step: int,
 ) -> Iterator[int]:
     steps = groups_an_epoch(train) * schedule.repeats
+    # A split that fits in one buffer is read once.
+    held = list(_buffers(train, schedule)) if groups_an_epoch(train) <= _buffer_groups(train, schedule) else None
+    validation_batches = _validation_batches(states, validation, schedule)
     while any(state.active for state in states):
         epoch, done = divmod(step, steps)
-        for buffer, groups in _buffers(train, schedule, epoch, done // schedule.repeats):
+        for buffer, groups in held or _buffers(train, schedule, epoch, done // schedule.repeats):
             batches = groups * schedule.repeats
             due = [state for state in states if state.active and state.progress.steps == step]
             for state in due:
@@ -94,28 +97,32 @@ def _train(
                     _learn(state, buffer, batches, schedule, train)
             step += batches
             if step % steps == 0 and due:
-                _validate(due, validation, schedule)
+                _validate(due, validation_batches(), schedule, steps)
             save(due)
             yield step
 
 
-def _buffers(loader: SplitLoader, schedule: Schedule, epoch: int, skip: int) -> Iterator[tuple[ShuffleBuffer, int]]:
+def _buffer_groups(loader: SplitLoader, schedule: Schedule) -> int:
+    group_bytes = loader.patch_bytes * len(loader.examples.group(0))
+    return min(max(_BUFFER_BYTES // group_bytes, 2), _CROPPED_BUFFER_GROUPS if schedule.crop else _BUFFER_GROUPS)
+
+
+def _buffers(
+    loader: SplitLoader, schedule: Schedule, epoch: int = 0, skip: int = 0
+) -> Iterator[tuple[ShuffleBuffer, int]]:
     """An epoch's examples, a few groups at a time, with that number of groups."""
     shard, examples, seed = loader.own_groups, loader.examples, derived_seed(schedule.seed, epoch)
     # A process with a shorter shard must still take every step: it repeats a group, without its labels.
     plan = [(shard[index], True) for index in np.random.RandomState(seed).permutation(len(shard))]
     plan = (plan + [(0, False)] * (groups_an_epoch(loader) - len(shard)))[skip:]
-    layout = examples.task.layout
-    depth = loader.frozen.encoder.backbone.width if loader.frozen else len(layout.bands) * layout.dates
-    group_bytes = 4 * depth * examples.patches.side**2 * len(examples.group(0))
-    size = min(max(_BUFFER_BYTES // group_bytes, 2), _CROPPED_BUFFER_GROUPS if schedule.crop else _BUFFER_GROUPS)
+    size = _buffer_groups(loader, schedule)
     loaded = zip(plan, loader.inputs([number for number, _ in plan]), strict=True)
     # Every buffer takes the memory of the one before, or two would be held while the next is read.
     pixels = torch.empty(0)
     for start in range(0, len(plan), size):
         labels: list[PatchLabels] = []
         for (number, labelled), batch in islice(loaded, size):
-            batch = batch.movedim(1, -1)
+            batch = batch.movedim((-2, -1), (1, 2))
             if not len(pixels):
                 pixels = batch.new_empty(min(size, len(plan)) * len(examples.group(0)), *batch.shape[1:])
             pixels[len(labels) : len(labels) + len(batch)] = batch
@@ -129,33 +136,82 @@ def _learn(state: TrainState, buffer: ShuffleBuffer, batches: int, schedule: Sch
     torch.manual_seed(seed)
     state.model.train()
     steps = groups_an_epoch(loader) * schedule.repeats
-    for chosen in np.array_split(random.permutation(len(buffer)), batches):
-        if schedule.crop:
-            crops = buffer.random_crops(schedule.crop, crops_a_step(schedule.crop, loader.examples.batch_size), random)
-        else:
-            crops = buffer.whole_patches(chosen)
-        count = len(crops.patch)
-        # Only images are turned: the features of a turned image are not its turned features.
-        symmetries = random.randint(8, size=count) if state.model.encoders else np.zeros(count, int)
-        inputs, labels, label_sd = buffer.batch(crops, symmetries)
+    for inputs, labels, label_sd in _training_batches(state, buffer, batches, schedule, loader, random):
         state.learn(inputs, labels, schedule.rate(state.progress.steps, steps), label_sd)
 
 
+def _training_batches(
+    state: TrainState,
+    buffer: ShuffleBuffer,
+    batches: int,
+    schedule: Schedule,
+    loader: SplitLoader,
+    random: np.random.RandomState,
+) -> Iterator[Batch]:
+    if not schedule.crop:
+        drawn = random.permutation(len(buffer))
+    elif buffer.label_count:
+        count = batches * schedule.draws_a_step(loader.examples.batch_size)
+        drawn = np.resize(random.permutation(buffer.label_count), count)
+    else:
+        drawn = np.zeros(0, int)
+    for chosen in np.array_split(drawn, batches):
+        if schedule.crop == 1:
+            yield buffer.windows(chosen, _window_side([state]))
+            continue
+        crops = buffer.crops_around(chosen, schedule.crop, random) if schedule.crop else buffer.whole_patches(chosen)
+        count = len(crops.patch)
+        # Only images are turned: the features of a turned image are not its turned features.
+        yield buffer.batch(crops, random.randint(8, size=count) if state.model.encoders else np.zeros(count, int))
+
+
+def _window_side(states: Sequence[TrainState]) -> int:
+    """Our heads look one pixel around. A plugin may have two 3 x 3 layers."""
+    if states[0].model.head.target.isolated:
+        return 1
+    return 5 if any(state.is_plugin for state in states) else 3
+
+
+def _validation_batches(
+    states: Sequence[TrainState], loader: SplitLoader, schedule: Schedule
+) -> Callable[[], Iterable[Batch]]:
+    """Whole patches are read anew for each epoch. Of crops or single labels, one sample is drawn and kept."""
+    examples, runtime, random = loader.examples, loader.runtime, np.random.RandomState(schedule.seed)
+
+    def whole_patches() -> Iterator[Batch]:
+        for number, inputs in zip(loader.own_groups, loader.inputs(loader.own_groups), strict=True):
+            yield Batch(inputs, *sparse_labels(examples.labels_of_group(number), runtime))
+
+    if not schedule.crop:
+        return whole_patches
+    size, sample = schedule.draws_a_step(examples.batch_size), list[Batch]()
+    share = min(_VALIDATION_BATCHES * size / examples.task.count(examples.fold, examples.role), 1)
+    for buffer, _ in _buffers(loader, schedule):
+        drawn = random.permutation(buffer.label_count)[: math.ceil(share * buffer.label_count)]
+        if schedule.crop == 1:
+            sample.append(buffer.windows(drawn, _window_side(states)))
+            continue
+        for start in range(0, len(drawn), size):
+            crops = buffer.crops_around(drawn[start : start + size], schedule.crop, random)
+            sample.append(buffer.batch(crops, np.zeros(len(crops.patch), int)))
+    return lambda: sample
+
+
 @torch.no_grad()
-def _validate(states: Sequence[TrainState], loader: SplitLoader, schedule: Schedule) -> None:
-    runtime, examples = loader.runtime, loader.examples
-    totals = torch.zeros(len(states), dtype=torch.float64, device=runtime.device)
-    for number, inputs in zip(loader.own_groups, loader.inputs(loader.own_groups), strict=True):
-        labels, label_sd = sparse_labels(examples.labels_of_group(number), runtime)
-        for index, state in enumerate(states):
+def _validate(states: Sequence[TrainState], batches: Iterable[Batch], schedule: Schedule, steps: int) -> None:
+    runtime = states[0].runtime
+    totals = torch.zeros(len(states), 3, dtype=torch.float64, device=runtime.device)
+    for inputs, labels, label_sd in batches:
+        for state, total in zip(states, totals, strict=True):
             if state.active:
                 with state.guarded():
-                    with runtime.autocast():
-                        parameters = state.average(inputs)
-                    loss = sparse_loss(state.average.head.loss, parameters, labels, state.radius, label_sd)
-                    totals[index] += loss * len(labels.height)
-    count = examples.task.count(examples.fold, examples.role)
-    for state, total in zip(states, runtime.add_up(totals).tolist(), strict=True):
+                    loss = batch_loss(
+                        state.average, state.average.head, inputs, labels, label_sd, state.radius, runtime
+                    )
+                    total[0] += loss * len(labels.height)
+                    total[1] += len(labels.height)
+    totals[:, 2] = torch.stack([state.summed_loss for state in states]) / (steps * runtime.size)
+    for state, (total, count, training_loss) in zip(states, runtime.add_up(totals).tolist(), strict=True):
         if state.active:
             with state.guarded():
-                state.end_epoch(total / count, schedule.epochs, schedule.patience)
+                state.end_epoch(Losses(training_loss, total / count), schedule.epochs, schedule.patience)

@@ -1,6 +1,7 @@
 """A whole model: standardisation, a backbone and a head."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import TypeVar, cast
 
@@ -10,7 +11,8 @@ from torch import Tensor, nn
 from canopy_bench.backbones import Backbone, InputShape
 from canopy_bench.core.errors import InputError
 from canopy_bench.methods.neural.plugins import BrokenPlugin, Component, UnfitHead
-from canopy_heads import Head, HeadError, Target
+from canopy_heads import Head, HeadError, SparseLabels, Target, gather
+from canopy_heads.point import PointHead
 
 Module = TypeVar("Module", bound=nn.Module)
 _FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -28,9 +30,11 @@ class Encoder(nn.Module):
         self.register_buffer("mean", torch.zeros(bands))
         self.register_buffer("sd", torch.ones(bands))
 
-    def forward(self, images: Tensor) -> Tensor:
-        standard = (images - self.mean[:, None, None, None]).div_(self.sd[:, None, None, None])
-        return cast(Tensor, self.backbone(standard.nan_to_num_(0.0)))
+    def forward(self, images: Tensor, labels: SparseLabels | None = None) -> Tensor:
+        # With a whole row of means, laid out as the images are, torch works on long runs and not on a few bands.
+        mean, sd = (torch.empty_like(images[:1, :, :, :1]).copy_(x[:, None, None, None]) for x in (self.mean, self.sd))
+        standard = (images - mean).div_(sd).nan_to_num_(0.0)
+        return cast(Tensor, self.backbone(standard)) if labels is None else self.backbone.at_labels(standard, labels)
 
 
 class Model(nn.Module):
@@ -41,11 +45,15 @@ class Model(nn.Module):
         self.encoders = nn.ModuleList(encoders)
         self.head = head
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, labels: SparseLabels | None = None) -> Tensor:
+        """Gives the head's parameters as maps or, which can be far cheaper, at these labels with P last."""
         if len(self.encoders) > 1:
             pairs = zip(self.encoders, self.head.members(), strict=True)
-            return torch.cat([_parameters(member, encoder(inputs)) for encoder, member in pairs], dim=1)
-        return _parameters(self.head, self.encoders[0](inputs) if self.encoders else inputs)
+            parts = [_parameters(member, encoder(inputs), labels) for encoder, member in pairs]
+            return torch.cat(parts, dim=1 if labels is None else -1)
+        if self.encoders and labels is not None and type(self.head) is PointHead:
+            return _of_single_pixels(self.head, self.encoders[0](inputs, labels))
+        return _parameters(self.head, self.encoders[0](inputs) if self.encoders else inputs, labels)
 
 
 @dataclass(frozen=True)
@@ -59,8 +67,8 @@ class ModelFactory:
     def for_backbone(self) -> "ModelFactory":
         """With the heads that suit its backbone."""
         with torch.random.fork_rng(devices=[]):
-            pixelwise = self.encoder().backbone.crop is not None
-        return replace(self, target=replace(self.target, pixelwise=pixelwise))
+            crop = self.encoder().backbone.crop
+        return replace(self, target=replace(self.target, pixelwise=crop is not None, isolated=crop == 1))
 
     def encoder(self) -> Encoder:
         try:
@@ -99,8 +107,24 @@ def stored_copy(value: Tensor) -> Tensor:
     return value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
 
 
-def _parameters(head: Head, features: Tensor) -> Tensor:
-    if head.mixed_precision:
-        return cast(Tensor, head(features)).float()
-    with torch.autocast(features.device.type, enabled=False):
-        return cast(Tensor, head(features.float()))
+def _parameters(head: Head, features: Tensor, labels: SparseLabels | None) -> Tensor:
+    if labels is not None and (head.target.isolated or type(head) is PointHead):
+        return _of_single_pixels(head, gather(features, labels))
+    if head.target.isolated:
+        return _of_single_pixels(head, features.movedim(1, -1)).movedim(-1, 1)
+    return _in_its_precision(head, features, labels)
+
+
+def _of_single_pixels(head: Head, pixels: Tensor) -> Tensor:
+    """Turns features (..., width) into parameters (..., P), with each pixel as a patch of its own."""
+    patches = pixels.flatten(0, -2)[:, None, None].movedim(-1, 1)
+    number = torch.arange(len(patches), device=pixels.device)
+    zero = torch.zeros_like(number)
+    parameters = _in_its_precision(head, patches, SparseLabels(number, zero, zero, zero, zero))
+    return parameters.view(*pixels.shape[:-1], parameters.shape[-1])
+
+
+def _in_its_precision(head: Head, features: Tensor, labels: SparseLabels | None) -> Tensor:
+    with nullcontext() if head.mixed_precision else torch.autocast(features.device.type, enabled=False):
+        features = features if head.mixed_precision else features.float()
+        return cast(Tensor, head(features) if labels is None else head.at_labels(features, labels)).float()

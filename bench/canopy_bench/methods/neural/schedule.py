@@ -21,7 +21,8 @@ _STEPS_A_ROOT_LABEL = 7
 _LOCAL_STEPS = (240, 1200)
 _CROPPED_HEAD_STEPS = 400
 _CROPPED_STEPS_AN_EPOCH = 40
-_HEAD_CROP = 8
+_PIXELS_A_PATCH, _LABELS_A_PATCH = 1024, 128
+"""What each of `batch_size` stands for, in crops and in single labels."""
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,14 @@ class Schedule:
     learning_rate: float
     seed: int
     crop: int | None = None
-    """The side of the crops to train on; None for whole patches."""
+    """The side of the crops to train on; None for whole patches, and 1 for single labels."""
     repeats: int = 1
     """Steps for each group of patches in an epoch."""
+
+    def draws_a_step(self, batch_size: int) -> int:
+        """Counts the crops, or the single labels, of a batch."""
+        assert self.crop
+        return batch_size * (_LABELS_A_PATCH if self.crop == 1 else max(_PIXELS_A_PATCH // self.crop**2, 2))
 
     def rate(self, step: int, steps_an_epoch: int) -> float:
         """Linear warm-up, then linear decay."""
@@ -49,7 +55,7 @@ def schedule_of(
     crop = None
     # The shift loss needs a track's labels together, so a task with tracks trains on whole patches.
     if backbone.crop and not task.tracks:
-        crop = _HEAD_CROP if stage == "heads" else min(backbone.crop, task.patches.side)
+        crop = 1 if stage == "heads" else min(backbone.crop, task.patches.side)
     if stage != "backbone":
         steps = _CROPPED_HEAD_STEPS if crop else _HEAD_STEPS
     elif backbone.crop:

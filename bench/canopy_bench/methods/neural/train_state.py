@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import safetensors.torch
 import torch
@@ -21,12 +22,27 @@ from canopy_bench.methods.neural.model import Model, state_of, stored_copy
 from canopy_bench.methods.neural.muon import Muon
 from canopy_bench.methods.neural.plugins import BrokenPlugin
 from canopy_bench.methods.neural.runtime import Runtime, is_out_of_memory
-from canopy_heads import SparseLabels, sparse_loss
+from canopy_heads import Head, SparseLabels
+from canopy_heads.shift import loss_nearby, nearby
 
 WEIGHT_DECAY = 1e-2
 MAX_GRADIENT_NORM = 1.0
 AVERAGED_SHARE = 0.15
 """Of the steps so far: how far back the average of the weights reaches."""
+
+
+def batch_loss(
+    forward: Callable[[Tensor, SparseLabels], Tensor],
+    head: Head,
+    inputs: Tensor,
+    labels: SparseLabels,
+    label_sd: Tensor | None,
+    radius: int,
+    runtime: Runtime,
+) -> Tensor:
+    with runtime.autocast():
+        parameters = forward(inputs, nearby(labels, radius, inputs.shape))
+    return loss_nearby(head.loss, parameters, labels, inputs.shape, label_sd)
 
 
 class Stepper:
@@ -42,14 +58,12 @@ class Stepper:
         if matrices:
             self.optimisers.append(Muon(matrices))
         forward = DistributedDataParallel(model, static_graph=True) if runtime.size > 1 else model
-        self.forward: Callable[[Tensor], Tensor] = torch.compile(forward) if runtime.compile else forward
+        self.forward: Callable[..., Tensor] = torch.compile(forward) if runtime.compile else forward
 
     def step(
         self, inputs: Tensor, labels: SparseLabels, learning_rate: float, label_sd: Tensor | None = None
     ) -> Tensor:
-        with self.runtime.autocast():
-            parameters = self.forward(inputs)
-        loss = sparse_loss(self.model.head.loss, parameters, labels, self.radius, label_sd)
+        loss = batch_loss(self.forward, self.model.head, inputs, labels, label_sd, self.radius, self.runtime)
         if self.runtime.size > 1:
             # Processes' gradients are averaged; weigh them so that every label counts alike.
             count = len(labels.height)
@@ -76,6 +90,13 @@ class Diverged(MethodFailed):
         )
 
 
+class Losses(NamedTuple):
+    training: float
+    """The mean over an epoch's steps."""
+    validation: float
+    """Of the averaged weights, at its end."""
+
+
 @dataclass
 class Progress:
     steps: int = 0
@@ -98,6 +119,13 @@ class TrainState:
     progress: Progress = field(default_factory=Progress)
     best: dict[str, Tensor] = field(default_factory=dict)
     error: InputError | None = None
+    curve: list[Losses] = field(default_factory=list)
+    """By epoch."""
+
+    @cached_property
+    def summed_loss(self) -> Tensor:
+        """Over this epoch's steps so far. It stays on the device."""
+        return torch.zeros((), device=self.runtime.device)
 
     @cached_property
     def stepper(self) -> Stepper:
@@ -110,7 +138,7 @@ class TrainState:
         return copy.deepcopy(self.stepper.model).eval().requires_grad_(False)
 
     def learn(self, inputs: Tensor, labels: SparseLabels, learning_rate: float, label_sd: Tensor | None = None) -> None:
-        self.stepper.step(inputs, labels, learning_rate, label_sd)
+        self.summed_loss.add_(self.stepper.step(inputs, labels, learning_rate, label_sd))
         blend = get_ema_multi_avg_fn(1 - 1 / (1 + AVERAGED_SHARE * self.progress.steps))
         blend(list(self.average.parameters()), list(self.model.parameters()), None)
         for kept, current in zip(self.average.buffers(), self.model.buffers(), strict=True):
@@ -136,13 +164,15 @@ class TrainState:
                 # The other processes may not have failed, and would wait for this one. So the whole run ends.
                 raise InputError(str(self.error)) from error
 
-    def end_epoch(self, validation_loss: float, epochs: int, patience: int) -> None:
-        if not math.isfinite(validation_loss):
+    def end_epoch(self, losses: Losses, epochs: int, patience: int) -> None:
+        if not math.isfinite(losses.validation):
             raise Diverged(self.name)
+        self.curve.append(losses)
+        self.summed_loss.zero_()
         progress = self.progress
         progress.epochs += 1
-        if validation_loss < progress.best_loss:
-            progress.best_loss, progress.best_epoch = validation_loss, progress.epochs
+        if losses.validation < progress.best_loss:
+            progress.best_loss, progress.best_epoch = losses.validation, progress.epochs
             self.best = state_of(self.average)
         progress.finished = progress.epochs in (epochs, progress.best_epoch + patience)
 
@@ -157,7 +187,9 @@ class TrainState:
     def checkpoint(self) -> bytes:
         tensors = {f"best.{name}": value for name, value in self.best.items()}
         tensors["progress"] = torch.tensor(astuple(self.progress), dtype=torch.float64)
+        tensors["curve"] = torch.tensor(self.curve, dtype=torch.float64)
         if not self.progress.finished:
+            tensors["summed_loss"] = stored_copy(self.summed_loss)
             for part in ("model", "average"):
                 tensors |= {f"{part}.{name}": value for name, value in state_of(getattr(self, part)).items()}
             for index, (_, moments) in enumerate(self.stepper.moments()):
@@ -172,8 +204,10 @@ class TrainState:
         steps, best_loss, best_epoch, epochs, finished = parts["progress"][""].tolist()
         self.progress = Progress(int(steps), best_loss, int(best_epoch), int(epochs), bool(finished))
         self.best = parts.get("best", {})
+        self.curve = [Losses(*epoch) for epoch in parts["curve"][""].tolist()]
         if self.progress.finished:
             return
+        self.summed_loss.copy_(parts["summed_loss"][""])
         self.model.load_state_dict(parts["model"])
         self.average.load_state_dict(parts["average"])
         for index, (weight, moments) in enumerate(self.stepper.moments()):
