@@ -27,7 +27,8 @@ def square_sides(pixel_m: float) -> tuple[int, ...]:
 
 
 def sides_of(task: Task) -> tuple[int, ...]:
-    return square_sides(task.patches.scenes[0].grid.ground_pixel_m)
+    """A table's rows have no neighbours."""
+    return () if task.is_table else square_sides(task.patches.scenes[0].grid.ground_pixel_m)
 
 
 def feature_names(task: Task) -> list[str]:
