@@ -8,12 +8,13 @@ from canopy_bench.core.errors import InputError, as_input_errors
 from canopy_bench.gate.checks import Limits, Tolerances, run_checks
 from canopy_bench.gate.summary import as_text, require_judged
 from canopy_bench.results import find_results
-from canopy_bench.results.folder import RECORD_FILE
+from canopy_bench.results.folder import RECORD_FILE, task_folders
 from canopy_bench.views import ResultSet, ResultView, model_folder
 from canopy_bench.workflows.requests.calls import python_call
 from canopy_bench.workflows.requests.models import EstimateRequest, RunRequest, TransferRequest
 from canopy_bench.workflows.requests.results import ChecksLimits
 from canopy_bench.workflows.requests.scoring import ScoreRequest
+from canopy_bench.workflows.requests.shared import TaskOptions
 from canopy_bench.workflows.requests.tasks import FetchRequest, PrepareRequest, SplitRequest
 
 if TYPE_CHECKING:
@@ -23,19 +24,25 @@ Results = ResultView | ResultSet | str | Path
 
 
 @python_call("run", RunRequest)
-def run(task: str | Path = RunRequest.task, heads: str | Sequence[str] = RunRequest.heads, **options: Any) -> ResultSet:
-    """Trains heads on a task and returns their results, as `bench run` does.
+def run(
+    task: str | Path | Sequence[str | Path] = TaskOptions.task,
+    heads: str | Sequence[str] = RunRequest.heads,
+    **options: Any,
+) -> Any:
+    """Trains heads on a task and returns their `ResultSet`, as `bench run` does.
 
-    If a head fails, the others are still stored before its error is raised.
+    For several tasks, or "real", it returns a dict with one for each task's name. If a head or one of several tasks
+    fails, the others are still stored before its error is raised.
 
-    >>> results = run("task.toml", ["quantile", "gaussian"], folds=3, out="results/site")
+    >>> results = run("task.toml", ["quantile", "gaussian"], repeats=5, out="results/site")
     """
     from canopy_bench.workflows.run import run
 
-    outcome = run(RunRequest(task=task, heads=heads, **options))
+    outcome = run(request := RunRequest(task=task, heads=heads, **options))
     if outcome.failures:
         raise InputError(" ".join(map(str, outcome.failures)))
-    return ResultSet(outcome.results)
+    results = {name: ResultSet(of_task) for name, of_task in outcome.results.items()}
+    return results if request.is_suite else results.popitem()[1]
 
 
 @python_call("fetch", FetchRequest)
@@ -51,7 +58,7 @@ def fetch(*, out: str | Path, **options: Any) -> Path | str:
 
 @python_call("prepare", PrepareRequest)
 def describe_task(
-    task: str | Path = RunRequest.task, folds: int | None = None, out: str | Path | None = None, **options: Any
+    task: str | Path = TaskOptions.task, folds: int | None = None, out: str | Path | None = None, **options: Any
 ) -> dict[str, Any]:
     """Returns what a task holds and draws its split in the folder `out`, as `bench run --dry-run` does.
 
@@ -59,15 +66,17 @@ def describe_task(
     """
     from canopy_bench.workflows.dry_run import dry_run
 
-    return dry_run(RunRequest(task=task, folds=folds, out=out, **options))
+    return dry_run(RunRequest(task=task, folds=folds, out=out, **options), str(task))
 
 
 @as_input_errors()
 def load(folder: str | Path) -> Any:
-    """Returns the result in a folder `DIR/NAME`, or all those in `DIR`, by name.
+    """Returns the result in a folder `DIR/NAME`, or all those in `DIR` by name, or a suite's by task and name.
 
     >>> load("results/site")["quantile"].metrics["wis"]
     """
+    if (tasks := task_folders(Path(folder))) != [Path(folder)]:
+        return {path.name: load(path) for path in tasks}
     results = find_results(Path(folder))
     return ResultView(results[0]) if Path(folder, RECORD_FILE).exists() else ResultSet(results)
 
@@ -144,4 +153,6 @@ def assert_calibrated(
 
 
 def _loaded(given: Results) -> ResultView | ResultSet:
-    return load(given) if isinstance(given, str | Path) else given
+    if isinstance(loaded := load(given) if isinstance(given, str | Path) else given, dict):
+        raise InputError(f"These results are of several tasks. Give those of one: {', '.join(loaded)}.")
+    return loaded

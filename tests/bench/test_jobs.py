@@ -128,12 +128,6 @@ def test_when_no_scheduler_is_there_then_the_error_says_what_to_give(bench, site
     assert bench("prepare", "--task", site, "--scheduler", "nonsense://127.0.0.1").refused("dask scheduler")
 
 
-def test_when_there_is_no_cache_to_share_then_a_cluster_is_refused(bench, cluster, site, monkeypatch):
-    monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", "0")
-    options = ("--task", site, "--head", "forest", "--scheduler", cluster.scheduler.address)
-    assert bench("run", *options).refused("CANOPY_BENCH_CACHE")
-
-
 def test_when_a_job_fails_on_the_cluster_then_its_message_comes_back(bench, cluster, tmp_path):
     path = write_site(tmp_path, 48, labels=lambda frame: frame.assign(height="tall"))
     assert bench("prepare", "--task", path, "--scheduler", cluster.scheduler.address).refused("labels.csv")
@@ -161,12 +155,11 @@ def test_when_a_cluster_loses_workers_then_folds_and_a_map_of_a_plugin_equal_the
     monkeypatch.setattr(mapper, "WINDOW", 16)
     Path("my_head.py").write_text(code_blocks("plugins.md", "python")[0])
     task, head = ("--task", write_site(tmp_path, 96)), ("--head", "./my_head.py:Laplace", "--device", "cpu")
-    run = ("run", *task, *head, "--folds", 2, "--no-shift", "--no-forest", "--resamples", 200, "--json", "--out")
+    run = ("run", *task, *head, "--folds", 2, "--repeats", 2, "--no-shift", "--no-forest", "--json", "--out")
     scheduler = ("--scheduler", cluster.scheduler.address)
     with Killer(cluster, lambda: any(private_cache.glob("*.canopy"))):
         spread = bench(*run, "spread", *scheduler)
-    assert "taken from the cache" in spread.err
-    assert ": training" not in spread.err
+    assert not any(words in spread.err for words in (": training", "taken from the cache"))
     with Killer(cluster, lambda: any(Path().glob(".spread.tif*/part-*"))):
         assert bench("predict", "spread/Laplace", *task, *head, "--out", "spread.tif", *scheduler).status == 0
 

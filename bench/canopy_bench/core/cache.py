@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from tempfile import NamedTemporaryFile, gettempdir, mkdtemp
+from tempfile import gettempdir, mkdtemp
 from typing import NamedTuple
 
 import platformdirs
@@ -117,16 +117,6 @@ class Cache:
         with writing_temporary_files():
             path = Path(mkdtemp(prefix=prefix))
             return _filled(path, kind, lambda: fill(path, 0), lambda: _remove_unless_held(path))
-
-    @contextmanager
-    def marker(self) -> Iterator[str | None]:
-        """Gives the name of a file by which a worker knows this cache, or None if nothing can be stored here."""
-        with ExitStack() as stack:
-            name = None
-            with suppress(OSError):
-                self.folder.mkdir(parents=True, exist_ok=True)
-                name = Path(stack.enter_context(NamedTemporaryFile(prefix=".run-", dir=self.folder)).name).name
-            yield name if self.limit else None
 
     def entries(self) -> list[Entry]:
         """Lists the least recently used first. Files of any other name are not ours, and are never touched."""

@@ -61,7 +61,7 @@ def made_once(folder: Path, kind: type[Record], make: Callable[[Path], Record]) 
     draft.mkdir(parents=True)
     try:
         record = make(draft)
-        save_record(draft, record, sorted(draft.iterdir()))
+        save_record(draft, record, sorted(filter(Path.is_file, draft.rglob("*"))))
         try:
             draft.rename(folder)
         except OSError:

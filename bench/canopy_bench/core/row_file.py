@@ -1,10 +1,12 @@
-"""Numbered rows in a temporary file, for values that are too many to hold in memory."""
+"""Numbered rows in a file, for values that are too many to hold in memory."""
 
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from functools import cached_property
+from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -15,13 +17,27 @@ _GAP_BYTES = 2**16
 
 
 class RowFile:
-    """Tables of `count` rows each. A table's columns are those of its first write; a row never written is zeros."""
+    """Tables of `count` rows each. A table's columns are those of its first write; a row never written is zeros.
 
-    def __init__(self, count: int) -> None:
-        self._count, self._end = count, 0
+    The file is temporary, unless it is given a `path`. Then a job can hand it to another process.
+    """
+
+    def __init__(self, count: int, path: Path | None = None) -> None:
+        self._count, self._end, self._path = count, 0, path
         self._tables: dict[str, tuple[int, np.dtype]] = {}
-        self._file = TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, _close, self._file)
+        if path:
+            path.touch()
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = self._path.open("r+b") if self._path else TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, _close, file)
+        return file
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._path is None:
+            raise TypeError("A temporary file cannot go to another process.")
+        return {name: value for name, value in vars(self).items() if name != "_file"}
 
     def __contains__(self, table: str) -> bool:
         return table in self._tables
@@ -39,7 +55,7 @@ class RowFile:
             for name, values in columns.items():
                 rows[name][numbers[part] - first] = values[part]
             self._file.seek(base + first * kind.itemsize)
-            with writing_temporary_files():
+            with nullcontext() if self._path else writing_temporary_files():
                 self._file.write(rows.tobytes())
                 self._file.flush()
 

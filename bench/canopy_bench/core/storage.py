@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import gettempdir
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from canopy_bench.core.errors import InputError
 
@@ -43,6 +43,23 @@ def locked(parent: Path) -> Iterator[Path]:
     with FileLock(work / "lock"):
         (work / ".gitignore").write_text("*\n")
         yield work
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """Gives a hidden folder in `parent` for as long as the block lasts, and removes those that killed commands left."""
+    with locked(parent) as work:
+        for other in work.glob("scratch-*"):
+            with suppress(Timeout), FileLock(other / "lock", timeout=0):
+                shutil.rmtree(other, ignore_errors=True)
+        folder = work / f"scratch-{secrets.token_hex(8)}"
+        folder.mkdir()
+        in_use = FileLock(folder / "lock").acquire()
+    try:
+        with in_use:
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
@@ -88,6 +105,13 @@ def _finish_replacing(parent: Path, own_files: Collection[str]) -> None:
             else:
                 path.rename(current / path.name)
         old.rmdir()
+
+
+def link_or_copy(source: Path, path: Path) -> None:
+    try:
+        os.link(source, path)
+    except OSError:  # Not every file system has hard links.
+        shutil.copyfile(source, path)
 
 
 def link_if_equal(path: Path, twin: Path) -> None:

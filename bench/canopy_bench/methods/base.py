@@ -13,7 +13,7 @@ from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.results import Result
-from canopy_bench.results.record import Identity
+from canopy_bench.results.record import Cost, Identity
 from canopy_bench.scoring.outputs import Description
 from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.footprint import Footprint
@@ -100,7 +100,10 @@ class RunContext(Protocol):
 
 
 class Method(Protocol):
-    """Anything that gets a row. Subclass it for the defaults, and list it with `register`."""
+    """Anything that gets a row. Subclass it for the defaults, and list it with `register`.
+
+    Each fold is a job with a method of its own, so `describe` and `save` get one fold. The run joins what they give.
+    """
 
     identity: Identity
     collective: bool = False
@@ -124,8 +127,12 @@ class Method(Protocol):
         return False
 
     def describe(self, folds: Sequence[Any]) -> Description:
-        """Its identity, with its cost and whatever else fitting these folds showed."""
+        """Its identity, with whatever fitting these folds showed. A list in its `model` has one item a fold."""
         return Description(self.identity)
+
+    def cost(self, result: Result, loading: Loading) -> Cost:
+        """Measures the model that a result stores. A run asks once, while none of its jobs is running."""
+        return Cost()
 
     def save(self, folds: Sequence[Any], folder: Path) -> None:
         """Write what `load` needs into a result's folder. Never a pickle."""

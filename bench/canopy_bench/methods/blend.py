@@ -102,11 +102,13 @@ class Blend(Method):
 
     def describe(self, folds: Sequence[FittedBlend]) -> Description:
         head = self.head.describe([fold.head for fold in folds])
-        forest = self.forest.describe([fold.forest for fold in folds])
         weights = tuple(fold.weight for fold in folds)
         model = self.identity.model.replaced(backbones=head.identity.model.backbones, head_weights=weights)
         model = model.replaced(forest_rules=tuple(fold.forest_rule for fold in folds if fold.forest_rule))
-        return replace(head, identity=self.identity.replaced(model=model), cost=_both(head.cost, forest.cost))
+        return replace(head, identity=self.identity.replaced(model=model))
+
+    def cost(self, result: Result, loading: Loading) -> Cost:
+        return _both(self.head.cost(result, loading), self.forest.cost(result, loading))
 
     def save(self, folds: Sequence[FittedBlend], folder: Path) -> None:
         self.head.save([fold.head for fold in folds], folder)

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.spatial.distance import cdist
 
 from canopy_bench.io.imagery.scene import Scene, Window
-from canopy_bench.tasks import Role, Task
+from canopy_bench.tasks import Fold, Role, Task
 
 _SAMPLE = 2000
 _HELD_OUT = 1000
@@ -125,23 +125,15 @@ class Familiarity:
         return far
 
 
-def fit_folds(task: Task) -> list[Familiarity]:
-    """The samples do not depend on a run's seed, so that all results of a task share the mark."""
-    cell, samples = _cell_side(task), []
-    for fold in (fold.by_shares for fold in task.folds):
-        trained = task.sample(fold, Role.TRAIN, most=_SAMPLE, columns=_PIXEL)
-        held_out = task.sample(fold, Role.VALIDATION, Role.CALIBRATION, most=_HELD_OUT, columns=_PIXEL)
-        shuffled = trained.sample(frac=1, random_state=0)
-        samples.append(pd.concat([shuffled.assign(trained=True), held_out.assign(trained=False)]))
-    read = pd.concat(samples).sort_index()
-    read = read[~read.index.duplicated()]
-    values = np.concatenate(list(_at_labels(task, read, cell)), axis=2)
-    return [
-        Familiarity.fit(
-            cell, values[..., read.index.get_indexer(rows.index)], rows["block"].to_numpy(), rows["trained"].to_numpy()
-        )
-        for rows in samples
-    ]
+def familiarity_of(task: Task, fold: Fold) -> Familiarity:
+    """The sample does not depend on a run's seed, so that all results of a task share the mark."""
+    cell, fold = _cell_side(task), fold.by_shares
+    trained = task.sample(fold, Role.TRAIN, most=_SAMPLE, columns=_PIXEL).sample(frac=1, random_state=0)
+    held_out = task.sample(fold, Role.VALIDATION, Role.CALIBRATION, most=_HELD_OUT, columns=_PIXEL)
+    rows = pd.concat([trained.assign(trained=True), held_out.assign(trained=False)])
+    read = rows.sort_index()
+    values = np.concatenate(list(_at_labels(task, read, cell)), axis=2)[..., read.index.get_indexer(rows.index)]
+    return Familiarity.fit(cell, values, rows["block"].to_numpy(), rows["trained"].to_numpy())
 
 
 def imagery_at_labels(task: Task, labels: pd.DataFrame, familiarity: Familiarity) -> dict[str, np.ndarray]:

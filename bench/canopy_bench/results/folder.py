@@ -25,6 +25,7 @@ RECORD_FILE = "result.json"
 SUMS_FILE = "sums.npz"
 FIGURES_FILE = "figures.npz"
 PREDICTIONS_FILE = "predictions.parquet"
+CURVES_FILE = "curves.csv"
 BACKBONE_FILE = "backbone.safetensors"
 HEAD_FILE = "head.safetensors"
 MODEL_FILE = "model.safetensors"
@@ -33,7 +34,7 @@ WEIGHT_FILES = (BACKBONE_FILE, HEAD_FILE, MODEL_FILE, DOMAIN_FILE)
 REPORT_FOLDER = "report"
 MAX_NAME = 200
 
-_OWN_FILES = (RECORD_FILE, SUMS_FILE, FIGURES_FILE, PREDICTIONS_FILE, *WEIGHT_FILES)
+_OWN_FILES = (RECORD_FILE, SUMS_FILE, FIGURES_FILE, PREDICTIONS_FILE, CURVES_FILE, *WEIGHT_FILES)
 
 
 @dataclass(frozen=True)
@@ -82,14 +83,14 @@ def file_of(result: Result, name: str) -> Path:
     return result.folder / name
 
 
-def refuse_to_replace(out: Path, new: Identity, fingerprint: str, *, overwrite: bool) -> None:
-    """Refuse to replace a different result. This needs no metrics, so that a run can ask before it trains."""
+def refuse_to_replace(out: Path, new: Identity, fingerprint: str, *, overwrite: bool, repeats: int = 1) -> None:
+    """Refuse to replace a different result, or one of more repeats. A run can ask this before it trains."""
     folder = out / folder_name(new.name)
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
     if folder.is_symlink() or not (folder / RECORD_FILE).is_file():
         raise InputError(f"{folder} exists and is not a result folder. Move it, or choose another --out.")
-    if not overwrite and (changed := _differences(_read_record(folder), new, fingerprint)):
+    if not overwrite and (changed := _differences(_read_record(folder), new, fingerprint, repeats)):
         raise InputError(
             f"{folder} holds a result that differs in its {', '.join(changed)}. "
             "Choose another --out, or pass --overwrite to replace it."
@@ -173,6 +174,13 @@ def find_results(folder: Path) -> list[Result]:
     return results
 
 
+def task_folders(folder: Path) -> list[Path]:
+    """List the folder of each task of a suite, or else just `folder`."""
+    if (folder / RECORD_FILE).exists() or any(folder.glob(f"*/{RECORD_FILE}")):
+        return [folder]
+    return sorted({path.parents[1] for path in folder.glob(f"[!.]*/[!.]*/{RECORD_FILE}")}) or [folder]
+
+
 def _read_record(folder: Path) -> Record:
     path = folder / RECORD_FILE
     try:
@@ -189,7 +197,8 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
         return dict(stored)
 
 
-def _differences(old: Record, new: Identity, fingerprint: str) -> list[str]:
+def _differences(old: Record, new: Identity, fingerprint: str, repeats: int) -> list[str]:
     before = {"name": old.name, "task": old.task.fingerprint, "seed": old.seed, **old.settings}
     after = {"name": new.name, "task": fingerprint, "seed": new.seed, **new.to_json()["settings"]}
-    return [key for key in before | after if before.get(key) != after.get(key)]
+    changed = [key for key in before | after if before.get(key) != after.get(key)]
+    return [*changed, "number of repeats"] if old.repeats > repeats else changed

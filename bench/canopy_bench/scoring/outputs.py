@@ -43,6 +43,8 @@ class Description:
     """One of each a fold."""
     at_source: Trial | None = None
     """For a transfer, its scores where it was trained."""
+    curves: Sequence[Mapping[str, object]] = ()
+    """The rows of `curves.csv`: each network's losses by epoch."""
 
     @classmethod
     def of_outside(cls, name: str) -> "Description":

@@ -1,6 +1,6 @@
 """Fits the steps after a model's predictions on a task, which give its raw and its recalibrated variant."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -109,6 +109,14 @@ def score_on_task(
         folds = _recalibrated(task, list(map(_FinishedFold, predictors)), sets)
         results.append(scored(about.recalibrated([fold.finish for fold in folds]), folds))
     return results
+
+
+def labels_to_predict(task: Task, fold: Fold) -> Iterator[pd.DataFrame]:
+    """Yields all the labels at which `variants_of_method` and its tables ask a fold for its predictions."""
+    yield from task.parts(fold, Role.TEST)
+    yield task.sample(fold, Role.CALIBRATION, most=MAX_LABELS)
+    for role in (Role.VALIDATION, Role.CALIBRATION) if task.has_label_sd else ():
+        yield task.sample(fold, role, most=true_value.MAX_LABELS)
 
 
 def raw_rule(task: Task, fold: Fold, predict: Predict, *, holds_noise: bool) -> TrueValueRule:

@@ -40,9 +40,9 @@ class InputFiles:
         self._sidecars = _sidecars({os.path.dirname(name) for name in self._numbers})  # noqa: PTH120
         self._next_check = 0.0
 
-    def version(self, paths: Iterable[Path | str]) -> str:
-        """Unlike a file's date, this changes whenever its content may have."""
-        names = self._with_parts(paths)
+    def version(self, paths: Iterable[Path | str] | None = None) -> str:
+        """Unlike a file's date, this changes whenever its content may have. By default it is of all the files."""
+        names = list(self._numbers) if paths is None else self._with_parts(paths)
         beside = [self._sidecars.get(stem) for name in names for stem in _stems(name)] if self._sidecars else []
         return digest(self._states[[self._numbers[name] for name in names]], list(filter(None, beside)))
 

@@ -1,202 +1,156 @@
-"""`bench run`: check the request, fit each method on each fold, and store its results."""
+"""`bench run`: check the request, then fit, score and store each task's methods, as jobs side by side."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, redirect_stdout, suppress
-from dataclasses import replace
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, redirect_stdout
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from canopy_bench.core.cache import Cache
-from canopy_bench.core.errors import InputError
+import torch
+
+from canopy_bench.core.errors import InputError, as_input_errors
 from canopy_bench.core.progress import log
-from canopy_bench.core.storage import locked
-from canopy_bench.methods.base import Fitted, Method, MethodFailed, Split, training_digest
-from canopy_bench.methods.neural.loader import Loader
-from canopy_bench.methods.neural.method import HeadGroup, HeadOnBackbone
-from canopy_bench.methods.neural.plugins import ALL, chosen_backbone, chosen_heads
+from canopy_bench.core.storage import scratch_folder
+from canopy_bench.core.text import printable
 from canopy_bench.methods.neural.runtime import Runtime
-from canopy_bench.methods.neural.stages import FoldTrainer
-from canopy_bench.methods.neural.weights import GivenBackbone
-from canopy_bench.methods.registry import registered
-from canopy_bench.report.leaderboard import Publishing, write_leaderboard
 from canopy_bench.results import Result
-from canopy_bench.results.folder import REPORT_FOLDER, default_out, holds_outside_result, refuse_to_replace
-from canopy_bench.scoring.outputs import Description, Output
-from canopy_bench.tasks import load_for_run
+from canopy_bench.results.provenance import reason_of
 from canopy_bench.workflows.requests.models import RunRequest
-from canopy_bench.workflows.run_results import ResultWriter
+from canopy_bench.workflows.run_methods import Run
+from canopy_bench.workflows.run_progress import Progress
+from canopy_bench.workflows.run_sources import out_of, sources_of, task_of
+from canopy_bench.workflows.run_task import Job, TaskRun
 
-_UNSHARED_CACHE = (
-    "Workers hand over their models through the cache. Set CANOPY_BENCH_CACHE to a folder that all can write."
-)
+_CLUSTER_PROCESSES = 64
+"""A cluster's size may change, so it is taken to be large."""
 
 
 class RunOutcome(NamedTuple):
-    results: list[Result]
-    """Only the leading process has any."""
+    results: dict[str, list[Result]]
+    """By the name of their task. Only the leading process has any."""
     failures: list[InputError]
+
+
+class _Failed(NamedTuple):
+    reason: str
 
 
 def run(request: RunRequest, command: str | None = None) -> RunOutcome:
     runtime = Runtime.choose(request.device, request.precision, request.compile, request.workers)
     # Whatever a plugin or a library prints must not end up among the results.
-    with redirect_stdout(sys.stderr), runtime.active(), closing(Run(request, runtime)) as plan:
-        out = request.out or default_out(plan.task.name, request.seed)
-        plan.check_output(out)
+    with redirect_stdout(sys.stderr), runtime.active(), ExitStack() as stack:
+        suite = _Suite(request, runtime, command, stack)
+        suite.plan()
+        suite.execute()
+    return RunOutcome(suite.results() if runtime.leads else {}, list(map(InputError, suite.failures())))
+
+
+class _Suite:
+    """It runs one task or several. Under torchrun every process takes the same steps, and ends with the same status."""
+
+    def __init__(self, request: RunRequest, runtime: Runtime, command: str | None, stack: ExitStack) -> None:
+        self.request, self.runtime, self.command, self.stack = request, runtime, command, stack
+        self.tasks: dict[str, TaskRun] = {}
+        self.failed: dict[str, str] = {}
+        """Both are by the tasks' sources."""
+        self.progress = Progress()
+        # Processes of torchrun may not fail alike, and one that went on would wait for the others.
+        self.attempt = partial(_attempt, runtime, request.is_suite and runtime.size == 1)
+
+    def plan(self) -> None:
+        """Prepares and checks every task before any is trained."""
+        for source in sources_of(self.request):
+            if isinstance(planned := self.attempt(partial(self._planned, source)), _Failed):
+                self._fail(source, planned)
+            else:
+                self.tasks[source] = planned
+                self.progress.left[source] = len(planned.unscored) * len(planned.task.folds)
+
+    def execute(self) -> None:
+        """Joins the next steps of as many tasks as keep the cores busy, and runs their jobs, until none is left."""
+        processes, self.progress.began = self._processes(), time.monotonic()
+        folds, tasks = self.progress.left.total(), self.tasks.values()
+        are_long = folds > 1 and any(task.run.variants or task.repeats > 1 for task in tasks)
+        running = {source: task.steps(processes) for source, task in self.tasks.items()}
+        while running:
+            jobs: list[tuple[str, Job]] = []
+            for source, steps in list(running.items()):
+                if sum(job.fits is not None for _, job in jobs) >= 2 * processes - 1:
+                    break
+                step = None if source in self.failed else self.attempt(partial(next, steps, None))
+                if isinstance(step, list):
+                    jobs += [(source, job) for job in step]
+                    continue
+                del running[source]
+                if step:
+                    self._fail(source, step)
+            if processes > 1:
+                jobs.sort(key=lambda pair: pair[1].fits is None)  # The short ones then fill the gaps at the end.
+            self._run(jobs, are_long)
+
+    def results(self) -> dict[str, list[Result]]:
+        return {task.task.name: task.results for task in self.tasks.values() if task.results}
+
+    def failures(self) -> Iterator[str]:
+        for task in self.tasks.values():
+            for message in dict.fromkeys([*map(str, task.run.failures), *task.failures.values()]):
+                yield f"On {task.title}: {message}" if self.request.is_suite else message
+        yield from (f"The task {printable(source)} failed: {reason}" for source, reason in self.failed.items())
+
+    def _planned(self, source: str) -> TaskRun:
+        task, runtime = task_of(self.request, source), self.runtime
+        out = out_of(self.request, task)
+        if any(str(other.out).lower() == str(out).lower() for other in self.tasks.values()):
+            raise InputError(f"Another task of this run is named {printable(task.name)} too. Give each its own `name`.")
+        run = self.stack.enter_context(closing(Run(self.request, runtime, task, task.folds)))
+        # This fails now, and not after training, if the folder cannot be written.
+        scratch = runtime.share(lambda: self.stack.enter_context(scratch_folder(out)))
         log.info(
-            f"Task {plan.task.name}: {len(plan.task.labels):,} labels in {plan.task.blocks_in_words}. "
+            f"Task {printable(task.name)}: {len(task.labels):,} labels in {task.blocks_in_words}. "
             f"Running on {runtime.device} in {runtime.precision}."
         )
-        plan.fit_folds_as_jobs()
-        results = plan.execute(ResultWriter(plan.task, Output(out, request.overwrite, command, request.resamples)))
-        runtime.share(lambda: _report(results, out))
-        # Every process ends with the same status, or torchrun would keep the others waiting for the first.
-        messages = runtime.share(lambda: list(map(str, plan.failures)))
-    return RunOutcome(results, plan.failures if runtime.leads else list(map(InputError, messages)))
+        return TaskRun(run, runtime, out, scratch, self.command)
+
+    def _processes(self) -> int:
+        executor = self.request.executor
+        if not self.runtime.can_spread(executor):
+            return 1
+        return _CLUSTER_PROCESSES if executor.scheduler else executor.processes(torch.get_num_threads())
+
+    def _run(self, jobs: list[tuple[str, Job]], are_long: bool) -> None:
+        works = [job.work if job.fits else partial(self.runtime.share, job.work) for _, job in jobs]
+        # Jobs go by number, so that each task reaches a worker once.
+        timed = partial(_timed, self.attempt, works)
+        done = self.runtime.map(self.request.executor, "Jobs", timed, range(len(jobs)), are_long=are_long)
+        for (source, job), (value, seconds) in zip(jobs, done, strict=True):
+            job.value = value
+            if isinstance(value, _Failed):
+                self._fail(source, value)
+            elif job.fits and source not in self.failed:
+                self.progress.fitted(source, job.fits, seconds)
+
+    def _fail(self, source: str, failure: _Failed) -> None:
+        if source not in self.failed:
+            log.warning(f"The task {printable(source)} failed, and the others go on.")
+            self.failed[source] = failure.reason
+            self.progress.left.pop(source, None)
 
 
-def _fit_into_cache(runtime: Runtime, marker: str, job: tuple[RunRequest, int]) -> None:
-    """Fits one fold of a run in a worker. A job names its whole request, so jobs may differ in seed or task too."""
-    request, fold = job
-    if not (Cache().folder / marker).exists():
-        raise InputError(_UNSHARED_CACHE)
-    with closing(Run(request.replaced(jobs=1, scheduler=None), replace(runtime, workers=0))) as plan:
-        for method in plan.methods:
-            if not method.builds_on:
-                with suppress(MethodFailed):  # The run meets the same failure, and reports it.
-                    method.fit(plan.splits[fold])
+def _timed(attempt: Callable[[Callable[[], Any]], Any], works: list[Callable[[], Any]], number: int) -> Any:
+    began = time.monotonic()
+    return attempt(works[number]), time.monotonic() - began
 
 
-def _report(results: list[Result], out: Path) -> None:
-    if results:
-        write_leaderboard(results, out / REPORT_FOLDER, Publishing())
-        log.info(f"Results are in {out}, with figures in {out / REPORT_FOLDER / 'README.md'}.\n")
-
-
-class Run:
-    """Making one refuses all that can be refused before any training."""
-
-    def __init__(self, request: RunRequest, runtime: Runtime) -> None:
-        self.request, self.runtime, self.seed = request, runtime, request.seed
-        others = registered()
-        asked = [*request.heads, *(part for name in request.heads if name in others for part in others[name].builds_on)]
-        heads, self.failures = chosen_heads([name for name in asked if name not in others], request.head_options)
-        given = GivenBackbone.read(request.backbone_weights) if request.backbone_weights else None
-        spec = request.backbone or (given.default_backbone if given else None)
-        backbone = chosen_backbone(spec, request.backbone_options, request.pretrained)
-        # Given weights may have learnt from this task's training split, which folds would test.
-        self.task = task = load_for_run(str(request.task), request.folds or (1 if given else None), request.executor)
-        if given:
-            given.refuse_leak(task)
-        self.splits = [Split.of(task, fold) for fold in task.folds]
-        backbone = backbone.for_pixels(task.patches.scenes[0].grid.ground_pixel_m)
-        self.cache, settings = Cache(), replace(task.training, **request.training)
-        self._loader = Loader(task.patches, self.cache, runtime)
-        shared = (backbone, settings, request.seed, runtime, self.cache, given, self._loader)
-        trainers = [FoldTrainer(split.task, split.fold, *shared).members() for split in self.splits]
-        self._group = group = HeadGroup(trainers, request.train)
-        self.failures += group.check(heads, self._shifts(), skip_unfit=ALL in asked)
-        data = training_digest(task)
-        self.methods: list[Method] = [HeadOnBackbone(variant, group, self.seed, data) for variant in group.variants]
-        if not self.methods and not others.keys() & asked:
-            raise self.failures[0] if self.failures else InputError("Name a head that can model this target.")
-        self._parts: dict[Method, list[Fitted]] = {}
-        for name, kind in sorted(others.items(), key=lambda pair: bool(pair[1].builds_on)):
-            if name in asked or self._joins(name, kind):
-                method = kind(self)
-                model = method.identity.model.replaced(automatic=name not in asked)
-                method.identity = method.identity.replaced(model=model)
-                self.methods.append(method)
-
-    def close(self) -> None:
-        """Ends the processes that it started."""
-        self._loader.close()
-        self._group.profiler.process.close()
-
-    def method(self, name: str) -> Method:
-        for method in self.methods:
-            if name in (method.identity.model.head, method.identity.model.method):
-                self._parts[method] = []
-                return method
-        raise InputError(f"A method of this run builds on {name}, which cannot model this target. Leave it out.")
-
-    def fitted(self, method: Method, split: Split) -> Fitted:
-        return self._parts[method][split.fold.number]
-
-    def check_output(self, out: Path) -> None:
-        kept = self.runtime.share(lambda: self._with_room_in(out))
-        self.methods = [self.methods[place] for place in kept]
-
-    def _with_room_in(self, out: Path) -> list[int]:
-        kept = []
-        for place, method in enumerate(self.methods):
-            identity = method.identity
-            if identity.model.automatic and method not in self._parts and holds_outside_result(out, identity.name):
-                log.warning(f"{out} holds predictions of yours named {identity.name}, so ours is left out.")
-                continue
-            for variant in (identity, Description(identity).recalibrated([]).identity):
-                refuse_to_replace(out, variant, self.task.fingerprint, overwrite=self.request.overwrite)
-            kept.append(place)
-        with locked(out):  # Fails now, and not after training, if the folder cannot be written.
-            return kept
-
-    def fit_folds_as_jobs(self) -> None:
-        """Workers leave each fold's models in the cache. All have ended before this process times any cost."""
-        executor, folds = self.request.executor, len(self.splits)
-        is_worth_it = executor.scheduler or (folds > 1 and (executor.jobs or self._group.variants))
-        if not is_worth_it or not self.runtime.can_spread(executor):
-            return
-        with self.cache.marker() as marker:
-            if marker:
-                log.info(f"Fitting {folds} fold(s) in {'the cluster' if executor.scheduler else 'several processes'}.")
-                fit, jobs = partial(_fit_into_cache, self.runtime, marker), [(self.request, n) for n in range(folds)]
-                list(self.runtime.map(executor, "Folds", fit, jobs, are_long=True))
-            elif executor.scheduler:
-                raise InputError(_UNSHARED_CACHE)
-
-    def execute(self, writer: ResultWriter) -> list[Result]:
-        """A method that fails joins `failures`, and the others go on. All processes wait for what the first does."""
-        results: list[Result] = []
-
-        def store(method: Method, folds: list[Fitted] | None) -> None:
-            with self._noting_failure():
-                results.extend(writer.add(method, folds or self._fit(method)))
-
-        for place, method in enumerate(self.methods):
-            only_automatic = all(later.identity.model.automatic for later in self.methods[place:])
-            if only_automatic and not self.runtime.share(lambda: bool(results)):
-                break  # What was not asked for is only there to stand beside what was.
-            with self._noting_failure():
-                self.runtime.share(partial(store, method, self._fit(method) if method.collective else None))
-        return results
-
-    def _fit(self, method: Method) -> list[Fitted]:
-        folds = [method.fit(split) for split in self.splits]
-        if method in self._parts:
-            self._parts[method] = folds
-        return folds
-
-    @contextmanager
-    def _noting_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except MethodFailed as error:
-            if error not in self.failures:
-                self.failures.append(error)
-
-    def _joins(self, name: str, kind: type[Method]) -> bool:
-        if not self.request.forest and "forest" in (name, *kind.builds_on):
-            return False
-        return kind.joins(self.task, everything=ALL in self.request.heads)
-
-    def _shifts(self) -> list[bool]:
-        if self.request.shift and not self.task.tracks:
-            raise InputError(
-                f"--shift needs tracks, and the labels of {self.task.name} have none. Give them shot numbers, "
-                "name a column with `track` under [labels], or leave out --shift."
-            )
-        if self.request.shift is None:
-            return [False, True] if self.task.tracks else [False]
-        return [self.request.shift]
+def _attempt(runtime: Runtime, others_go_on: bool, work: Callable[[], Any]) -> Any:
+    """Gives the value of `work` or, where other tasks can go on without it, its failure."""
+    if not others_go_on:
+        return work()
+    try:
+        with as_input_errors("run"), runtime.computing():
+            return work()
+    except InputError as error:
+        return _Failed(str(error))
+    except Exception as error:  # Hours of other tasks' work are worth more than stopping at a fault of ours.
+        log.exception(error)
+        return _Failed(reason_of(error))

@@ -10,7 +10,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.methods.forest import method, trees
 from canopy_bench.methods.neural.cost.profiler import Profiler
 from canopy_bench.results.record import Cost
-from canopy_bench.workflows import run
+from canopy_bench.workflows import run_task
 
 DONE = Path("done")
 
@@ -30,7 +30,7 @@ trees.TREES = 2
 Profiler.cost = lambda *_: Cost()
 if sys.argv[1] == "fails":
     method.Forest.save = slow_failure
-run.write_leaderboard = slow_report
+run_task.write_leaderboard = slow_report
 status = main(sys.argv[2:])
 Path(f"ended-{os.environ['RANK']}").write_text(f"{status} {'after' if DONE.exists() else 'before'} the first's work")
 sys.exit(status)

@@ -149,11 +149,17 @@ class Forest(Method):
         return LabelFeatures(self.task, self.task.labels.frame(["patch", "row", "col"]))
 
     def describe(self, folds: Sequence[FittedForest]) -> Description:
-        try:
-            self._cost = self._cost or _patch_cost(folds[0], self.task)
-        except Exception as error:  # The grown forest is worth more than its cost.
-            self._cost = Cost(params=folds[0].forest.nodes, not_measured={"inference": reason_of(error)})
-        return Description(self.identity, self._cost, package_versions("scikit-learn"))
+        return Description(self.identity, versions=package_versions("scikit-learn"))
+
+    def cost(self, result: Result, loading: Loading) -> Cost:
+        """A blend holds the same forest, so it is measured once."""
+        if self._cost is None:
+            stored = self.load(result, 0, loading)
+            try:
+                self._cost = _patch_cost(stored, self.task)
+            except Exception as error:  # The grown forest is worth more than its cost.
+                self._cost = Cost(params=stored.forest.nodes, not_measured={"inference": reason_of(error)})
+        return self._cost
 
     def save(self, folds: Sequence[FittedForest], folder: Path) -> None:
         save_folds(folder / MODEL_FILE, [fold.forest.arrays for fold in folds])
@@ -169,7 +175,7 @@ class Forest(Method):
         return ForestPredictor(forest, record.task.scheme.levels, tuple(record.settings["forest"]["squares"]))
 
 
-def _patch_cost(fitted: FittedForest, task: Task) -> Cost:
+def _patch_cost(fitted: ForestPredictor, task: Task) -> Cost:
     """On one real patch, since a tree's depth depends on its input. Memory is the model's and the work's peak."""
     import torch
 

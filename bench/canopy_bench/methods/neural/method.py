@@ -18,7 +18,14 @@ from canopy_bench.methods.base import Loading, Method, Split
 from canopy_bench.methods.neural.cost.profiler import Profiler, Row
 from canopy_bench.methods.neural.inference import Network
 from canopy_bench.methods.neural.model import Encoder, Model
-from canopy_bench.methods.neural.plugins import DEFAULT_BACKBONE, BrokenPlugin, Component, UnfitHead, blaming
+from canopy_bench.methods.neural.plugins import (
+    DEFAULT_BACKBONE,
+    TABLE_BACKBONE,
+    BrokenPlugin,
+    Component,
+    UnfitHead,
+    blaming,
+)
 from canopy_bench.methods.neural.stages import BORDER, FoldTrainer, Variant
 from canopy_bench.methods.neural.stored import load_network, network_names
 from canopy_bench.methods.neural.train_state import Diverged
@@ -43,7 +50,7 @@ _BYTES_A_WEIGHT = 4
 
 def network_identity(variant: Variant, train: str, backbone: Component) -> Identity:
     suffix = "+full" if train == "full" else ""
-    if backbone.name != DEFAULT_BACKBONE:
+    if backbone.name not in (DEFAULT_BACKBONE, TABLE_BACKBONE):
         suffix += f"+{backbone.name}-pretrained" if backbone.options.get("pretrained") else f"+{backbone.name}"
     head = variant.head.name
     model = ModelInfo(
@@ -95,6 +102,9 @@ class HeadGroup:
     def first(self) -> FoldTrainer:
         return self.trainers[0][0]
 
+    def of_fold(self, fold: Fold) -> Sequence[FoldTrainer]:
+        return next(trainers for trainers in self.trainers if trainers[0].fold.number == fold.number)
+
     def check(self, heads: Sequence[Component], shifts: Sequence[bool], skip_unfit: bool) -> list[InputError]:
         """Take on the heads that keep their contract, and give the errors of the others."""
         width, failures = self.first.check_backbone(), list[InputError]()
@@ -125,7 +135,7 @@ class HeadGroup:
                 # Full models are large, so only one head's are held at a time.
                 self._members = {key: value for key, value in self._members.items() if key[1] == variant.name}
             variants = self.variants if self.train == "head" else [variant]
-            by_trainer = [self._fit(trainer, variants) for trainer in self.trainers[fold.number]]
+            by_trainer = [self._fit(trainer, variants) for trainer in self.of_fold(fold)]
             for each, *members in zip(variants, *by_trainer, strict=True):
                 self._members[fold.number, each.name] = members
         members, first = self._members[fold.number, variant.name], self.first
@@ -171,9 +181,6 @@ class HeadOnBackbone(Method):
 
     def describe(self, folds: Sequence[FittedNetwork]) -> Description:
         group, model, trainer = self.group, folds[0].models[0], self.group.first
-        with blaming(self.variant.head):
-            cost = group.profiler.cost(self.variant.head, group.train, trainer.radius(self.variant))
-        cost = _of_all(cost, len(folds[0].models))
         about = self.identity.model.replaced(
             members=len(model.head.members()),
             backbones=len(model.encoders),
@@ -181,7 +188,14 @@ class HeadOnBackbone(Method):
         )
         same_start = len(model.encoders) > 1 and trainer.given
         notes = ("All members' backbones started from the same given weights.",) if same_start else ()
-        return Description(self.identity.replaced(model=about), cost, *group.profiler.environment(), notes=notes)
+        versions, hardware = group.profiler.environment()
+        return Description(self.identity.replaced(model=about), versions=versions, hardware=hardware, notes=notes)
+
+    def cost(self, result: Result, loading: Loading) -> Cost:
+        group, head = self.group, self.variant.head
+        with blaming(head):
+            cost = group.profiler.cost(head, group.train, group.first.radius(self.variant))
+        return _of_all(cost, len(group.trainers[0]))
 
     def save(self, folds: Sequence[FittedNetwork], folder: Path) -> None:
         heads, backbones, learnt = dict[str, Head](), dict[str, nn.Module](), []

@@ -3,7 +3,7 @@
 import json
 import pickle
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,16 @@ _WRAPPERS = re.compile(r"^(?:(?:module|model|_orig_mod)\.)+")
 
 def save_weights(path: Path, modules: Mapping[str, nn.Module], about: Mapping[str, Any]) -> None:
     tensors = {f"{part}.{name}": v for part, module in modules.items() for name, v in state_of(module).items()}
+    path.write_bytes(safetensors.torch.save(tensors, {"canopy_bench": json.dumps(about)}))
+
+
+def join_weights(paths: Sequence[Path], path: Path) -> None:
+    """Writes the files of a result's folds as one. Each list in their metadata is joined in the folds' order."""
+    tensors, about = dict[str, Tensor](), dict[str, Any]()
+    for of_fold, said in map(read_weights, paths):
+        tensors |= of_fold
+        for key, value in (said or {}).items():
+            about[key] = about.get(key, []) + value if isinstance(value, list) else value
     path.write_bytes(safetensors.torch.save(tensors, {"canopy_bench": json.dumps(about)}))
 
 

@@ -53,17 +53,21 @@ class FoldMean:
         return mean if self.signed else np.where(self.at_zero >= self.folds / 2, np.minimum(mean, 0), mean)
 
 
+def with_halo(scene: Scene, window: Window) -> Window:
+    top, left = max(window.row - HALO, 0), max(window.col - HALO, 0)
+    bottom, right = min(window.bottom + HALO, scene.grid.height), min(window.right + HALO, scene.grid.width)
+    return Window(top, left, bottom - top, right - left)
+
+
 def with_border(
     predictor: Predictor, finish: Finish, scene: Scene, window: Window, step: float
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Gives the raw quantiles and, if `finish` uses it, where their median spans more than `step` in 3 x 3 pixels."""
     if not finish.uses("border"):
         return predictor.predict_window(scene, window), None
-    top, left = max(window.row - HALO, 0), max(window.col - HALO, 0)
-    bottom = min(window.row + window.height + HALO, scene.grid.height)
-    right = min(window.col + window.width + HALO, scene.grid.width)
-    quantiles = predictor.predict_window(scene, Window(top, left, bottom - top, right - left))
+    around = with_halo(scene, window)
+    quantiles = predictor.predict_window(scene, around)
     median = quantiles[predictor.levels.index(0.5)]
     highest, negated_lowest = (maximum_filter(np.nan_to_num(side, nan=-np.inf), 3) for side in (median, -median))
-    inner = window._replace(row=window.row - top, col=window.col - left)
+    inner = window.relative_to(around)
     return crop(quantiles, inner), crop(highest + negated_lowest, inner) > step

@@ -9,6 +9,8 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.workflows.requests.base import Options, Request, option
 from canopy_bench.workflows.requests.shared import TASK, DeviceOptions, JobOptions, TaskOptions, WritesResults
 
+REAL = "real"
+
 
 class HeadOptions(Options, heading="model"):
     head_options: Mapping[str, Any] = option("[HEAD.]KEY=VALUE", "see `bench heads`", flags=("--head-option",))
@@ -34,7 +36,13 @@ class TrainingOptions(Options, heading="training (defaults: the task file's, els
 class RunRequest(TaskOptions, ModelOptions, TrainingOptions, JobOptions, WritesResults):
     """Train heads on a task and evaluate them."""
 
-    out: Path | None = option("DIR", "for the results; default: results/TASK, or results/TASK-seedN")
+    task: Sequence[str | Path] = option(  # type: ignore[assignment]
+        TASK, f"a task file, a name from `bench tasks`, or {REAL} for all the real ones; repeats", (TaskOptions.task,)
+    )
+    out: Path | None = option("DIR", "for the results, or DIR/TASK for several tasks; default: results/TASK[-seedN]")
+    repeats: int | None = option("R", "pool R cross-validations, each with its own deal and seed", between=(1, 100))
+    name: str | None = option("NAME", "of the head's results, to keep its variants apart")
+    validate: bool = option("", "to tune: score on inner folds, and read no test label of the first fold")
     train: Literal["head", "full"] = option("", "head keeps the backbone frozen", "head")
     shift: bool | None = option("", "train with the shift loss; default: both ways, given tracks")
     forest: bool = option("", "show the forest beside the heads of a real task; default: yes", True)
@@ -47,10 +55,18 @@ class RunRequest(TaskOptions, ModelOptions, TrainingOptions, JobOptions, WritesR
     def training(self) -> dict[str, Any]:
         return self.given(*TrainingOptions.options)
 
+    @property
+    def is_suite(self) -> bool:
+        return len(self.task) > 1 or REAL in self.task
+
     def check(self) -> None:
         from canopy_bench.tasks.settings import TrainingSettings
 
         super().check()
+        if not self.task:
+            raise InputError("Name one or more tasks.")
+        if self.name is not None and not self.name.strip():
+            raise InputError("--name is empty. Give one, or leave it out.")
         TrainingSettings(**self.training)  # It has the limits, which hold for task files too.
 
 
