@@ -75,8 +75,8 @@ class BlockSums:
         by_run, of_run = self.run_totals(), np.array(self.deals)
         return np.asarray(np.mean([by_run[of_run == deal].mean(axis=0) for deal in sorted(deals or {*self.deals})], 0))
 
-    def totals(self) -> Sums:
-        return self.named(self.total())
+    def totals(self, deals: Collection[int] = ()) -> Sums:
+        return self.named(self.total(deals))
 
     def named(self, sums: np.ndarray) -> Sums:
         """Split an array whose last axis is the statistics, by their names."""

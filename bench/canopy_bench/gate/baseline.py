@@ -64,10 +64,10 @@ def require_blocks(result: Result) -> None:
         )
 
 
-def require_bins(result: Result) -> None:
-    if result.sums.values[PREDICTED].shape[1] == 1:
+def require_sums(result: Result) -> None:
+    if not any(name.startswith("ec_") for name in result.sums.statistics):
         raise InputError(
-            f"'{printable(result.name)}' is a leaderboard record, which has no bins. Use the result's own folder."
+            f"'{printable(result.name)}' is a leaderboard record, which has too few sums. Use the result's own folder."
         )
 
 
@@ -93,7 +93,7 @@ def baseline_of(results: Sequence[Result]) -> Result:
     first = results[0]
     seeds: list[Seed] = []
     for result in results:
-        require_bins(result)
+        require_sums(result)
         require_comparable(first, result, "its first seed", "Give seeds of one model on one task.")
         _require_same_settings(first, result)
         # A repeat is no new evidence of the spread, and would make it look smaller.
@@ -133,6 +133,8 @@ def _require_same_settings(first: Result, other: Result) -> None:
     """A table says nothing of how it was made, so only the results of runs can be told apart."""
     before, after = first.model_settings, other.model_settings
     changed = [key for key in {**before, **after} if before.get(key) != after.get(key)]
+    if first.record.repeats != other.record.repeats:
+        changed.append("number of repeats")
     if first.record.model.method and changed:
         raise InputError(
             f"The results named '{printable(first.name)}' differ in their {', '.join(changed)}, so their spread is "

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.gate.baseline import ALL, Group, groups_of, require_bins, require_blocks, require_comparable, seeds_of
+from canopy_bench.gate.baseline import ALL, Group, groups_of, require_blocks, require_comparable, require_sums, seeds_of
 from canopy_bench.gate.verdict import Check, Outcome, Verdict
 from canopy_bench.results import Result
-from canopy_evaluators.compare import Change, changes
+from canopy_evaluators.compare import Change, changes, shared_deals
 from canopy_evaluators.intervals import MIN_BLOCKS
 from canopy_evaluators.metrics import LEAST, MOST, nominal, smooth_metrics
 
@@ -72,7 +72,7 @@ class _Comparison:
         require_comparable(baseline, result, "its baseline", "If that is meant, make a new baseline.")
         for each in (baseline, result):
             require_blocks(each)
-            require_bins(each)
+            require_sums(each)
         self.baseline, self.scheme = baseline, baseline.record.task.scheme
         self.old, self.new = groups_of(baseline), groups_of(result)
         in_both = [group for group in self.old if group in self.new]
@@ -128,15 +128,18 @@ class _Comparison:
             yield f"{'; '.join(noisy)}, worse than the tolerance but within the labels' noise."
 
     def _moves(self) -> Iterator[_Move]:
-        seeds = seeds_of(self.baseline)
+        seeds, deals = seeds_of(self.baseline), shared_deals(self.baseline.sums, self.new[ALL])
         for group in self.judged:
             # Bins of prediction and of border hold other labels for each seed, and may be empty for some.
             of_seeds = [found for seed in seeds if (found := seed.metrics.get(group.binning, {}).get(group.title))]
-            now = {name: float(value) for name, value in smooth_metrics(self.new[group].totals()).items()}
+            now = {name: float(value) for name, value in smooth_metrics(self.new[group].totals(deals)).items()}
             for metric, change in changes(self.old[group], self.new[group]).items():
                 if not group.judges(metric):
                     continue
                 by_seed = np.array([found[metric] for found in of_seeds])
+                if len(deals) < len(set(self.baseline.sums.deals)):
+                    # The seeds' metrics pool more deals than the result has, so they move as the first seed's does.
+                    by_seed += change.before - by_seed[0]
                 ties = (now[LEAST + metric], now[MOST + metric]) if LEAST + metric in now else None
                 if ties and self.baseline.record.ties_unknown:
                     # Its labels are the same, so ties are taken to add as much to its counts as to the result's.

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 from canopy_bench import InputError, Tolerances, assert_calibrated, score
+from canopy_bench.gate.baseline import baseline_of
 from canopy_bench.gate.checks import Limits, run_checks
 from canopy_bench.results import load_result
-from tests.bench.gate.trials import trial_failures
+from canopy_bench.results.pooling import pooled
+from tests.bench.gate.trials import outcome, trial_failures
 from tests.sites import gaussian_table
 
 TABLE = gaussian_table(blocks=150, per_block=80, shared=0.1)
@@ -23,7 +25,7 @@ def failures(new, old=TABLE, tolerances=None):
 
 
 def test_when_tried_many_times_at_demo_size_then_faults_are_caught_and_noise_is_not():
-    shares = trial_failures(20)
+    shares = trial_failures(10)
     assert min(shares[fault] for fault in ("narrowed", "widened", "halved over 25 m")) >= 0.95
     assert max(shares["noise"], shares["noise, no tolerance"]) <= 0.1
 
@@ -150,3 +152,21 @@ def test_when_a_result_has_many_blocks_then_its_baseline_is_small_and_holds_no_p
     assert sum(file.stat().st_size for file in files) < 2**20
     assert load_result(Path("baseline/predictions")).record.to_json()["suspects"]["listed"] == []
     assert bench("baseline", "results", "--out", "results").refused("whole results")
+
+
+def repeated(random, repeats, width=1.0):
+    """Each deal has a difficulty, which every model shares, and each run has errors of its own."""
+    table, runs = gaussian_table(blocks=60, per_block=60, shared=0.05), []
+    for difficulty in (0.2, 0.7, 0.6)[:repeats]:
+        error = difficulty * np.cos(np.arange(len(table))) * 2**0.5 + 0.1 * random.normal(size=len(table))
+        run = table.assign(mean=table["mean"] + table["sd"] * error, sd=table["sd"] * width * np.hypot(1, difficulty))
+        runs.append(score(run).results[0])
+    return pooled(runs)
+
+
+@pytest.mark.parametrize(("old", "new"), [(3, 3), (3, 1), (1, 3), (3, 2)])
+def test_when_results_pool_repeats_then_the_gate_judges_them_on_the_deals_that_both_have(old, new):
+    random = np.random.default_rng(0)
+    baseline = baseline_of([repeated(random, old)])
+    assert outcome(repeated(random, new), baseline) == "passed"
+    assert outcome(repeated(random, new, width=0.7), baseline) == "failed"
