@@ -6,6 +6,7 @@ that of pooled runs is of the method.
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -136,9 +137,14 @@ def _simultaneous_tail(scaled: Jackknife, resamples: int) -> float:
     deviations = left_out - left_out.mean(axis=0)
     deviations /= np.maximum(np.linalg.norm(deviations, axis=0), 1e-9)
     root = np.linalg.cholesky(deviations.T @ deviations + 1e-6 * np.eye(len(names)))
-    # RandomState's stream is frozen, so a result keeps its intervals on any NumPy.
-    worst = np.abs(root @ np.random.RandomState(0).standard_normal((len(names), resamples))).max(axis=0)
+    worst = np.abs(root @ _gaussian_draws(len(names), resamples)).max(axis=0)
     return min(float(ndtr(-np.quantile(worst, 1 - 2 * TAIL))), TAIL)
+
+
+@lru_cache(maxsize=8)
+def _gaussian_draws(variables: int, resamples: int) -> np.ndarray:
+    # RandomState's stream is frozen, so a result keeps its intervals on any NumPy.
+    return np.random.RandomState(0).standard_normal((variables, resamples))
 
 
 def _calibration_error_within(lows: Mapping[str, float], highs: Mapping[str, float]) -> tuple[float, float]:

@@ -4,6 +4,7 @@ import platform
 import re
 import shlex
 from collections.abc import Sequence
+from functools import cache
 from importlib import metadata
 from typing import Any
 
@@ -18,9 +19,12 @@ _OUTPUT_ONLY = {"--json": 0, "--all-tables": 0, "--overwrite": 0, "--quiet": 0, 
 def package_versions(*others: str) -> dict[str, str | None]:
     """A package that is not installed, as ours is not when it runs from a clone, has None."""
     packages = ("canopy-bench", "numpy", "scipy", "pyarrow", *others)
-    found = {name: next(iter(metadata.distributions(name=name)), None) for name in packages}
-    versions = {name: package.version if package else None for name, package in found.items()}
-    return {"python": platform.python_version(), **versions}
+    return {"python": platform.python_version(), **{name: _version(name) for name in packages}}
+
+
+@cache
+def _version(package: str) -> str | None:
+    return next((found.version for found in metadata.distributions(name=package)), None)
 
 
 def reason_of(error: Exception) -> str:

@@ -1,7 +1,8 @@
 """What the scorer takes: typed chunks of rows, and a description of them. It also stores them as Parquet."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -118,19 +119,33 @@ class PredictionTable:
     def saved_chunks(self, path: Path) -> Iterator[Chunk]:
         """Passes the chunks on while it writes them, gaps too."""
         writer, metadata = None, self.metadata.for_parquet()
+
+        def write(chunk: Chunk) -> None:
+            nonlocal writer
+            quantiles = quantile_columns(chunk.rows.levels, chunk.rows.quantiles)
+            batch = pa.record_batch({"label": chunk.rows.label, **quantiles, **chunk.carried}, metadata=metadata)
+            # Floats barely compress, and trying would take as long as the scoring.
+            writer = writer or pq.ParquetWriter(
+                path, batch.schema, compression="none", use_dictionary=["block"], write_statistics=False
+            )
+            writer.write_batch(batch)
+
         try:
-            for chunk in self.chunks():
-                quantiles = quantile_columns(chunk.rows.levels, chunk.rows.quantiles)
-                batch = pa.record_batch({"label": chunk.rows.label, **quantiles, **chunk.carried}, metadata=metadata)
-                # Floats barely compress, and trying would take as long as the scoring.
-                writer = writer or pq.ParquetWriter(
-                    path, batch.schema, compression="none", use_dictionary=["block"], write_statistics=False
-                )
-                writer.write_batch(batch)
-                yield chunk
+            yield from in_background(write, self.chunks())
         finally:
             if writer:
                 writer.close()
+
+
+def in_background(action: Callable[[Chunk], None], chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Passes the chunks on, while a thread acts on each in their order."""
+    with ThreadPoolExecutor(1) as thread:
+        acting = thread.submit(lambda: None)
+        for chunk in chunks:
+            acting.result()
+            acting = thread.submit(action, chunk)
+            yield chunk
+        acting.result()
 
 
 def quantile_columns(levels: Sequence[float], quantiles: np.ndarray) -> dict[str, np.ndarray]:

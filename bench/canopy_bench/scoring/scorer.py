@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +13,7 @@ from canopy_bench.results.pooling import by_bin
 from canopy_bench.results.provenance import package_versions
 from canopy_bench.results.record import Hardware, LabelCounts, ModelInfo, Suspects, TaskInfo
 from canopy_bench.scoring.figure_data import FigureData
-from canopy_bench.scoring.prediction_table import Chunk, PredictionTable
+from canopy_bench.scoring.prediction_table import Chunk, PredictionTable, in_background
 from canopy_evaluators.hardware import describe_host
 from canopy_evaluators.intervals import MIN_BLOCKS, RESAMPLES, Estimate, estimate
 from canopy_evaluators.metrics import metric_names
@@ -49,13 +48,8 @@ class _Totals:
 
 def score_chunks(name: str, table: PredictionTable, chunks: Iterable[Chunk], resamples: int = RESAMPLES) -> Result:
     found = _Totals(table)
-    # One thread adds up a chunk while this one makes the next. Their order is kept, and so is every bit of the sums.
-    with ThreadPoolExecutor(1) as thread:
-        adding = thread.submit(lambda: None)
-        for chunk in chunks:
-            adding.result()
-            adding = thread.submit(found.add, chunk)
-        adding.result()
+    for _ in in_background(found.add, chunks):
+        pass
     if found.sums is None or not (totals := found.sums.totals())["count"]:
         raise InputError(f"No label in {table.name} has a prediction, so there is nothing to score.")
     sums = found.sums
