@@ -15,6 +15,7 @@ __all__ = [
     "ResultView",
     "Tolerances",
     "assert_calibrated",
+    "compare",
     "describe_task",
     "estimate",
     "fetch",

@@ -132,6 +132,20 @@ def transfer(result: ResultView | str | Path, task: str | Path, **options: Any) 
     return ResultSet(transfer(TransferRequest(result=folder, task=task, **options)))
 
 
+@as_input_errors()
+def compare(a: ResultView | str | Path, b: ResultView | str | Path) -> dict[str, Any]:
+    """Returns the paired ratios of two results, `a` over `b`, as `bench compare --json` prints them.
+
+    >>> compare("results/site/quantile", "results/site/forest")["wis_ratio"]
+    """
+    from canopy_bench.workflows.compare import compare, results_at
+
+    for given in (a, b):
+        if isinstance(given, ResultSet):
+            raise InputError(f"These are several results. Give one of them: {', '.join(given)}.")
+    return compare(*(one.results if isinstance(one, ResultView) else results_at(Path(one)) for one in (a, b))).to_json()
+
+
 @python_call("check", ChecksLimits)
 def assert_calibrated(
     results: Results, baseline: Results | None = None, *, tolerances: Tolerances | None = None, **options: Any

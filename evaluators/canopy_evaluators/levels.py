@@ -43,6 +43,11 @@ def level_of(column: str) -> float | None:
         return None
 
 
+def nearest_interval(levels: Sequence[float]) -> Interval | None:
+    """One interval stands for all in summaries: 80%, or the nearest that these levels give."""
+    return min(central_intervals(levels), key=lambda interval: abs(interval.coverage - 0.8), default=None)
+
+
 def crps_weights(levels: Sequence[float]) -> list[float] | None:
     """Give the trapezoid rule's weights for CRPS as an integral of pinball losses, or None if levels are too sparse.
 

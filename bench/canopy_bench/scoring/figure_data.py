@@ -7,7 +7,7 @@ import numpy as np
 from canopy_bench.core.digests import splitmix64
 from canopy_bench.scoring.prediction_table import Chunk, PredictionTable
 from canopy_evaluators.bins import Binning
-from canopy_evaluators.levels import central_intervals
+from canopy_evaluators.levels import nearest_interval
 from canopy_evaluators.statistics import Predictions
 
 SAMPLE_ROWS = 3000
@@ -103,8 +103,7 @@ class FigureData:
 
 
 def _typical_width(rows: Predictions) -> np.ndarray | None:
-    """Gives the width of the 80% interval, or the nearest that there is."""
-    nearest = min(central_intervals(rows.levels), key=lambda interval: abs(interval.coverage - 0.8), default=None)
+    nearest = nearest_interval(rows.levels)
     return None if nearest is None else rows.quantiles[nearest.upper] - rows.quantiles[nearest.lower]
 
 
