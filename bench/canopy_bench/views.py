@@ -15,6 +15,7 @@ from canopy_bench.results import Result
 from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
 from canopy_bench.workflows.requests.calls import python_call
 from canopy_bench.workflows.requests.models import AppliesModel, EstimateRequest, PredictRequest
+from canopy_bench.workflows.requests.results import FiguresRequest
 from canopy_evaluators.bins import PREDICTED
 from canopy_evaluators.intervals import Estimate
 
@@ -63,6 +64,18 @@ class _View:
         figures = self._drawn(name) or self._drawn()
         return figures[_choose(name, list(figures), "figure")]
 
+    @python_call("figures", FiguresRequest)
+    def save_figures(self, out: str | Path = FiguresRequest.out, **options: Any) -> list[Path]:
+        """Writes each of `figures` as a file, as `bench figures` does, and returns their paths.
+
+        >>> paths = results.save_figures("figures", format="svg")
+        """
+        from canopy_bench.report.figures import save_figures
+        from canopy_bench.report.leaderboard import sections_of
+
+        request = FiguresRequest(out=out, **options)
+        return save_figures(sections_of(self.results), request.out, request.format)
+
     @as_input_errors()
     def _drawn(self, only: str | None = None) -> dict[str, "Figure"]:
         from canopy_bench.core.pictures import as_png, styled
@@ -72,7 +85,7 @@ class _View:
         if len(by_task(self.results)) > 1:
             raise InputError("These results are of several tasks, which share no figure. Load one task's.")
         section = section_of(self.results)
-        colours = colours_of(entry.family for entry in section.entries)
+        colours = colours_of([section])
         with styled():
             drawn = {drawing.name: drawing.figure for drawing in drawings(section, colours, only)}
         for figure in drawn.values():

@@ -55,7 +55,7 @@ def test_when_the_page_on_your_own_data_is_followed_then_it_ends_in_a_leaderboar
         expanded = [own for word in command for own in (sorted(Path().glob(word)) if "*" in word else [word])]
         ran = bench(*expanded)
         assert ran.status == 0, (command, ran.err)
-    names = set(pd.read_csv("leaderboard/my-site/tables/ranking.csv")["Result"])
+    names = set(pd.read_csv("leaderboard/my-site/tables/errors.csv")["Result"])
     assert names >= {"quantile+shift+conformal", "gaussian", "published", "climatology"}
     assert Path("height.tif").exists()
 

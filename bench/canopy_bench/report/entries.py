@@ -2,26 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean
 
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import printable
 from canopy_bench.results import Result
-from canopy_bench.results.record import Bin, Metrics, ModelInfo, TaskInfo
-from canopy_evaluators.bootstrap import Estimate, allowing_for_ties
+from canopy_bench.results.pooling import pooled_seeds
+from canopy_bench.results.record import Bin, Metrics, ModelInfo, Record, TaskInfo
+from canopy_evaluators.compare import ratio
+from canopy_evaluators.intervals import Estimate
 from canopy_evaluators.levels import central_intervals
 from canopy_evaluators.ranks import pairwise_losses, ranks_from
 from canopy_evaluators.scheme import Scheme
-from canopy_evaluators.sums import BlockSums
 
+FOREST = "forest"
+KINDS = {"real": "real data", "given": "given labels", "simulated": "simulated data"}
 _FAMILY_ORDER = (
     *("point", "quantile", "gaussian", "log-gaussian", "ensemble", "evidential"),
-    *("forest", "blend", "oracle", "climatology"),
+    *(FOREST, "blend", "oracle", "climatology"),
 )
-KINDS = {"real": "real data", "given": "given labels", "simulated": "simulated data"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +35,21 @@ class Entry:
     def first(self) -> Result:
         return self.seeds[0]
 
+    @cached_property
+    def pooled(self) -> Result:
+        return pooled_seeds(self.seeds)
+
     @property
     def name(self) -> str:
         return self.first.name
 
     @property
-    def metrics(self) -> list[Metrics]:
-        return [seed.metrics for seed in self.seeds]
+    def record(self) -> Record:
+        return self.pooled.record
+
+    @property
+    def metrics(self) -> Metrics:
+        return self.pooled.metrics
 
     @property
     def key(self) -> str:
@@ -57,19 +66,40 @@ class Entry:
         return self.model.head or self.model.base
 
     @property
+    def method(self) -> str:
+        """Name it without the shift loss and the recalibration. A user's own "forest" must not pass for ours."""
+        return f"{FOREST} (given)" if (self.model.base, self.model.method) == (FOREST, None) else self.model.base
+
+    @property
     def reads_imagery(self) -> bool:
         return self.model.method != "climatology"
 
+    @property
+    def is_older(self) -> bool:
+        """Tell whether it is of a release that had folds but no inner folds, and so learnt from fewer labels."""
+        task = self.first.record.task
+        return (task.folds or 1) > 1 and not task.inner_folds
+
     def has(self, metric: str) -> bool:
-        return all(metric in seed.metrics and seed.metrics[metric].value is not None for seed in self.seeds)
+        return self.estimate(metric).value is not None
+
+    def estimate(self, metric: str) -> Estimate:
+        return self.metrics.get(metric, Estimate(None))
 
     def value(self, metric: str) -> float:
-        """Give the mean over seeds of a metric that the entry has."""
-        return fmean(seed.metrics[metric].value or 0.0 for seed in self.seeds)
+        """Give a metric that the entry has."""
+        return self.metrics[metric].value or 0.0
 
     def bins(self, binning: str) -> dict[str, Bin]:
-        """Give the first seed's bins, since a bin of prediction holds other labels for each seed."""
+        """Give the first seed's bins, which are all that a leaderboard keeps."""
         return {part.bin: part for part in self.first.record.bins.get(binning, ())}
+
+    def over(self, other: "Entry", metric: str) -> Estimate:
+        """Give the paired ratio of two entries' metric. Where a leaderboard lacks its sums, it has no interval."""
+        if not all(entry.has(metric) and entry.value(metric) > 0 for entry in (self, other)):
+            return Estimate(None)
+        paired = ratio(self.pooled.sums, other.pooled.sums, metric)
+        return Estimate(self.value(metric) / other.value(metric)) if paired.value is None else paired
 
 
 @dataclass(frozen=True)
@@ -80,7 +110,8 @@ class Section:
 
     @property
     def task(self) -> TaskInfo:
-        return self.entries[0].first.record.task
+        """Older records do not say whether the labels are clustered, so one that does comes first."""
+        return min((entry.first.record.task for entry in self.entries), key=lambda task: task.clustered is None)
 
     @property
     def keys(self) -> frozenset[str]:
@@ -90,7 +121,7 @@ class Section:
     def scheme(self) -> Scheme:
         return self.task.scheme
 
-    @property
+    @cached_property
     def coverage(self) -> float | None:
         """One interval stands for all in summaries: 80%, or the nearest that the task has."""
         coverages = [interval.coverage for interval in central_intervals(self.scheme.levels)]
@@ -114,43 +145,64 @@ class Section:
         same = [e for e in self.entries if (e.model.base, e.model.shift) == (raw.model.base, raw.model.shift)]
         return next((entry for entry in same if entry.model.conformal and entry is not raw), None)
 
-    @property
-    def complete(self) -> list[Entry]:
-        """List the entries with a WIS at all the task's levels. Only these compare by WIS."""
-        return [e for e in self.entries if e.has("wis") and tuple(e.first.record.levels) == self.scheme.levels]
+    @cached_property
+    def is_older(self) -> bool:
+        """Where results of both kinds share a task, those of the forest's kind count, or else the newer."""
+        forests = [entry for entry in self.entries if entry.method == FOREST]
+        return all(entry.is_older for entry in forests or self.entries)
 
     @property
+    def comparable(self) -> list[Entry]:
+        """List the entries that had the same labels to learn from."""
+        return [entry for entry in self.entries if entry.is_older == self.is_older]
+
+    @cached_property
+    def methods(self) -> dict[str, Entry]:
+        """Give each method's one row, by a rule that reads no score: recalibrated, and without the shift loss."""
+        rows: dict[str, Entry] = {}
+        for entry in sorted(self.comparable, key=lambda entry: (not entry.model.conformal, entry.model.shift)):
+            rows.setdefault(entry.method, entry)
+        return rows
+
+    def is_complete(self, entry: Entry) -> bool:
+        """Tell whether an entry has a WIS at all the task's levels. Only those compare by WIS."""
+        return entry.has("wis") and tuple(entry.first.record.levels) == self.scheme.levels
+
+    @cached_property
     def score(self) -> str:
         """Name the metric that the ranking is by."""
-        return "wis" if any(not entry.model.reference for entry in self.complete) else "mae"
+        return "wis" if any(self.is_complete(e) and not e.model.reference for e in self.methods.values()) else "mae"
 
-    @property
-    def scored(self) -> list[Entry]:
-        """List the entries that have that metric, best first."""
-        entries = self.complete if self.score == "wis" else [e for e in self.entries if e.has("mae")]
-        return sorted(entries, key=lambda entry: (entry.value(self.score), entry.name))
+    @cached_property
+    def _contenders(self) -> dict[str, Entry]:
+        models = [entry for entry in self.methods.values() if not entry.model.reference]
+        return {e.name: e for e in models if (self.is_complete(e) if self.score == "wis" else e.has("mae"))}
 
     @cached_property
     def beaten_by(self) -> dict[str, set[str]] | None:
         """Give each ranked result with those that beat it beyond noise, or None if no test can be made."""
-        sums = {
-            entry.name: [seed.sums if self.score == "wis" else _at_the_median(seed.sums) for seed in entry.seeds]
-            for entry in self.scored
-            if not entry.model.reference
-        }
-        # An older leaderboard's records hold only the sums of the score that it was ranked by then.
-        testable = all("pinball" in seed.statistics for seeds in sums.values() for seed in seeds)
-        return pairwise_losses(sums) if testable else None
+        return pairwise_losses({name: entry.pooled.sums for name, entry in self._contenders.items()}, self.score)
 
     @cached_property
     def ranks(self) -> dict[str, int | None]:
         return ranks_from(self.beaten_by or {})
 
+    @cached_property
+    def ranked(self) -> list[Entry]:
+        """List the methods' rows that have that metric, best first. A reference is not among them."""
+        return sorted(
+            self._contenders.values(), key=lambda e: (self.ranks.get(e.name) or 0, e.value(self.score), e.name)
+        )
 
-def over_seeds(seeds: Sequence[Metrics], name: str, *, with_ties: bool = False) -> Estimate:
-    """Average a metric and the ends of its interval. `with_ties` takes the coverage that ties allow, not the count."""
-    found = [allowing_for_ties(metrics, name) if with_ties else metrics.get(name, Estimate(None)) for metrics in seeds]
-    return Estimate(*(None if None in ends else fmean(ends) for ends in zip(*found, strict=True)))
+    @cached_property
+    def against_forest(self) -> dict[str, Estimate]:
+        """Give each ranked method's WIS over the forest's. It is empty without a forest."""
+        forest = self.methods.get(FOREST)
+        if forest is None or forest not in self.ranked or self.score != "wis":
+            return {}
+        same_labels = [entry for entry in self.ranked if entry.record.labels.gaps == forest.record.labels.gaps]
+        ratios = {entry.method: entry.over(forest, "wis") for entry in same_labels}
+        return {method: found for method, found in ratios.items() if found.value is not None}
 
 
 def by_task(results: Iterable[Result]) -> list[list[Result]]:
@@ -169,11 +221,11 @@ def by_task(results: Iterable[Result]) -> list[list[Result]]:
 def section_of(results: Iterable[Result]) -> Section:
     named: dict[str, dict[int | None, Result]] = defaultdict(dict)
     for result in results:
-        seeds = named[result.name]
-        if any(other.model_settings != result.model_settings for other in seeds.values()):
+        seeds, made = named[result.name], (result.model_settings, result.record.task.inner_folds)
+        if any((other.model_settings, other.record.task.inner_folds) != made for other in seeds.values()):
             raise InputError(
                 f"Two results of one task are named '{printable(result.name)}' but were made with different "
-                "settings or predictions. Leave one out, or score it under another --name."
+                "settings, releases or predictions. Leave one out, or give it another --name."
             )
         kept = seeds.setdefault(result.record.seed, result)
         if kept.record.seed is not None and (
@@ -185,12 +237,6 @@ def section_of(results: Iterable[Result]) -> Section:
             )
     entries = [Entry([seeds[seed] for seed in sorted(seeds, key=lambda s: s or 0)]) for seeds in named.values()]
     return Section(sorted(entries, key=_entry_order))
-
-
-def _at_the_median(sums: BlockSums) -> BlockSums:
-    """Absolute error is twice the pinball loss of the median, so it is ranked by the same test."""
-    kept = sums.reduced(("count", "absolute_error"))
-    return replace(kept, statistics=tuple(name.replace("absolute_error", "pinball") for name in kept.statistics))
 
 
 def scores_of(result: Result) -> list[float | None]:

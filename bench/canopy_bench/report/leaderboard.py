@@ -13,8 +13,10 @@ from canopy_bench.report import board
 from canopy_bench.report.board import ListedPage, Manifest, Page, Picture
 from canopy_bench.report.board_changes import is_same, with_profiles, with_results, without
 from canopy_bench.report.entries import Section, by_task, section_of
-from canopy_bench.report.pages import PROFILES, QUOTED, STANDINGS_FIGURE, text_files
-from canopy_bench.report.standings import standings_of
+from canopy_bench.report.pages import PROFILES, QUOTED, STANDINGS_FIGURE, SUBMISSIONS, text_files
+from canopy_bench.report.questions import QUANTILE, TERRAINS
+from canopy_bench.report.standings import Standings
+from canopy_bench.report.table import paragraph
 from canopy_bench.results import Result
 from canopy_bench.results.folder import RECORD_FILE, SUMS_FILE, folder_name, npz_bytes, record_bytes
 from canopy_bench.results.profiles import PROFILE_FILE, Profile, load_profile, profile_bytes
@@ -54,6 +56,11 @@ def update_leaderboard(
     overwrite: bool = False,
 ) -> None:
     """Add to what `out` holds, and remove only what is named. With neither, write it again from its records."""
+    if tuning := next((result for result in results if result.record.task.validating), None):
+        raise InputError(
+            f"'{printable(tuning.name)}' was scored on inner folds, which is for tuning and has no place on a "
+            "leaderboard. Run it without --validate."
+        )
     with board.editing(out):
         manifest = board.read_manifest(out)
         if manifest.parts is None and manifest.files:
@@ -80,9 +87,7 @@ def stale_files(out: Path, results: Sequence[Result] = (), profiles: Sequence[Pr
     """List what differs from what the stored records give, and any `results` or `profiles` that are not held."""
     if board.is_half_written(out):
         return ["its last change was interrupted"]
-    manifest = board.read_manifest(out)
-    if manifest.parts is None:
-        raise InputError(f"{out} holds no finished leaderboard. Write one with `bench leaderboard DIR --out {out}`.")
+    manifest = _finished_manifest(out)
     pages, held_profiles = board.read_pages(out, manifest), [load_profile(out / path) for path in manifest.profiles]
     changed = [page.folder for page in pages if _digest(page.section) != page.digest]
     stale = [f"{folder}: its records changed after its figures were drawn" for folder in changed]
@@ -98,6 +103,42 @@ def stale_files(out: Path, results: Sequence[Result] = (), profiles: Sequence[Pr
     return stale + [path for path in manifest.files if not (out / path).is_file() and path not in stale]
 
 
+def terminal_standings(results: Sequence[Result], beside: Path | None = None) -> str:
+    """Give the standings over these results' tasks. The records of the leaderboard `beside` join them there."""
+    given = {(result.fingerprint, result.name) for result in results}
+    fingerprints, names = {result.fingerprint for result in results}, _task_names(sections_of(results).values())
+    held = held_results(beside) if beside else []
+    joining = [old for old in held if old.fingerprint in fingerprints and (old.fingerprint, old.name) not in given]
+    standings = Standings.of(sections_of([*results, *joining]))
+    if not standings.tasks:
+        return ""
+    sentences = [standings.headline(), *standings.limits()]
+    if beside and (absent := names - {old.record.task.name for old in held if old.fingerprint in fingerprints}):
+        sentences.append(f"{beside} has no results on the same labels and folds of {', '.join(sorted(absent))}.")
+    tables = [table.terminal() for table in (standings.by_task(intervals=False), standings.table()) if table.rows]
+    return "\n\n".join([*tables, paragraph(" ".join(sentences))])
+
+
+def held_results(out: Path) -> list[Result]:
+    pages = board.read_pages(out, _finished_manifest(out))
+    return [seed for page in pages for entry in page.section.entries for seed in entry.seeds]
+
+
+def sections_of(results: Sequence[Result]) -> dict[str, Section]:
+    """Group results by task, under the names that their pages would have."""
+    pages: dict[str, list[Result]] = {}
+    for of_task in by_task(results):
+        pages[_new_folder(of_task[0], pages)] = of_task
+    return {folder: section_of(of_task) for folder, of_task in pages.items()}
+
+
+def _finished_manifest(out: Path) -> Manifest:
+    manifest = board.read_manifest(out)
+    if manifest.parts is None:
+        raise InputError(f"{out} holds no finished leaderboard. Write one with `bench leaderboard DIR --out {out}`.")
+    return manifest
+
+
 def _write(
     out: Path,
     old_pages: Sequence[Page],
@@ -110,7 +151,7 @@ def _write(
     from canopy_bench.report.figures import draw_figures, draw_standings
     from canopy_bench.report.figures.style import colours_of
 
-    colours = colours_of(entry.family for section in sections.values() for entry in section.entries)
+    colours = colours_of(sections.values())
 
     def draw(section: Section) -> dict[str, Picture]:
         return {name: figure._replace(shows=section.keys) for name, figure in draw_figures(section, colours).items()}
@@ -134,7 +175,8 @@ def _write(
         listings.append(
             ListedPage(folder=folder, records=[*records], figures=captions, shows=shows, digest=page.digest)
         )
-    if standings := standings_of({page.folder: page.section for page in pages}):
+    standings = Standings.of({page.folder: page.section for page in pages})
+    if len(pages) > 1 and standings.tasks:
         files[STANDINGS_FIGURE] = draw_standings(standings, colours)
     files |= {path: text.encode() for path, text in text_files(pages, bool(publishing.paper), profiles).items()}
     numbered = {f"records/{PROFILES}/{number}": profile for number, profile in enumerate(profiles, 1)}
@@ -189,7 +231,7 @@ def _sections(held: Mapping[str, Sequence[Result]], new: Sequence[Result], *, ov
 def _new_folder(result: Result, pages: Mapping[str, Sequence[Result]]) -> str:
     task = result.record.task
     folder = re.sub(r"[^a-z0-9]+", "-", task.name.lower()).strip("-")[:40] or "task"
-    if folder not in (*pages, "records", QUOTED, PROFILES):
+    if folder not in (*pages, "records", QUOTED, PROFILES, SUBMISSIONS):
         return folder_name(folder)
     own = f"{folder}-{task.fingerprint[:8]}"
     if folder in pages and pages[folder][0].record.task.name == task.name:
@@ -220,7 +262,7 @@ def _records(folder: str, section: Section, credit: str | None) -> dict[str, Res
     """Keep what the text needs: no single label, and of the bins only the first seed's that tables show."""
     shown = ["rmse", "bias", *map(section.at_coverage, ("picp", "mpiw", "clean_picp"))]
     shown += [end + name for name in shown for end in (LEAST, MOST)]
-    statistics = ("count", "pinball", "absolute_error")
+    statistics = ("count", "pinball", "absolute_error", section.at_coverage("mpiw"))
 
     def cut(part: Bin) -> Bin:
         return part.replaced(metrics={name: part.metrics[name] for name in shown if name in part.metrics})
@@ -234,7 +276,7 @@ def _records(folder: str, section: Section, credit: str | None) -> dict[str, Res
             task = result.record.task.replaced(credit=credit or result.record.task.credit)
             record = result.record.replaced(task=task, bins=bins, suspects=suspects, recalibration=())
             path = f"records/{folder}/seed-{record.seed or 0}/{folder_name(result.name)}"
-            records[path] = Result(record, result.sums.reduced(statistics))
+            records[path] = Result(record, result.sums.reduced(statistics, TERRAINS if entry.name == QUANTILE else ()))
     return records
 
 

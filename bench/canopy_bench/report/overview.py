@@ -7,38 +7,35 @@ from canopy_bench.report.cost_tables import cost_tables
 from canopy_bench.report.entries import KINDS, Entry, Section, section_of
 from canopy_bench.report.table import Table, paragraph
 from canopy_bench.report.transfer import transfer_sentences, transfer_tables
-from canopy_bench.report.verdict import verdict
+from canopy_bench.report.verdict import scope, verdict
 from canopy_bench.results import Result
 from canopy_evaluators.recalibration import describe
 
 
 def heading(section: Section) -> str:
-    return f"{'Transfer: ' if section.task.transfer else ''}{section.task.name} ({KINDS[section.task.data]})"
+    task = section.task
+    return f"{'Transfer: ' * bool(task.transfer)}{task.name} ({KINDS[task.data]}{', inner folds' * task.validating})"
 
 
 def extent(section: Section) -> str:
     labels = max((entry.first.record.labels for entry in section.entries), key=lambda counts: counts.scored)
-    return f"{labels.scored:,} test labels in {labels.blocks:,} block{'' if labels.blocks == 1 else 's'}"
+    text = f"{labels.scored:,} test labels in {labels.blocks:,} block{'' if labels.blocks == 1 else 's'}"
+    repeats = max(entry.record.repeats for entry in section.entries)
+    return f"{text}, with {repeats} repeats" if repeats > 1 else text
 
 
 def introduction(section: Section) -> str:
     folds, seeds = section.task.folds or 1, max(len(entry.seeds) for entry in section.entries)
     text = extent(section)
     if folds > 1:
-        text += f", each tested once in {folds} folds"
+        text += f", in {folds} folds"
     text += f"; task fingerprint {section.task.fingerprint[:12]}. "
     labels = section.entries[0].first.record.labels
     if labels.minimum is not None and labels.median is not None and labels.maximum is not None:
         text += f"Labels: {describe_range(labels.minimum, labels.median, labels.maximum, section.task.scheme.unit)}. "
     if seeds > 1:
-        text += (
-            f"A number with ± is the mean and SD over up to {seeds} training seeds; figures, counts and bins "
-            "show the first seed. "
-        )
-    text += "Intervals are 95%, from resampling blocks."
-    if len(section.ranks) > 1 and any(entry.model.method for entry in section.entries if entry.name in section.ranks):
-        text += " Ranks and verdicts hold for this one split of the blocks: another split can change them."
-    return text
+        text += f"Scores are pooled over up to {seeds} training seeds; figures, counts and bins show the first. "
+    return f"{text}Brackets hold 95% intervals."
 
 
 def remarks(section: Section, *, brief: bool = False) -> list[str]:
@@ -79,17 +76,20 @@ def supporting_tables(section: Section, *, brief: bool = False) -> Iterator[Tabl
 
 
 def terminal_report(results: Iterable[Result], *, all_tables: bool = False) -> str:
-    """The ranking and the answer come last, where a terminal leaves them in view."""
+    """The ranking and the verdict come last, where a terminal leaves them in view."""
     section = section_of(results)
     tables = list(supporting_tables(section, brief=not all_tables))
     if all_tables:
         tables += score_tables.bin_tables(section)
-    tables += [score_tables.ranking(section), *transfer_tables(section)]
-    blocks = [paragraph(f"{heading(section)}: {introduction(section)}")]
-    blocks += [table.terminal() for table in tables if table.rows]
-    blocks += ["\n".join(map(paragraph, remarks(section, brief=not all_tables))), paragraph(" ".join(verdict(section)))]
-    blocks.append(paragraph(" ".join(transfer_sentences(section))))
+    blocks = [paragraph(f"{heading(section)}: {introduction(section)}"), *_printed(tables)]
+    blocks.append("\n".join(map(paragraph, remarks(section, brief=not all_tables))))
+    blocks += _printed([*transfer_tables(section), score_tables.ranking(section)])
+    blocks.append(paragraph(" ".join([*verdict(section), *transfer_sentences(section), *scope(section)])))
     return "\n\n".join(filter(None, blocks))
+
+
+def _printed(tables: Iterable[Table]) -> list[str]:
+    return [table.terminal() for table in tables if not table.is_empty]
 
 
 def _remarks_on(entry: Entry) -> Iterator[str]:

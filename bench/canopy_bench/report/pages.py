@@ -10,19 +10,21 @@ from canopy_bench.report.cost_tables import cost_tables
 from canopy_bench.report.entries import KINDS, Section
 from canopy_bench.report.overview import extent, heading, introduction, remarks, supporting_tables
 from canopy_bench.report.paper import CITATION, beside_the_paper, quoted_tables
+from canopy_bench.report.questions import answers, answers_by_task
 from canopy_bench.report.score_tables import bin_tables, ranking
-from canopy_bench.report.standings import Standings, standings_of
+from canopy_bench.report.standings import Standings
 from canopy_bench.report.table import Table
 from canopy_bench.report.transfer import transfer_sentences, transfer_tables
-from canopy_bench.report.verdict import listed, verdict
+from canopy_bench.report.verdict import listed, scope, verdict
 from canopy_bench.results.folder import folder_name
 from canopy_bench.results.migration import NOT_COUNTS
 from canopy_bench.results.profiles import Profile
-from canopy_bench.results.record import Measured
+from canopy_bench.results.record import Measured, Record
 
 README = "README.md"
 QUOTED = "quoted"
 PROFILES = "profiles"
+SUBMISSIONS = "submissions"
 STANDINGS_FIGURE = "standings.png"
 _TRANSFER_FIGURE = "transfer.png"
 _PAPER = "The paper (quoted)"
@@ -30,11 +32,14 @@ _COST = "Cost without a task"
 _NOT_REPRODUCED = (
     f"Quoted from {CITATION}. Its imagery and weights are not published, so its figures were not reproduced here."
 )
+_OF_THEIR_SITES = (
+    "Each line speaks of its own labelled ground and, without repeats, only of the models that were fitted."
+)
 _TERMS = """EC is the share of labels at or below a quantile, and PICP the share inside an interval: each should equal
 its level. `+shift` was trained with the shift loss, `+full` with its whole backbone, and `+conformal` was recalibrated
-on separate blocks. `forest` is trees on pixel and neighbourhood features, and `blend` combines it with the quantile
-head. `climatology` predicts the training labels' quantiles everywhere; `oracle` is the simulator's own truth. A dash
-was not measured, or does not apply."""
+on labels that it had not learnt from. `forest` is a quantile regression forest, and `blend` combines it with networks.
+`climatology` predicts the training labels' quantiles everywhere; `oracle` is the simulator's own truth. A dash was not
+measured, or does not apply."""
 
 
 @dataclass
@@ -58,15 +63,35 @@ class _Markdown:
         self.add(table.markdown(), f"<sub>[CSV]({self.link(stem)}.csv) · [LaTeX]({self.link(stem)}.tex)</sub>")
 
     def add_titled(self, folder: str, tables: Iterable[Table], level: str = "##") -> None:
-        for table in (table for table in tables if table.rows):
+        for table in (table for table in tables if not table.is_empty):
             self.add(f"{level} {markdown_text(table.title)}")
             self.add_table(folder, table)
 
-    def add_commands(self, records: Iterable[Measured]) -> None:
+    def add_folded(self, folder: str, table: Table) -> None:
+        if not table.is_empty:
+            self.add(f"<details><summary>{markdown_text(table.title)}</summary>")
+            self.add_table(folder, table)
+            self.add("</details>")
+
+    def add_commands(self, records: Iterable[Measured], lead: str = "## Reproduce") -> None:
         if commands := {record.command for record in records if record.command}:
             lines = "\n".join(sorted(map(printable, commands)))
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", lines))])
-            self.add("## Reproduce", f"{fence}sh\n{lines}\n{fence}")
+            self.add(lead, f"{fence}sh\n{lines}\n{fence}")
+
+    def add_sources(self, records: Iterable[Record]) -> None:
+        """Show each submitted method with its code, and the command that reproduces it."""
+        submitted = [record for record in records if record.sources]
+        self.add("## Submitted methods" if submitted else "")
+        for method in sorted({record.model.base for record in submitted}):
+            own = [record for record in submitted if record.model.base == method]
+            sources = ", ".join(map(self._source, sorted({source for record in own for source in record.sources})))
+            self.add(f"**{markdown_text(method)}** is from {sources}.")
+            self.add_commands(own, "")
+
+    def _source(self, source: str) -> str:
+        is_our_copy = re.fullmatch(rf"{SUBMISSIONS}(/\w[\w+.-]*)+", source)
+        return f"[{markdown_text(source)}]({self.link(source)})" if is_our_copy else markdown_text(source)
 
     def link(self, path: str) -> str:
         return path.removeprefix(self.folder) if path.startswith(self.folder) else f"../{path}"
@@ -114,19 +139,20 @@ def _profiles_page(profiles: Sequence[Profile], paper: bool, text: _Markdown) ->
 
 def _first_page(pages: Sequence[Page]) -> _Markdown:
     text = _Markdown(blocks=["# Canopy height uncertainty leaderboard"])
-    standings = standings_of({page.folder: page.section for page in pages})
-    if standings:
+    standings = Standings.of({page.folder: page.section for page in pages})
+    if standings.tasks:
         _add_standings(text, standings)
     else:
         text.add("Each task has a page of its own, and figures of different tasks do not compare.")
     for kind, title in KINDS.items():
         if of_kind := [page for page in pages if page.section.task.data == kind and not page.section.task.transfer]:
-            text.add(f"## {title.capitalize()}")
+            text.add(f"## {title.capitalize()}", _OF_THEIR_SITES)
             text.add_list(_summary(page, standings) for page in of_kind)
     if transfers := [page for page in pages if page.section.task.transfer]:
         text.add("## Transfer", "These were tested on a new place or year, and count in no table above.")
         for page in transfers:
             _add_transfer(text, page)
+    text.add_sources(entry.record for page in pages for entry in page.section.entries)
     note = NOT_COUNTS.format("a coverage is")
     if older := [page.folder for page in pages if any(note in e.first.record.notes for e in page.section.entries)]:
         text.add(markdown_text(f"Some results of {', '.join(older)} are from an earlier release. {note}"))
@@ -144,15 +170,23 @@ def _add_transfer(text: _Markdown, page: Page) -> None:
 
 def _add_standings(text: _Markdown, standings: Standings) -> None:
     text.add(f"**{markdown_text(standings.headline())}**")
-    text.add_list(map(markdown_text, standings.limits()))
-    text.add(f"![Improvement over the forest and win rate of each method, with 95% intervals]({STANDINGS_FIGURE})")
     text.add_table("", standings.table())
+    text.add_list(map(markdown_text, standings.limits()))
+    text.add(f"![Each method's WIS against the forest's, over tasks and on each]({STANDINGS_FIGURE})")
+    text.add_folded("", standings.by_task(intervals=True))
+    if found := answers(standings.tasks):
+        text.add("## The paper's questions, on real data")
+        text.add_list(f"**{answer.question}** {markdown_text(answer.sentence)}" for answer in found)
+        text.add("These intervals speak of new sites, with tasks as the unit. Those of one sentence hold together.")
+        text.add_folded("", answers_by_task(found, standings.tasks))
 
 
-def _summary(page: Page, standings: Standings | None) -> str:
+def _summary(page: Page, standings: Standings) -> str:
     sentences = verdict(page.section)
-    if standings and page.section.task.data == "real" and page.folder not in standings.tasks:
-        sentences.append("It is not in the table above, which needs a forest to compare with and takes a task once.")
+    if standings.tasks and page.section.task.data == "real" and page.folder not in standings.tasks:
+        sentences.append(
+            "It is not in the standings, which take each site once and need a forest of the newest release."
+        )
     link = f"[{markdown_text(page.section.task.name)}]({page.folder}/{README})"
     return f"**{link}**, {extent(page.section)}. {markdown_text(' '.join(sentences))}"
 
@@ -168,23 +202,29 @@ def _drawn_from(section: Section, shows: frozenset[str]) -> str:
 def _task_page(page: Page, text: _Markdown) -> _Markdown:
     section, folder = page.section, f"{page.folder}/"
     text.add(f"# {markdown_text(heading(section))}", markdown_text(" ".join(verdict(section))))
-    text.add(markdown_text(" ".join(transfer_sentences(section))), markdown_text(introduction(section)))
+    text.add(
+        markdown_text(" ".join([*transfer_sentences(section), *scope(section)])), markdown_text(introduction(section))
+    )
     if section.task.credit:
         text.add(f"Data: {markdown_text(section.task.credit)}")
     text.add_titled(folder, [*transfer_tables(section), ranking(section)])
-    text.add_list(map(markdown_text, remarks(section)))
+    main = remarks(Section(section.raw or section.entries))
+    text.add_list(map(markdown_text, main))
+    if section.raw and (conformal := [entry for entry in section.entries if entry.model.conformal]):
+        text.add("<details><summary>Notes on the recalibrations</summary>")
+        text.add_list(markdown_text(remark) for remark in remarks(Section(conformal)) if remark not in main)
+        text.add("</details>")
     text.add(_TERMS)
     text.add_titled(folder, supporting_tables(section))
     if by_bin := list(bin_tables(section)):
         text.add("## By bin")
     for table in by_bin:
-        text.add(f"<details><summary>{markdown_text(table.title)}</summary>")
-        text.add_table(folder, table)
-        text.add("</details>")
+        text.add_folded(folder, table)
     if page.figures:
         text.add("## Figures")
     for file, (_, caption, shows) in page.figures.items():
         title = file.partition(".")[0].replace("-", " ")
         text.add(f"![{title}]({text.link(folder + file)})", markdown_text(caption + _drawn_from(section, shows)))
+    text.add_sources(entry.record for entry in section.entries)
     text.add_commands(seed.record for entry in section.entries for seed in entry.seeds)
     return text

@@ -1,15 +1,13 @@
 """These are one task's tables of metrics: the ranking, the paper's Tables 1 to 4, further ones, and those by bin."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from statistics import fmean, stdev
 
-from canopy_bench.report.entries import Entry, Section, over_seeds
-from canopy_bench.report.table import DASH, Cell, Table, Value, estimated, number, plain
+from canopy_bench.report.entries import Entry, Section
+from canopy_bench.report.table import DASH, Cell, Table, Value, change, estimated, number, plain
 from canopy_bench.results.record import Metrics
 from canopy_evaluators.bins import LABEL, PREDICTED
-from canopy_evaluators.bootstrap import tie_range
+from canopy_evaluators.intervals import Estimate, coverage_verdict, tie_range
 from canopy_evaluators.levels import central_intervals
 
 LABEL_BINS_WARNING = (
@@ -19,31 +17,16 @@ LABEL_BINS_WARNING = (
 _SMALLEST_TIES = 0.001
 
 
-def metric(seeds: Sequence[Metrics], name: str, *, interval: bool = False, seed_sd: bool = True) -> Value:
-    """Show a metric's mean over seeds. With several, their SD takes the place of the interval."""
+def metric(metrics: Metrics, name: str, *, interval: bool = False) -> Value:
     in_the_targets_unit = name.startswith(("mse", "rmse", "mae", "bias", "mpiw", "true_mpiw")) or name.endswith("_sd")
     digits = 2 if in_the_targets_unit else {"suspect_rate": 4}.get(name, 3)
-    mean, several = over_seeds(seeds, name), seed_sd and len(seeds) > 1
-    shown = estimated(mean, partial(number, digits=digits), interval=interval and not several)
-    if mean.value is None:
+    found = metrics.get(name, Estimate(None))
+    shown = estimated(found, partial(number, digits=digits), interval=interval)
+    if found.value is None or not (ends := tie_range(metrics, name)):
         return shown
-    text, numbers = shown.text, dict(shown.numbers)
-    if several:
-        numbers[" seed_sd"] = spread = stdev(metrics[name].value or 0.0 for metrics in seeds)
-        text += f" ±{spread:.{len(text.partition('.')[2])}f}"
-    if ends := mean_tie_range(seeds, name):
-        numbers[" least"], numbers[" most"] = least, most = ends
-        if max(mean.value, most) - least >= _SMALLEST_TIES:
-            text += f" (ties {least:.3f} to {most:.3f})"
-    return Value(text, numbers)
-
-
-def mean_tie_range(seeds: Sequence[Metrics], name: str) -> tuple[float, float] | None:
-    """Average the range that ties allow. For a seed without ties, both ends are its count."""
-    if not any(tie_range(metrics, name) for metrics in seeds):
-        return None
-    ranges = [tie_range(metrics, name) or (metrics[name].value or 0.0,) * 2 for metrics in seeds]
-    return fmean(ends[0] for ends in ranges), fmean(ends[1] for ends in ranges)
+    least, most = ends
+    ties = f" (ties {least:.3f} to {most:.3f})" if max(found.value, most) - least >= _SMALLEST_TIES else ""
+    return Value(shown.text + ties, {**shown.numbers, " least": least, " most": most})
 
 
 def binning_title(section: Section, binning: str) -> str:
@@ -52,38 +35,41 @@ def binning_title(section: Section, binning: str) -> str:
 
 
 def ranking(section: Section) -> Table:
-    complete, unit, ranks = section.complete, section.scheme.unit, section.ranks
-    scored = sorted(section.scored, key=lambda entry: ranks.get(entry.name) or math.inf)
+    unit, ranks, picp = section.scheme.unit, section.ranks, section.at_coverage("picp")
+    entries = section.ranked + [entry for entry in section.methods.values() if entry not in section.ranked]
+    repeats_differ = len({entry.record.repeats for entry in section.ranked}) > 1
     rows: list[list[Cell]] = []
-    has_ties = False
-    for entry in scored + [entry for entry in section.entries if entry not in scored]:
-        comparable = entry.metrics if entry in complete else [{}]
-        wis, skill, calibration_error = (metric(comparable, name) for name in ("wis", "skill", "calibration_error"))
-        low, high = wis.numbers.get(" low"), wis.numbers.get(" high")
-        interval = DASH if low is None else f"{number(low, 3)} to {number(high, 3)}"
-        picp, mae = metric(entry.metrics, section.at_coverage("picp")), metric(entry.metrics, "mae")
-        has_ties |= " (ties " in picp.text
+    for entry in entries:
+        comparable = entry.metrics if section.is_complete(entry) else {}
         rank = plain(ranks.get(entry.name), 0)
         if entry.name in ranks and list(ranks.values()).count(ranks[entry.name]) > 1:
             rank = Value(f"{rank.text}=", rank.numbers)
-        rows.append([rank, entry.name, wis, interval, skill, calibration_error, picp, mae])
-    headers = ["Rank", "Result", f"WIS ({unit})", "95% interval", "Skill", "Calibration error"]
-    headers += [f"PICP {section.coverage or 0:g}", f"MAE ({unit})"]
-    note = (
-        "WIS is twice the mean pinball loss over the levels; lower is better. It is not CRPS, and the quantile head "
-        "trains on it. Skill is the share by which WIS is below the climatology's."
-        if section.score == "wis"
-        else "No result has all the task's levels, so ranks are by the median alone."
-    )
-    note += (
-        " Each result below the first rank is beaten by one of an earlier rank, at 95% over the whole table. Results "
-        "that share a rank (=) are not shown to be equal, and one may beat another."
-    )
-    if has_ties:
-        note += " Where labels tie with a quantile, a coverage is judged by the range that ties allow, not its count."
-    if len(ranks) < len(section.entries):
-        note += " A reference row, or a result with other levels or too few blocks, has no rank."
-    return Table("ranking", f"Ranking by {section.score.upper()}", headers, rows, note)
+        gap = change(
+            section.against_forest.get(entry.method, Estimate(None)) if len(section.ranked) > 1 else Estimate(None)
+        )
+        scores = [
+            metric(comparable, "wis", interval=True),
+            gap,
+            metric(comparable, "skill"),
+            metric(entry.metrics, "mae"),
+        ]
+        judged = coverage_verdict(entry.metrics, picp).value if entry.has(picp) else DASH
+        repeats = plain(entry.record.repeats if repeats_differ else None, 0)
+        rows.append([rank, entry.name, *scores, metric(entry.metrics, picp), judged, repeats])
+    headers = ["Rank", "Result", f"WIS ({unit})", "Against the forest", "Skill", f"MAE ({unit})"]
+    headers += [f"PICP {section.coverage or 0:g}", "Intervals", "Repeats"]
+    notes = ["No result has all the task's levels, so ranks are by the median alone."]
+    if section.score == "wis":
+        notes = ["WIS scores all quantiles at once; lower is better. Skill is how far it is below the climatology's."]
+    if len(entries) < len(section.comparable):
+        notes.append("A method has one row: recalibrated, and without the shift loss, wherever it has that variant.")
+    if len(ranks) > 1:
+        notes.append("A rank is 1 plus the number of methods that beat this one, at 95% over all pairs at once.")
+    if repeats_differ:
+        notes.append("Two methods are compared on the repeats that both have.")
+    if any(tie_range(entry.metrics, picp) for entry in entries):
+        notes.append("Where labels tie with a quantile, a coverage is judged by the range that ties allow.")
+    return Table("ranking", f"Ranking by {section.score.upper()}", headers, rows, " ".join(notes))
 
 
 def gap_table(section: Section) -> Table:
@@ -127,8 +113,10 @@ def true_value_table(section: Section) -> Table:
 
 def further_tables(section: Section) -> Iterator[Table]:
     unit = section.scheme.unit
-    errors = {"rmse": f"RMSE ({unit})", "bias": f"Bias ({unit})"}
-    yield _table("errors", "RMSE and bias", section.entries, errors, [*errors], "Bias is the median minus the label.")
+    scores = {"wis": f"WIS ({unit})", "crps": f"CRPS ({unit})", "calibration_error": "Calibration error"}
+    scores |= {"rmse": f"RMSE ({unit})", "bias": f"Bias ({unit})"}
+    note = "WIS is over each result's own levels. Bias is the median minus the label."
+    yield _table("errors", "Scores, RMSE and bias of every variant", section.entries, scores, ["rmse", "bias"], note)
     yield _geolocation(section)
     parts = {"aleatoric_sd": f"Aleatoric SD ({unit})", "epistemic_sd": f"Epistemic SD ({unit})"}
     divided = [entry for entry in section.raw if entry.has("epistemic_sd")]
@@ -178,7 +166,7 @@ def _by_bin(
 
 def _in_bin(entry: Entry, binning: str, title: str, name: str) -> Value:
     part = entry.bins(binning).get(title)
-    return metric([part.metrics if part else {}], name)
+    return metric(part.metrics if part else {}, name)
 
 
 def _table(
@@ -196,7 +184,8 @@ def _table(
 def _accuracy(section: Section, entries: Sequence[Entry], key: str, title: str) -> Table:
     unit = section.scheme.unit
     columns = {"mse": f"MSE ({unit}²)", "mae": f"MAE ({unit})", "r2": "R²", "ec_0.5": "EC 0.5"}
-    return _table(key, title, entries, columns, [*columns])
+    note = "These are of the clustered labels, and are not the map's accuracy." if section.task.clustered else ""
+    return _table(key, title, entries, columns, [*columns], note)
 
 
 def _intervals(section: Section, entries: Sequence[Entry], key: str, title: str) -> Table:

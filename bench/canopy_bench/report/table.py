@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tabulate import tabulate
 
 from canopy_bench.core.text import latex_text, markdown_text, printable, spreadsheet_text
-from canopy_evaluators.bootstrap import Estimate
+from canopy_evaluators.intervals import Estimate
 
 DASH = "–"
 TERMINAL_WIDTH = 100
@@ -33,7 +33,7 @@ Cell = str | Value
 
 @dataclass(frozen=True)
 class Table:
-    """`key` names a table's files. Reports leave out a table that has no rows."""
+    """`key` names a table's files. Only CSV keeps a column of dashes, so that programs can rely on its columns."""
 
     key: str
     title: str
@@ -41,10 +41,14 @@ class Table:
     rows: Sequence[Sequence[Cell]]
     note: str = ""
 
+    @property
+    def is_empty(self) -> bool:
+        return all(isinstance(cell, str) or cell.text == DASH for row in self.rows for cell in row)
+
     def terminal(self) -> str:
         """Fit a terminal's width: headers and names wrap, and columns that still do not fit follow below."""
-        columns = [_terminal_column(header, cells) for header, cells in self._columns()]
-        named = 1 + next(place for place, cell in enumerate(self.rows[0]) if isinstance(cell, str))
+        columns = [_terminal_column(header, cells) for header, cells in self._filled_columns()]
+        named = 1 + [column.alignment for column in columns].index("<")
         gap = " " if _width(columns, " ") <= TERMINAL_WIDTH < _width(columns, "  ") else "  "
         pieces = [columns[:named]]
         for column in columns[named:]:
@@ -81,11 +85,18 @@ class Table:
     def _columns(self) -> Iterator[tuple[str, Sequence[Cell]]]:
         return zip(self.headers, zip(*self.rows, strict=True), strict=True)
 
+    def _filled_columns(self) -> list[tuple[str, Sequence[Cell]]]:
+        return [(header, cells) for header, cells in self._columns() if any(_text(cell) != DASH for cell in cells)]
+
     def _tabulated(self, form: str, text: Callable[[str], str], figure: Callable[[str], str] = str) -> str:
-        rows = [[text(cell) if isinstance(cell, str) else figure(cell.text) for cell in row] for row in self.rows]
-        align = ["left" if isinstance(cell, str) else "right" for cell in self.rows[0]]
-        headers = [text(header) for header in self.headers]
-        return tabulate(rows, headers, form, disable_numparse=True, colalign=align)
+        headers, columns = zip(*self._filled_columns(), strict=True)
+        texts = [[text(cell) if isinstance(cell, str) else figure(cell.text) for cell in cells] for cells in columns]
+        align = ["left" if isinstance(cells[0], str) else "right" for cells in columns]
+        return tabulate(zip(*texts, strict=True), list(map(text, headers)), form, disable_numparse=True, colalign=align)
+
+
+def _text(cell: Cell) -> str:
+    return printable(cell) if isinstance(cell, str) else cell.text
 
 
 class _Column(NamedTuple):
@@ -97,7 +108,7 @@ class _Column(NamedTuple):
 
 
 def _terminal_column(header: str, cells: Sequence[Cell]) -> _Column:
-    texts = [printable(cell) if isinstance(cell, str) else cell.text for cell in cells]
+    texts = [_text(cell) for cell in cells]
     width = min(max(map(len, [*texts, *header.split()])), _WIDEST_COLUMN)
     lines = [textwrap.wrap(text, width) for text in texts]
     return _Column(width, "<" if isinstance(cells[0], str) else ">", textwrap.wrap(printable(header), width), lines)
@@ -144,6 +155,29 @@ def estimated(estimate: Estimate, text: Callable[[float], str], *, interval: boo
         return plain(None)
     shown = f" [{text(low)}, {text(high)}]" if interval and low is not None and high is not None else ""
     return Value(text(value) + shown, {"": value, " low": low, " high": high})
+
+
+def change(ratio: Estimate, *, interval: bool = True) -> Value:
+    """Show a ratio of 0.95 as -5.0%."""
+    if ratio.value == 1 and ratio.low == ratio.high:
+        return plain(0, 0)
+    return estimated(
+        Estimate(*(None if end is None else end - 1 for end in ratio)), "{:+.1%}".format, interval=interval
+    )
+
+
+def change_in_words(
+    ratio: Estimate,
+    than: str = "",
+    words: tuple[str, str] = ("lower", "higher"),
+    size: Callable[[float], str] = lambda ratio: f"{abs(ratio - 1):.1%}",
+) -> str:
+    value, low, high = ratio
+    assert value is not None
+    text = f"{size(value)} {words[value > 1]} {than}".rstrip()
+    if low is None or high is None:
+        return text
+    return f"{text} (95% interval {' to '.join(('+' if end > 1 else '-') + size(end) for end in (low, high))})"
 
 
 def _csv_parts(cell: Cell) -> dict[str, object]:

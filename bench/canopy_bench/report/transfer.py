@@ -1,23 +1,17 @@
 """These tables and sentences compare a transfer's source and target, and show what local labels mend."""
 
-from canopy_bench.report.entries import Entry, Section, over_seeds
+from canopy_bench.report.entries import Entry, Section
 from canopy_bench.report.score_tables import metric
 from canopy_bench.report.table import Cell, Table, plain
 from canopy_bench.report.verdict import coverage_in_words
-from canopy_bench.results.record import Metrics
-from canopy_evaluators.bootstrap import Estimate
+from canopy_bench.results.record import Metrics, Trial
+from canopy_evaluators.intervals import Estimate
 from canopy_evaluators.recalibration.trials import DRAWS, SPREAD
 
 
-def on_the_source(entry: Entry) -> list[Metrics]:
-    """Give each seed's metrics on held-out labels of the task that it was trained on."""
-    return [seed.record.at_home.metrics if seed.record.at_home else {} for seed in entry.seeds]
-
-
-def with_local_labels(entry: Entry) -> dict[int, list[Metrics]]:
-    """Give each seed's metrics, by the number of local blocks."""
-    by_size = zip(*(seed.record.local_labels for seed in entry.seeds), strict=False)
-    return {trials[0].blocks: [trial.metrics for trial in trials] for trials in by_size}
+def on_the_source(entry: Entry) -> Metrics:
+    """Give the metrics on held-out labels of the task that it was trained on."""
+    return entry.record.at_home.metrics if entry.record.at_home else {}
 
 
 def transfer_tables(section: Section) -> list[Table]:
@@ -25,40 +19,39 @@ def transfer_tables(section: Section) -> list[Table]:
 
 
 def transfer_sentences(section: Section) -> list[str]:
-    """Describe the result with the lowest score on the target."""
+    """Describe the method with the lowest score on the target."""
     transfer, picp = section.task.transfer, section.at_coverage("picp")
     if not transfer:
         return []
     sentences = [f"Tested on {transfer.target}, after training on {transfer.source}."]
-    if any(entry.model.method is None for entry in section.scored):
+    if any(entry.model.method is None for entry in section.ranked):
         sentences = [f"Tested on {transfer.target}. Whether predictions made elsewhere learnt from it is not known."]
     if transfer.in_training_blocks:
         sentences.append(
             f"{transfer.in_training_blocks:,} of the test labels lie in blocks that were trained on in other years, so "
             "they test a new year, and say nothing of other places."
         )
-    models = [entry for entry in section.scored if not entry.model.reference and entry.has(picp)]
+    models = [entry for entry in section.ranked if entry.has(picp)]
     if not models:
         return sentences
     best, coverages = models[0], [entry.value(picp) for entry in models]
     covered = f"{coverage_in_words(best.metrics, picp, '.0%')} of the target's labels"
-    if over_seeds(on_the_source(best), picp).value is not None:
+    if on_the_source(best).get(picp, Estimate(None)).value is not None:
         covered += f", against {coverage_in_words(on_the_source(best), picp, '.0%')} of the source's"
     if len(models) > 2:
         covered += (
-            f"; the {len(models)} results cover from {min(coverages):.0%} to {max(coverages):.0%} of the target's"
+            f"; the {len(models)} methods cover from {min(coverages):.0%} to {max(coverages):.0%} of the target's"
         )
     sentences.append(f"The {section.coverage:.0%} intervals of {best.name} cover {covered}.")
     raw = next((entry for entry in section.raw if best in (entry, section.recalibrated(entry))), best)
     if trials := raw.first.record.local_labels:
         largest = trials[-1]
-        local = with_local_labels(raw)[largest.blocks]
-        value, low, high = over_seeds(local, picp)
+        value, low, high = largest.metrics.get(picp, Estimate(None))
         if value is not None:
             sentences.append(
                 f"Recalibrated on {largest.blocks} local blocks ({largest.labels:,} labels), "
-                f"{raw.name} covers {coverage_in_words(local, picp, '.0%')} in the median draw of those blocks, "
-                f"and {low:.0%} to {high:.0%} in {SPREAD:.0%} of draws."
+                f"{raw.name} covers {coverage_in_words(largest.metrics, picp, '.0%')} in the median draw of those "
+                f"blocks, and {low:.0%} to {high:.0%} in {SPREAD:.0%} of draws."
             )
     return sentences
 
@@ -70,8 +63,8 @@ def _source_and_target(section: Section) -> Table:
     rows: list[list[Cell]] = []
     for entry in section.entries:
         places = on_the_source(entry), entry.metrics
-        pairs = [metric(seeds, name, seed_sd=False) for name in paired for seeds in places]
-        rows.append([entry.name, *pairs, metric(entry.metrics, "bias", seed_sd=False)])
+        pairs = [metric(metrics, name) for name in paired for metrics in places]
+        rows.append([entry.name, *pairs, metric(entry.metrics, "bias")])
     headers = ["Result", *(f"{title}, {place}" for title in paired.values() for place in ("source", "target"))]
     note = "No model that was run here was trained or calibrated on the target's labels."
     if source := next(filter(None, (entry.first.record.at_home for entry in section.entries)), None):
@@ -83,11 +76,10 @@ def _local_labels(section: Section) -> Table:
     names, rows = [section.at_coverage("picp"), section.at_coverage("mpiw"), "wis"], list[list[Cell]]()
     for entry in (entry for entry in section.raw if entry.first.record.local_labels):
         # A 95% interval is left out, since the other rows' ends are of draws.
-        values: list[Metrics] = [{name: Estimate(seed[name].value) for name in seed} for seed in entry.metrics]
-        by_blocks = {0: values, **with_local_labels(entry)}
-        for blocks, labels in [(0, 0), *((trial.blocks, trial.labels) for trial in entry.first.record.local_labels)]:
-            found = [metric(by_blocks[blocks], name, interval=True, seed_sd=False) for name in names]
-            rows.append([entry.name, plain(blocks, 0), plain(labels, 0), *found])
+        values = {name: Estimate(found.value) for name, found in entry.metrics.items()}
+        for trial in [Trial(blocks=0, labels=0, metrics=values), *entry.record.local_labels]:
+            found = [metric(trial.metrics, name, interval=True) for name in names]
+            rows.append([entry.name, plain(trial.blocks, 0), plain(trial.labels, 0), *found])
     level, unit = f"{section.coverage or 0:g}", section.scheme.unit
     headers = ["Result", "Local blocks", "Local labels", f"PICP {level}", f"MPIW {level} ({unit})", f"WIS ({unit})"]
     note = (

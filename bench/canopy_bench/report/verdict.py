@@ -1,55 +1,60 @@
-"""A verdict says in plain sentences what is best on a task, whether its intervals hold, and where not."""
+"""A verdict says in plain sentences what leads on a task, whether its intervals hold, and what that speaks of."""
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-import numpy as np
-from scipy.special import logit, stdtrit
-
-from canopy_bench.report.entries import Entry, Section, over_seeds
-from canopy_bench.report.score_tables import mean_tie_range
+from canopy_bench.report.entries import Entry, Section
 from canopy_bench.report.table import number
 from canopy_bench.results.record import Metrics
 from canopy_evaluators.bins import LABEL, PREDICTED, UNKNOWN
-from canopy_evaluators.bootstrap import MIN_BLOCKS
+from canopy_evaluators.intervals import CLOSE, MIN_BLOCKS, Coverage, allowing_for_ties, coverage_verdict, tie_range
 from canopy_evaluators.levels import central_intervals
 
-_TAIL = 0.025
 _MOST_NAMED = 3
-_CLOSE = 0.05
-"""Intervals are said to hold only if their coverage is shown to be this close to nominal."""
-
-
-class _Coverage(NamedTuple):
-    """This is one interval's coverage of some labels. Its value and ends allow for ties."""
-
-    where: str
-    in_words: str
-    nominal: float
-    value: float
-    low: float
-    high: float
-    labels: int
-    blocks: int
-
-    def fails(self, tested: int) -> bool:
-        """Tell whether nominal is outside the 95% interval, widened for the number `tested` (Bonferroni)."""
-        critical, usual = (-stdtrit(self.blocks - 1, tail) for tail in (_TAIL / tested, _TAIL))
-        nearer_end = self.low if self.value > self.nominal else self.high
-        value, end, nominal = logit(np.clip([self.value, nearer_end, self.nominal], 1e-4, 1 - 1e-4))
-        # Where nearly all labels are covered resampling sees no noise, but labels are at best independent.
-        least_margin = critical * np.sqrt(self.nominal * (1 - self.nominal) / self.labels)
-        beyond_chance = abs(self.value - self.nominal) > least_margin
-        return bool(beyond_chance and abs(nominal - value) > abs(end - value) * critical / usual)
+_LITTLE_SKILL = 0.05
+FEWER_LABELS = (
+    "of an older release, in which every model, the forest too, learnt from only about 70% of the labels outside "
+    "the test fold"
+)
 
 
 def verdict(section: Section) -> list[str]:
-    contenders = [entry for entry in section.scored if not entry.model.reference]
-    if not contenders:
+    if not section.ranked:
         return ["Nothing is ranked: only reference rows have the task's levels or a median."]
-    best, *others = contenders
-    return [_which_is_best(section, best, others), *_whether_intervals_hold(section, best)]
+    best = section.ranked[0]
+    sentences = [*_without_skill(section), _what_leads(section), *_whether_intervals_hold(section, best)]
+    if section.task.clustered:
+        sentences.append("The labels are clustered, so none of these figures is the accuracy of the map.")
+    return sentences
+
+
+def scope(section: Section) -> list[str]:
+    """Say what the figures speak of, and what they do not."""
+    task, sentences = section.task, []
+    trained = [entry for entry in section.ranked if entry.model.method]
+    once = [entry.name for entry in trained if entry.record.repeats == 1]
+    if task.validating:
+        sentences.append("These scores are of inner folds, for tuning: no test label was read, so do not report them.")
+    if task.clustered:
+        held_out = ", even with whole clusters held out" if task.clusters_are_blocks else ""
+        sentences.append(f"Much of the map lies far from any label, and may be much worse there{held_out}.")
+    if not trained:
+        sentences.append("All this speaks of these predictions on this site's labelled ground.")
+    elif len(once) == len(trained):
+        sentences.append(
+            "All this speaks of these fitted models on this site's labelled ground, and makes no claim about the "
+            "methods: another deal of the blocks can change their order. --repeats measures that."
+        )
+    else:
+        sentences.append("All this speaks of the methods on this site's labelled ground, and not of other sites.")
+        if once:
+            sentences.append(f"With one deal of the blocks, {listed(once)} may owe a place to luck.")
+    if section.is_older:
+        sentences.append(f"These results are {FEWER_LABELS}.")
+    if apart := [entry.name for entry in section.entries if entry not in section.comparable]:
+        why = "learnt from more labels than these" if section.is_older else f"results {FEWER_LABELS}"
+        sentences.append(f"The ranking leaves out {listed(apart)}{', which' if section.is_older else ':'} {why}.")
+    return sentences
 
 
 def listed(items: Sequence[str], last: str = "and") -> str:
@@ -58,102 +63,99 @@ def listed(items: Sequence[str], last: str = "and") -> str:
     return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else items[0]
 
 
-def coverage_in_words(seeds: Sequence[Metrics], name: str, style: str = ".1%") -> str:
+def coverage_in_words(metrics: Metrics, name: str, style: str = ".1%") -> str:
     """Give a coverage as its plain count, followed by the range that ties allow if that would show."""
-    count = format(over_seeds(seeds, name).value, style)
-    ends = [format(end, style) for end in mean_tie_range(seeds, name) or ()]
+    count = format(metrics[name].value, style)
+    ends = [format(end, style) for end in tie_range(metrics, name) or ()]
     return count if set(ends) <= {count} else f"{count} [ties allow {' to '.join(ends)}]"
 
 
-def _which_is_best(section: Section, best: Entry, others: Sequence[Entry]) -> str:
-    score = section.score.upper()
-    size = f"{number(best.value(section.score))} {section.scheme.unit}{_against_climatology(section, best)}"
+def _lacks_skill(entry: Entry) -> bool:
+    return any(entry.has(name) and entry.value(name) <= 0 for name in ("r2", "skill"))
+
+
+def _without_skill(section: Section) -> Iterator[str]:
+    """Such a model's intervals often hold, since they only repeat the spread of the labels."""
+    unskilled = list(filter(_lacks_skill, section.ranked))
+    for entry in unskilled[:_MOST_NAMED]:
+        r2, skill, faults = entry.estimate("r2"), entry.estimate("skill"), []
+        if r2.value is not None and r2.value <= 0:
+            faults.append(f"its median is no closer to the labels than their mean is (R² {r2.value:.2f})")
+        if skill.value is not None and skill.value <= 0:
+            faults.append("its WIS is no lower than that of the climatology, which predicts the same everywhere")
+        part = " in its median" if (skill.low or 0) > 0 else " in its intervals" if (r2.low or 0) > 0 else ""
+        yield f"{entry.name} has no skill{part}: {', and '.join(faults)}."
+    if rest := [entry.name for entry in unskilled[_MOST_NAMED:]]:
+        yield f"The same goes for {listed(rest)}."
+    best = section.ranked[0]
+    if best not in unskilled and best.has("skill") and best.value("skill") < _LITTLE_SKILL:
+        yield f"{best.name} has next to no skill: it is hardly better than predicting the same everywhere."
+
+
+def _what_leads(section: Section) -> str:
+    best, *others = section.ranked
+    score = "a WIS" if section.score == "wis" else "an MAE"
+    size = f"{score} of {number(best.value(section.score))} {section.scheme.unit}"
+    if not _lacks_skill(best):
+        size += f" ({best.value('skill'):.0%} below the climatology's)" if best.has("skill") else ""
+        size += f" and an R² of {best.value('r2'):.2f}" if best.has("r2") else ""
     if not others:
-        return f"The {score} of {best.name} is {size}."
-    lower = [f"{entry.name}'s" for entry in section.scored[: section.scored.index(best)]]
-    aside = f", apart from the {listed(lower)}," if lower else ""
-    lead = f"The lowest {score}{aside} is that of {best.name} ({size})"
+        return f"{best.name} has {size}."
+    lead = f"{best.name} leads, with {size}"
     if section.beaten_by is None:
         return f"{lead}, but there are too few blocks to tell whether that is more than noise."
-    # A shared rank is no tie: the best may beat a result that has its rank.
     tied = [entry.name for entry in others if best.name not in section.beaten_by[entry.name]]
     if not tied:
-        return f"{lead}, and it is the best beyond noise."
+        return f"{lead}, and is the best beyond noise."
     rest = f"; it beats the other {len(others) - len(tied)} beyond noise" if len(tied) < len(others) else ""
-    return f"{lead}, but it cannot be told apart from {listed(tied, 'or')}{rest}."
-
-
-def _against_climatology(section: Section, best: Entry) -> str:
-    skill = over_seeds(best.metrics, "skill")
-    if section.score != "wis" or skill.value is None:
-        return ""
-    text = f", {abs(skill.value):.0%} {'below' if skill.value >= 0 else 'above'} the climatology's"
-    if skill.low is not None and skill.high is not None and skill.low <= 0 <= skill.high:
-        return f"{text}, a gap that is within noise"
-    return text
+    return f"{lead}, but cannot be told apart from {listed(tied, 'or')}{rest}."
 
 
 def _whether_intervals_hold(section: Section, best: Entry) -> Iterator[str]:
-    picp, nominal, counts = section.at_coverage("picp"), section.coverage, best.first.record.labels
+    picp, nominal = section.at_coverage("picp"), section.coverage
     if nominal is None or not best.has(picp):
         yield f"It gives no {nominal:.0%} interval to judge." if nominal else "It gives no interval to judge."
         return
     covers = f"Its {nominal:.0%} intervals cover {coverage_in_words(best.metrics, picp)} of the labels"
-    overall = _coverage("", nominal, best.metrics, counts.scored, counts.blocks)
-    if overall is None:
+    value, low, high = allowing_for_ties(best.metrics, picp)
+    if value is None or low is None or high is None:
         yield f"{covers}, but there are too few blocks to tell whether they hold: that takes {MIN_BLOCKS}."
         return
-    covers += f" (95% interval {overall.low:.1%} to {overall.high:.1%})"
-    is_off = not overall.low <= nominal <= overall.high
-    if is_off:
-        fault = "too few" if overall.value < nominal else "too many"
-        text = f"{covers}: {fault}, beyond noise"
-        if (recalibrated := section.recalibrated(best)) and recalibrated.has(picp):
-            text += f"; recalibrated, they cover {coverage_in_words(recalibrated.metrics, picp)}"
-        yield f"{text}."
-    elif nominal - _CLOSE <= overall.low and overall.high <= nominal + _CLOSE:
-        yield f"{covers}, so overall they hold, to within {100 * _CLOSE:g} points."
-    else:
-        yield f"{covers}: they are not shown to be off, though they could be by over {100 * _CLOSE:g} points."
-    yield from _where_they_fail(section, best, nominal, off_overall=is_off)
+    overall = coverage_verdict(best.metrics, picp)
+    meaning = {
+        Coverage.HOLD: f"they hold, to within {100 * CLOSE:g} points",
+        Coverage.OFF: f"they are off, and cover too {'few' if value < nominal else 'many'}",
+        Coverage.CANNOT_TELL: "we cannot tell whether they hold",
+    }[overall]
+    if overall == Coverage.HOLD and _lacks_skill(best):
+        meaning += ", but without skill that is no merit"
+    yield f"{covers} (95% interval {low:.1%} to {high:.1%}): {meaning}."
+    yield from _where_they_are_off(section, best, off_overall=overall == Coverage.OFF)
 
 
-def _where_they_fail(section: Section, best: Entry, nominal: float, *, off_overall: bool) -> Iterator[str]:
-    counts, picp = best.first.record.labels, section.at_coverage("picp")
-    in_bins = [
-        _coverage(_place(section, binning, part.bin), nominal, [part.metrics], part.labels, part.blocks)
+def _where_they_are_off(section: Section, best: Entry, *, off_overall: bool) -> Iterator[str]:
+    picp = section.at_coverage("picp")
+    # Once one level is off overall, it is no news that the others are.
+    intervals = () if off_overall else central_intervals(best.record.levels)
+    levels = [interval.coverage for interval in intervals if interval.coverage != section.coverage]
+    bins = [
+        (_place(section, binning, part.bin), part.metrics, picp, section.coverage or 0)
         for binning, parts in best.first.record.bins.items()
         for part in parts
-        if binning != LABEL and picp in part.metrics and 0 < part.labels < counts.scored
+        if binning != LABEL and picp in part.metrics and part.metrics[picp].low is not None
+        if part.labels < best.record.labels.scored
     ]
-    bins = list(filter(None, in_bins))
-    at_other_levels = [
-        _coverage(f"at the {level:.0%} level", level, best.metrics, counts.scored, counts.blocks)
-        for level, _, _ in central_intervals(best.first.record.levels)
-        # Once one level fails overall, it is no news that the others do.
-        if level != nominal and not off_overall
+    tested = bins + [(f"at the {level:.0%} level", best.metrics, f"picp_{level:g}", level) for level in levels]
+    off = [
+        (abs((allowing_for_ties(metrics, name).value or 0) - level), f"{where} ({coverage_in_words(metrics, name)})")
+        for where, metrics, name, level in tested
+        if coverage_verdict(metrics, name, len(tested)) == Coverage.OFF
     ]
-    tested = bins + list(filter(None, at_other_levels))
-    failing = [coverage for coverage in tested if coverage.fails(len(tested))]
-    failing.sort(key=lambda coverage: -abs(coverage.value - coverage.nominal))
-    unjudged = len(in_bins) - len(bins)
-    if failing:
-        lead = "They are furthest off" if len(failing) > _MOST_NAMED else "They are off"
-        places = listed([f"{coverage.where} ({coverage.in_words})" for coverage in failing[:_MOST_NAMED]])
-        yield f"{lead}, beyond noise, {places}."
-    elif bins:
-        rest = f"; {unjudged} more had too few blocks to test" if unjudged else ""
-        yield f"Coverage is within noise of {nominal:.0%} in every bin tested ({len(bins)} of them){rest}."
-    elif unjudged:
-        yield "Every bin has too few blocks to tell whether they hold there."
-
-
-def _coverage(where: str, nominal: float, seeds: Sequence[Metrics], labels: int, blocks: int) -> _Coverage | None:
-    name = f"picp_{nominal:g}"
-    value, low, high = over_seeds(seeds, name, with_ties=True)
-    if value is None or low is None or high is None:
-        return None
-    return _Coverage(where, coverage_in_words(seeds, name), nominal, value, low, high, labels, blocks)
+    if off:
+        furthest = [words for _, words in sorted(off, reverse=True)[:_MOST_NAMED]]
+        yield f"They are {'furthest ' * (len(off) > _MOST_NAMED)}off {listed(furthest)}."
+    elif bins and not off_overall:
+        yield f"They are not shown to be off in any bin ({len(bins)} had enough blocks to test)."
 
 
 def _place(section: Section, binning: str, title: str) -> str:

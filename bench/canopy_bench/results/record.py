@@ -54,6 +54,9 @@ class TaskInfo(Frozen):
     """A head is the average of so many networks in each fold. With 0, methods learnt from the training split alone."""
     validating: bool = False
     """Whether it is of `--validate`, which withholds test labels."""
+    clustered: bool | None = None
+    """Whether the labels lie in clusters, far from much of the map. It is None where that is not known."""
+    clusters_are_blocks: bool = False
     reduction: str | None = None
     """The statistic, such as mean or p95, by which each label sums up finer lidar."""
     noisy_labels: bool | None = None
@@ -217,6 +220,8 @@ class Record(Measured):
     """Only a baseline has these."""
     ties_unknown: bool = False
     """Whether it was scored before ties were recorded."""
+    sources: tuple[str, ...] = ()
+    """A submitted result's code: pinned requirements, or files under the leaderboard's `submissions/`."""
     notes: tuple[str, ...] = ()
 
 

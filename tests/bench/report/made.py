@@ -17,6 +17,7 @@ from tests.sites import gaussian_table
 
 Z = norm.ppf(STANDARD_LEVELS)
 BINNINGS = (Binning(PREDICTED, (10, 15, 20, 25, 30)), Binning(LABEL, (10, 20, 30)), Binning("slope", (4, 8, 12)))
+HEADS = ("quantile", "gaussian", "log-gaussian", "ensemble")
 
 
 @cache
@@ -32,9 +33,9 @@ def expected_wis(noise):
 class Site:
     """Labels whose errors are partly shared within blocks."""
 
-    def __init__(self, seed, name="site", blocks=60, per_block=20, data="real"):
+    def __init__(self, seed, name="site", blocks=60, per_block=20, data="real", **task):
         self.random, self.blocks = np.random.default_rng(seed), blocks
-        self.task = template().task.replaced(name=name, fingerprint=name.ljust(16, "0"), data=data)
+        self.task = template().task.replaced(name=name, fingerprint=name.ljust(16, "0"), data=data, **task)
         self.block = np.arange(blocks).repeat(per_block)
         self.mean, self.slope = (self.random.uniform(*span, len(self.block)) for span in ((5, 35), (0, 16)))
         self.label = self.mean + self.noise()
@@ -43,30 +44,35 @@ class Site:
         shared = self.random.normal(size=self.blocks)[self.block]
         return 0.3**0.5 * shared + 0.7**0.5 * self.random.normal(size=len(self.block))
 
-    def result(self, name, noise=0.0, width=1.0, bins=False):
-        """`width` scales the calibrated intervals. A name such as forest+conformal says what the result is."""
+    def result(self, name, noise=0.0, width=1.0, bins=False, whole=False, **changes):
+        """`width` scales the calibrated intervals. A name such as forest+conformal says what the result is.
+
+        Only `whole` gives every metric, which is slower. `changes` are the record's.
+        """
         quantiles = self.mean + noise * self.noise() + Z[:, None] * np.hypot(1, noise) * width
-        rows = Predictions(self.label, STANDARD_LEVELS, quantiles, columns={"slope": self.slope})
-        statistics = {
-            k: v for k, v in label_statistics(rows, 20, None).items() if k in ("count", "pinball", "picp_0.8")
-        }
+        climatology = np.quantile(self.label, STANDARD_LEVELS)[:, None]
+        rows = Predictions(self.label, STANDARD_LEVELS, quantiles, climatology, {"slope": self.slope})
+        kept = ("count", "pinball", "picp_0.8", "mpiw_0.8")
+        statistics = {k: v for k, v in label_statistics(rows, 20, None).items() if whole or k in kept}
         binnings = BINNINGS if bins else BINNINGS[:1]
         sums = BlockSums.of(statistics, self.block, self.blocks, [(b, b.assign(rows)) for b in binnings])
-        base = name.removesuffix("+conformal")
+        base = name.removesuffix("+conformal").replace("+shift", "")
+        variant = {"conformal": name.endswith("+conformal"), "shift": "+shift" in name}
+        head = next(filter(base.startswith, HEADS), None)
         record = template().replaced(
             name=name,
             task=self.task,
-            model=ModelInfo(base=base, method=base, conformal=base != name),
+            model=ModelInfo(base=base, method=base, head=head, **variant),
             labels=template().labels.replaced(scored=len(self.label), blocks=self.blocks),
-            metrics={"crossing_rate": Estimate(0.0), **estimate(sums, 400)},
+            metrics={"crossing_rate": Estimate(0.0), **estimate(sums, 200)},
             bins={b.name: _bins(sums, b) for b in binnings if bins},
         )
-        return Result(record, sums)
+        return Result(record.replaced(**changes), sums)
 
 
 def _bins(sums, binning):
     parts = {title: sums.within(binning.name, index) for index, title in enumerate(binning.titles[:-1])}
     return tuple(
-        Bin(bin=title, labels=int(part.totals()["count"]), blocks=part.blocks, metrics=estimate(part, 400))
+        Bin(bin=title, labels=int(part.totals()["count"]), blocks=part.blocks, metrics=estimate(part, 200))
         for title, part in parts.items()
     )

@@ -1,4 +1,6 @@
 from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -84,3 +86,13 @@ def test_when_results_keep_their_losses_then_each_network_is_drawn_once_with_a_l
     assert [axis.get_title() for axis in axes] == ["a: backbone", "a: head", "b: head"]
     training, validation = (lines.get_segments() for lines in axes[2].collections)
     assert (training[1].tolist(), validation[1][:, 1].tolist()) == ([[1, 2], [2, 1], [4, 0.5]], [3, 2, 1.5])
+
+
+def test_when_figures_are_asked_for_as_pdf_or_svg_then_the_command_and_python_write_the_same_ones(bench):
+    result = score(gaussian_table(per_block=2), out="scores")
+    assert bench("figures", "scores").status == 0
+    paths = result.save_figures("vector", format="svg")
+    assert {path.stem for path in paths} == {path.stem for path in Path("figures").iterdir()} >= {"coverage"}
+    assert all(ElementTree.parse(path).getroot().tag.endswith("svg") for path in paths)
+    assert all(path.read_bytes().startswith(b"%PDF") for path in Path("figures").iterdir())
+    assert bench("figures", "scores", "--format", "gif").refused("--format", "svg")

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from canopy_bench import score
+from canopy_bench import InputError, score
 from canopy_bench.core.text import latex_text, markdown_text, printable
-from canopy_bench.report.leaderboard import Publishing, stale_files, write_leaderboard
+from canopy_bench.report.leaderboard import Publishing, stale_files, update_leaderboard, write_leaderboard
 from canopy_bench.results import load_result
 from canopy_bench.results.folder import folder_name
 from tests.bench.report.made import Site
@@ -32,9 +32,9 @@ def test_when_a_run_ends_then_it_prints_the_papers_tables_and_leaves_a_report_wi
         assert title in printed
         assert title in report
     assert max(map(len, printed.splitlines())) <= 100
-    answer = " ".join(printed.split("\n\n")[-1].split())
-    assert answer.startswith("The lowest WIS")
-    assert report.split("\n\n")[1] == markdown_text(answer)
+    *_, ranking, answer = printed.split("\n\n")
+    assert ranking.startswith("Ranking by WIS")
+    assert " ".join(report.split("\n\n")[1:3]) == markdown_text(" ".join(answer.split()))
     links = links_of(out / "report" / "README.md")
     assert all((out / "report" / link).exists() for link in links)
     assert {Path(link).stem for link in links if link.endswith(".png")} >= {
@@ -63,7 +63,7 @@ def test_when_tasks_differ_then_each_has_a_page_behind_one_that_puts_real_first_
     write_leaderboard(results, board := Path("leaderboard"), Publishing(paper=True))
     first = (board / "README.md").read_text()
     assert re.findall("^## (.*)", first, re.MULTILINE) == ["Real data", "Simulated data", "The paper (quoted)"]
-    assert "On 2 real tasks, each split once" in first
+    assert "Over 2 real tasks, blend has a WIS" in first
     assert list(pd.read_csv(board / "tables/standings.csv")["Method"]) == ["blend", "forest"]
     pages = sorted(board.rglob("README.md"))
     assert [page.parent.name for page in pages] == ["leaderboard", "demo", "north", "quoted", "south"]
@@ -86,13 +86,43 @@ def test_when_no_task_has_a_forest_then_the_first_page_gives_each_tasks_answer(b
     assert all((page.parent / link).exists() for link in links_of(page))
 
 
-def test_when_seeds_are_given_then_their_mean_and_spread_are_shown(bench, site, quick):
-    runs = [bench("run", "--task", site, "--no-shift", "--seed", seed, "--json").records for seed in (0, 1)]
-    bench("leaderboard", "results/site", "results/site-seed1")
-    row = pd.read_csv("leaderboard/site/tables/ranking.csv").set_index("Result").loc["quantile"]
-    wis = pd.Series([run["quantile"]["metrics"]["wis"]["value"] for run in runs])
-    assert wis.std() > 0
-    assert [row["WIS (m)"], row["WIS (m) seed_sd"]] == pytest.approx([wis.mean(), wis.std()], rel=1e-5)
+def test_when_seeds_are_given_then_they_are_pooled(bench, quick):
+    site = Site(0)
+    seeds = [site.result("a", noise, seed=seed) for seed, noise in enumerate((0.5, 1, 1.5))]
+    write_leaderboard(seeds, Path("board"), Publishing())
+    row = pd.read_csv("board/site/tables/ranking.csv").iloc[0]
+    wis = [seed.metrics["wis"].value for seed in seeds]
+    assert row["WIS (m)"] == pytest.approx(sum(wis) / 3)
+    assert row["WIS (m) low"] < min(wis) < max(wis) < row["WIS (m) high"]
+
+
+def test_when_a_method_is_submitted_then_its_code_and_command_are_shown_and_earlier_rows_stay(bench, quick):
+    sites, board = [Site(seed, f"site{seed}", per_block=4) for seed in range(3)], Path("board")
+    update_leaderboard([site.result(name, 1) for site in sites for name in ("forest", "blend")], board, Publishing())
+
+    def rows():
+        paths = [*board.glob("tables/standings*.csv"), *board.glob("*/tables/ranking.csv")]
+        tables = [pd.read_csv(path).drop(columns="Rank", errors="ignore") for path in sorted(paths)]
+        return [table[table.iloc[:, 0] != "mine"].to_csv(index=False) for table in tables]
+
+    before, sources = rows(), ("submissions/mine/head.py", "[x](y)==1.2", "submissions/../../x")
+    update_leaderboard(
+        [site.result("mine", sources=sources, command="bench run") for site in sites], board, Publishing()
+    )
+    assert rows() == before
+    for page, up in ((board / "README.md", ""), (board / "site0/README.md", "../")):
+        assert [link for link in links_of(page) if "submissions" in link or link == "y"] == [up + sources[0]]
+        assert "==1.2" in page.read_text()
+        assert "```sh\nbench run\n```" in page.read_text()
+
+
+def test_when_a_result_is_of_inner_folds_then_its_report_says_so_and_a_leaderboard_refuses_it(bench, quick):
+    results = [Site(0, per_block=2, validating=True).result("a")]
+    write_leaderboard(results, Path("report"), Publishing())
+    assert "These scores are of inner folds" in Path("report/README.md").read_text()
+    with pytest.raises(InputError, match="without --validate"):
+        update_leaderboard(results, Path("board"), Publishing())
+    assert not Path("board").exists()
 
 
 def test_when_one_name_has_two_sets_of_predictions_then_neither_is_dropped_silently(bench):

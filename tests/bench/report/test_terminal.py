@@ -25,9 +25,16 @@ def test_when_a_table_is_scored_then_the_answer_comes_last_and_the_other_tables_
     gaussian_table().to_csv("table.csv")
     brief, full = (bench("score", "table.csv", "--name", "n" * 150, *more).out for more in ([], ["--all-tables"]))
     assert max(widest(brief), widest(full)) <= 100
-    assert "Its 80% intervals cover" in brief.split("\n\n")[-1]
+    assert "Its 80% intervals cover" in " ".join(brief.split("\n\n")[-1].split())
     for title in ("PICP 0.8 by predicted", "RMSE and bias", "Bias and RMSE by label"):
         assert (title in brief, title in full) == (False, True)
+
+
+def test_when_a_table_gives_only_a_median_then_no_table_or_column_is_printed_empty(bench, quick):
+    gaussian_table().drop(columns="sd").rename(columns={"mean": "quantile_0.5"}).to_csv("table.csv")
+    printed = bench("score", "table.csv", "--all-tables").out
+    assert "Ranking by MAE" in printed
+    assert not re.search("PICP|MPIW|WIS \\(|Table [25]", printed)
 
 
 def test_when_a_forest_shares_a_machine_with_networks_then_they_share_a_cost_table():

@@ -3,7 +3,8 @@ import pytest
 
 from canopy_bench import score
 from canopy_bench.report.entries import section_of
-from canopy_bench.report.verdict import verdict
+from canopy_bench.report.verdict import scope, verdict
+from canopy_bench.results.pooling import pooled
 from tests.bench.report.made import Site
 from tests.sites import gaussian_table
 
@@ -17,10 +18,10 @@ def share(phrase, texts):
 
 
 def test_when_a_model_is_calibrated_then_it_is_seldom_said_to_fail_overall_or_in_any_bin():
-    texts = [said(Site(seed).result("true", bins=True)) for seed in range(150)]
-    assert share("too few, beyond noise", texts) + share("too many, beyond noise", texts) <= 0.1
-    assert share("overall they hold", texts) >= 0.4
-    assert share("in every bin tested (10 of them)", texts) >= 0.93
+    texts = [said(Site(seed).result("true", bins=True)) for seed in range(100)]
+    assert share("they are off", texts) <= 0.05
+    assert share(": they hold", texts) >= 0.4
+    assert share("off in any bin (10 had", texts) >= 0.93
 
 
 def test_when_intervals_fail_on_steep_slopes_alone_then_that_bin_is_named_and_seldom_another():
@@ -32,11 +33,8 @@ def test_when_intervals_fail_on_steep_slopes_alone_then_that_bin_is_named_and_se
 
 
 @pytest.mark.parametrize(("width", "fault"), [(0.7, "too few"), (1.4, "too many")])
-def test_when_intervals_are_of_the_wrong_width_then_the_direction_and_the_recalibrated_coverage_are_said(width, fault):
-    site = Site(0)
-    mended = site.result("a+conformal", noise=0.8)
-    text = said(site.result("a", width=width), mended)
-    assert f"{fault}, beyond noise; recalibrated, they cover {mended.metrics['picp_0.8'].value:.1%}" in text
+def test_when_intervals_are_of_the_wrong_width_then_the_direction_is_said(width, fault):
+    assert f"they are off, and cover {fault}." in said(Site(0).result("a", width=width))
 
 
 def test_when_models_are_equally_good_then_one_is_seldom_called_best_and_a_better_one_nearly_always():
@@ -44,7 +42,7 @@ def test_when_models_are_equally_good_then_one_is_seldom_called_best_and_a_bette
     rivals = [[site.result(name, noise=1) for name in "abc"] for site in sites]
     assert share("the best beyond noise", [said(*equal) for equal in rivals]) <= 0.05
     texts = [said(site.result("true"), *equal) for site, equal in zip(sites[:20], rivals, strict=False)]
-    assert np.mean(["that of true" in text and "the best beyond noise" in text for text in texts]) >= 0.9
+    assert np.mean(["true leads" in text and "the best beyond noise" in text for text in texts]) >= 0.9
 
 
 def test_when_blocks_are_too_few_then_nothing_is_claimed():
@@ -59,5 +57,65 @@ def test_when_maps_give_only_a_median_then_they_are_ranked_by_its_error():
     shifted = table.assign(**{"quantile_0.5": table["quantile_0.5"] + 4})
     text = said(*score(table, name="near").results, *score(shifted, name="far").results)
     mae = (table["label"] - table["quantile_0.5"]).abs().mean()
-    assert f"The lowest MAE is that of near ({mae:.2f} m), and it is the best beyond noise." in text
+    assert f"near leads, with an MAE of {mae:.2f} m" in text
+    assert "the best beyond noise" in text
     assert "no 80% interval" in text
+
+
+def test_when_a_model_has_no_skill_then_that_is_said_first_though_its_intervals_hold():
+    table = gaussian_table(blocks=400, per_block=5)
+    text = said(*score(table.assign(mean=table["label"].mean() + 2, sd=1.1 * table["label"].std()), name="a").results)
+    assert text.startswith("a has no skill: its median is no closer to the labels than their mean is (R² -0.0")
+    assert "they hold, to within 5 points, but without skill that is no merit" in text
+
+
+def test_when_a_good_median_has_useless_intervals_then_they_are_blamed_before_the_leader_is_named():
+    site = Site(0, per_block=4)
+    text = said(site.result("good", whole=True), site.result("vague", width=40, whole=True))
+    assert text.startswith("vague has no skill in its intervals: its WIS is no lower than that of the climatology")
+
+
+def test_when_a_model_has_skill_then_its_r2_is_said_and_no_warning():
+    table = gaussian_table()
+    r2 = 1 - ((table["label"] - table["mean"]) ** 2).mean() / table["label"].var(ddof=0)
+    text = said(*score(table).results)
+    assert f"an R² of {r2:.2f}" in text
+    assert "skill" not in text
+
+
+def test_when_a_method_has_variants_then_its_row_is_the_same_one_whichever_scores_best():
+    site = Site(0, per_block=4)
+    names = ["a", "a+shift", "a+shift+conformal", "a+conformal", "b+shift", "b+shift+conformal", "c"]
+    for noises in (range(7), range(7, 0, -1)):
+        section = section_of(site.result(name, noise) for name, noise in zip(names, noises, strict=True))
+        assert set(section.ranks) == {"a+conformal", "b+shift+conformal", "c"}
+
+
+def test_when_runs_are_single_or_repeated_then_only_the_repeated_speak_of_the_method():
+    site = Site(0, per_block=4)
+    single, repeated = site.result("a"), pooled([site.result("b", 1) for _ in range(3)])
+
+    def speaks(*results):
+        return " ".join(scope(section_of(results)))
+
+    assert "these fitted models on this site's labelled ground, and makes no claim" in speaks(single)
+    assert speaks(repeated) == "All this speaks of the methods on this site's labelled ground, and not of other sites."
+    assert "With one deal of the blocks, a may" in speaks(single, repeated)
+
+
+@pytest.mark.parametrize("clustered", [None, False, True])
+def test_when_labels_are_clustered_then_no_figure_is_called_the_maps_accuracy(clustered):
+    text = said(Site(0, per_block=2, clustered=clustered).result("a"))
+    assert ("none of these figures is the accuracy of the map" in text) == bool(clustered)
+
+
+@pytest.mark.parametrize(("forest", "ranked"), [("old", {"forest", "old"}), ("new", {"forest", "new"}), ("", {"new"})])
+def test_when_releases_share_a_task_then_only_those_like_the_forest_are_ranked(forest, ranked):
+    sites = {"old": Site(0, per_block=4, folds=3), "new": Site(0, per_block=4, folds=3, inner_folds=3)}
+    results = [site.result(name) for name, site in sites.items()] + [
+        sites[name].result("forest") for name in [forest] if name
+    ]
+    section = section_of(results)
+    assert set(section.ranks) == ranked
+    assert f"The ranking leaves out {'old' if 'new' in ranked else 'new'}" in scope(section)[-1]
+    assert "70% of the labels" in " ".join(scope(section))

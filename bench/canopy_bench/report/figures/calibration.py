@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from canopy_bench.core.pictures import short
-from canopy_bench.report.entries import Entry, Section, over_seeds
+from canopy_bench.report.entries import Entry, Section
 from canopy_bench.report.figures.style import (
     GUIDE,
     WIDTH_INCHES,
@@ -19,15 +19,15 @@ from canopy_bench.report.figures.style import (
     panels,
 )
 from canopy_bench.report.score_tables import LABEL_BINS_WARNING, binning_title
-from canopy_bench.report.transfer import on_the_source, with_local_labels
+from canopy_bench.report.transfer import on_the_source
 from canopy_bench.results.record import Metrics
 from canopy_evaluators.bins import LABEL, PREDICTED
-from canopy_evaluators.bootstrap import Estimate, allowing_for_ties
+from canopy_evaluators.intervals import Estimate, allowing_for_ties
 from canopy_evaluators.recalibration.trials import SPREAD
 
 _TIES = "Where labels tie with a quantile, coverage has a range, and its point nearest to the grey line is drawn."
 _FEWEST_LABELS = 30
-_TICKS = (0, 0.25, 0.5, 0.75, 1)
+_TICKS = (0, 0.5, 1)
 _MOST_MODELS = 6
 
 
@@ -138,7 +138,7 @@ def transfer(section: Section, colours: Colours) -> Iterator[Drawing]:
     models = [entry for entry in section.plain if not entry.model.reference and _with_interval(section, entry)]
     if not section.task.transfer or not models:
         return
-    models = sorted(models, key=lambda entry: over_seeds(entry.metrics, "mae").value or 0)[:_MOST_MODELS]
+    models = sorted(models, key=lambda entry: entry.estimate("mae").value or 0)[:_MOST_MODELS]
     rows = [variant for entry in models for variant in _with_interval(section, entry)]
     tried = [entry for entry in models if entry.first.record.local_labels]
     figure = Figure(figsize=(WIDTH_INCHES if tried else 6, max(0.3 * len(rows) + 1.2, 3.6)), layout="constrained")
@@ -161,7 +161,7 @@ def _with_interval(section: Section, raw: Entry) -> list[Entry]:
 def _source_to_target(axis: Axes, rows: list[Entry], section: Section, colours: Colours) -> None:
     picp = section.at_coverage("picp")
     for row, entry in enumerate(rows):
-        found = [over_seeds(seeds, picp, with_ties=True).value for seeds in (on_the_source(entry), entry.metrics)]
+        found = [allowing_for_ties(metrics, picp).value for metrics in (on_the_source(entry), entry.metrics)]
         source, target = np.array(found, float)
         colour = colours[entry.family]
         axis.plot([source, target], [row, row], color=colour)
@@ -176,8 +176,8 @@ def _source_to_target(axis: Axes, rows: list[Entry], section: Section, colours: 
 def _with_local_labels(axis: Axes, entries: list[Entry], picp: str, colours: Colours) -> None:
     sizes = sorted({0, *(trial.blocks for entry in entries for trial in entry.first.record.local_labels)})
     for number, entry in enumerate(entries):
-        found = {0: Estimate(over_seeds(entry.metrics, picp, with_ties=True).value)}
-        found |= {blocks: over_seeds(seeds, picp, with_ties=True) for blocks, seeds in with_local_labels(entry).items()}
+        found = {0: Estimate(allowing_for_ties(entry.metrics, picp).value)}
+        found |= {trial.blocks: allowing_for_ties(trial.metrics, picp) for trial in entry.record.local_labels}
         value, low, high = np.array(list(found.values()), float).T
         places = np.searchsorted(sizes, list(found)) + 0.07 * (number - (len(entries) - 1) / 2)
         axis.vlines(places, low, high, color=colours[entry.family], linewidth=1.2, alpha=0.6)

@@ -4,14 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
 from canopy_bench.core.pictures import short
 from canopy_bench.report.cost_tables import about_spread, by_hardware
-from canopy_bench.report.entries import Section
+from canopy_bench.report.entries import FOREST, Section
 from canopy_bench.report.figures.style import (
     GUIDE,
     WIDTH_INCHES,
@@ -20,13 +18,11 @@ from canopy_bench.report.figures.style import (
     add_legend,
     line_style,
     panels,
-    wrapped,
 )
 from canopy_bench.report.standings import Standings
-from canopy_evaluators.bootstrap import Estimate
+from canopy_evaluators.intervals import Estimate
 
 _COSTS = {"inference_ms": "Inference time (ms), mean ± SD", "macs": "Multiply-accumulates (G)"}
-_MOST_TASKS = 6
 
 
 def score_against_cost(section: Section, colours: Colours) -> Iterator[Drawing]:
@@ -62,38 +58,24 @@ def score_against_cost(section: Section, colours: Colours) -> Iterator[Drawing]:
 
 
 def across_tasks(standings: Standings, colours: Colours) -> Figure:
-    methods = standings.methods
-    tasks = standings.tasks if 1 < len(standings.tasks) <= _MOST_TASKS else []
-    figure = Figure(figsize=(WIDTH_INCHES, 0.24 * len(methods) + 1.0), layout="constrained")
-    overall, wins, *by_task = figure.subplots(1, 2 + len(tasks), sharey=True, width_ratios=[2, 1.3] + [1] * len(tasks))
-    for row, method in enumerate(methods):
-        colour = colours[method.family]
-        _point(overall, row, method.improvement, colour, size=7)
-        _point(wins, row, method.win_rate, colour, size=7)
-        for task, axis in zip(tasks, by_task, strict=True):
-            _point(axis, row, method.by_task.get(task, Estimate(None)), colour, size=4.5)
-        if method.improvement.value is None:
-            text = f"on {len(method.by_task)} of {len(standings.tasks)} tasks"
-            overall.text(0.02, row, text, transform=overall.get_yaxis_transform(), color=GUIDE, va="center")
-    overall.set_yticks(range(len(methods)), [short(method.name, 26) for method in methods])
-    overall.set(ylim=(len(methods) - 0.4, -0.6), xlabel="Right of the line: a lower WIS")
-    overall.set_title("Improvement over this forest", fontweight="bold")
-    wins.set_title("Win rate", fontweight="bold")
-    wins.set(xlim=(-0.06, 1.06), xticks=(0, 0.5, 1))
-    for task, axis in zip(tasks, by_task, strict=True):
-        axis.set(title=wrapped(task, 17), xlabel="Improvement")
-        axis.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
-    overall.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    for axis in (overall, wins, *by_task):
-        axis.axvline(0.5 if axis is wins else 0, color=GUIDE, linewidth=0.8, zorder=1)
-        axis.xaxis.set_major_formatter(lambda share, _: f"{100 * round(share, 6):g}%".replace("-", "−"))
+    methods = [method for method in standings.methods if method.name != FOREST] or standings.methods
+    figure = Figure(figsize=(WIDTH_INCHES, 0.3 * len(methods) + 1.2), layout="constrained")
+    axes = figure.subplots(1, len(standings.groups), sharex=True, sharey=True, squeeze=False)[0]
+    for (group, pages), axis in zip(standings.groups.items(), axes, strict=True):
+        for row, method in enumerate(methods):
+            colour = colours[method.family]
+            by_task = np.array([method.by_task[page].value for page in pages if page in method.by_task], float)
+            axis.plot(by_task, np.full(len(by_task), row), "|", color=colour, markersize=11, alpha=0.6)
+            value, low, high = np.array(method.by_group.get(group, Estimate(None)), float)
+            axis.plot(value, row, "o", color=colour, markersize=7)
+            axis.plot([low, high], [row, row], color=colour, linewidth=2, solid_capstyle="butt")
+        axis.axvline(1, color=GUIDE, linewidth=0.8, zorder=1)
+        axis.xaxis.set_major_formatter(lambda ratio, _: f"{round(100 * (ratio - 1), 6):+g}%".replace("+0%", "0"))
+        axis.locator_params("x", nbins=6, steps=[1, 2, 5, 10])
+        axis.set(title=f"{group} ({len(pages)})", ylim=(len(methods) - 0.4, -0.6))
         axis.grid(axis="y", linewidth=0.4, alpha=0.4)
-        axis.spines["left"].set_visible(False)
-        axis.tick_params(left=False)
+    axes[0].set_yticks(range(len(methods)), [short(method.name, 26) for method in methods])
+    figure.supxlabel("WIS against the forest's: left of the line is better")
+    mean, task = {"marker": "o", "markersize": 7}, {"marker": "|", "markersize": 11, "linestyle": ""}
+    add_legend(figure, {"mean, with its 95% interval": mean | {"color": GUIDE}, "one task": task | {"color": GUIDE}})
     return figure
-
-
-def _point(axis: Axes, row: int, estimate: Estimate, colour: str, size: float) -> None:
-    value, low, high = np.array(estimate, float)
-    axis.plot([low, high], [row, row], color=colour, linewidth=size / 3.5, solid_capstyle="butt")
-    axis.plot(value, row, "o", color=colour, markersize=size)

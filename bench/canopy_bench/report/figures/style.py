@@ -39,8 +39,9 @@ class Drawing(NamedTuple):
     caption: str
 
 
-def colours_of(families: Iterable[str]) -> dict[str, str]:
-    return _FIXED | dict(zip(sorted(set(families) - _FIXED.keys()), cycle(_OTHERS), strict=False))
+def colours_of(sections: Iterable[Section]) -> dict[str, str]:
+    families = {entry.family for section in sections for entry in section.entries}
+    return _FIXED | dict(zip(sorted(families - _FIXED.keys()), cycle(_OTHERS), strict=False))
 
 
 def panels(count: int, columns: int, height: float, **options: Any) -> tuple[Figure, list[Axes]]:

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from canopy_bench.core.errors import InputError
 from canopy_bench.report.entries import Entry, Section
 from canopy_bench.report.figures.style import Colours, Drawing, add_legend, panels, wrapped
+from canopy_bench.results.folder import CURVES_FILE
 
 _MOST_PANELS = 12
 _STYLES = {"training": {"color": "#999999"}, "validation": {"color": "#0072B2"}}
@@ -47,7 +48,7 @@ def training_curves(section: Section, _: Colours) -> Iterator[Drawing]:
 
 
 def _curves_of(entry: Entry) -> dict[str, list[_Curve]]:
-    path = entry.first.folder and entry.first.folder / "curves.csv"
+    path = entry.first.folder and entry.first.folder / CURVES_FILE
     if not path or not path.is_file():
         return {}
     networks: dict[str, dict[tuple[str, str], _Curve]] = defaultdict(lambda: defaultdict(list))

@@ -110,7 +110,7 @@ def sparsification(section: Section, colours: Colours) -> Iterator[Drawing]:
 
 
 def residual_map(section: Section, _: Colours) -> Iterator[Drawing]:
-    shown = featured(section, _MOST_MAPS) or section.scored[:_MOST_MAPS]
+    shown = featured(section, _MOST_MAPS) or section.ranked[:_MOST_MAPS]
     mapped = {entry.name: entry.first.figures for entry in shown if "block_bias" in entry.first.figures}
     known = {name: np.isfinite(arrays["block_place"]).all(axis=0) for name, arrays in mapped.items()}
     mapped = {name: arrays for name, arrays in mapped.items() if known[name].sum() > 1}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
 from canopy_bench.workflows.requests.base import Request, option, pair
 
@@ -41,6 +42,14 @@ class BaselineRequest(Request):
     out: Path = option("DIR", "for the baseline", required=True)
     only: Sequence[str] = option("NAME", "keep only this result; default: all that the run did not add unasked")
     overwrite: bool = option("", "replace a baseline that was made with other settings")
+
+
+class FiguresRequest(Request):
+    """Write the figures of results as PDF, SVG or PNG."""
+
+    results: Sequence[Path] = option("DIR", "results, or a leaderboard", positional=True, nargs="+")
+    out: Path = option("DIR", "for the figures", Path("figures"))
+    format: Literal["pdf", "svg", "png"] = option("", "of the files", "pdf")
 
 
 class LeaderboardRequest(Request):
