@@ -10,7 +10,7 @@ import shapely
 import canopy_bench
 from tests.benchmarks import dense_sites
 from tests.benchmarks.measuring import cold_demo, whole_process
-from tests.evaluators.stand_fields import Site, judged, site_trials, stand_trials
+from tests.evaluators.stand_fields import Site, haze_trial, judged, site_trials, stand_trials
 from tests.stands import on_grid, write_polygons
 
 BENCH = ("-m", "canopy_bench")
@@ -66,23 +66,38 @@ TRIALS = range(2000, 2200)
 """The method was developed on lower seeds."""
 
 
-def judge_trials(report, name, rows, most=0.98):
+def judge_trials(report, name, rows):
     found = judged(rows)
     report(**{f"{name}_{key}": value for key, value in found.items()})
-    assert found["given"] == 0 or (0.9 <= found["holds"] <= most and found["width"] <= 1.5)
+    assert found["given"] == 0 or (0.9 <= found["holds"] <= 0.98 and found["width"] <= 1.5)
 
 
 @pytest.mark.parametrize("design", ["west", "tracks", "clusters"])
 def test_stands_of_a_known_law(benchmark, report, design):
     for place, rows in benchmark.pedantic(stand_trials, (TRIALS, design), rounds=1).items():
         if len(rows) >= len(TRIALS):
-            # A label is never taken for its own pixel's truth, which shows where a third of the pixels have one.
-            judge_trials(report, place, rows, most=0.995 if (design, place) == ("clusters", "near") else 0.98)
+            judge_trials(report, place, rows)
 
 
 @pytest.mark.parametrize("design", ["scattered", "tracks", "blocks", "clusters"])
 def test_site_of_a_known_law(benchmark, report, design):
     judge_trials(report, "site", benchmark.pedantic(site_trials, (TRIALS, design), rounds=1))
+
+
+@pytest.mark.parametrize("sd", [0, 2])
+def test_site_with_unnumbered_tracks(benchmark, report, sd):
+    """`sd` is that of a further error of each track, in metres."""
+
+    def trial(seed):
+        site = Site.simulate(seed, "tracks").with_track_errors(np.random.default_rng([seed, 1]), sd)
+        return site.without_tracks().estimated(np.zeros_like(site.stands))
+
+    judge_trials(report, "site", benchmark.pedantic(lambda: pd.concat(map(trial, TRIALS)), rounds=1))
+
+
+def test_stands_under_haze(benchmark, report):
+    rows = benchmark.pedantic(lambda: pd.concat(haze_trial(seed, is_tested=False) for seed in TRIALS), rounds=1)
+    judge_trials(report, "hazy", rows[rows["hazy"].between(0.05, 0.5)])
 
 
 def test_when_the_task_is_simulated_then_its_labels_correct_a_polygon_too(tmp_path):

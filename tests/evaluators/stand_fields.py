@@ -84,6 +84,10 @@ class Site:
     def without_tracks(self):
         return replace(self, residuals=replace(self.residuals, track=np.full_like(self.residuals.track, -1)))
 
+    def with_track_errors(self, random, sd):
+        errors = random.normal(0, sd, 40)[self.residuals.track]
+        return replace(self, residuals=replace(self.residuals, label=self.residuals.label + errors))
+
     def model(self, noisy=None):
         return ErrorModel(self.residuals, 10.0, noisy)
 
@@ -93,7 +97,8 @@ class Site:
         unlabelled[rows, cols] = False
         metres = distance_transform_edt(unlabelled, 10)
         labels = WindowLabels(np.arange(len(rows)), rows, cols, np.ones(len(rows), bool))
-        return MapWindow(FRAME, Pixels(self.mean, self.width), Pixels(self.mean, self.width), metres, labels)
+        pixels = Pixels(self.mean, self.width)
+        return MapWindow(FRAME, pixels, pixels, metres, np.zeros(self.mean.shape, bool), labels)
 
     def estimated(self, numbers, model=None, threshold=None, level=0.95, window=None):
         """Gives a row for each polygon that `numbers` draws, where -1 is none: its mean, or its share above."""
@@ -128,3 +133,17 @@ def stand_trials(seeds, design="west", threshold=None, **law):
 def site_trials(seeds, design, threshold=None, **law):
     sites = (Site.simulate(seed, design, **law) for seed in seeds)
     return pd.concat(site.estimated(np.zeros_like(site.stands), threshold=threshold) for site in sites)
+
+
+def haze_trial(seed, is_tested):
+    """Gives the stands of a map that reads 30 m on a twentieth of its pixels, and each stand's share of those."""
+    clear = Site.simulate(seed)
+    haze, labels = smooth(np.random.default_rng([seed, 1]), len(clear.mean), 2) > 1.65, clear.window().labels
+    site = replace(clear, mean=np.where(haze, 30, clear.mean))
+    if is_tested:
+        site = replace(site, residuals=replace(site.residuals, mean=site.mean[labels.row, labels.col]))
+    window = site.window()._replace(
+        is_unfamiliar=haze, labels=labels._replace(is_current=labels.is_current & is_tested)
+    )
+    hazy = np.bincount(site.stands.ravel(), haze.ravel()) / np.bincount(site.stands.ravel())
+    return site.estimated(site.stands, window=window).assign(hazy=hazy)

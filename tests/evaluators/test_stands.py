@@ -7,7 +7,7 @@ import pytest
 from canopy_evaluators.stands.blobs import Blobs
 from canopy_evaluators.stands.sums import MapWindow, Piece, Pixels, StandSums
 from canopy_evaluators.stands.variables import ErrorModel
-from tests.evaluators.stand_fields import FRAME, Site, judged, site_trials, stand_trials, tiles
+from tests.evaluators.stand_fields import FRAME, Site, haze_trial, judged, site_trials, stand_trials, tiles
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +50,24 @@ def test_when_labels_are_spread_over_a_site_then_its_interval_is_model_assisted_
     assert 0.6 < np.sqrt(np.mean((rows["value"] - rows["truth"]) ** 2) / np.mean(rows["se"] ** 2)) < 1.4
 
 
+def test_when_tracks_have_no_numbers_then_a_sites_standard_error_still_allows_for_what_they_share():
+    sites = [Site.simulate(seed, "tracks").with_track_errors(np.random.default_rng(seed), 2) for seed in range(4)]
+    whole = np.zeros_like(sites[0].stands)
+    rows = pd.concat(site.without_tracks().estimated(whole) for site in sites)
+    shares = [np.bincount(site.residuals.track) / len(site.residuals.track) for site in sites]
+    assert set(rows["estimator"]) == {"model-assisted"}
+    assert 0.85 < np.mean(rows["se"] / [2.17 * np.linalg.norm(each) for each in shares]) < 1.4
+    assert not Site.simulate(0).residuals.strips()
+
+
+@pytest.mark.parametrize("is_tested", [True, False])
+def test_when_haze_lies_on_part_of_a_stand_then_its_interval_still_holds(is_tested):
+    """The haze was there when the labels were tested, or is on later imagery."""
+    rows = pd.concat(haze_trial(seed, is_tested) for seed in range(3))
+    assert_holds(rows[rows["hazy"].between(0.05, 0.5)], most=1)
+    assert_holds(rows[rows["hazy"] == 0], most=0.99)
+
+
 def test_when_whole_blocks_are_labelled_then_the_estimate_is_that_of_a_textbooks_cluster_sample():
     site = Site.simulate(1, "blocks")
     chosen = np.isin(tiles(192, 16), np.random.default_rng(0).choice(144, 36, replace=False))
@@ -70,12 +88,11 @@ def test_when_labels_are_clustered_then_a_site_gets_no_interval_and_its_stands_d
     assert judged(far)["holds"] >= 0.9
 
 
-@pytest.mark.parametrize(("design", "widest"), [("scattered", 1.5), ("tracks", 1.8)])
-def test_when_a_threshold_is_given_then_the_share_above_holds_the_truth(design, widest):
-    """For noisy labels its variance is an upper bound."""
+@pytest.mark.parametrize("design", ["scattered", "tracks"])
+def test_when_a_threshold_is_given_then_the_share_above_holds_the_truth(design):
     sites = [Site.simulate(seed, design) for seed in range(4)]
     rows = pd.concat(site.estimated(site.stands, threshold=20.0) for site in sites)
-    assert_holds(rows, most=0.995, widest=widest)
+    assert_holds(rows, most=0.99)
     assert rows["value"].mean() == pytest.approx(rows["truth"].mean(), abs=0.02)
 
 
@@ -124,7 +141,8 @@ def test_when_windows_cut_a_stand_then_its_estimates_are_those_of_the_whole(plot
                 FRAME._replace(origin=FRAME.origin + 10 * col - 10j * row),
                 Pixels(*map(piece.of, whole.mapped)),
             )
-            window = MapWindow(frame, pixels, pixels, piece.of(whole.metres_to_label), whole.labels.within(piece))
+            layers = map(piece.of, (whole.metres_to_label, whole.is_unfamiliar))
+            window = MapWindow(frame, pixels, pixels, *layers, whole.labels.within(piece))
             sums.window(window)(piece._replace(row=0, col=0))
         return np.array([(each.value, each.se) for each in sums.estimates(0.95)])
 

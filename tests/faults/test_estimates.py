@@ -212,8 +212,8 @@ def test_when_most_of_the_imagery_is_unfamiliar_then_it_asks(bench, fault_cases,
     assert rows["note"].str.contains("unlike the training's").all()
 
 
-@pytest.mark.parametrize("columns", [22, 8])
-def test_when_part_of_one_stand_is_unfamiliar_then_it_alone_gets_no_interval(case, forest_of, columns):
+@pytest.mark.parametrize("columns", [22, 8, 4, 1])
+def test_when_part_of_one_stand_is_unfamiliar_then_its_interval_alone_widens_or_is_withheld(case, forest_of, columns):
     case("site")
 
     def haze(bands):
@@ -221,7 +221,10 @@ def test_when_part_of_one_stand_is_unfamiliar_then_it_alone_gets_no_interval(cas
         return bands
 
     hazy, clear = forest_of("site").estimate(changed("image.tif", haze), "stands.gpkg").itertuples()
-    assert np.isnan(hazy.low)
-    assert "unlike the training's" in hazy.note
+    if columns > 15:
+        assert np.isnan(hazy.low)
+        assert "unlike the training's" in hazy.note
+    else:
+        assert hazy.low < hazy.truth < hazy.high < hazy.low + 2.5 * columns
     assert clear.mean == pytest.approx(clear.truth, abs=0.05)
     assert clear.low < clear.mean < clear.high

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from canopy_bench.tasks.loading import load_task
-from tests.bench.io.raster_fixtures import centres, north_up, write_raster
+from tests.bench.io.raster_fixtures import centres, north_up, open_imagery, read_whole, write_raster
 from tests.faults.test_values import advice, scored, summary
 from tests.sites import values
 
@@ -29,12 +29,19 @@ def test_when_an_untagged_value_fills_a_raster_then_either_answer_or_a_tag_settl
     assert ran.refused("background.tif", f"holds {background} ", f"nodata = {background}", "nodata = nan")
     assert summary(bench, "background.tif", *advice(ran))["mean"] == pytest.approx(stored[share <= CHANCE].mean())
     assert summary(bench, "background.tif", "--nodata", "nan")["kept"] == stored.size
-    write_raster(Path("tagged.tif"), stored, nodata=255)
-    assert summary(bench, "tagged.tif")["kept"] == stored.size
+    write_raster(Path("tagged.tif"), stored, nodata=background)
+    assert summary(bench, "tagged.tif")["kept"] == np.count_nonzero(share <= CHANCE)
+
+
+@pytest.mark.parametrize(("share", "side"), [(0.45, 64), (0.85, 20)])
+def test_when_a_tagged_raster_is_under_half_zeros_or_is_one_plot_then_they_are_bare_ground(bench, share, side):
+    write_raster(Path("tagged.tif"), np.where(share > CHANCE, 0, HEIGHT)[:side, :side], nodata=-9999)
+    assert summary(bench, "tagged.tif")["kept"] == side**2
 
 
 @pytest.mark.parametrize(
-    ("share", "background", "dtype"), [(0.98, 0, "f4"), (0.7, -1, "i2"), (0.3, -100, "f4"), (0.05, 200, "u1")]
+    ("share", "background", "dtype"),
+    [(0.98, 0, "f4"), (0.8, 0, "f4"), (0.55, 0, "u1"), (0.7, -1, "i2"), (0.3, -100, "f4"), (0.05, 200, "u1")],
 )
 def test_when_a_raster_has_a_background_beside_its_tag_then_it_asks(bench, share, background, dtype):
     stored = np.where(share > CHANCE, background, HEIGHT).astype(dtype)
@@ -65,14 +72,38 @@ def test_when_a_map_or_fine_lidar_has_an_untagged_background_then_it_asks(bench)
 
 
 @pytest.mark.parametrize("name", ["feet.tif", "feet.csv"])
-def test_when_heights_read_like_feet_then_it_asks_which_they_are(bench, name):
-    feet = 0.75 * HEIGHT / 0.3048
+@pytest.mark.parametrize("shrunk", [0.75, 0.5])
+def test_when_heights_read_like_feet_then_it_asks_which_they_are(bench, name, shrunk):
+    feet = shrunk * HEIGHT / 0.3048
     write_raster(Path("feet.tif"), feet, nodata=-9999)
     table("feet.csv", label=feet)
     ran = bench("labels", name)
     assert ran.refused(name, "feet", "scale = 0.3048", "scale = 1")
-    assert summary(bench, name, *advice(ran))["mean"] == pytest.approx(0.75 * HEIGHT.mean())
+    assert summary(bench, name, *advice(ran))["mean"] == pytest.approx(shrunk * HEIGHT.mean())
     assert summary(bench, name, "--scale", 1)["mean"] == pytest.approx(feet.mean())
+
+
+def test_when_a_tall_forest_is_tagged_named_or_one_plot_then_it_is_in_metres(bench):
+    tall = HEIGHT + 15
+    write_raster(Path("tagged.tif"), tall, nodata=-9999, unit="m")
+    write_raster(Path("plot.tif"), tall[:20, :20], nodata=-9999)
+    table("shots.csv", height_m=tall, rh98=tall)
+    for given in (["tagged.tif"], ["plot.tif"], *(["shots.csv", "--height", name] for name in ("height_m", "rh98"))):
+        assert summary(bench, *given)["mean"] == pytest.approx(35, abs=0.5)
+
+
+def test_when_nothing_says_what_a_raster_holds_then_the_question_does_not_name_it(bench):
+    write_raster(Path("agb.tif"), np.where(CHANCE < 0.2, 0, 9 * HEIGHT))
+    assert bench("labels", "agb.tif").refused("which may not be a measurement")
+
+
+@pytest.mark.parametrize("dem", ['"dem.tif"', '{path = "dem.tif", scale = 1}'])
+def test_when_a_dem_with_the_sea_at_zero_is_fed_to_the_model_too_then_the_sea_is_a_value(tmp_path, dem):
+    coast = np.clip(3 * (np.arange(64) - 20 + CHANCE), 0, None).astype("f4")
+    write_raster(tmp_path / "dem.tif", coast)
+    write_raster(tmp_path / "image.tif", HEIGHT)
+    (scene,), _ = open_imagery(tmp_path, f'rasters = ["image.tif", "dem.tif"]\ndem = {dem}')
+    np.testing.assert_array_equal(read_whole(scene)[1, 0], coast)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from scipy.special import softmax, stdtrit
 
 from canopy_evaluators.stands.blobs import Blobs
 from canopy_evaluators.stands.covariance import Covariance
-from canopy_evaluators.stands.residuals import Residuals, effective_groups
+from canopy_evaluators.stands.residuals import effective_groups
 from canopy_evaluators.stands.variables import ErrorModel, Variable
 
 MAP, COMPOSITE, MODEL_ASSISTED = "map", "composite", "model-assisted"
@@ -39,9 +39,9 @@ class Part(NamedTuple):
     """One variable over some of a polygon."""
 
     areas: np.ndarray
-    """All of it, what is as near a label as labels are to each other, and what is outside the sample."""
+    """All of it, what is as near a label as labels are to each other, what is outside the sample, and unfamiliar."""
     totals: np.ndarray
-    """Of the map, and of the held-out map."""
+    """Of the map, of the held-out map, and of the map's unfamiliar pixels."""
     pixels: Blobs
     """Their weights are areas times the errors' scale."""
     number: np.ndarray
@@ -49,7 +49,8 @@ class Part(NamedTuple):
     place: np.ndarray
     predicted: np.ndarray
     scale: np.ndarray
-    """These five are of its labels."""
+    is_unfamiliar: np.ndarray
+    """These six are of its labels."""
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -71,8 +72,8 @@ class Summary(NamedTuple):
 
 def summarised(part: Part, variable: Variable, model: ErrorModel, is_outdated: bool) -> Summary:
     """Chooses the polygon's estimator, and applies it."""
-    area, sampled, outside = part.areas
-    mapped, held_out = part.totals / area
+    area, sampled, outside, _ = part.areas
+    mapped, held_out, _ = part.totals / area
     is_spread = outside <= _MOST_OUTSIDE * area and not is_outdated
     labels, weight, covariance = model.residuals.where(part.number), part.cover / part.cover.sum(), variable.covariance
     residuals = None
@@ -80,28 +81,41 @@ def summarised(part: Part, variable: Variable, model: ErrorModel, is_outdated: b
         residuals = variable.observed[part.number] - part.predicted
         if is_spread and len(weight) >= _MANY_LABELS and effective_groups(labels.block) >= _MANY_BLOCKS:
             share = min(sampled / area / model.design.with_neighbour, 1)
-            clustered = _clustered_variance(residuals, weight, labels, share)
-            return Summary(area, MODEL_ASSISTED, held_out + weight @ residuals, *clustered)
+            variance, degrees = _clustered_variance(residuals, weight, labels.block, model.tracks_of(labels), share)
+            unfamiliar = _unfamiliar_variance(part, variable, weight @ part.is_unfamiliar)
+            return Summary(area, MODEL_ASSISTED, held_out + weight @ residuals, variance + unfamiliar, degrees)
     if covariance is None:
         return Summary(area, MAP, mapped)
     if not is_spread and area > model.design.measured_m2:
         return Summary(area, MAP, mapped, is_beyond_labels=True)
     if residuals is None or model.has_unknown_tracks:
-        _, variance, degrees, _ = _kriged(part, 0 * weight, labels.track, covariance, variable.noise)
-        return Summary(area, MAP, mapped, variance, degrees)
+        _, left, degrees, _ = _kriged(part, 0 * weight, labels.track, covariance, variable.noise)
+        return Summary(area, MAP, mapped, left + _unfamiliar_variance(part, variable, 0), degrees)
     if model.noisy:
         residuals = np.clip(residuals, -_CLOUD_SDS * part.scale, _CLOUD_SDS * part.scale)
-    multiple, variance, degrees, between = _kriged(part, weight * part.scale, labels.track, covariance, variable.noise)
+    multiple, left, degrees, between = _kriged(part, weight * part.scale, labels.track, covariance, variable.noise)
+    left += _unfamiliar_variance(part, variable, multiple * (weight @ part.is_unfamiliar))
     # The more a polygon errs as a whole, the larger is its mean residual, and the less its residuals scatter.
     of_labels = weight @ part.scale**2 * (covariance.shared + covariance.along_track + covariance.nugget)
     within, mean = np.maximum(of_labels - between, _TINY), weight @ residuals
     scatter, repeats = weight @ (residuals - mean) ** 2, min(len(weight) - 1, _MOST_REPEATS)
     deviance = np.log(between) + mean**2 / between + repeats * (np.log(within) + scatter / within)
-    return Summary(area, COMPOSITE, held_out + multiple * mean, variance, degrees, -deviance / 2)
+    return Summary(area, COMPOSITE, held_out + multiple * mean, left, degrees, -deviance / 2)
+
+
+def _unfamiliar_variance(part: Part, variable: Variable, corrected: np.ndarray | float) -> np.ndarray | float:
+    """The map is untested on unfamiliar pixels, so they may all be like any one label, whatever it says.
+
+    That error cancels over the share of the polygon that labels on such pixels have `corrected`.
+    """
+    (area, *_, unfamiliar), (mean, variance) = part.areas, variable.climatology
+    if unfamiliar == 0:
+        return 0.0
+    return np.asarray((unfamiliar / area - corrected) ** 2 * (variance + (part.totals[2] / unfamiliar - mean) ** 2))
 
 
 def _clustered_variance(
-    residuals: np.ndarray, weight: np.ndarray, labels: Residuals, sampled: float
+    residuals: np.ndarray, weight: np.ndarray, block: np.ndarray, tracks: list[np.ndarray], sampled: float
 ) -> tuple[float, float]:
     """Gives the variance of a mean residual, clustered by block and by track, and its degrees of freedom."""
     influence = weight * (residuals - weight @ residuals)
@@ -111,13 +125,13 @@ def _clustered_variance(
         degrees = max(effective_groups(by) - 1, 1)
         return float(sums @ sums * (degrees + 1) / degrees), degrees
 
-    alone, (of_blocks, degrees) = float(influence @ influence), clustered(labels.block)
+    alone, (of_blocks, degrees) = float(influence @ influence), clustered(block)
     # This is the finite-population correction: what neighbours share is known where the labels lie.
     between = (1 - sampled) * max(of_blocks, alone)
     components = [(sampled * alone, len(weight) - 1.0), (between, degrees)]
-    if (labels.track >= 0).all():
-        of_tracks, degrees = clustered(labels.track)
-        components.append((max(of_tracks - clustered(labels.block + 1j * labels.track)[0], 0), degrees))
+    for track in tracks:
+        of_tracks, degrees = clustered(track)
+        components.append((max(of_tracks - clustered(block + 1j * track)[0], 0), degrees))
     variances, of_each = np.transpose(components)
     return variances.sum(), _satterthwaite(variances.sum(), (2 * variances**2 / of_each).sum())
 
@@ -132,10 +146,11 @@ def _kriged(
     of_pixels, of_labels = pixels.weight.sum() / area, weight.sum()
     anywhere = pairs @ covariance.sills
     whole = covariance.shared * np.array([of_pixels**2, of_pixels * of_labels, of_labels**2])
-    # A label's own scatter is not taken for its pixel's: it may be of part of the pixel, or of the instrument.
     by_track = np.bincount(np.unique(track, return_inverse=True)[1], weight)
     of_noise = covariance.nugget * weight @ weight + covariance.along_track * by_track @ by_track
-    unshared = np.array([covariance.unshared(noise) * pixels.squared_weights.sum() / area**2, 0, of_noise + _TINY])
+    of_truth, own = covariance.unshared(noise) * np.array([pixels.squared_weights.sum() / area**2, weight @ weight])
+    # Only half of a label's own scatter is taken for its pixel's: it may be of part of the pixel, or of the instrument.
+    unshared = np.array([of_truth, min(of_truth, own) / 2, of_noise + _TINY])
     # Errors change at a stand's borders, so its pixels are more alike than others at the same distance.
     share = np.minimum((_WHOLENESS - 1) * anywhere[0] / max(whole[0] - anywhere[0], _TINY), 1)
     of_error, in_common, of_residual = (anywhere + share[:, None] * (whole - anywhere) + unshared).T

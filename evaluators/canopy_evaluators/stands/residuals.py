@@ -12,6 +12,7 @@ MIN_BLOCKS = 8
 _MOST_LABELS = 200_000
 _MOST_QUERIES = 5000
 _WIDEST_SQUARE_M = 200_000
+_STRIPS, _MOST_HEADINGS, _LINED_UP = 40, 4, 2
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,9 @@ class Residuals:
         columns = {field.name: getattr(self, field.name) for field in fields(self)}
         return replace(self, **{name: values[keep] for name, values in columns.items() if values is not None})
 
-    def thinned(self) -> Self:
+    def thinned(self, most: int = _MOST_LABELS) -> Self:
         count = len(self.label)
-        return self.where(np.random.default_rng(0).permutation(count) < _MOST_LABELS) if count > _MOST_LABELS else self
+        return self.where(np.random.default_rng(0).permutation(count) < most) if count > most else self
 
     def squares(self, side_m: float) -> np.ndarray:
         """Gives each label's square, as column + row * 1j."""
@@ -46,6 +47,26 @@ class Residuals:
         while side_m > 4 * pixel_m and effective_groups(self.squares(side_m)) < wanted:
             side_m /= 2
         return float(side_m)
+
+    def strips(self) -> list[np.ndarray]:
+        """Numbers the labels by parallel strips, once for each heading along which they line up.
+
+        A strip holds whole tracks, so it can stand in for those that have no number.
+        """
+        sample, headings = self.thinned(_MOST_QUERIES), np.linspace(0, np.pi, 180, endpoint=False)
+
+        def numbers(labels: Residuals, heading: float, count: int) -> np.ndarray:
+            across = labels.east * np.cos(heading) + labels.north * np.sin(heading)
+            return np.asarray(count * (across - across.min()) // (np.ptp(across) + 1), np.int64)
+
+        # Seen along their lines, labels crowd into some narrow strips and leave the next ones empty.
+        roughness = np.array([np.sum(np.diff(np.bincount(numbers(sample, each, 100))) ** 2) for each in headings])
+        least, found = _LINED_UP * np.median(roughness), list[np.ndarray]()
+        while roughness.max() > least and len(found) < _MOST_HEADINGS:
+            heading = headings[roughness.argmax()]
+            found.append(numbers(self, heading, _STRIPS))
+            roughness[np.abs(np.sin(headings - heading)) < 0.1] = 0
+        return found
 
 
 class Design(NamedTuple):
@@ -62,7 +83,7 @@ class Design(NamedTuple):
     is_dense: bool
     """Most labels have others on all sides, as those of airborne lidar do."""
     is_in_lines: bool
-    """Most labels are in line with their two nearest, as the shots of a track are."""
+    """Two labels in five are in line with their two nearest, as a track's shots are. Of scattered ones, 29% are."""
 
     @classmethod
     def of(cls, residuals: Residuals, pixel_m: float) -> Self:
@@ -83,7 +104,7 @@ class Design(NamedTuple):
             gap_m=2 * float(np.quantile(to_others, 0.9, method="lower")),
             measured_m2=residuals.thinned().largest_side(pixel_m, MIN_BLOCKS) ** 2,
             is_dense=bool(np.median(metres[:, 2]) < 1.5 * pixel_m),
-            is_in_lines=bool(np.median(np.abs(np.cos(np.angle(one) - np.angle(other)))) > 0.9),
+            is_in_lines=bool(np.mean(np.abs(np.cos(np.angle(one) - np.angle(other))) > 0.9) > 0.4),
         )
 
 

@@ -59,6 +59,7 @@ class MapWindow(NamedTuple):
     held_out: Pixels
     """As mapped by the fold that held out the nearest label."""
     metres_to_label: np.ndarray
+    is_unfamiliar: np.ndarray
     labels: WindowLabels
 
 
@@ -86,11 +87,14 @@ class StandSums:
             piece = piece._replace(cover=piece.cover * piece.of(is_mapped))
             area, place, labels = piece.cover * window.frame.area, piece.of(places), window.labels.within(piece)
             self.is_outdated[piece.stand] |= not labels.is_current.all()
-            areas = np.array([area.sum(), np.vdot(area, piece.of(sampled)), np.vdot(area, piece.of(outside))])
+            odd = piece.of(window.is_unfamiliar)
+            areas = np.array(
+                [area.sum(), *(np.vdot(area, part) for part in (piece.of(sampled), piece.of(outside), odd))]
+            )
             at_labels, parts = (labels.row, labels.col), []
             for mapped, held_out, scale in map(piece.of, fields):
-                totals = np.array([np.vdot(area, mapped), np.vdot(area, held_out)])
-                of_labels = (values[at_labels] for values in (piece.cover, place, held_out, scale))
+                totals = np.array([np.vdot(area, mapped), np.vdot(area, held_out), np.vdot(area * odd, mapped)])
+                of_labels = (values[at_labels] for values in (piece.cover, place, held_out, scale, odd))
                 parts.append(Part(areas, totals, Blobs.of(area * scale, place), labels.number, *of_labels))
             self._parts[piece.stand].append(parts)
             if len(self._parts[piece.stand]) == self._pieces[piece.stand]:

@@ -29,6 +29,8 @@ class Variable(NamedTuple):
     """Of errors over their scale. None if the labels are too few."""
     noise: float
     """The share of those errors' variance that is the instrument's, and no part of the truth."""
+    climatology: tuple[float, float]
+    """Its mean and variance over all labels, which is all that is known of an unfamiliar pixel."""
 
 
 @dataclass
@@ -67,11 +69,17 @@ class ErrorModel:
         """Whether neighbouring labels may share an error of the instrument, which would pass for the forest's."""
         return self.noisy is not False and self.design.is_in_lines and not (self.residuals.track >= 0).any()
 
+    def tracks_of(self, labels: Residuals) -> list[np.ndarray]:
+        """Gives each way of numbering these labels by which they may share an error of the instrument."""
+        if (labels.track >= 0).all():
+            return [labels.track]
+        return [] if self.noisy is False else labels.strips()
+
     def mean(self) -> Variable:
         def at(mean: np.ndarray, width: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return mean, self._scale(mean, width)
 
-        return Variable(at, self.residuals.label, self._covariance, self._noise())
+        return Variable(at, self.residuals.label, self._covariance, self._noise(), _moments(self._sample.label))
 
     def above(self, threshold: float) -> Variable:
         """Gives the variable that is 1 above the threshold, and else 0."""
@@ -90,18 +98,20 @@ class ErrorModel:
         if sd @ sd >= _LEAST_VARIANCE:
             with suppress(TooFewLabels):
                 covariance = Covariance.fit((sample.label > threshold) - chance, sd, sample, self.pixel_m, noisy=False)
-        return Variable(at, self.residuals.label > threshold, covariance, 0.0)
+        return Variable(at, self.residuals.label > threshold, covariance, 0.0, _moments(sample.label > threshold))
 
     def _above_by_noisy_labels(self, threshold: float) -> Variable:
-        """The map's errors are taken as normal. Being above is then at most as correlated as they are."""
+        """The map's errors are taken as normal, and being above as correlated like them."""
         covariance, noise = self._covariance, self._noise()
         true_sd = np.sqrt(covariance.shared + covariance.unshared(noise) + 1e-12) if covariance else 1e-6
 
         def at(mean: np.ndarray, width: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            chance = ndtr((mean - threshold) / (true_sd * self._scale(mean, width)))
-            return chance, np.sqrt(chance * (1 - chance)) / true_sd
+            above = (mean - threshold) / (true_sd * self._scale(mean, width))
+            chance, density = ndtr(above), np.exp(-(above**2) / 2) / np.sqrt(2 * np.pi)
+            # Over an area, the scale lies between the density, as by the delta method, and a single pixel's SD.
+            return chance, np.sqrt(density * np.sqrt(chance * (1 - chance))) / true_sd
 
-        return Variable(at, None, covariance, noise)
+        return Variable(at, None, covariance, noise, _moments(self._sample.label > threshold))
 
     def _scale(self, mean: np.ndarray, width: np.ndarray) -> np.ndarray:
         return np.asarray(np.interp(mean, self._knots, self._curve) * np.hypot(width, self._least_width))
@@ -117,6 +127,10 @@ class ErrorModel:
     def _at_knots(self, values: np.ndarray) -> np.ndarray:
         shares = _knot_shares(self._knots, self._sample.mean)
         return np.asarray(shares @ values / shares.sum(axis=1))
+
+
+def _moments(values: np.ndarray) -> tuple[float, float]:
+    return float(values.mean()), float(values.var())
 
 
 def _knot_shares(knots: np.ndarray, mean: np.ndarray) -> np.ndarray:

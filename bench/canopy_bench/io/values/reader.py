@@ -13,6 +13,8 @@ from canopy_bench.io.values.histogram import Histogram
 from canopy_bench.io.values.target import TALLEST_TREE, UNITS, Target, metres_in
 
 TALL = 50  # metres. Few forests are so tall, and most reach 50 feet.
+TALL_MEDIAN = 30
+ONE_PLOT = 1000  # pixels. So small a raster may well be bare, or tall all over.
 BEYOND_ANY_RETURN, BEYOND_ANY_TOWER = 250, 1000  # GEDI's outliers, from clouds and cliffs, end at 213 m.
 
 
@@ -68,9 +70,10 @@ class ValueReader:
             shown = f"values from {codes[0]:.4g} to {codes[-1]:.4g}"
             drop = self._spell("valid_range", math.floor(min(rest, default=0)), math.ceil(max(rest, default=100)) + 1)
         keep = ("valid_range", values[0], values[-1] + 1) if np.isnan(declared).any() else ("nodata", *declared, np.nan)
+        meant = self.target if self.target.unit else "a measurement"
         raise InputError(
             f"{self._source} holds {shown} ({counts[suspect].sum():,} of {counts.sum():,} values), which may not be "
-            f"{self.target}. If that means 'no value', give {drop}. If it was measured, give {self._spell(*keep)}."
+            f"{meant}. If that means 'no value', give {drop}. If it was measured, give {self._spell(*keep)}."
         )
 
     def _suspects(self, stored: np.ndarray, counts: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -84,11 +87,11 @@ class ValueReader:
         is_beyond = (stored > stored[~is_code].max(initial=0)) | (stored < stored[~is_code].min(initial=0))
         suspect = is_code & is_apart & (is_beyond | (counts > 5))
         is_repeated = is_apart & is_whole & (counts > 5) & (share < 1)
+        is_rounded_noise = is_negative & (share[is_whole].sum() > 0.95) & (share < 2 * share[values == 0].sum())
         if has_nodata:  # A tower may have a code's height, and noise below the ground may be rounded to one.
             is_no_tree = (is_negative & (not target.signed)) | (np.abs(values) > TALLEST_TREE)
             suspect |= is_repeated & (counts > 20) & is_no_tree & is_height
             is_possible = (values > -TALL) & (values < (BEYOND_ANY_RETURN if target.role == "label" else TALL))
-            is_rounded_noise = is_negative & (share[is_whole].sum() > 0.95) & (share < 2 * share[values == 0].sum())
             suspect &= ~is_possible | (is_common & ~is_rounded_noise)
         elif len(stored) > 1:
             suspect |= is_repeated & (is_negative | (values > (TALL if is_height else 100)))
@@ -98,7 +101,8 @@ class ValueReader:
             suspect |= ((stored == 0) & is_common) | (is_repeated & (share > 0.5))
         elif self._tags.has_nodata and not self._encoding.nodata and target.role == "label" and not target.signed:
             # Shots are often burnt into zeros, and saved with a tag that was copied from the imagery.
-            suspect |= is_repeated & (stored == 0) & (share > 0.9)
+            may_be_bare = counts.sum() < ONE_PLOT or is_rounded_noise.any()
+            suspect |= is_repeated & (stored == 0) & (share > (0.9 if may_be_bare else 0.5))
         is_huge = np.abs(values) >= (BEYOND_ANY_TOWER if has_nodata else BEYOND_ANY_RETURN)
         is_confirmed = self._encoding.scale == 1 and share[is_huge].sum() > 0.1
         return np.asarray(suspect | (is_huge & (is_height and not is_confirmed)))
@@ -109,10 +113,16 @@ class ValueReader:
         named = None if declared else metres_in(name)
         # GEDI's heights are known to be metres, and predictions show feet beside their labels.
         is_stated = declared or named or re.fullmatch(r"rh_?\d+", name) or self.target.role == "prediction"
-        is_tall = sizes > max(TALLEST_TREE if is_stated else TALL, np.nan_to_num(self._highest, posinf=0))
+        vouched = np.nan_to_num(self._highest, posinf=0)
+        is_tall = sizes > max(TALLEST_TREE if is_stated else TALL, vouched)
+        is_often_tall = 10 * counts[is_tall].sum() > counts.sum() and (is_tall.sum() >= 3 or is_tall.all())
+        is_site = counts.sum() >= (20 if self._tags.has_nodata is None else ONE_PLOT)
+        is_mostly_tall = (
+            not is_stated and is_site and 2 * counts[sizes > max(TALL_MEDIAN, vouched)].sum() > counts.sum()
+        )
         if named and named not in (1, self.scale):
             found, units = f"may not be in metres, going by '{name}'", [named]
-        elif 10 * counts[is_tall].sum() > counts.sum() and (is_tall.sum() >= 3 or is_tall.all()):
+        elif is_often_tall or is_mostly_tall:
             median, tall = np.quantile(sizes, [0.5, 0.9], weights=counts, method="inverted_cdf")
             found = f"has heights around {median:.4g}, up to {sizes.max():.4g}, which are rare in metres"
             units = [unit for unit in UNITS if unit < 1 and 1 < tall * unit < 1.2 * TALL] or [0.001]

@@ -23,7 +23,7 @@ from canopy_bench.workflows.estimating.placing import Placing
 from canopy_bench.workflows.mapping.stored import StoredModel
 from canopy_bench.workflows.predict import check_imagery, load_model, warn_of_untrusted_sds
 from canopy_bench.workflows.requests.models import EstimateRequest
-from canopy_evaluators.stands.estimators import MODEL_ASSISTED, Estimates
+from canopy_evaluators.stands.estimators import Estimates
 from canopy_evaluators.stands.sums import StandSums
 from canopy_evaluators.stands.variables import ErrorModel
 
@@ -45,9 +45,9 @@ class _Shares(NamedTuple):
     unfamiliar: np.ndarray
     far: np.ndarray
 
-    def is_too_unfamiliar(self, means: Estimates) -> np.ndarray:
-        """Even a small part can move a mean out of its interval, unless labels all over the polygon have tested it."""
-        return np.asarray(self.unfamiliar > self.mapped * np.where(means.estimator == MODEL_ASSISTED, 0.5, 0.2))
+    @property
+    def is_mostly_unfamiliar(self) -> np.ndarray:
+        return np.asarray(self.unfamiliar > self.mapped / 2)
 
 
 def estimate(request: EstimateRequest) -> pd.DataFrame:
@@ -149,7 +149,7 @@ def _columns(stored: StoredModel, areas: Areas, found: list[Estimates], shares: 
 
     def numbers(estimates: Estimates, least: float, most: float) -> np.ndarray:
         value, *ends = np.clip([estimates.value, estimates.low, estimates.high], least, most)
-        return np.array([value, *np.where(shares.is_too_unfamiliar(found[0]), np.nan, [*ends, estimates.se])])
+        return np.array([value, *np.where(shares.is_mostly_unfamiliar, np.nan, [*ends, estimates.se])])
 
     mean = numbers(found[0], -np.inf if scheme.signed else 0, np.inf)
     mapped = np.where(np.isnan(hectares), np.nan, np.minimum(shares.mapped, 1))
@@ -171,7 +171,7 @@ def _notes(placing: Placing, means: Estimates, shares: _Shares, sums: StandSums,
     remarks = {
         "It is off the map.": placing.pieces == 0,
         "It lies on nodata, or outside the mask.": (placing.pieces > 0) & ~is_mapped,
-        "No interval: too much of its imagery is unlike the training's.": shares.is_too_unfamiliar(means),
+        "No interval: most of its imagery is unlike the training's.": shares.is_mostly_unfamiliar,
         f"Too few labels for an interval: {model.too_few}. Run with --folds, which tests every label.": (
             is_mapped & np.isnan(means.se) & ~is_beyond
         ),

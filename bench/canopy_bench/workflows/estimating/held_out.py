@@ -55,7 +55,8 @@ class HeldOutMaps:
         places = frame.places(mean.shape)
         metres, nearest = self._tree.query(np.stack([places.real, places.imag], axis=-1))
         held_out = Pixels(*np.take_along_axis(folds[:, :2], self._fold_of_label[nearest][None, None], axis=0)[0])
-        found = MapWindow(frame, Pixels(mean, width), held_out, metres, self._labels_in(held, window, held_out))
+        labels = self._labels_in(held, window, held_out)
+        found = MapWindow(frame, Pixels(mean, width), held_out, metres, votes > 0.5, labels)
         return found, np.where(np.isnan(votes), np.nan, votes > 0.5)
 
     def _enter(self, scene: Scene) -> None:
