@@ -11,11 +11,13 @@ from markdown_it import MarkdownIt
 
 import canopy_bench
 from canopy_bench.methods.climatology import Climatology
+from canopy_bench.report.leaderboard import terminal_standings
 from canopy_bench.results import find_results, load_result
 from canopy_bench.tasks import Role, load_task
 from canopy_bench.workflows import run_sources
 from canopy_bench.workflows.run_progress import Progress, in_words
 from canopy_evaluators.levels import STANDARD_LEVELS
+from tests.bench.io.raster_fixtures import centres
 from tests.sites import TASK, values, write_site
 
 BRIEF = ("--epochs", 1, "--head-epochs", 1, "--no-forest")
@@ -25,6 +27,11 @@ def small_site(folder, name="site", **options):
     path = write_site(folder, 64, tracks=False, **options)
     path.write_text(path.read_text().replace('"site"', f'"{name}"'))
     return path
+
+
+@pytest.fixture(autouse=True)
+def two_inner_folds(monkeypatch):
+    monkeypatch.setattr("canopy_bench.tasks.splitting.folds.INNER_FOLDS", 2)
 
 
 @pytest.fixture
@@ -105,9 +112,17 @@ def test_when_an_input_changes_or_a_repeat_is_damaged_then_it_is_not_reused(
     assert len(list(Path("results/site/.canopy-bench/repeats/climatology").iterdir())) == 1
 
 
-def test_when_test_labels_would_differ_between_repeats_then_they_are_refused(bench, quick, tmp_path):
-    run = ("run", "--head", "climatology", "--no-forest", "--repeats", 2, "--json", "--task")
-    assert bench(*run, small_site(tmp_path), "--folds", 1).refused("same test labels")
+def test_when_a_task_has_one_split_then_it_repeats_only_if_its_test_labels_are_held_out(bench, quick, tmp_path):
+    run, path = (
+        ("run", "--head", "climatology", "--no-forest", "--repeats", 2, "--json", "--task"),
+        small_site(tmp_path),
+    )
+    assert bench(*run, path, "--folds", 1).refused("same test labels")
+    lon, lat = centres(np.array([0, 0, 31, 31, 0]), np.array([0, 31, 31, 0, 0]))
+    Path("park.geojson").write_text(json.dumps({"type": "Polygon", "coordinates": [np.c_[lon, lat].tolist()]}))
+    path.write_text(TASK.replace("[split]", '[split]\nhold_out_areas = "park.geojson"'))
+    record = bench(*run, path).records["climatology"]
+    assert (record["repeats"], record["task"]["folds"], bool(record["task"]["transfer"])) == (2, 1, True)
 
 
 def test_when_one_of_several_tasks_fails_then_it_is_named_and_the_others_are_stored(
@@ -123,6 +138,15 @@ def test_when_one_of_several_tasks_fails_then_it_is_named_and_the_others_are_sto
     assert f"error: The task {paths[1]} failed: ZeroDivisionError" in ran.err
     assert "error: The task none.toml failed" in ran.err
     assert list(canopy_bench.load("out")) == ["east", "north"]
+
+
+def test_when_a_suite_ends_then_the_standings_come_last_though_two_tasks_share_their_labels(bench, quick, tmp_path):
+    higher = {"labels": lambda frame: frame.assign(height=frame["height"] + 1)}
+    paths = [small_site(tmp_path / name, name, **options) for name, options in (("a", {}), ("b", {}), ("c", higher))]
+    ran = bench("run", *(word for path in paths for word in ("--task", path)), *BRIEF[:4], "--out", "out")
+    standings = terminal_standings([*find_results(Path("out/a")), *find_results(Path("out/c"))])
+    assert (ran.status, "quantile" in standings, "b (real data)" in ran.out) == (0, True, True)
+    assert ran.out.endswith(standings + "\n")
 
 
 def test_when_python_runs_the_real_tasks_then_it_gets_each_ones_results(bench, quick, tmp_path, monkeypatch):

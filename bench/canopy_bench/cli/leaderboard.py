@@ -1,9 +1,11 @@
 """`bench leaderboard`."""
 
 from canopy_bench.core.errors import FAILED_CHECK
-from canopy_bench.report.leaderboard import Publishing, stale_files, update_leaderboard
+from canopy_bench.report.board import is_half_written
+from canopy_bench.report.leaderboard import Publishing, held_results, stale_files, update_leaderboard
+from canopy_bench.report.submissions import submission_faults
 from canopy_bench.results import Result, find_results
-from canopy_bench.results.folder import RECORD_FILE
+from canopy_bench.results.folder import RECORD_FILE, task_folders
 from canopy_bench.results.profiles import PROFILE_FILE, Profile, load_profile
 from canopy_bench.workflows.requests.results import LeaderboardRequest
 
@@ -15,10 +17,14 @@ def execute(request: LeaderboardRequest) -> int:
         if has_profile := (folder / PROFILE_FILE).exists():
             profiles.append(load_profile(folder))
         if not has_profile or any(folder.glob(RECORD_FILE)) or any(folder.glob(f"*/{RECORD_FILE}")):
-            results += find_results(folder)
+            results += [result for of_task in task_folders(folder) for result in find_results(of_task)]
     if request.only_check:
-        if stale := stale_files(request.out, results, profiles):
+        stale = stale_files(request.out, results, profiles)
+        if faults := [] if is_half_written(request.out) else submission_faults(held_results(request.out), request.out):
+            print(f"A submission in {request.out} fails. Run and submit it again:", *faults, sep="\n  ")
+        if stale:
             print(f"{request.out} is stale. Write it again with `bench leaderboard`:", *stale, sep="\n  ")
+        if faults or stale:
             return FAILED_CHECK
         print(f"{request.out} is up to date.")
         return 0

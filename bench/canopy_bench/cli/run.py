@@ -2,6 +2,7 @@
 
 from canopy_bench.cli.common import print_json, print_results, report_failures
 from canopy_bench.report.dry_run import as_text
+from canopy_bench.report.leaderboard import terminal_standings
 from canopy_bench.results.provenance import command_line
 from canopy_bench.workflows.dry_run import dry_run
 from canopy_bench.workflows.requests.models import RunRequest
@@ -19,8 +20,16 @@ def execute(request: RunRequest) -> int:
     from canopy_bench.workflows.run import run
 
     outcome = run(request, command_line(request.argv))
-    if results := [result for of_task in outcome.results.values() for result in of_task]:
-        # Tasks that differ only in their imagery have one fingerprint, but each gets its own report.
-        for shown in [results] if request.json else outcome.results.values():
-            print_results(shown, request)
+    # Tasks that differ only in their imagery have one fingerprint. Each gets a report, and one is in the standings.
+    by_task = list(outcome.results.values())
+    if request.json and by_task:
+        print_results([result for results in by_task for result in results], request)
+    elif request.is_suite and by_task:
+        for results in by_task:
+            print_results(results, request)
+            print()
+        distinct = {results[0].fingerprint: results for results in reversed(by_task)}
+        print(terminal_standings([result for results in distinct.values() for result in results]))
+    elif by_task:
+        print_results(by_task[0], request)
     return report_failures(outcome.failures)

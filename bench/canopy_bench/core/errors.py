@@ -25,7 +25,7 @@ EXTRAS = {
     "fetch": ("planetary_computer", "pystac", "pystac_client"),
     "cluster": ("dask", "distributed"),
 }
-_NEED_TORCH = ("estimate", "heads", "predict", "profile", "run", "transfer")
+_NEED_TORCH = ("estimate", "heads", "predict", "profile", "run", "submit", "transfer")
 
 
 class InputError(ValueError):

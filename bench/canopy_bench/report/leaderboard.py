@@ -276,7 +276,8 @@ def _records(folder: str, section: Section, credit: str | None) -> dict[str, Res
             task = result.record.task.replaced(credit=credit or result.record.task.credit)
             record = result.record.replaced(task=task, bins=bins, suspects=suspects, recalibration=())
             path = f"records/{folder}/seed-{record.seed or 0}/{folder_name(result.name)}"
-            records[path] = Result(record, result.sums.reduced(statistics, TERRAINS if entry.name == QUANTILE else ()))
+            kept = result.sums.statistics if record.sources else statistics  # A submission's metrics are checked.
+            records[path] = Result(record, result.sums.reduced(kept, TERRAINS if entry.name == QUANTILE else ()))
     return records
 
 

@@ -99,7 +99,7 @@ def score_on_task(
     """
 
     def scored(about: Description, predictors: Sequence[Predict]) -> Result:
-        table = task_table(task, predictors, task_metadata(task, about.finishes))
+        table = task_table(task, predictors, task_metadata(task))
         return output.add(about, replace(table, gap_reasons=gaps))
 
     about = Description.of_outside(name)

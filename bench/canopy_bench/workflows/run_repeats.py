@@ -86,7 +86,7 @@ def _score(task: Task, name: str, folds: Sequence[FittedFold], resamples: int, d
     patch = most_varied_patch(task) if pictured else None
     for about, tests in variants_of_method(task, _joined(task, fits), predictors, learnt=fits[0].learns_true_value):
         marked = [partial(fold.marked, predict) for fold, predict in zip(folds, tests, strict=True)]
-        table = task_table(task, marked, task_metadata(task, about.finishes))
+        table = task_table(task, marked, task_metadata(task))
         folder = draft / folder_name(about.identity.name)
         if task.deal:
             folder.mkdir()

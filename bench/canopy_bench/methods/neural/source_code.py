@@ -11,13 +11,17 @@ from canopy_bench.core.digests import digest, file_digest
 
 
 def code_digest(plugin: type) -> str:
-    """Of a plugin's package or, for a lone file, of that file and the user's own modules that it imports."""
+    return _digest_files(code_files(plugin))
+
+
+def code_files(plugin: type) -> set[Path]:
+    """Gives a plugin's package or, for a lone file, that file and the user's own modules that it imports."""
     files: set[Path] = set()
     for module in {ancestor.__module__ for ancestor in plugin.__mro__}:
         package = module.partition(".")[0]
         if module == plugin.__module__ or (package not in ("torch", "canopy_heads", "canopy_bench")):
             _collect(_files_of(package), files)
-    return _digest_files(files)
+    return files
 
 
 @cache
@@ -46,7 +50,7 @@ def _collect(found: Iterable[Path], files: set[Path]) -> None:
         files.add(file)
         if any(file.is_relative_to(folder) for folder in installed):
             continue
-        for name in set(_imports(file)) - {"canopy_heads", "canopy_bench", "canopy_evaluators"}:
+        for name in set(imported_names(file)) - {"canopy_heads", "canopy_bench", "canopy_evaluators"}:
             # A sibling that is imported inside a function is not loaded yet.
             siblings = [*file.parent.glob(f"{name}.py"), *file.parent.glob(f"{name}/**/*.py")]
             origin = Path(getattr(sys.modules.get(name), "__file__", None) or installed[0])
@@ -54,7 +58,7 @@ def _collect(found: Iterable[Path], files: set[Path]) -> None:
             _collect(siblings if is_installed else _files_of(name), files)
 
 
-def _imports(file: Path) -> Iterator[str]:
+def imported_names(file: Path) -> Iterator[str]:
     try:
         tree = ast.parse(file.read_bytes())
     except SyntaxError:

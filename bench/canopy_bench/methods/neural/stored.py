@@ -25,7 +25,7 @@ def load_network(result: Result, fold: int, loading: Loading) -> Network:
     (head_tensors, about), (backbone_tensors, _) = read_weights(head_file), read_weights(backbone_file)
     if not about or not (trained := record.model.input):
         raise InputError(f"The weights in {result.folder} were not written by `bench run`. Train again.")
-    backbone = _component(record, "backbone", loading.plugins)
+    backbone = stored_component(record, "backbone", loading.plugins)
     if backbone.options.get("pretrained"):
         backbone = replace(backbone, options={**backbone.options, "pretrained": False})  # the stored ones replace them
     shape = InputShape(len(trained.bands), trained.dates, trained.patch, trained.patch)
@@ -35,14 +35,14 @@ def load_network(result: Result, fold: int, loading: Loading) -> Network:
         encoders = [factory.encoder() for _ in range(record.model.backbones)]
         for index, encoder in enumerate(encoders):
             load_exactly(encoder, part_of(backbone_tensors, f"{name}.encoder{index}"), backbone_file)
-        head = factory.head(_component(record, "head", loading.plugins), encoders[0].backbone.width)
+        head = factory.head(stored_component(record, "head", loading.plugins), encoders[0].backbone.width)
         load_exactly(head, part_of(head_tensors, name), head_file)
         models.append(Model(encoders, head))
     with loading.runtime.computing():
         return Network(tuple(model.to(loading.runtime.device) for model in models), trained.patch, loading.runtime)
 
 
-def _component(record: Record, kind: str, plugins: Mapping[str, GivenPlugin]) -> Component:
+def stored_component(record: Record, kind: str, plugins: Mapping[str, GivenPlugin]) -> Component:
     """A result never chooses a file to run: the user names it again."""
     stored, (given, paths) = record.settings[kind], plugins.get(kind, GivenPlugin())
     if given is None and ".py:" in stored["spec"]:

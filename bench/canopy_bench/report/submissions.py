@@ -1,0 +1,100 @@
+"""What a submission must hold. These checks read its records and files, and run none of its code."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from canopy_bench.core.digests import digest
+from canopy_bench.core.text import first_few, printable
+from canopy_bench.report.pages import SUBMISSIONS
+from canopy_bench.results import Result
+from canopy_bench.results.record import Record
+from canopy_evaluators.metrics import compute
+
+_ROUNDING = 1e-4
+"""Pooled sums are stored in single precision."""
+
+
+def source_folder(sources: Iterable[bytes]) -> str:
+    """Name a plugin's folder after its files, so that a later edit shows. Git may change the ends of their lines."""
+    texts = sorted(source.replace(b"\r\n", b"\n").hex() for source in sources)
+    return f"{SUBMISSIONS}/{digest(texts)[:12]}"
+
+
+def submission_faults(results: Sequence[Result], out: Path) -> list[str]:
+    """List what is wrong with the submitted ones among a leaderboard's results."""
+    faults = list(result_faults(results))
+    for result in results:
+        faults += [printable(f"{result.record.model.base} {fault}") for fault in _source_faults(result.record, out)]
+    return list(dict.fromkeys(faults))
+
+
+def result_faults(results: Sequence[Result]) -> Iterator[str]:
+    """A submitted result must be on every real task, with the deals and labels of the leaderboard's own results."""
+    own = sorted((result for result in results if not result.record.sources), key=lambda result: result.record.repeats)
+    fullest = {result.fingerprint: result for result in own}
+    tasks = [result.record.task for result in fullest.values()]
+    required = [task for task in tasks if task.data == "real" and not task.transfer]
+    submitted = defaultdict(list)
+    for result in results:
+        if result.record.sources:
+            submitted[result.name].append(result)
+    for name, of_name in submitted.items():
+        held = {result.fingerprint for result in of_name}
+        if absent := [task.name for task in required if task.fingerprint not in held]:
+            yield printable(f"{name} has no result on the labels and folds of {first_few(absent, 20)}")
+        if len({digest(_plugins(result.record)) for result in of_name}) > 1:
+            yield printable(f"{name} has other code or options on some tasks than on others")
+        for result in of_name:
+            for fault in (*_gaps(result, fullest.get(result.fingerprint)), *_wrong_metrics(result)):
+                yield printable(f"{name} on {result.record.task.name} {fault}")
+
+
+def _plugins(record: Record) -> list[object]:
+    """A backbone gets each task's pixel size, and a table has a backbone of its own."""
+    return [record.settings.get("head"), record.settings.get("backbone", {}).get("code")]
+
+
+def _gaps(result: Result, reference: Result | None) -> Iterator[str]:
+    if reference is None:
+        yield "has other labels, folds or bins than any of the leaderboard's own results"
+        return
+    sums, wanted = result.sums, reference.sums
+    if not set(sums.deals) >= set(wanted.deals) or result.record.repeats != len(set(sums.deals)):
+        yield f"has {len(set(sums.deals))} repeat(s), and needs --repeats {reference.record.repeats}"
+    by_block, wanted_by_block = (each.named(each.overall())["count"] for each in (sums, wanted))
+    by_run = sums.named(sums.run_totals())["count"]
+    is_whole = by_block.shape == wanted_by_block.shape and np.allclose(by_block, wanted_by_block)
+    if not is_whole or (by_run != reference.record.labels.scored).any():
+        yield f"does not score all {reference.record.labels.scored:,} labels in every repeat"
+
+
+def _wrong_metrics(result: Result) -> Iterator[str]:
+    sums = result.sums
+    by_block = sums.overall()
+    if (np.abs(by_block.sum(axis=0) - sums.total()) > _ROUNDING * np.abs(by_block).sum(axis=0)).any():
+        yield "has sums by block that do not add up to those by repeat"
+    found = compute(sums.totals())
+    wrong = [
+        name
+        for name, stated in result.metrics.items()
+        if stated.value is not None and not np.isclose(stated.value, found.get(name, np.nan), _ROUNDING)
+    ]
+    if wrong:
+        yield f"states metrics that do not follow from its sums: {first_few(wrong, 5)}"
+
+
+def _source_faults(record: Record, out: Path) -> Iterator[str]:
+    if record.sources and not record.command:
+        yield "lacks the command that reproduces it"
+    folders = defaultdict(list)
+    for source in record.sources:
+        if source.startswith(f"{SUBMISSIONS}/"):
+            folders["/".join(PurePosixPath(source).parts[:2])].append(out / source)
+    for folder, paths in folders.items():
+        if not all(path.is_file() and path.resolve().is_relative_to((out / folder).resolve()) for path in paths):
+            yield f"lacks a file of its source in {folder}"
+        elif source_folder(path.read_bytes() for path in paths) != folder:
+            yield f"has another source in {folder} than was submitted"
