@@ -14,8 +14,8 @@ from canopy_evaluators.recalibration.design import Design
 from canopy_evaluators.recalibration.shrinkage import Shrinkage, normal_density
 from canopy_evaluators.scheme import EvaluationError, Scheme
 
-MAX_LABELS = 200_000
-"""More calibration labels than this are sampled."""
+MAX_LABELS = 50_000
+"""More calibration labels than this are sampled. That adds an SD of 0.002 to a coverage, far less than blocks do."""
 _WIDTH_FLOOR = 0.1
 """No width counts as less than this share of the median width."""
 _STEPS = 30
