@@ -16,10 +16,10 @@ from canopy_bench.io.labels.kept_columns import kept_sources, kept_values, not_d
 from canopy_bench.io.labels.options import SD_SETTINGS, SETTINGS, LabelOptions, option
 from canopy_bench.io.labels.positions import (
     IN_METRES,
+    PLAIN_METRES_A_DEGREE,
     checked_longitudes,
     find_position,
     has_no_position,
-    plain_degrees,
     to_lon_lat,
 )
 from canopy_bench.io.labels.products import L2B, failures, filter_columns, label_target
@@ -103,11 +103,11 @@ class _Extraction:
         is_gedi = not source.is_raster and bool(
             re.fullmatch(r"rh_?\d+", self._height) or np.any(shots.orbit != UNKNOWN) or shots.rounded.any()
         )
-        if crs := self._position.crs:
-            lon, lat = to_lon_lat(x[good], y[good], crs, self._name)
-            lon = checked_longitudes(lon, lat, self._name, is_gedi, vouched=source.is_raster or bool(options.crs))
+        if in_metres := self._position.is_in_metres(x[good], y[good], self._name):
+            lon, lat = x[good] / PLAIN_METRES_A_DEGREE, y[good] / PLAIN_METRES_A_DEGREE
         else:
-            lon, lat = plain_degrees(x[good], y[good], self._name)
+            lon, lat = to_lon_lat(x[good], y[good], str(self._position.crs), self._name)
+            lon = checked_longitudes(lon, lat, self._name, is_gedi, vouched=source.is_raster or bool(options.crs))
         tracks = part.text(self._tracks.track) if self._tracks.track else shots.tracks()
         trackless = tracks.filter(pa.array(shots.rounded)).null_count
         self._counts.update(rows=part.rows, rounded=int(shots.rounded.sum()), trackless=trackless)
@@ -124,7 +124,7 @@ class _Extraction:
                 YEAR: years[good],
                 IS_GEDI: np.full(len(lon), is_gedi),
                 **self._features.values(part, good),
-                **({IN_METRES: np.full(len(lon), not crs)} if options.features else {}),
+                **({IN_METRES: np.full(len(lon), in_metres)} if options.features else {}),
             }
         )
 

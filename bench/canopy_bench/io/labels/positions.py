@@ -9,7 +9,7 @@ from canopy_bench.io.crs import LON_LAT, check_crs, parsed_crs, settled_crs, tra
 from canopy_bench.io.labels.columns import is_own_output, named_column
 from canopy_bench.io.labels.options import LON_AND_LAT, LabelOptions, option
 from canopy_bench.io.labels.source import Part, Source
-from canopy_bench.io.spellings import DEGREES, PLANAR, pairs_among
+from canopy_bench.io.spellings import DEGREES, PLANAR, named_as_degrees, pairs_among
 from canopy_bench.io.values.fills import HUGE
 
 GEOMETRY_COLUMNS = (".geo", "wkt", "geometry")
@@ -25,10 +25,22 @@ class Position:
     """A position is either two columns or a geometry column."""
 
     crs: str | None
-    """None for plain metres, which do for a table that meets no imagery."""
     x: str | None = None
     y: str | None = None
     geometry: str | None = None
+    may_be_metres: bool = False
+    """Plain metres, with no CRS, do for a table that meets no imagery."""
+
+    def is_in_metres(self, x: np.ndarray, y: np.ndarray, name: str) -> bool:
+        if not (self.may_be_metres and len(x)):
+            return self.crs is None
+        could_be_degrees = bool(np.median(np.abs(x)) <= 360 and np.median(np.abs(y)) <= 180)
+        if could_be_degrees and self.crs is None:
+            raise InputError(
+                f"{name} has no CRS, and its coordinates may be degrees. If they are, give {LON_LAT} with "
+                f"{option('crs')}. If they are metres, add 1000 to each."
+            )
+        return not could_be_degrees
 
     def coordinates(self, part: Part, has_label: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.x and self.y:
@@ -39,14 +51,15 @@ class Position:
 
 
 def find_position(source: Source, options: LabelOptions) -> Position:
-    table = source.table
+    table, needs_no_crs = source.table, bool(options.features) and not (options.crs or source.crs)
     if source.is_reduced:
         return Position(str(source.crs), "x", "y")
     if source.is_raster:
         return Position(_declared_crs(source, options), "x", "y")
     if options.lon and options.lat:
         x, y = named_column(table, options.lon, "lon"), named_column(table, options.lat, "lat")
-        return Position(_declared_crs(source, options) if source.is_granule else options.crs or LON_LAT, x, y)
+        crs = _declared_crs(source, options) if source.is_granule else options.crs or LON_LAT
+        return Position(crs, x, y, may_be_metres=needs_no_crs and not named_as_degrees([x, y]))
     if source.is_granule:
         return Position(_declared_crs(source, options), "lon_lowestmode", "lat_lowestmode")
     if source.geometry:
@@ -57,8 +70,8 @@ def find_position(source: Source, options: LabelOptions) -> Position:
     if len(pairs) > 1:
         choices = "; ".join(" and ".join(pair) for pair in pairs)
         raise InputError(f"{table.name} has several positions: {choices}. Choose with {LON_AND_LAT}.")
-    if pairs and options.features and not (degrees or options.crs):
-        return Position(None, *pairs[0])
+    if pairs and needs_no_crs and not degrees:
+        return Position(None, *pairs[0], may_be_metres=True)
     if pairs:
         return Position(options.crs or LON_LAT if degrees else _declared_crs(source, options), *pairs[0])
     for column in GEOMETRY_COLUMNS:
@@ -75,15 +88,6 @@ def has_no_position(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     # Of the usual fill values only one in both coordinates is sure not to be a projected position.
     fill = (x == y) & np.isin(x, (0, -999, -9999, -99_999, -999_999))
     return fill | ~(np.abs(x) < HUGE) | ~(np.abs(y) < HUGE)
-
-
-def plain_degrees(x: np.ndarray, y: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
-    if len(x) and np.abs(x).max() <= 360 and np.abs(y).max() <= 90:
-        raise InputError(
-            f"{name} has no CRS, and its coordinates may be degrees. If they are, give {LON_LAT} with {option('crs')}. "
-            "If they are metres, add 1000 to each."
-        )
-    return x / PLAIN_METRES_A_DEGREE, y / PLAIN_METRES_A_DEGREE
 
 
 def to_lon_lat(x: np.ndarray, y: np.ndarray, crs: str, name: str) -> tuple[np.ndarray, np.ndarray]:
