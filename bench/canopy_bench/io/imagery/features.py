@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -91,4 +92,7 @@ def _floats(cells: pa.Array) -> np.ndarray:
 
 
 def _texts(cells: pa.Array) -> pa.Array:
-    return pc.utf8_lower(blanked(pc.utf8_trim_whitespace(cells.cast(pa.string())), MISSING))
+    """Spellings that differ in letter case, spaces, a last full stop or Unicode's form are one category."""
+    coded = pc.dictionary_encode(pa.chunked_array(cells.cast(pa.string())).combine_chunks())
+    plain = [" ".join(normalize("NFKC", text).casefold().split()).rstrip(".") for text in coded.dictionary.to_pylist()]
+    return blanked(pa.array(plain, pa.string()), MISSING).take(coded.indices)

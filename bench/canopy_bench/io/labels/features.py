@@ -36,13 +36,13 @@ class FeatureColumns:
 
 
 def _text_columns(table: Table, columns: Sequence[str]) -> list[str]:
-    """A column is text if most of its first values are no numbers. In any other, a stray word is refused."""
+    """A column is text if most of its first distinct values are no numbers. In any other, a stray word is refused."""
     undecided, texts = list(columns), []
     for batch in table.batches([], columns) if columns else ():
         for name in list(undecided):
             if not is_text(batch[name]):
                 undecided.remove(name)
-            elif len(cells := as_text(batch[name], table, name).drop_null()[:1000]):
+            elif len(cells := as_text(batch[name], table, name).drop_null().unique()):
                 undecided.remove(name)
                 if 2 * pc.match_substring_regex(cells, _LIKE_A_NUMBER).true_count < len(cells):
                     texts.append(name)
