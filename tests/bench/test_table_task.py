@@ -5,12 +5,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import rasterio
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pyproj import Transformer
 from scipy.stats import norm
 
 import canopy_bench
+from canopy_bench.backbones import InputShape
+from canopy_bench.backbones.mlp import RowMLP
 from canopy_bench.io.imagery.features import Feature
 from canopy_bench.io.tables import frame_table
 from canopy_bench.results.record import Cost
@@ -50,6 +53,8 @@ def run_quickly(folder, task, *options):
         patch.setenv("CANOPY_BENCH_CACHE", str(folder / "cache"))
         patch.setattr("canopy_bench.report.figures.draw_figures", lambda *_: {})
         patch.setattr("canopy_bench.methods.neural.cost.profiler.Profiler.cost", lambda *_: Cost())
+        patch.setattr("canopy_bench.methods.forest.method._patch_cost", lambda *_: Cost())
+        patch.setattr("canopy_bench.methods.forest.trees.TREES", 20)
         return call_bench("run", "--task", task, "--out", folder / "results", "--json", *options).records
 
 
@@ -147,6 +152,14 @@ def test_when_a_raster_has_the_predictors_in_any_order_then_its_map_equals_its_t
         np.testing.assert_allclose(mapped[1:], expected[1:], atol=1e-3)
     write_raster(Path("other.tif"), bands[:2], nodata=np.nan, descriptions=("cover", "other"))
     assert bench("predict", "results/forest", "--task", "other.tif", "--out", "a.tif").refused("no bands", "'skewed'")
+
+
+def test_when_training_never_met_a_category_then_it_counts_as_none():
+    network, rows = RowMLP(InputShape(3, 1, 1, 1)), torch.eye(3)[:, :, None, None, None]
+    network(rows[:2])
+    known, _, unmet = network.eval()(rows)
+    assert torch.equal(unmet, network(0 * rows)[2])
+    assert not torch.equal(known, unmet)
 
 
 def test_when_a_result_is_transferred_then_it_keeps_its_own_scaling_and_leaves_out_its_training_blocks(run, bench):

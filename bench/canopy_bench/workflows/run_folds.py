@@ -130,7 +130,7 @@ class _FoldJob:
     def add(self, method: Method, fitted: Fitted | None) -> None:
         with self.noting_failure(method):
             fitted = fitted or self.run.fitted(method, self.run.splits[0])
-            if method.collective and "border" not in self.marks:
+            if method.collective and "border" not in self.marks and not self.run.task.is_table:
                 for labels in self.run.task.parts(self.fold, Role.TEST):
                     border = _unlabelled(fitted, labels)["border"]
                     self.marks.write("border", labels.index.to_numpy(), {"border": border})

@@ -24,7 +24,7 @@ from canopy_evaluators.statistics import SPREAD_COLUMNS
 from canopy_heads import SparseLabels, gather
 
 BatchPredictor = Callable[[Tensor, SparseLabels], dict[str, Tensor]]
-_LABELS_AT_ONCE, _GROUPS_AT_ONCE = 2**16, 64
+_LABELS_AT_ONCE, _GROUPS_AT_ONCE, _PIXELS_AT_ONCE = 2**16, 64, 2**13
 
 
 def quantile_predictor(model: Model, runtime: Runtime) -> BatchPredictor:
@@ -107,10 +107,14 @@ class Network:
 
     @property
     def margin(self) -> int:
-        return self.patch
+        return 0 if self.models[0].head.target.isolated else self.patch
 
     def predict_window(self, scene: Scene, window: Window) -> np.ndarray:
-        return Tiling(scene, self.patch).blend(window, self._predict_tiles, len(self.levels))
+        if self.margin:
+            return Tiling(scene, self.patch).blend(window, self._predict_tiles, len(self.levels))
+        image, step = scene.read(window), math.ceil(_PIXELS_AT_ONCE / window.width)
+        strips = [self._predict_tiles(image[None, :, :, top : top + step])[0] for top in range(0, window.height, step)]
+        return np.where(scene.layout.has_data(image), np.hstack(strips, dtype=np.float64), np.nan)
 
     @torch.no_grad()
     def _predict_tiles(self, images: np.ndarray) -> np.ndarray:

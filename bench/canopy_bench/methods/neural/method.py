@@ -80,12 +80,15 @@ class FittedNetwork(Network):
         if error := next((member.error for member in self.members if member.error), None):
             raise error
         numbers, left_out_by = labels.index.to_numpy(), self.fold.inner_of(labels["block"].to_numpy())
-        each = [rows.read(self.name, numbers) | rows.read(BORDER, numbers) for _, _, rows, _ in self.members]
+        each = [
+            rows.read(self.name, numbers) | (rows.read(BORDER, numbers) if BORDER in rows else {})
+            for _, _, rows, _ in self.members
+        ]
         if len(each) == 1:
             return each[0]
         unseen = (left_out_by < 0) | (left_out_by == np.arange(len(each))[:, None])
         means = {name: np.mean([part[name] for part in each], 0, np.float32, where=unseen) for name in each[0]}
-        return means | {"border": means["border"] > 0.5}
+        return {name: values > 0.5 if name == "border" else values for name, values in means.items()}
 
 
 @dataclass

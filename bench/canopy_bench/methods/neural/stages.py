@@ -187,11 +187,11 @@ class FoldTrainer:
     def predict(self, heads: Sequence[TrainedHead], frozen: bool) -> tuple[RowFile, set[str]]:
         """A table for each head, at all labels but those of training, and the heads that failed there.
 
-        The table `BORDER` comes from the shared backbone, so all heads have the same border labels.
+        The table `BORDER` comes from the shared backbone, so all heads have the same border labels. A table has none.
         """
         rows, failed = RowFile(len(self.task.labels)), set[str]()
-        step = np.inf if self.task.is_table else self.task.scheme.border_step
-        border = {BORDER: border_predictor(Model([], self.shared.point), step)}
+        point, step = Model([], self.shared.point), self.task.scheme.border_step
+        border = {} if self.task.is_table else {BORDER: border_predictor(point, step)}
         for role in (Role.VALIDATION, Role.CALIBRATION, Role.TEST):
             if not self.fold.holds(role).any():
                 continue

@@ -52,6 +52,8 @@ class _Shares(NamedTuple):
 
 def estimate(request: EstimateRequest) -> pd.DataFrame:
     stored, runtime = load_model(request)
+    if stored.input.features:
+        raise InputError(f"{request.result} was trained on a table, and estimates need a result of imagery.")
     unit = stored.result.record.task.scheme.unit
     if request.out:
         output.refuse_to_write(request.out, request.areas, request.overwrite)

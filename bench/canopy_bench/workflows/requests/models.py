@@ -18,7 +18,7 @@ class HeadOptions(Options, heading="model"):
 
 class ModelOptions(HeadOptions, DeviceOptions, heading="model"):
     heads: Sequence[str] = option("NAME", "a name, all, or ./file.py:Class; repeats", ("quantile",), flags=("--head",))
-    backbone: str | None = option("NAME", "local (default), small, unet3d, timm:MODEL or ./file.py:Class")
+    backbone: str | None = option("NAME", "local (default), mlp (tables), small, unet3d, timm:MODEL or ./file.py:Class")
     backbone_options: Mapping[str, Any] = option("KEY=VALUE", "for its constructor", flags=("--backbone-option",))
     pretrained: bool = option("", "start a timm encoder from its published weights")
     compile: bool = option("", "use torch.compile")
@@ -115,15 +115,15 @@ class AppliesModel(LoadingOptions, Request):
 
 
 class PredictRequest(JobOptions, AppliesModel):
-    """Map imagery with a trained result."""
+    """Map imagery with a trained result, or predict a table."""
 
-    task: str | Path = option(TASK, "whose imagery to map; it needs no labels", required=True)
-    out: Path = option("MAP.tif", "the map; several scenes give MAP-1.tif, or MAP-CHIP.tif", required=True)
+    task: str | Path = option(TASK, "whose imagery or table to predict, or that one file; no labels", required=True)
+    out: Path = option("MAP.tif|F.csv|F.parquet", "several scenes give MAP-1.tif, or MAP-CHIP.tif", required=True)
     overwrite: bool = option("", "replace a file that is not this map")
 
     def check(self) -> None:
-        if self.out.suffix.lower() not in (".tif", ".tiff"):
-            raise InputError(f"--out must be a GeoTIFF's name, such as map.tif, not {self.out}.")
+        if self.out.suffix.lower() not in (".tif", ".tiff", ".csv", ".parquet"):
+            raise InputError(f"--out must be a GeoTIFF's name, such as map.tif, or a .csv or .parquet, not {self.out}.")
 
 
 class EstimateRequest(AppliesModel):
