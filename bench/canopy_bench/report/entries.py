@@ -76,9 +76,9 @@ class Entry:
 
     @property
     def is_older(self) -> bool:
-        """Tell whether it is of a release that had folds but no inner folds, and so learnt from fewer labels."""
+        """Tell whether it is of a release before inner folds, in which the forest learnt from fewer labels."""
         task = self.first.record.task
-        return (task.folds or 1) > 1 and not task.inner_folds
+        return task.folds is not None and task.inner_folds is None
 
     def has(self, metric: str) -> bool:
         return self.estimate(metric).value is not None
@@ -153,8 +153,8 @@ class Section:
 
     @property
     def comparable(self) -> list[Entry]:
-        """List the entries that had the same labels to learn from."""
-        return [entry for entry in self.entries if entry.is_older == self.is_older]
+        """List the entries that had the same labels to learn from. Those of a single split have not changed."""
+        return [entry for entry in self.entries if entry.is_older == self.is_older or self.task.folds == 1]
 
     @cached_property
     def methods(self) -> dict[str, Entry]:

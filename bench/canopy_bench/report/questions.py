@@ -78,12 +78,8 @@ def _quantiles(tasks: _Tasks, *, conformal: bool) -> Iterator[Answer]:
     answer = "Yes" if all(shown) else "In part" if any(shown) else _CANNOT_TELL
     if any((mean.low or 1) > 1 for mean in means) and not any(shown):
         answer = "No"
-    question = (
-        "Are they"
-        if conformal
-        else "Are quantile intervals better calibrated and narrower than Gaussian and log-Gaussian ones,"
-    )
-    yield Answer(f"{question} {state}?", f"{answer}: {'; '.join(clauses)}.", by_task)
+    question = f"Are quantile intervals better calibrated and narrower than {' and '.join(widths)} ones {state}?"
+    yield Answer(question, f"{answer}: {'; '.join(clauses)}.", by_task)
 
 
 def _ensemble(tasks: _Tasks, method: str) -> Iterator[Answer]:

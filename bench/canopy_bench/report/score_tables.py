@@ -38,29 +38,23 @@ def ranking(section: Section) -> Table:
     unit, ranks, picp = section.scheme.unit, section.ranks, section.at_coverage("picp")
     entries = section.ranked + [entry for entry in section.methods.values() if entry not in section.ranked]
     repeats_differ = len({entry.record.repeats for entry in section.ranked}) > 1
+    gaps = section.against_forest if len(section.ranked) > 1 else {}
     rows: list[list[Cell]] = []
     for entry in entries:
         comparable = entry.metrics if section.is_complete(entry) else {}
         rank = plain(ranks.get(entry.name), 0)
         if entry.name in ranks and list(ranks.values()).count(ranks[entry.name]) > 1:
             rank = Value(f"{rank.text}=", rank.numbers)
-        gap = change(
-            section.against_forest.get(entry.method, Estimate(None)) if len(section.ranked) > 1 else Estimate(None)
-        )
-        scores = [
-            metric(comparable, "wis", interval=True),
-            gap,
-            metric(comparable, "skill"),
-            metric(entry.metrics, "mae"),
-        ]
+        gap = change(gaps.get(entry.method, Estimate(None)))
+        scores = [metric(comparable, "wis", interval=True), gap, metric(entry.metrics, "mae")]
         judged = coverage_verdict(entry.metrics, picp).value if entry.has(picp) else DASH
         repeats = plain(entry.record.repeats if repeats_differ else None, 0)
         rows.append([rank, entry.name, *scores, metric(entry.metrics, picp), judged, repeats])
-    headers = ["Rank", "Result", f"WIS ({unit})", "Against the forest", "Skill", f"MAE ({unit})"]
+    headers = ["Rank", "Result", f"WIS ({unit})", "Against the forest", f"MAE ({unit})"]
     headers += [f"PICP {section.coverage or 0:g}", "Intervals", "Repeats"]
     notes = ["No result has all the task's levels, so ranks are by the median alone."]
     if section.score == "wis":
-        notes = ["WIS scores all quantiles at once; lower is better. Skill is how far it is below the climatology's."]
+        notes = ["WIS scores all quantiles at once; lower is better."]
     if len(entries) < len(section.comparable):
         notes.append("A method has one row: recalibrated, and without the shift loss, wherever it has that variant.")
     if len(ranks) > 1:
@@ -113,9 +107,9 @@ def true_value_table(section: Section) -> Table:
 
 def further_tables(section: Section) -> Iterator[Table]:
     unit = section.scheme.unit
-    scores = {"wis": f"WIS ({unit})", "crps": f"CRPS ({unit})", "calibration_error": "Calibration error"}
-    scores |= {"rmse": f"RMSE ({unit})", "bias": f"Bias ({unit})"}
-    note = "WIS is over each result's own levels. Bias is the median minus the label."
+    scores = {"wis": f"WIS ({unit})", "crps": f"CRPS ({unit})", "skill": "Skill"}
+    scores |= {"calibration_error": "Calibration error", "rmse": f"RMSE ({unit})", "bias": f"Bias ({unit})"}
+    note = "WIS is over a result's own levels, and skill is against the climatology. Bias is median minus label."
     yield _table("errors", "Scores, RMSE and bias of every variant", section.entries, scores, ["rmse", "bias"], note)
     yield _geolocation(section)
     parts = {"aleatoric_sd": f"Aleatoric SD ({unit})", "epistemic_sd": f"Epistemic SD ({unit})"}

@@ -13,8 +13,8 @@ from canopy_evaluators.levels import central_intervals
 _MOST_NAMED = 3
 _LITTLE_SKILL = 0.05
 FEWER_LABELS = (
-    "of an older release, in which every model, the forest too, learnt from only about 70% of the labels outside "
-    "the test fold"
+    "of an older release, whose forest and other models learnt from the training split alone: by default 70% of the "
+    "labels outside the test fold"
 )
 
 
@@ -49,8 +49,8 @@ def scope(section: Section) -> list[str]:
         sentences.append("All this speaks of the methods on this site's labelled ground, and not of other sites.")
         if once:
             sentences.append(f"With one deal of the blocks, {listed(once)} may owe a place to luck.")
-    if section.is_older:
-        sentences.append(f"These results are {FEWER_LABELS}.")
+    if section.is_older and trained:
+        sentences.append(f"The ranking rests on results {FEWER_LABELS}.")
     if apart := [entry.name for entry in section.entries if entry not in section.comparable]:
         why = "learnt from more labels than these" if section.is_older else f"results {FEWER_LABELS}"
         sentences.append(f"The ranking leaves out {listed(apart)}{', which' if section.is_older else ':'} {why}.")
@@ -169,6 +169,6 @@ def _place(section: Section, binning: str, title: str) -> str:
         PREDICTED: f"where the prediction is {with_unit(f' {section.scheme.unit}')}",
         "slope": f"where the slope is {with_unit('°')}",
         "border": f"on {title} pixels",
-        "familiarity": f"on {title} imagery",
+        "familiarity": f"on {title} {'predictors' if section.task.kind == 'table' else 'imagery'}",
     }
     return places.get(binning, f"where {binning} is {title}")

@@ -50,8 +50,8 @@ class TaskInfo(Frozen):
     kind: Literal["imagery", "table"] = "imagery"
     credit: str | None = None
     folds: int | None = None
-    inner_folds: int = 0
-    """A head is the average of so many networks in each fold. With 0, methods learnt from the training split alone."""
+    inner_folds: int | None = None
+    """A head is the average of so many networks in each fold. A single split has 0, and an older record None."""
     validating: bool = False
     """Whether it is of `--validate`, which withholds test labels."""
     clustered: bool | None = None

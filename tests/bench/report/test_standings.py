@@ -73,12 +73,13 @@ def test_when_a_method_lacks_a_task_then_it_comes_last_with_no_figure_for_that_g
 
 
 def test_when_tasks_are_simulated_or_of_an_older_release_then_they_never_join_the_others():
-    new, old = runs(sites("new"), forest=1, m=0), runs(sites("old", inner_folds=0), forest=1, m=0)
-    found = standings(*new, *old, *runs(sites("demo", data="simulated"), forest=1, m=0))
+    new, old = runs(sites("new"), forest=1, m=0), runs(sites("old", inner_folds=None), forest=1, m=0)
+    single = runs(sites("single", folds=1, inner_folds=None), forest=1, m=0)
+    found = standings(*new, *old, *single, *runs(sites("demo", data="simulated"), forest=1, m=0))
     assert list(found.tasks) == ["new"]
     assert "One task says nothing of a new site" in found.headline()
     assert ["70%" in " ".join(standings(*results).limits()) for results in (new, old)] == [False, True]
-    mixed = standings(*new, *runs(sites("new", inner_folds=0), older=0))
+    mixed = standings(*new, *runs(sites("new", inner_folds=None), older=0))
     assert "older" not in by_name(mixed)
     assert "Results of older from another release" in " ".join(mixed.limits())
 

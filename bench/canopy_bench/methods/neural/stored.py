@@ -29,7 +29,7 @@ def load_network(result: Result, fold: int, loading: Loading) -> Network:
     if backbone.options.get("pretrained"):
         backbone = replace(backbone, options={**backbone.options, "pretrained": False})  # the stored ones replace them
     shape = InputShape(len(trained.bands), trained.dates, trained.patch, trained.patch)
-    names, models = network_names(fold, record.task.inner_folds), []
+    names, models = network_names(fold, record.task.inner_folds or 0), []
     for name, target in zip(names, about["targets"][fold * len(names) :], strict=False):
         factory = ModelFactory(backbone, shape, Target(**{**target, "levels": tuple(target["levels"])}))
         encoders = [factory.encoder() for _ in range(record.model.backbones)]
