@@ -1,5 +1,7 @@
 """The `bench` command. Each subcommand is a module whose `execute` takes its request and prints the outcome."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -13,6 +15,9 @@ from canopy_bench.core.errors import UNUSABLE_INPUT, InputError, as_input_errors
 from canopy_bench.core.progress import log, showing_messages
 
 _INTERRUPTED = 130
+
+# Python would search every library's objects for cycles as it ends, which takes a fifth of a second or more.
+atexit.register(gc.freeze)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
