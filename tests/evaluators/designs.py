@@ -33,3 +33,19 @@ def all_labels(random, shape):
 
 
 SPREAD = {"scattered": scattered, "tracks": tracks, "whole blocks": whole_blocks, "all labels": all_labels}
+
+
+def clusters(random, shape, count=3, radius=30, share=1.0):
+    """Discs of labels, each on the next chip."""
+    chip, row, column = np.indices(shape)
+    labelled = np.zeros(shape, bool)
+    for number, (down, across) in enumerate(random.uniform(radius, np.subtract(shape[1:], radius), (count, 2))):
+        labelled |= (chip == number % shape[0]) & (np.hypot(row - down, column - across) < radius)
+    return labelled & scattered(random, shape, share)
+
+
+CLUSTERED = {
+    "three clusters": clusters,
+    "three clusters of plots": lambda random, shape: clusters(random, shape, radius=50, share=0.05),
+    "nine clusters": lambda random, shape: clusters(random, shape, count=9, radius=20),
+}

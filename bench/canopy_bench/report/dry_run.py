@@ -78,19 +78,25 @@ def as_text(about: dict[str, Any]) -> str:
     ]
     if features := about["features"]:
         inputs, layout = [f"Features: {len(features)} ({', '.join(features)})"], []
+    clusters = "clusters of touching squares " if about["task"]["clusters_are_blocks"] else ""
     lines = [
         f"Task:    {about['task']['name']}, fingerprint {about['task']['fingerprint'][:12]}",
         *inputs,
         f"Labels:  {about['labels']['kept']:,} kept, from {least:.4g} to {most:.4g} "
         f"{about['task']['scheme']['unit']}, median {median:.4g}",
         f"Dropped: {describe_counts(about['labels']['dropped']) or 'none'}",
-        f"Blocks:  {about['blocks']:,} of {about['task']['block_m']:,.10g} m"
+        f"Blocks:  {about['blocks']:,} {clusters}of {about['task']['block_m']:,.10g} m"
         + ("" if features else f" ({split['block']:,} pixels)"),
         *layout,
     ]
     if about["task"]["reduction"]:
         lines.append(f"Lidar:   reduced to the imagery's pixels by the {about['task']['reduction']}")
     text = "\n".join(map(printable, lines)) + "\n\n" + tabulate(about["splits"], "keys", intfmt=",")
+    if about["task"]["clustered"]:
+        text += (
+            "\n\nThe labels are clustered: a tenth of the map is over twice as far from training labels as test "
+            "labels are.\nScores will speak of the labelled ground, and not of the whole map."
+        )
     tested = sum(row["blocks"] for row in about["splits"] if row["split"] == "test")
     if tested < MIN_BLOCKS:
         remedy = "Try --folds 5." if about["blocks"] >= MIN_BLOCKS else "They need a larger area, or smaller blocks."

@@ -74,7 +74,7 @@ class Task:
     `east_m` and `north_m` (a plane with true distances, on which unrelated sites lie very far apart),
     and where known `lon`, `lat`, `slope`, `label_sd` and the scheme's columns."""
     outlines: pd.DataFrame
-    """The outline of each block in each scene, as `block_outlines` gives them."""
+    """The outline of each square of a block in each scene, as `block_outlines` gives them."""
     folds: list[Fold]
     block_m: float
     dropped: Mapping[str, int] = field(default_factory=dict)
@@ -86,6 +86,10 @@ class Task:
     """`noisy` under `[labels]`, if the task file gives it."""
     transfer: Mapping[str, Any] | None = None
     """With a hold-out, the `transfer` of a record's task."""
+    clustered: bool | None = None
+    """Whether much of the map lies far from the labels. It is None where nothing can be mapped."""
+    clusters_are_blocks: bool = False
+    """If so, `block_m` is the side of the squares that each block is made of."""
     deal: int = 0
     """Which deal of the blocks its folds are. Each of a run's repeats has its own."""
     first_deal: "Task | None" = None
@@ -113,7 +117,10 @@ class Task:
     @property
     def blocks_in_words(self) -> str:
         pixels = "" if self.is_table else f" ({self.split.block:,} pixels)"
-        return f"{len(self.labels.index.blocks):,} blocks of {self.block_m:,.10g} m{pixels}"
+        count, side = len(self.labels.index.blocks), f"{self.block_m:,.10g} m{pixels}"
+        if self.clusters_are_blocks:
+            return f"{count:,} clusters, each a block of touching squares of {side}"
+        return f"{count:,} blocks of {side}" + (", clustered in part of the map" if self.clustered else "")
 
     @cached_property
     def fingerprint(self) -> str:
@@ -204,6 +211,8 @@ class Task:
             "validating": self.tuning_for is not None,
             "split": self._split_settings(),
             "block_m": self.block_m,
+            "clustered": self.clustered,
+            "clusters_are_blocks": self.clusters_are_blocks,
             "reduction": self.reduction,
             "noisy_labels": self.noisy_labels,
             "transfer": self.transfer,

@@ -69,6 +69,7 @@ class Choice:
         self._drop_copied_chips()
         reasons = (_Status.NODATA, _Status.OUTSIDE_MASK, _Status.DUPLICATE)
         self.dropped = Counter({status.name.lower(): self._count(status) for status in reasons})
+        self.count = self._count(_Status.USED)
 
     def parts(self, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
         """Yields the labels in the task's order, and in whole patches."""

@@ -18,11 +18,13 @@ from canopy_bench.tasks.label_shards import LabelIndex, opened_parquet, write_pa
 from canopy_bench.tasks.patches import codes_of, corners_of
 from canopy_bench.tasks.preparing.choice import Choice
 from canopy_bench.tasks.preparing.decoded_patches import DecodedPatches
+from canopy_bench.tasks.preparing.map_sample import clustered_in_scenes
 from canopy_bench.tasks.preparing.pixel_shards import Shard
 from canopy_bench.tasks.preparing.placement import Placement
 from canopy_bench.tasks.preparing.prepared_scenes import PreparedScenes
 from canopy_bench.tasks.settings import SplitSettings
-from canopy_bench.tasks.splitting.blocks import POSITION, BlockFinder
+from canopy_bench.tasks.splitting.blocks import POSITION, BlockFinder, Squares
+from canopy_bench.tasks.splitting.clusters import Clusters
 from canopy_bench.tasks.splitting.outlines import block_outlines
 
 PATCH_TABLE, BLOCK_TABLE = "patches.parquet", "blocks.parquet"
@@ -43,6 +45,8 @@ class Manifest(LabelIndex):
     """These two also cover the neighbours that were decoded."""
     block_pixels: int
     block_m: float
+    clustered: bool | None
+    clusters_are_blocks: bool
     dropped: dict[str, int]
     notes: list[str]
     reduction: str | None
@@ -70,6 +74,8 @@ def write_labels(
     catalogue, side, columns = scenes.catalogue, scenes.side, _Columns(choice, scenes)
     finder = BlockFinder(catalogue.grids, catalogue.same_chip, lambda: choice.parts(POSITION))
     squares, codes = finder.squares(split), list[np.ndarray]()
+    clustered = clustered_in_scenes(catalogue, finder, squares, choice.parts(POSITION), choice.count)
+    clusters = Clusters.found(clustered, split, lambda: _labels_by_square(choice, squares))
 
     def shards() -> Iterator[pd.DataFrame]:
         first_label = first_patch = 0
@@ -77,13 +83,13 @@ def write_labels(
             labelled, patch = np.unique(codes_of(labels, side), return_inverse=True)
             east, north = finder.metres(labels)
             codes.append(labelled)
-            labels = labels.assign(patch=first_patch + patch, block=squares.numbers(labels))
+            labels = clusters.merged(labels.assign(patch=first_patch + patch, block=squares.numbers(labels)))
             yield columns.finished(labels.assign(east_m=east, north_m=north), first_label)
             first_label, first_patch = first_label + len(labels), first_patch + len(labelled)
 
     index = write_shards(shards(), folder)
     outlines = block_outlines(map(squares.placed, choice.parts([*POSITION, "label"])), scenes)
-    write_parquet(outlines, folder / BLOCK_TABLE)
+    write_parquet(clusters.merged(outlines), folder / BLOCK_TABLE)
     _write_patches(folder / PATCH_TABLE, np.concatenate(codes), decoded)
     return Manifest(
         **vars(index),
@@ -95,10 +101,17 @@ def write_labels(
         digests=decoded.digests,
         block_pixels=squares.pixels,
         block_m=squares.metres,
+        clustered=clustered,
+        clusters_are_blocks=clusters.are_blocks,
         dropped=dict(Counter(placement.dropped) + choice.dropped),
         notes=placement.notes,
         reduction=placement.reduction,
     )
+
+
+def _labels_by_square(choice: Choice, squares: Squares) -> pd.Series:
+    counts = (squares.placed(labels)["block"].value_counts() for labels in choice.parts(POSITION))
+    return pd.concat(counts).groupby(level=0).sum()
 
 
 def _write_patches(path: Path, codes: np.ndarray, decoded: DecodedPatches) -> None:

@@ -75,6 +75,8 @@ def prepare(file: TaskFile, path: Path, folds: int | None, executor: Executor) -
         outlines=read_parquet(held.path / BLOCK_TABLE),
         folds=split_blocks(manifest.blocks, split, folds),
         block_m=manifest.block_m,
+        clustered=manifest.clustered,
+        clusters_are_blocks=manifest.clusters_are_blocks,
         dropped=manifest.dropped,
         credit=file.credit,
         reduction=manifest.reduction,

@@ -36,6 +36,7 @@ from canopy_bench.tasks.label_shards import LabelIndex, LabelShards, read_parque
 from canopy_bench.tasks.patches import Patches
 from canopy_bench.tasks.preparing.finishing import BLOCK_TABLE
 from canopy_bench.tasks.preparing.steps import key_of
+from canopy_bench.tasks.splitting.clusters import Clusters, clustered_in_hull
 from canopy_bench.tasks.splitting.folds import split_blocks
 from canopy_bench.tasks.splitting.table_blocks import TableBlocks
 from canopy_bench.tasks.task import Task
@@ -49,6 +50,8 @@ class _Manifest(LabelIndex):
     features: list[dict[str, Any]]
     digests: np.ndarray
     block_m: float
+    clustered: bool
+    clusters_are_blocks: bool
     dropped: dict[str, int]
     notes: list[str]
 
@@ -76,6 +79,8 @@ def prepare_table(file: TaskFile, folds: int | None) -> Task:
         outlines=read_parquet(held.path / BLOCK_TABLE),
         folds=split_blocks(manifest.blocks, split, folds),
         block_m=manifest.block_m,
+        clustered=manifest.clustered,
+        clusters_are_blocks=manifest.clusters_are_blocks,
         dropped=manifest.dropped,
         credit=file.credit,
     )
@@ -101,7 +106,9 @@ def _fill(file: TaskFile, files: InputFiles, folder: Path) -> _Manifest:
     labels, predictors = _read(file, findings)
     labels, blocks = _placed(labels, file, findings)
     # The order follows from the labels alone, so other predictors or another order of rows keep the fingerprint.
-    labels = labels.sort_values(["block", "label_id"])
+    clustered = clustered_in_hull(labels.sort_values("label_id"))
+    clusters = Clusters.found(clustered, file.split, labels["block"].value_counts)
+    labels = clusters.merged(labels).sort_values(["block", "label_id"])
     predictors, features = predictors.take(labels.index.to_numpy()), []
     for name in predictors.column_names:
         cells = predictors[name].combine_chunks()
@@ -110,13 +117,15 @@ def _fill(file: TaskFile, files: InputFiles, folder: Path) -> _Manifest:
     row, col = np.divmod(np.arange(len(labels)), SIDE)
     labels = labels.assign(scene=0, row=row, col=col, patch=row // SIDE, track=-1)
     index = write_shards((labels[first : first + _SHARD_ROWS] for first in range(0, len(labels), _SHARD_ROWS)), folder)
-    write_parquet(blocks.outlines(), folder / BLOCK_TABLE)
+    write_parquet(clusters.merged(blocks.outlines()), folder / BLOCK_TABLE)
     write_parquet(predictors, folder / _PREDICTORS)
     manifest = _Manifest(
         **vars(index),
         features=list(map(asdict, features)),
         digests=np.array(list(_write_bands(folder / _BANDS, features, predictors)), np.uint64),
         block_m=blocks.side,
+        clustered=clustered,
+        clusters_are_blocks=clusters.are_blocks,
         dropped=dict(+findings.dropped),
         notes=list(dict.fromkeys(findings.notes)),
     )

@@ -75,6 +75,7 @@ def simulated_task(
         outlines=block_outlines([placed], [scene]),
         folds=split_blocks(shards.index.blocks, split, folds),
         block_m=BLOCK * PIXEL_M,
+        clustered=False,  # The simulators draw labels all over their scenes.
         simulation=simulation,
     )
 

@@ -72,6 +72,8 @@ class BlockFinder:
         self._located = np.flatnonzero(labelled & self._has_crs).tolist()
         self._shapes = np.array([(grid.height, grid.width) for grid in grids])
         self._pixel_m = np.array([_pixel_m(grid) for grid in grids])
+        self.areas = (self._shapes * self._pixel_m).prod(axis=1)
+        """Of each scene, in square metres."""
 
     def squares(self, settings: SplitSettings) -> Squares:
         """Without a given side, this takes the largest usual one that gives enough blocks."""

@@ -1,0 +1,80 @@
+"""Clustered labels. Where there are enough clusters, each becomes a block, since its squares are not independent."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from canopy_bench.core.geodesy import square_numbers
+from canopy_bench.tasks.settings import SplitSettings
+from canopy_evaluators.clustering import MOST_RATIO, Distances
+from canopy_evaluators.intervals import MIN_BLOCKS
+from canopy_evaluators.noise import effective_count
+
+MAP_SAMPLE = 500
+"""So many places stand for a map."""
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+@dataclass(frozen=True)
+class Clusters:
+    block_of_square: pd.Series | None = None
+    """It is None where the squares stay the blocks."""
+
+    @classmethod
+    def found(cls, clustered: bool | None, split: SplitSettings, labels_by_square: Callable[[], pd.Series]) -> Self:
+        """A cluster is a group of squares that touch. It takes the least of their numbers."""
+        if not clustered or split.block or split.block_m:
+            return cls()
+        labels = labels_by_square().sort_index()
+        block = labels.index.to_series().groupby(_touching(labels.index)).transform("min")
+        sizes = labels.groupby(block).sum().to_numpy()
+        # One large cluster among specks would make one fold of most labels.
+        are_enough = len(sizes) >= MIN_BLOCKS and effective_count(sizes) >= MIN_BLOCKS / 2
+        return cls(block if are_enough else None)
+
+    @property
+    def are_blocks(self) -> bool:
+        return self.block_of_square is not None
+
+    def merged(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Turns the `block` of labels or outlines from their square into their cluster, if those are the blocks."""
+        return rows if self.block_of_square is None else rows.assign(block=rows["block"].map(self.block_of_square))
+
+
+def clustered_in_hull(labels: pd.DataFrame) -> bool:
+    """Judges labels whose map is unknown, with their squares as `block`. Their convex hull stands in for the map."""
+    from scipy.spatial import ConvexHull
+
+    points = labels[["east_m", "north_m"]].to_numpy()
+    if len(points) < 3:
+        return False
+    # QJ moves the points very slightly, so that those of a straight transect have a hull too.
+    first, *others = points[ConvexHull(points - points[0], qhull_options="QJ").vertices]
+    one, other = np.array(others[:-1]) - first, np.array(others[1:]) - first
+    triangle, outwards, across = even_sample(np.abs(one[:, 0] * other[:, 1] - one[:, 1] * other[:, 0]) + 1e-9)
+    on_far_side = one[triangle] + across[:, None] * (other - one)[triangle]
+    places = first + np.sqrt(outwards)[:, None] * on_far_side
+    return Distances(points, labels["block"].to_numpy()).ratio(places) > MOST_RATIO
+
+
+def even_sample(areas: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Spreads a Fibonacci lattice over some shapes. Gives each place's shape, and two fractions for where in it."""
+    ends, steps = np.cumsum(areas), np.arange(MAP_SAMPLE) + 0.5
+    along = steps / MAP_SAMPLE * ends[-1]
+    shape = ends.searchsorted(along)
+    return shape, (ends[shape] - along) / areas[shape] % 1, steps * _GOLDEN_RATIO % 1
+
+
+def _touching(squares: pd.Index) -> np.ndarray:
+    """Gives each square the number of its group. Corners count as touching."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    steps = square_numbers(0, np.array([0, 1, 1, 1]), np.array([1, -1, 0, 1]))
+    neighbours = np.array([squares.get_indexer(squares + step) for step in steps])
+    links = np.nonzero(neighbours >= 0)[1], neighbours[neighbours >= 0]
+    graph = coo_array((np.ones(len(links[0])), links), shape=(len(squares), len(squares)))
+    return np.asarray(connected_components(graph, directed=False)[1])
