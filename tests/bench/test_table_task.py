@@ -162,7 +162,9 @@ def test_when_training_never_met_a_category_then_it_counts_as_none():
     assert not torch.equal(known, unmet)
 
 
-def test_when_a_result_is_transferred_then_it_keeps_its_own_scaling_and_leaves_out_its_training_blocks(run, bench):
+def test_when_a_result_is_transferred_then_it_keeps_its_own_scaling_and_leaves_out_its_training_blocks(
+    run, bench, quick
+):
     source = run[0] / "results/quantile"
     far = plots(1500, seed=5, west=600_000).query("Skewed > 1 and soil != 'clay'")
     task = write_task(".", far, ("soil", "sd", "cover", "skewed"))

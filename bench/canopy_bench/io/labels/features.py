@@ -55,7 +55,7 @@ def checked_feature(name: str, cells: pa.Array, labels: np.ndarray, source: obje
     """Refuses a predictor that is empty, an id, or a copy of the label."""
     feature, problem = Feature.of(name, cells), None
     if is_text(cells) and cells.null_count < len(cells):
-        if 2 * feature.is_new(cells).sum() > len(cells) - cells.null_count:
+        if not feature.categories or 2 * feature.is_new(cells).sum() > len(cells) - cells.null_count:
             problem = (
                 f"has too many different texts to be categories, such as '{cells.drop_null()[0].as_py()[:40]}' (the "
                 f"{MOST_CATEGORIES} commonest with {LEAST_ROWS} rows must cover half of it). Numbers must have no unit"

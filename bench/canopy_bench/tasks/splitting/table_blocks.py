@@ -14,6 +14,8 @@ from canopy_bench.tasks.splitting.outlines import AFFINE, AROUND_LABELS, PLAIN_M
 
 _SIDES_M = 20.0 * 2 ** np.arange(17)[::-1]
 """These are the usual sides of imagery's blocks, from 640 m down, and go on up to those of a continent."""
+_ORIGIN_M = 0.4142135
+"""Whole metres, and other round coordinates, then never lie on an edge."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class TableBlocks:
     def outlines(self) -> pd.DataFrame:
         """Gives a row for each block, with the columns of `block_outlines`."""
         blocks, first = np.unique(self.numbers, return_index=True)
-        west, south = self.points[:, first] // self.side * self.side
+        west, south = (self.points[:, first] - _ORIGIN_M) // self.side * self.side + _ORIGIN_M
         square = [self.side, 0.0, west, 0.0, self.side, south]
         frames = pd.Categorical.from_codes(self.frame[first], pd.Index(self.frames))
         about = {"year": UNKNOWN_YEAR, "frame": frames, "alias": "", "is_overhung": False, "is_centred": False}
@@ -61,6 +63,7 @@ class TableBlocks:
         return pd.DataFrame({"scene": 0, "block": blocks, **about, **shapes})
 
     def _at(self, side: float) -> np.ndarray:
-        # Counted from the corner, the steps are small numbers whatever the origin of the coordinates.
-        across, up = self.points // side - self.points.min(axis=1, keepdims=True) // side
+        steps = (self.points - _ORIGIN_M) // side
+        # Counted from the corner, they are small numbers whatever the origin of the coordinates.
+        across, up = steps - steps.min(axis=1, keepdims=True)
         return square_numbers(self.frame, up, across)
