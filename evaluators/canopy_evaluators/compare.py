@@ -1,6 +1,6 @@
 """Two results on the same labels are compared block by block and deal by deal, on the deals that both have."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,14 +26,17 @@ def shared_deals(first: BlockSums, second: BlockSums) -> set[int]:
     return set(first.deals) & set(second.deals)
 
 
-def difference(first: BlockSums, second: BlockSums, metric: str, tests: int = 1) -> Estimate:
-    """Estimate the first's metric less the second's. The 95% holds for so many `tests` at once (Bonferroni)."""
-    return _difference(first, second, metric, tests, np.asarray)
-
-
 def log_ratio(first: BlockSums, second: BlockSums, metric: str = "wis", tests: int = 1) -> Estimate:
-    """Give the `difference` of the logarithms of a score or a width."""
-    return _difference(first, second, metric, tests, safe_log)
+    """Estimate the logarithm of a `ratio`. The 95% holds for so many `tests` at once (Bonferroni)."""
+    both = [Jackknife.of(sums, shared_deals(first, second)) for sums in (first, second)]
+    if any(metric not in result.names for result in both):
+        return Estimate(None)
+    above, below = (result.only([metric]).scaled(safe_log) for result in both)
+    gap = (above.value - below.value).item()
+    if min(first.blocks, second.blocks) < MIN_BLOCKS:
+        return Estimate(gap)
+    margin = noise_of(above, below.scaled(np.negative)).margin(TAIL / tests).item()
+    return Estimate.of(gap, gap - margin, gap + margin)
 
 
 def ratio(first: BlockSums, second: BlockSums, metric: str = "wis", tests: int = 1) -> Estimate:
@@ -75,20 +78,6 @@ def changes(before: BlockSums, after: BlockSums) -> dict[str, Change]:
     return found
 
 
-def _difference(
-    first: BlockSums, second: BlockSums, metric: str, tests: int, scale: Callable[[np.ndarray], np.ndarray]
-) -> Estimate:
-    both = [Jackknife.of(sums, shared_deals(first, second)) for sums in (first, second)]
-    if any(metric not in result.names for result in both):
-        return Estimate(None)
-    plus, minus = (result.only([metric]).scaled(scale) for result in both)
-    gap = (plus.value - minus.value).item()
-    if min(first.blocks, second.blocks) < MIN_BLOCKS:
-        return Estimate(gap)
-    margin = noise_of(plus, minus.scaled(np.negative)).margin(TAIL / tests).item()
-    return Estimate.of(gap, gap - margin, gap + margin)
-
-
 def _exponential(logs: Estimate) -> Estimate:
     if logs.value is None:
         return logs
@@ -99,12 +88,3 @@ def _exponential(logs: Estimate) -> Estimate:
 def _of_range(noise: Mapping[str, Noise], name: str) -> Noise:
     """Where labels tie, a coverage has the noise of the noisier end of their range."""
     return noise[LEAST + name].at_least(noise[MOST + name]) if LEAST + name in noise else noise[name]
-
-
-def with_regions(_: object) -> None:
-    """This is being replaced by `ratio`."""
-
-
-def difference_noise(first: Jackknife, second: Jackknife, names: Sequence[str]) -> dict[str, Noise]:
-    """This is being replaced by `ratio`."""
-    return dict(zip(names, noise_of(second, first.scaled(np.negative)).each(), strict=True))

@@ -17,7 +17,6 @@ def pairwise_losses(results: Mapping[str, BlockSums], metric: str = "wis") -> di
     Each of the k (k - 1) one-sided tests is at 0.05 / (k (k - 1)). With too few blocks, or sums that lack the
     metric, give None.
     """
-    results = {name: BlockSums.pooled(sums) if isinstance(sums, list) else sums for name, sums in results.items()}
     scores = {name: smooth_metrics(sums.totals()) for name, sums in results.items()}
     if any(sums.blocks < MIN_BLOCKS or metric not in scores[name] for name, sums in results.items()):
         return None

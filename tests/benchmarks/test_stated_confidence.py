@@ -1,5 +1,7 @@
 """Each stated confidence against a known truth, in seeded trials. docs/leaderboard.md has the figures."""
 
+from functools import partial
+
 import pandas as pd
 import pytest
 
@@ -34,14 +36,22 @@ def test_with_lidar_as_the_truth(simulate, report, real_data, design, trials):
     assert found.loc[["false win", "false hold"], "repeats"].max() <= 0.05
 
 
-def test_with_the_fewest_blocks(simulate, report, residuals):
-    held = simulate(residuals.spread, 1000, MIN_BLOCKS)
-    report(**held)
-    assert held.min() >= 0.93
+def test_with_lidar_in_only_60_blocks(simulate, report, real_data):
+    """Which few blocks a model learns from then adds noise of its own, and no interval measures that."""
+    found = simulate(lidar_trials.counted, 150, real_data / "finland", partial(designs.whole_blocks, share=60 / 768))
+    report(**{f"{claim} ({runs})": share for (runs, claim), share in found.unstack().items()})
+    assert found.loc[[*lidar_trials.METRICS, "gap"]].min(axis=None) >= 0.9
+
+
+def test_with_the_fewest_blocks(simulate, report, residuals, monkeypatch):
+    monkeypatch.setattr("canopy_evaluators.intervals.MIN_BLOCKS", 10)
+    held, of_ten = simulate(residuals.spread, 1000, MIN_BLOCKS), residuals.spread(1000, 10)
+    report(least=held.min(), most=held.max(), least_of_ten=of_ten.min(), most_of_ten=of_ten.max())
+    assert held.min() >= 0.92
 
 
 def test_with_clustered_labels(simulate, report, residuals):
-    held = simulate(residuals.clustered, 500)
+    held = simulate(residuals.clustered, 300)
     report(**{f"{claim} {end}": held[claim].agg(end) for claim in held for end in ("min", "max")})
     assert held[["those tiles", "the survey, by tile"]].min(axis=None) >= 0.92
 

@@ -23,9 +23,10 @@ def tracks(random, shape, across=30, along=6):
     return (row % along == first_row) & ((column + slant) % across == first_column)
 
 
-def whole_blocks(random, shape, count=60):
+def whole_blocks(random, shape, share=0.15):
     block = blocks_of(shape)
-    return np.isin(block, random.choice(block.max() + 1, count, replace=False))
+    blocks = block.max() + 1
+    return np.isin(block, random.choice(blocks, round(share * blocks), replace=False))
 
 
 def all_labels(random, shape):

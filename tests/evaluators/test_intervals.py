@@ -10,7 +10,7 @@ from canopy_bench import InputError, score
 from canopy_bench.results import Result, load_result
 from canopy_bench.results.folder import write_result
 from canopy_bench.results.pooling import pooled, pooled_seeds
-from canopy_evaluators.compare import across_tasks, difference, ratio
+from canopy_evaluators.compare import across_tasks, ratio
 from canopy_evaluators.intervals import MIN_BLOCKS, Coverage, Estimate, coverage_verdict
 from tests.evaluators.confidence import shared_ranks
 from tests.sites import gaussian_table
@@ -64,9 +64,6 @@ def test_when_repeats_are_pooled_and_stored_then_their_variance_joins_the_jackkn
     assert result.metrics["mae"] == pytest.approx(np.exp(by_hand(np.log, errors(tables))))
     paired = by_hand(lambda first, second: np.log(first / second), errors(tables), errors(runs(1)))
     assert ratio(result.sums, other.sums, "mae") == pytest.approx(np.exp(paired))
-    assert difference(result.sums, other.sums, "mae") == pytest.approx(
-        by_hand(np.subtract, errors(tables), errors(runs(1))), abs=1e-6
-    )
     low = [table[table["label"] < 10] for table in tables]
     in_bin = result.sums.reduced(["count", "absolute_error"], ["label_height"]).within("label_height", 1).totals()
     assert result.record.bins["label_height"][1].metrics["mae"].value == pytest.approx(

@@ -17,7 +17,7 @@ from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.report.figures.style import panels
 from canopy_bench.report.overview import describe_counts
 from canopy_bench.tasks import Fold, Role, Task
-from canopy_evaluators.bootstrap import MIN_BLOCKS
+from canopy_evaluators.intervals import MIN_BLOCKS
 
 _COLOURS = ("#0072B2", "#F0E442", "#009E73", "#D55E00")
 _SCENES = 6

@@ -13,7 +13,7 @@ from canopy_bench.results.pooling import pooled_seeds
 from canopy_bench.results.record import Bin, Metrics, ModelInfo, Record, TaskInfo
 from canopy_evaluators.compare import ratio
 from canopy_evaluators.intervals import Estimate
-from canopy_evaluators.levels import central_intervals
+from canopy_evaluators.levels import nearest_interval
 from canopy_evaluators.ranks import pairwise_losses, ranks_from
 from canopy_evaluators.scheme import Scheme
 
@@ -124,8 +124,8 @@ class Section:
     @cached_property
     def coverage(self) -> float | None:
         """One interval stands for all in summaries: 80%, or the nearest that the task has."""
-        coverages = [interval.coverage for interval in central_intervals(self.scheme.levels)]
-        return min(coverages, key=lambda coverage: abs(coverage - 0.8), default=None)
+        interval = nearest_interval(self.scheme.levels)
+        return interval.coverage if interval else None
 
     def at_coverage(self, kind: str) -> str:
         """Name a metric of that interval, such as picp_0.8."""

@@ -1,4 +1,4 @@
-"""The blocks that a table's labels are resampled by: their numbers, and where they lie."""
+"""The blocks that a table's intervals take as units: their numbers, and where they lie."""
 
 import hashlib
 from dataclasses import dataclass

@@ -10,7 +10,6 @@ import pyarrow as pa
 from canopy_bench.io.tables.numbers import NumberReader
 from canopy_bench.scoring.blocks import TASK_COORDINATES, block_keys
 from canopy_bench.scoring.cells import measured
-from canopy_bench.scoring.finish import Finish
 from canopy_bench.scoring.prediction_table import Metadata, PredictionTable
 from canopy_bench.scoring.survey import Batch, Source, surveyed
 from canopy_bench.tasks import Role, Task
@@ -22,7 +21,7 @@ from canopy_evaluators.statistics import LABEL_SD, SIMULATED_TRUTHS
 _OF_THE_TASK = ("label_id", "lon", "lat", *TASK_COORDINATES, "slope", LABEL_SD, *SIMULATED_TRUTHS)
 
 
-def task_metadata(task: Task, finishes: Sequence[Finish] = ()) -> Metadata:
+def task_metadata(task: Task) -> Metadata:
     climatology = {
         "levels": task.scheme.levels,
         "folds": [task.statistics(fold).climatology.tolist() for fold in task.folds],

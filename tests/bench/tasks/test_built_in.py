@@ -18,7 +18,7 @@ from canopy_bench.tasks import load_scenes, load_task
 from canopy_bench.tasks.built_in import catalogue
 from canopy_bench.tasks.built_in.catalogue import REAL_TASKS, RealTask
 from canopy_bench.tasks.built_in.fetching import fetch
-from canopy_evaluators.bootstrap import MIN_BLOCKS
+from canopy_evaluators.intervals import MIN_BLOCKS
 from tests.sites import write_site
 
 FILES = ("image.tif", "dem.tif", "labels.csv")

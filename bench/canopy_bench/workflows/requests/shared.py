@@ -35,7 +35,7 @@ class DeviceOptions(Options, heading="device"):
 
 class WritesResults(Request, heading="results"):
     overwrite: bool = option("", "replace results that were made with other settings")
-    resamples: int = option("N", "of the blocks, for intervals", 1000, between=(200, 20_000))
+    resamples: int = option("N", "draws for calibration_error's interval", 1000, between=(200, 20_000))
     all_tables: bool = option("", "also print the tables by bin, after recalibration, and the rest", only_in="shell")
     json: bool = option("", "print the records as JSON", only_in="shell")
 
