@@ -24,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
     typed = vars(build_parser().parse_args(argv))
     command = typed.pop("command")
+    # A thread of torch's that spins while it waits takes, on a busy machine, the core of the one that it waits for.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # Held back until the status is known, so that a closed pipe or a narrow locale cannot change it.
     printed, status = io.StringIO(), UNUSABLE_INPUT
     with showing_messages("quiet" in typed), redirect_stdout(printed):

@@ -1,9 +1,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from scipy.special import huber
 
+from canopy_bench.io.imagery.scene import Window
 from canopy_bench.methods.neural import loop
 from canopy_bench.methods.neural.inference import border_predictor
 from canopy_bench.methods.neural.method import HeadGroup
@@ -132,7 +135,7 @@ def test_when_only_the_backbone_is_evicted_and_comes_out_otherwise_then_its_old_
 
 
 def test_when_training_is_interrupted_then_it_resumes_to_the_same_weights(site, monkeypatch, tmp_path, passes):
-    whole = state_of(trainer_of(site, epochs=3).shared.encoder)
+    whole = trainer_of(site, epochs=3).shared
     monkeypatch.setenv("CANOPY_BENCH_CACHE", str(tmp_path))
     monkeypatch.setattr(loop, "CHECKPOINT_S", 0)
     monkeypatch.setattr(loop, "_CHECKPOINT_OVERHEAD", np.inf)
@@ -148,8 +151,42 @@ def test_when_training_is_interrupted_then_it_resumes_to_the_same_weights(site, 
         with pytest.raises(KeyboardInterrupt):
             assert trainer_of(site, epochs=3).shared
     passes.clear()
-    torch.testing.assert_close(state_of(trainer_of(site, epochs=3).shared.encoder), whole, rtol=0, atol=0)
+    resumed = trainer_of(site, epochs=3).shared
+    torch.testing.assert_close(state_of(resumed.encoder), state_of(whole.encoder), rtol=0, atol=0)
+    assert resumed.curve == whole.curve == trainer_of(site, epochs=3).shared.curve
     assert len(passes) == 10 + 2 * 2  # the steps left, and two validations of two batches
+
+
+def test_when_the_weights_stand_still_then_the_curve_has_the_losses_of_the_predictions(tmp_path):
+    trainer = trainer_of(write_site(tmp_path, tracks=False), epochs=2, head_epochs=2, learning_rate=1e-8, batch_size=64)
+    variant = Variant(find_head("point"), False)
+    network = HeadGroup([[trainer]], "head", [variant]).fitted(variant, trainer.fold)
+    curves = pd.DataFrame(network.curves()).set_index(["network", "epoch"])
+    assert list(curves.index) == [("backbone", 1), ("backbone", 2), ("point", 1), ("point", 2)]
+    for role, column in ((Role.TRAIN, "training_loss"), (Role.VALIDATION, "validation_loss")):
+        labels = trainer.task.sample(trainer.fold, role)
+        scene = trainer.task.patches.scenes[0]
+        median = network.predict_window(scene, Window(0, 0, 160, 160))[0, labels["row"], labels["col"]]
+        assert curves.loc["point", column].tolist() == pytest.approx(
+            [huber(3, median - labels["label"]).mean()] * 2, 0.02
+        )
+
+
+@pytest.mark.parametrize(("given", "expected"), [(None, 1), ("2", 2)])
+def test_when_a_network_is_small_then_it_runs_on_one_thread_unless_the_user_set_more(
+    site, monkeypatch, given, expected
+):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    if given:
+        monkeypatch.setenv("OMP_NUM_THREADS", given)
+    with CPU.active():
+        torch.set_num_threads(2)
+        with CPU.active():
+            CPU.choose_threads(torch.nn.Linear(1000, 1000))
+            assert torch.get_num_threads() == 2
+            trainer_of(site).check_backbone()
+            assert torch.get_num_threads() == expected
+        assert torch.get_num_threads() == 2
 
 
 def test_when_the_prediction_steps_by_over_the_threshold_then_both_sides_are_border():

@@ -30,7 +30,7 @@ _LABELS_AT_ONCE, _GROUPS_AT_ONCE, _PIXELS_AT_ONCE = 2**16, 64, 2**13
 def quantile_predictor(model: Model, runtime: Runtime) -> BatchPredictor:
     def predict(inputs: Tensor, labels: SparseLabels) -> dict[str, Tensor]:
         with runtime.autocast():
-            parameters = gather(model.eval()(inputs), labels)
+            parameters = model.eval()(inputs, labels)
         head = model.head
         columns = dict(zip(map(column_of, head.levels), head.quantiles(parameters, head.levels).T, strict=True))
         return columns | dict(zip(SPREAD_COLUMNS, head.spread(parameters) or (), strict=False))

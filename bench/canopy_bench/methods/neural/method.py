@@ -1,6 +1,6 @@
 """A head on a backbone, as a method. The heads of one run share the backbone and every pass over the data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -28,7 +28,7 @@ from canopy_bench.methods.neural.plugins import (
 )
 from canopy_bench.methods.neural.stages import BORDER, FoldTrainer, Variant
 from canopy_bench.methods.neural.stored import load_network, network_names
-from canopy_bench.methods.neural.train_state import Diverged
+from canopy_bench.methods.neural.train_state import Diverged, Losses
 from canopy_bench.methods.neural.weights import save_weights
 from canopy_bench.results import Result
 from canopy_bench.results.folder import BACKBONE_FILE, HEAD_FILE
@@ -43,7 +43,7 @@ from canopy_heads.conformance import check_shapes
 from canopy_heads.shift import takes_label_sd
 
 NETWORK = "network"
-_COST_SECONDS = 0.4
+_COST_SECONDS = 0.1
 _ADDITIVE = ("params", "macs", "flops", "_ms", "_ms_sd", "_ms_median")
 _BYTES_A_WEIGHT = 4
 
@@ -67,6 +67,8 @@ class Member(NamedTuple):
     predicted: RowFile
     """Made while fitting, in passes that all frozen heads share."""
     error: Exception | None
+    curves: dict[str, list[Losses]]
+    """By the name of what was trained: the backbone, and the head or each of its members."""
 
 
 @dataclass(frozen=True)
@@ -82,13 +84,21 @@ class FittedNetwork(Network):
         numbers, left_out_by = labels.index.to_numpy(), self.fold.inner_of(labels["block"].to_numpy())
         each = [
             rows.read(self.name, numbers) | (rows.read(BORDER, numbers) if BORDER in rows else {})
-            for _, _, rows, _ in self.members
+            for rows in (member.predicted for member in self.members)
         ]
         if len(each) == 1:
             return each[0]
         unseen = (left_out_by < 0) | (left_out_by == np.arange(len(each))[:, None])
         means = {name: np.mean([part[name] for part in each], 0, np.float32, where=unseen) for name in each[0]}
         return {name: values > 0.5 if name == "border" else values for name, values in means.items()}
+
+    def curves(self) -> Iterator[dict[str, object]]:
+        for number, member in enumerate(self.members):
+            place = {"fold": self.fold.number, "inner_fold": None if self.fold.inner is None else number}
+            for network, curve in member.curves.items():
+                for epoch, (training, validation) in enumerate(curve, 1):
+                    losses = {"training_loss": training, "validation_loss": validation}
+                    yield {**place, "network": network, "epoch": epoch, **losses}
 
 
 @dataclass
@@ -153,7 +163,8 @@ class HeadGroup:
             encoders = cast(list[Encoder], list(head.model.encoders)) or [trainer.shared.encoder]
             best_epochs = [state.progress.best_epoch for state in head.members]
             error = head.error or (Diverged(head.name) if head.name in failed else None)
-            members.append(Member(Model(encoders, head.model.head), best_epochs, predicted, error))
+            curves = {"backbone": trainer.shared.curve} | {state.name: state.curve for state in head.members}
+            members.append(Member(Model(encoders, head.model.head), best_epochs, predicted, error, curves))
         return members
 
 
@@ -192,7 +203,8 @@ class HeadOnBackbone(Method):
         same_start = len(model.encoders) > 1 and trainer.given
         notes = ("All members' backbones started from the same given weights.",) if same_start else ()
         versions, hardware = group.profiler.environment()
-        return Description(self.identity.replaced(model=about), versions=versions, hardware=hardware, notes=notes)
+        identity, curves = self.identity.replaced(model=about), [row for fold in folds for row in fold.curves()]
+        return Description(identity, versions=versions, hardware=hardware, notes=notes, curves=curves)
 
     def cost(self, result: Result, loading: Loading) -> Cost:
         group, head = self.group, self.variant.head

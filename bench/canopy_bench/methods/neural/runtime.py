@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Any, TypeVar, cast
 
 import torch
-from torch import Tensor, distributed
+from torch import Tensor, distributed, nn
 
 from canopy_bench.core.errors import InputError, as_input_errors
 from canopy_bench.core.jobs import Executor
@@ -18,6 +18,7 @@ from canopy_bench.core.progress import log
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 _CUDA_WORKERS = 4
+_FEW_WEIGHTS = 1_000_000
 # Only torch's own allocator on a GPU raises an error of its own type. The host, CUDA, cuBLAS, cuDNN and NCCL say:
 _NO_MEMORY = re.compile("can't allocate memory|not enough memory|bad_alloc|out of memory|_ALLOC(ATION)?_FAILED")
 # The other processes wait while the first scores and writes results, or assembles a map.
@@ -54,7 +55,7 @@ class Runtime:
     def active(self) -> Iterator["Runtime"]:
         """Around a whole command. No process leaves before the others: torchrun would kill those that stay."""
         # Without determinism, a CPU adds the gradients of labels that share a pixel in any order.
-        with _determinism(self.device.type == "cpu"), self.computing():
+        with _determinism(self.device.type == "cpu"), _restoring_threads(), self.computing():
             if self.device.type == "cuda":
                 # From torch 2.15 each product would take a new workspace, which would count as the model's VRAM.
                 os.environ.setdefault("TORCH_CUBLAS_WORKSPACE_CACHE", "1")
@@ -72,6 +73,15 @@ class Runtime:
         """Around any work on the device: float32 is float32, and a lack of memory is a MemoryError."""
         with _as_memory_errors(), _without_tf32() if self.device.type == "cuda" else nullcontext():
             yield
+
+    def choose_threads(self, network: nn.Module) -> None:
+        """A small network gets one thread while the runtime is active, unless the user has set their number.
+
+        Its threads would mostly wait for each other, and for long on a busy machine. Jobs then use the other cores.
+        """
+        is_small = sum(weight.numel() for weight in network.parameters()) < _FEW_WEIGHTS
+        if is_small and self.device.type == "cpu" and "OMP_NUM_THREADS" not in os.environ:
+            torch.set_num_threads(1)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16")
@@ -133,8 +143,8 @@ class Runtime:
         own_threads, alone = torch.get_num_threads(), replace(self, rank=0, size=1)
 
         def job(item: Item) -> Value:
-            torch.set_num_threads(own_threads)
             with alone.active():
+                torch.set_num_threads(own_threads)
                 return function(item)
 
         if not self.can_spread(executor, threads):
@@ -157,6 +167,15 @@ def _as_memory_errors() -> Iterator[None]:
         if is_out_of_memory(error):
             raise MemoryError from error
         raise
+
+
+@contextmanager
+def _restoring_threads() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @contextmanager

@@ -19,7 +19,7 @@ _EPOCH_RANGE = (5, 100)
 # The steps that a backbone of nearby pixels takes before it only memorises grow with the root of its labels.
 _STEPS_A_ROOT_LABEL = 7
 _LOCAL_STEPS = (240, 1200)
-_CROPPED_HEAD_STEPS = 400
+_CROPPED_HEAD_STEPS = 200
 _CROPPED_STEPS_AN_EPOCH = 40
 _PIXELS_A_PATCH, _LABELS_A_PATCH = 1024, 128
 """What each of `batch_size` stands for, in crops and in single labels."""
@@ -60,6 +60,8 @@ def schedule_of(
         steps = _CROPPED_HEAD_STEPS if crop else _HEAD_STEPS
     elif backbone.crop:
         steps = _within(round(_STEPS_A_ROOT_LABEL * math.sqrt(labels)), _LOCAL_STEPS)
+        if crop and crop > 1:
+            steps //= 2  # Crops come from many places at once, so each step teaches more.
     else:
         steps = _BACKBONE_STEPS
     repeats = math.ceil(_CROPPED_STEPS_AN_EPOCH / groups) if crop else 1

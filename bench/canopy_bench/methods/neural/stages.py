@@ -28,7 +28,7 @@ from canopy_bench.methods.neural.plugins import TABLE_BACKBONE, BrokenPlugin, Co
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.schedule import Schedule, Stage, schedule_of
 from canopy_bench.methods.neural.source_code import training_code_digest
-from canopy_bench.methods.neural.train_state import TrainState
+from canopy_bench.methods.neural.train_state import Losses, TrainState
 from canopy_bench.methods.neural.weights import GivenBackbone
 from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.footprint import Footprint
@@ -59,6 +59,7 @@ class TrainedBackbone:
     point: PointHead
     key: str
     """Follows the weights themselves: the same settings give others on another number of threads."""
+    curve: list[Losses]
 
 
 @dataclass
@@ -131,6 +132,7 @@ class FoldTrainer:
     def check_backbone(self) -> int:
         """Its feature width, once it is known to keep its contract."""
         encoder, shape = self.factory.encoder().eval(), self.factory.shape
+        self.runtime.choose_threads(encoder)
         if self.task.is_table and encoder.backbone.crop != 1:
             raise InputError(
                 f"The backbone {self.backbone.name} looks at a pixel's neighbours, and a table's rows have none. "
@@ -232,15 +234,16 @@ class FoldTrainer:
         encoder.mean.copy_(torch.from_numpy(statistics.band_mean))
         encoder.sd.copy_(torch.from_numpy(statistics.band_sd))
         model = Model([encoder], point)
+        curve: list[Losses] = []
         if self.given:
             self.given.load_into(encoder, point)
             model.to(self.runtime.device).eval()
         else:
-            self._fit_backbone(model, number, seed)
+            curve = self._fit_backbone(model, number, seed)
         weights = [value.float().numpy() for value in state_of(model).values()]
-        return TrainedBackbone(encoder, point, digest(self._key, *weights))
+        return TrainedBackbone(encoder, point, digest(self._key, *weights), curve)
 
-    def _fit_backbone(self, model: Model, number: int, seed: int) -> None:
+    def _fit_backbone(self, model: Model, number: int, seed: int) -> list[Losses]:
         loaders = self._split_loaders(None)
         schedule = self._schedule("backbone", cast(Encoder, model.encoders[0]), loaders[0], number)
         radius = self.settings.shift_radius if self.task.tracks else 0
@@ -249,6 +252,7 @@ class FoldTrainer:
         fit(self._title(f"Backbone {number + 1}" if number else "Backbone"), [state], *loaders, schedule, self.cache)
         if state.error:
             raise InputError(str(state.error)) from state.error  # Without its backbone, no head can go on.
+        return state.curve
 
     def _head(self, variant: Variant) -> Head:
         """With and without shift, a head has the same start and data order, so the loss is all that differs."""

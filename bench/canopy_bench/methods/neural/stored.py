@@ -38,6 +38,7 @@ def load_network(result: Result, fold: int, loading: Loading) -> Network:
         head = factory.head(stored_component(record, "head", loading.plugins), encoders[0].backbone.width)
         load_exactly(head, part_of(head_tensors, name), head_file)
         models.append(Model(encoders, head))
+    loading.runtime.choose_threads(models[0].encoders[0])
     with loading.runtime.computing():
         return Network(tuple(model.to(loading.runtime.device) for model in models), trained.patch, loading.runtime)
 
