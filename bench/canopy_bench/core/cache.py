@@ -194,12 +194,12 @@ def _remove_unless_held(path: Path) -> bool:
     return True
 
 
-def _size_of(folder: Path) -> int:
+def _size_of(folder: Path | str) -> int:
     size = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
             with suppress(FileNotFoundError):
-                size += Path(parent, name).stat().st_size
+                size += _size_of(entry.path) if entry.is_dir(follow_symlinks=False) else entry.stat().st_size
     return size
 
 

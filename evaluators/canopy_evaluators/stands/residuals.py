@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.spatial import KDTree
 
+from canopy_evaluators.clustering import MOST_RATIO, Distances
 from canopy_evaluators.noise import effective_count
 
 MIN_BLOCKS = 8
@@ -91,17 +92,12 @@ class Design(NamedTuple):
         queried = np.random.default_rng(0).permutation(len(points)) < _MOST_QUERIES
         metres, nearest = KDTree(points, balanced_tree=False).query(points[queried], [2, 3, 5])
         one, other = (points[nearest[:, :2] % len(points)] - points[queried, None]).transpose(1, 0, 2) @ [1, 1j]
-        # Two thirds of the blocks stand in for the training blocks, whose labels a result does not always hold.
-        third, to_others = residuals.block % 3, []
-        for tested in range(3):
-            others = KDTree(points[third != tested], balanced_tree=False)
-            to_others.extend(others.query(points[queried & (third == tested)])[0])
         spacing_m = 0.99 * float(np.quantile(metres[:, 0], 0.9, method="lower"))
         with_neighbour = float(np.mean(metres[:, 0] < spacing_m))
         return cls(
             spacing_m=spacing_m,
             with_neighbour=with_neighbour if with_neighbour > 0.5 else 1.0,
-            gap_m=2 * float(np.quantile(to_others, 0.9, method="lower")),
+            gap_m=MOST_RATIO * Distances(points, residuals.block).test_m,
             measured_m2=residuals.thinned().largest_side(pixel_m, MIN_BLOCKS) ** 2,
             is_dense=bool(np.median(metres[:, 2]) < 1.5 * pixel_m),
             is_in_lines=bool(np.mean(np.abs(np.cos(np.angle(one) - np.angle(other))) > 0.9) > 0.4),

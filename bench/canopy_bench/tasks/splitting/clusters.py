@@ -10,8 +10,6 @@ import pandas as pd
 from canopy_bench.core.geodesy import square_numbers
 from canopy_bench.tasks.settings import SplitSettings
 from canopy_evaluators.clustering import MOST_RATIO, Distances
-from canopy_evaluators.intervals import MIN_BLOCKS
-from canopy_evaluators.noise import effective_count
 
 MAP_SAMPLE = 500
 """So many places stand for a map."""
@@ -28,6 +26,10 @@ class Clusters:
         """A cluster is a group of squares that touch. It takes the least of their numbers."""
         if not clustered or split.block or split.block_m:
             return cls()
+        # These bring in SciPy, which takes as long as preparing a small task.
+        from canopy_evaluators.intervals import MIN_BLOCKS
+        from canopy_evaluators.noise import effective_count
+
         labels = labels_by_square().sort_index()
         block = labels.index.to_series().groupby(_touching(labels.index)).transform("min")
         sizes = labels.groupby(block).sum().to_numpy()
