@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from canopy_bench.tasks.misregistration import find_offset
+from canopy_bench.tasks.misregistration import Distances, find_offset
 from tests.evaluators.stand_fields import smooth
 
 SIDE, PATCH, BLOCK = 192, 64, 16
@@ -44,7 +44,8 @@ def search(kind, seed, shifted):
     across = SIDE // PATCH
     patches = bands.reshape(across, PATCH, across, PATCH, 3).swapaxes(1, 2).reshape(-1, PATCH, PATCH, 3)
     places = row // PATCH * across + col // PATCH, row % PATCH, col % PATCH
-    return offset, find_offset(patches, *places, height[row, col], np.column_stack([col, row]), 16, 2).offset
+    found = find_offset(patches, *places, height[row, col], np.column_stack([col, row]), Distances(2, 6, 16))
+    return offset, found.offset
 
 
 def counted(kind, seeds, shifted):

@@ -33,7 +33,8 @@ from tests.evaluators.stand_fields import smooth
 from tests.faults.test_estimates import imagery
 from tests.stands import on_grid, write_polygons
 
-SEEDS = range(1000, 1000 + int(os.environ.get("CANOPY_BENCH_TRIALS", "3")))
+SEEDS = range(2000, 2000 + int(os.environ.get("CANOPY_BENCH_TRIALS", "3")))
+"""The rule was developed on lower seeds."""
 RANDOM = np.random.default_rng(0)
 HEIGHT = (20 + 6 * smooth(RANDOM, 128, 1.5)).clip(0.1).astype("f4")
 IMAGE = imagery(HEIGHT, RANDOM, 0.01)

@@ -102,6 +102,14 @@ def test_when_a_raster_speaks_of_feet_then_its_heights_are_not_taken_for_metres(
     assert summary(bench, "lidar.tif", "--scale", 1)["mean"] == pytest.approx(HEIGHT.mean() / 0.3048)
 
 
+def test_when_a_tables_crs_is_in_feet_then_it_asks_unless_the_column_is_known_to_be_metres(bench):
+    pd.DataFrame({"x": [2e6, 2.1e6], "y": 7e5, "ht": [20, 30], "ht_m": [6, 9], "rh98": [6, 9]}).to_csv("plots.csv")
+    given = ("plots.csv", "--crs", "EPSG:2264", "--height")
+    ran = bench("labels", *given, "ht")
+    assert summary(bench, *given, "ht", *advice(ran))["mean"] == pytest.approx(25 * 0.3048)
+    assert summary(bench, *given, "ht_m")["mean"] == summary(bench, *given, "rh98")["mean"] == 7.5
+
+
 def test_when_a_column_is_named_for_its_unit_or_too_tall_for_metres_then_feet_are_offered(bench):
     columns = {"ht_ft": [20, 30], "chm_50cm": [20, 30], "tall": [150, 170]}
     pd.DataFrame({"lon": [11, 11.1], "lat": 3, **columns}).to_csv("plots.csv")

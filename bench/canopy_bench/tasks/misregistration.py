@@ -19,12 +19,13 @@ _LEARNT_FROM = (Role.TRAIN, Role.VALIDATION)
 _REACH = 16  # cells
 _LEAST_M, _LEAST_FOR_SHOTS_M = 4.0, 30.0
 """Crowns lean by less than the first, and a GEDI track is misplaced by less than the second."""
+_LONGEST_SHADOW_M = 60.0
 _LEAST_LABELS, _MOST_LABELS = 100, 4000
 _MOST_VALUES, _MOST_PATCHES = 5e7, 500
 _MOST_TABLES = 8
 _COMPONENTS = 6
 _REGIONS = 32
-_SURE = 5.0  # standard errors
+_SURE = 4.0  # standard errors
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,14 @@ class Finding:
     offset: list[int]
     explained: float = 0.0
     explained_in_place: float = 0.0
+
+
+class Distances(NamedTuple):
+    """In cells: the least offset that counts, the longest shadow, and how far the search goes each way."""
+
+    least: int
+    shadow: float
+    reach: int
 
 
 def check_registration(task: Task) -> None:
@@ -91,15 +100,14 @@ def _search(task: Task, scenes: list[int], least_m: float) -> Finding:
     """Fine imagery is averaged over cells, so that the search reaches as far on the ground."""
     patches, pixel_m = task.patches, task.patches.scenes[scenes[0]].grid.ground_pixel_m
     cell = max(int(least_m / 2 / pixel_m + 0.01), 1)
-    reach, least = min(_REACH, patches.side // cell // 2), max(round(least_m / pixel_m / cell), 2)
-    if reach <= least or len(labels := _sample(task, scenes)) < _LEAST_LABELS:
+    least = max(round(least_m / pixel_m / cell), 2)
+    distances = Distances(least, _LONGEST_SHADOW_M / pixel_m / cell, min(_REACH, patches.side // cell // 2))
+    if distances.reach <= least or len(labels := _sample(task, scenes)) < _LEAST_LABELS:
         return Finding([])
     rows, cols = labels[["row", "col"]].to_numpy().T % patches.side // cell
     read, image = np.unique(labels["patch"], return_inverse=True)
-    points = labels[["east_m", "north_m"]].to_numpy()
-    found = find_offset(
-        _features(task, read, cell), image, rows, cols, labels["label"].to_numpy(), points, reach, least
-    )
+    features, points = _features(task, read, cell), labels[["east_m", "north_m"]].to_numpy()
+    found = find_offset(features, image, rows, cols, labels["label"].to_numpy(), points, distances)
     return Finding([cell * step for step in found.offset], found.explained, found.explained_in_place)
 
 
@@ -191,10 +199,10 @@ def find_offset(
     col: np.ndarray,
     label: np.ndarray,
     points: np.ndarray,
-    reach: int,
-    least: int,
+    distances: Distances,
 ) -> Finding:
-    """Searches `reach` cells each way for an offset of at least `least`. `points` are the labels' places."""
+    """`image`, `row` and `col` give each label's cell of `features`, and `points` its place on the ground."""
+    least, shadow, reach = distances
     regions = _REGIONS if len(label) >= 10 * _REGIONS else _REGIONS // 2
     evenly = np.linspace(0, len(label) - 1, len(label) // regions * regions, dtype=int)
     # A tree's order keeps neighbours together, so equal runs of it are compact regions.
@@ -212,10 +220,11 @@ def find_offset(
     there, in_place, both = (regression.fitted(each, known) for each in (*pair, np.concatenate(pair, axis=-1)))
     is_large = in_place.r2 < there.r2 / 2 or 1 - there.r2 < 0.7 * (1 - in_place.r2)
     # The best of a thousand offsets explains some labels by chance.
-    is_beyond_chance = there.r2 - in_place.r2 > max(0.05, 25 / max(known.sum(), 1))
+    is_beyond_chance = there.r2 - max(in_place.r2, 0) > max(0.05, 30 / max(known.sum(), 1))
     is_general = _standard_errors(there.covariances - in_place.covariances) > _SURE
     # If a shadow shows the label best, its own place still has something to add.
-    is_shadow = both.r2 > 1.1 * there.r2
+    adds = both.r2 > 1.04 * there.r2 and _standard_errors(both.covariances - there.covariances) > 2
+    is_shadow = adds and np.hypot(*offset) <= shadow
     if np.abs(offset).max() >= least and is_large and is_beyond_chance and is_general and not is_shadow:
         return Finding(offset.tolist(), float(there.r2), max(float(in_place.r2), 0))
     return Finding([])

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.crs import LON_LAT, check_crs, parsed_crs
 from canopy_bench.io.labels.columns import gedi_column, height_column, is_own_output, named_column
 from canopy_bench.io.labels.duplicates import IS_GEDI
 from canopy_bench.io.labels.features import FeatureColumns
@@ -27,7 +28,7 @@ from canopy_bench.io.labels.shots import UNKNOWN, Shots, read_shots, track_colum
 from canopy_bench.io.labels.source import Findings, Part, Source, read_parts
 from canopy_bench.io.labels.years import file_year, label_years, time_columns, year_column
 from canopy_bench.io.values import Tags, Target, ValueReader
-from canopy_bench.io.values.target import TALLEST_TREE
+from canopy_bench.io.values.target import FEET_CRS, TALLEST_TREE, metres_in
 from canopy_evaluators.statistics import LABEL_SD
 
 YEAR = "Year"  # A working column; kept ones are in lower case.
@@ -141,7 +142,7 @@ class _Extraction:
 
     def _label_reader(self, stored: np.ndarray) -> ValueReader:
         source, height = self._source, self._height
-        tags = source.tags if source.is_raster else replace(source.tags, name=height)
+        tags = source.tags if source.is_raster else replace(source.tags, name=self._unit_hint())
         target = label_target(source.quantity or height, self._target, self._name)
         if self._target is None and is_own_output(source.table) and height == "label":
             target = replace(target, name="a label", unit="", signed=True)  # The file does not say what it holds.
@@ -150,6 +151,14 @@ class _Extraction:
             self._findings.notes.append(f"{self._name}: L2B gives rh100 in centimetres. It is read as metres.")
         name = self._name if source.is_raster else f"{self._name}: column '{height}'"
         return ValueReader(name, target, self._options.encoding, SETTINGS, tags)
+
+    def _unit_hint(self) -> str:
+        """Gives the column's name, unless that says nothing of its unit and the CRS speaks of feet."""
+        height, crs = self._height, self._position.crs
+        if not crs or crs.upper() == LON_LAT or metres_in(height) or re.fullmatch(r"rh_?\d+", height):
+            return height
+        check_crs(self._name, crs, option("crs"))
+        return FEET_CRS if any("foot" in axis.unit_name.lower() for axis in parsed_crs(crs).axis_info) else height
 
     def _sds(self, part: Part, good: np.ndarray) -> np.ndarray | None:
         """Returns NaN for a label with no SD, which could be neither learnt from nor given an interval."""

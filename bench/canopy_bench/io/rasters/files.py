@@ -21,7 +21,7 @@ from canopy_bench.io.crs import LON_LAT, parsed_crs, settled_crs, transformer
 from canopy_bench.io.imagery.scene import Grid, Window
 from canopy_bench.io.rasters.geometry import pixel_metres
 from canopy_bench.io.values.encoding import Tags
-from canopy_bench.io.values.target import metres_in
+from canopy_bench.io.values.target import FEET_CRS, metres_in
 
 GDAL_CACHE_BYTES = 64 * 2**20
 NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf")
@@ -178,6 +178,6 @@ def tags_of(raster: DatasetReader, band: int, default_unit: float | None = None)
     if not metres_in(name) and metres_in(stem := Path(raster.name).stem) not in (None, 1):
         name = stem
     if not metres_in(name) and raster.crs and "foot" in raster.crs.linear_units.lower():
-        name = "a CRS in feet"  # Lidar on such a grid is mostly in feet too.
+        name = FEET_CRS
     has_nodata = MaskFlags.all_valid not in raster.mask_flag_enums[band - 1]
     return Tags(raster.scales[band - 1], raster.offsets[band - 1], unit, name, has_nodata)

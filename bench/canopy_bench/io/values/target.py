@@ -8,6 +8,7 @@ from canopy_evaluators.scheme import Scheme
 
 FOOT, TALLEST_TREE = 0.3048, 120  # metres
 UNITS = {1: "metres", FOOT: "feet", 0.1: "decimetres", 0.01: "centimetres", 0.001: "millimetres"}
+FEET_CRS = "a CRS in feet"  # It stands for a name that ends in a unit: heights on such a grid are mostly in feet too.
 _WORDS = {1: "m|met(er|re)s?", FOOT: "ft|ftus|f(ee|oo)t", 0.1: "dm|decim.*", 0.01: "cm|centim.*", 0.001: "mm|millim.*"}
 
 
