@@ -128,11 +128,19 @@ class ResultView(_View):
         return pd.read_parquet(file_of(self.results[0], PREDICTIONS_FILE))
 
     @python_call("predict", AppliesModel)
-    def predict(self, image: "np.ndarray | pd.DataFrame", *, slope: np.ndarray | None = None, **options: Any) -> Any:
+    def predict(
+        self,
+        image: "np.ndarray | pd.DataFrame",
+        *,
+        slope: np.ndarray | None = None,
+        elevation: np.ndarray | None = None,
+        **options: Any,
+    ) -> Any:
         """Returns the quantiles of an image, of shape (levels, rows, columns). `quantiles_of` says of what.
 
         `image` is (bands, dates, rows, columns), in the task's units and with NaN or a mask for nodata.
-        `slope` is (rows, columns), in degrees over 140 m.
+        `slope` is (rows, columns), in degrees over 140 m. A forest or a blend that was trained with a DEM
+        needs `elevation`, of that shape, in metres.
         A result of a table takes a DataFrame instead, and returns it with the predictions as further columns.
 
         >>> quantiles = result.predict(raster.read(masked=True)[:, None])
@@ -143,9 +151,9 @@ class ResultView(_View):
 
         request = AppliesModel(result=model_folder(self), **options)
         if not isinstance(image, pd.DataFrame):
-            return predict_array(request, image, slope)
-        if slope is not None:
-            raise InputError("`slope` is for an image. Leave it out for a DataFrame.")
+            return predict_array(request, image, slope, elevation)
+        if slope is not None or elevation is not None:
+            raise InputError("`slope` and `elevation` are for an image. Leave them out for a DataFrame.")
         return predict_frame(request, image)
 
     @python_call("predict", PredictRequest)

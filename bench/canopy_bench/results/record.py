@@ -163,6 +163,9 @@ class ModelInfo(Frozen):
     backbones: int = 0
     head_weights: tuple[float, ...] = ()
     """A blend's weight on its head, in each fold."""
+    ridge_weights: tuple[float, ...] = ()
+    bare_ground: tuple[bool, ...] = ()
+    """A blend's weight on its kernel ridge, and whether its forest says which quantiles are 0."""
     forest_rules: tuple[TrueValueRule, ...] = ()
     """The rule for a blend's forest in each fold, where labels have an SD."""
     input: ModelInput | None = None

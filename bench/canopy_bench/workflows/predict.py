@@ -85,7 +85,9 @@ def predict_frame(request: AppliesModel, frame: pd.DataFrame) -> pd.DataFrame:
     return frame.assign(**{name: np.concatenate([empty, *(part[name] for part in parts)]) for name in names})
 
 
-def predict_array(request: AppliesModel, image: np.ndarray, slope: np.ndarray | None) -> np.ndarray:
+def predict_array(
+    request: AppliesModel, image: np.ndarray, slope: np.ndarray | None, elevation: np.ndarray | None
+) -> np.ndarray:
     stored, _ = load_model(request)
     if stored.input.features:
         raise InputError(f"{stored.result.name} was trained on a table. Give a DataFrame, or map a raster with `map`.")
@@ -98,6 +100,10 @@ def predict_array(request: AppliesModel, image: np.ndarray, slope: np.ndarray | 
         if slope.shape != image.shape[2:] or ((slope < 0) | (slope > 90)).any():
             raise InputError(f"`slope` must have the shape {image.shape[2:]}, and be in degrees, from 0 to 90.")
     scene = HeldScene.of_array(image, stored.input.leading_bands, stored.input.pixel_m, slope)
+    if elevation is not None:
+        scene.elevation = _with_nan(elevation)
+        if scene.elevation.shape != image.shape[2:] or ((scene.elevation < -500) | (scene.elevation > 9000)).any():
+            raise InputError(f"`elevation` must have the shape {image.shape[2:]}, and be in metres, with NaN for gaps.")
     stored.refuse_other_layout(scene)
     if not request.allow_unfamiliar:
         refuse_unfamiliar(stored, [scene])

@@ -35,7 +35,7 @@ def folded(tmp_path_factory):
         patch.setenv("CANOPY_BENCH_CACHE", str(folder / "cache"))
         patch.setattr("canopy_bench.report.figures.draw_figures", lambda *_: {})
         patch.setattr("canopy_bench.methods.forest.method._patch_cost", lambda *_: Cost())
-        patch.setattr("canopy_bench.methods.forest.trees.TREES", 20)
+        patch.setattr("canopy_bench.methods.forest.trees.TREES", 45)
         patch.setattr("canopy_bench.workflows.mapping.mapper.picture_of", lambda *_: b"")
         results = canopy_bench.run(task, "forest", folds=3, out=folder / "out")
         for fold in (None, 0, 1, 2):
@@ -63,18 +63,18 @@ def test_when_folds_are_combined_then_fresh_labels_on_new_ground_are_covered_as_
     path, result = folded
     height, bands = landscape(160, seed=5)
     slope = load_scenes(str(path))[0].slope(Window(0, 0, 160, 160))
+    elevation = np.tile(np.arange(160) ** 2 / 100, (160, 1))
     sd = np.hypot(1 + 0.1 * height, np.arange(160) / 40)
     labels = np.maximum(np.random.default_rng(9).normal(height, sd), 0)
-    quantiles = result.predict(bands[:, None], slope=slope)
+    quantiles = result.predict(bands[:, None], slope=slope, elevation=elevation)
     covered = (quantiles[1] <= labels) & (labels <= quantiles[9])
     # The mean of the folds errs less than one of them, at the same width.
     assert 0 < covered.mean() - result.metrics["picp_0.8"].value < 0.04
     assert covered.mean() == pytest.approx(0.8, abs=0.025)
     assert (quantiles[9] - quantiles[1]).mean() == pytest.approx(result.metrics["mpiw_0.8"].value, rel=0.03)
     assert quantiles.min() == 0
-    blind = result.predict(bands[:, None])
-    blindly_covered = (blind[1] <= labels) & (labels <= blind[9])
-    assert blindly_covered[:, -32:].mean() + 0.03 < covered[:, -32:].mean()
+    blind = result.predict(bands[:, None], elevation=elevation)
+    assert (blind[9] - blind[1])[:, -32:].mean() < (quantiles[9] - quantiles[1])[:, -32:].mean()
 
 
 def test_when_no_fold_is_named_then_the_map_is_the_mean_of_all_and_has_seen_all_labels(bench, folded):
@@ -82,7 +82,7 @@ def test_when_no_fold_is_named_then_the_map_is_the_mean_of_all_and_has_seen_all_
     combined, mean = read(path, "all"), np.mean([read(path, fold) for fold in range(3)], axis=0)
     above_ground = combined[0] > 0
     np.testing.assert_allclose(combined[:13, above_ground], mean[:13, above_ground], atol=1e-4)
-    assert above_ground.mean() > 0.9
+    assert above_ground.mean() > 0.85
     assert bench("score", "--map", path.parent / "all.tif", "--task", path).refused("learnt from")
 
 

@@ -13,7 +13,7 @@ from scipy.stats import norm
 
 import canopy_bench
 from canopy_bench.io.imagery.held import HeldScene
-from canopy_bench.methods.forest.features import pixel_features, square_sides
+from canopy_bench.methods.forest.features import Features, square_sides
 from canopy_bench.methods.forest.growing import Coding, TrainingSet
 from canopy_bench.methods.forest.trees import QuantileForest
 from canopy_bench.methods.forest.tuning import Tuning
@@ -22,7 +22,8 @@ from canopy_bench.tasks.settings import SplitSettings
 from canopy_bench.tasks.splitting.folds import split_blocks
 from canopy_evaluators.levels import STANDARD_LEVELS
 from canopy_evaluators.statistics import mean_pinball
-from tests.sites import gaussian_table, write_site
+from tests.bench.io.raster_fixtures import write_raster
+from tests.sites import gaussian_table, landscape, write_site
 
 QUANTILES = [f"quantile_{level:g}" for level in STANDARD_LEVELS]
 
@@ -54,7 +55,7 @@ def blended(tmp_path_factory, site):
 def test_when_features_are_summed_then_they_are_the_means_and_sds_of_the_data_in_each_square(row, col, seed):
     random = np.random.default_rng(seed)
     image = np.where(random.random((2, 3, 20, 23)) < 0.3, np.nan, random.normal(3000, 50, (2, 3, 20, 23))).astype("f4")
-    found = pixel_features(HeldScene.of_array(image, 2, 10), np.array([row]), np.array([col]), (3, 7))
+    found = Features((3, 7)).at(HeldScene.of_array(image, 2, 10), np.array([row]), np.array([col]))
     expected = [image[..., row, col]]
     for reach in (1, 3):
         square = image[..., max(row - reach, 0) : row + reach + 1, max(col - reach, 0) : col + reach + 1].astype("f8")
@@ -151,14 +152,39 @@ def test_when_most_features_are_noise_then_the_forest_finds_the_one_that_is_not(
 
 def test_when_a_blend_is_asked_for_then_it_is_the_weighted_mean_of_its_parts_and_pays_for_both(blended):
     assert {"blend", "blend+conformal", "forest", "forest+conformal", "quantile", "climatology"} <= set(blended)
-    (weight,) = blended["blend"].record["model"]["head_weights"]
+    model = blended["blend"].record["model"]
+    (weight,), (ridge_weight,) = model["head_weights"], model["ridge_weights"]
     head, forest, blend = (blended[name].predictions()[QUANTILES] for name in ("quantile", "forest", "blend"))
-    np.testing.assert_allclose(blend, weight * head + (1 - weight) * forest, atol=1e-4)
+    moved = (blend - weight * head - (1 - weight) * forest)[blend.min(axis=1) > 0].to_numpy()
+    assert ridge_weight > 0
+    assert np.ptp(moved, axis=1).max() < 1e-4 < moved.std()
     wis = blended.table()["wis"]
     assert wis["blend"] < weight * wis["quantile"] + (1 - weight) * wis["forest"] < 0.6 * wis["climatology"]
     costs = {name: blended[name].record["cost"] for name in ("quantile", "forest", "blend")}
-    assert costs["blend"]["params"] == costs["quantile"]["params"] + costs["forest"]["params"]
-    assert costs["blend"]["inference_ms"] > costs["forest"]["inference_ms"] > 0
+    assert costs["blend"]["params"] > costs["quantile"]["params"] + costs["forest"]["params"]
+    assert costs["blend"]["inference_ms"] > costs["quantile"]["inference_ms"] > 0 < costs["forest"]["inference_ms"]
+
+
+def test_when_ground_is_bare_then_a_blend_says_0_and_other_test_labels_change_none_of_its_predictions(bench, quick):
+    height = landscape(96)[0]
+
+    def blend(name, added):
+        def change(frame):
+            is_bare = height[frame["pixel_row"], frame["pixel_col"]] < 12
+            return frame.assign(height=np.where(is_bare, 0, frame["height"].abs()) + added(frame))
+
+        task = write_site(Path(name), 96, "[bins]\npixel_row = [5]\npixel_col = [5]", tracks=False, labels=change)
+        options = {"folds": 2, "epochs": 1, "head_epochs": 1, "jobs": 1}
+        return task, canopy_bench.run(task, "blend", out=f"{name}/out", **options)["blend"].predictions()
+
+    path, first = blend("first", lambda _: 0)
+    assert (first.loc[first["label"] == 0, "quantile_0.5"] == 0).mean() > 0.8
+    assert (np.diff(first[QUANTILES]) >= 0).all()
+    task = load_task(str(path), 2)
+    tested = pd.MultiIndex.from_frame(task.sample(task.folds[0], Role.TEST)[["row", "col"]])
+    _, second = blend("second", lambda frame: 5 * frame.set_index(["pixel_row", "pixel_col"]).index.isin(tested))
+    assert first[QUANTILES][: len(tested)].equals(second[QUANTILES][: len(tested)])
+    assert not first[QUANTILES].equals(second[QUANTILES])
 
 
 @pytest.mark.parametrize(("name", "tolerance"), [("forest", 1e-4), ("climatology", 1e-4), ("blend", 0.5)])
@@ -198,6 +224,28 @@ def test_when_held_out_labels_change_then_the_forest_does_not(bench, quick, tmp_
     tested = task.count(task.folds[0], Role.TEST)
     assert first.predictions()[QUANTILES][:tested].equals(second.predictions()[QUANTILES][:tested])
     assert first.metrics["mae"].value < second.metrics["mae"].value
+
+
+def test_when_trees_are_taller_in_hollows_then_the_forest_learns_it_from_the_dem_and_maps_only_with_one(bench, quick):
+    elevation = landscape(160, seed=3)[0].astype("f4")
+
+    def taller_in_hollows(frame):
+        return frame.assign(height=frame["height"] / 2 + 25 - 0.7 * elevation[frame["pixel_row"], frame["pixel_col"]])
+
+    task = write_site(Path("site"), labels=taller_in_hollows)
+    write_raster(Path("site/dem.tif"), elevation)
+    Path("site/flat.toml").write_text(task.read_text().replace('dem = "dem.tif"', ""))
+    forest, blind = (
+        canopy_bench.run(path, "forest", out=Path(path).stem)["forest"] for path in (task, "site/flat.toml")
+    )
+    assert forest.metrics["wis"].value < 0.7 * blind.metrics["wis"].value
+    assert bench("predict", forest.folder, "--task", "site/flat.toml", "--out", "map.tif").refused("no DEM", "`dem`")
+    image, loaded = landscape(160)[1][:, None], load_task(str(task))
+    with pytest.raises(canopy_bench.InputError, match="`elevation`"):
+        forest.predict(image)
+    tested = loaded.sample(loaded.folds[0], Role.TEST)
+    predicted = forest.predict(image, elevation=elevation, raw=True)[:, tested["row"], tested["col"]]
+    assert np.abs(predicted.T - forest.predictions()[QUANTILES].to_numpy()).mean() < 0.05
 
 
 def test_when_the_forest_was_not_asked_for_then_no_limit_judges_it_and_it_replaces_nothing(bench, site, quick):

@@ -1,4 +1,4 @@
-"""Slope on a scene's grid, from a DEM file."""
+"""Slope and terrain on a scene's grid, from a DEM file."""
 
 import re
 
@@ -8,6 +8,7 @@ from rasterio.enums import Resampling
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.crs import parsed_crs
 from canopy_bench.io.imagery.scene import Grid, Window, crop
+from canopy_bench.io.imagery.terrain import Terrain, cell_grid
 from canopy_bench.io.rasters.aligned import AlignedRaster
 from canopy_bench.io.rasters.geometry import is_inside, pixel_metres, pixels_on
 from canopy_bench.io.rasters.source import Source
@@ -32,6 +33,7 @@ class DemSlope:
         self.notes: list[str] = []
         self._grid = grid
         self._dem = AlignedRaster(source, grid)
+        self.terrain = Terrain(grid, AlignedRaster(source, cell_grid(grid)).read)
         if alignment := self._dem.alignment():
             if self._dem.resampling != Resampling.average:
                 # Interpolated elevations would flatten towards the DEM's edges and gaps.

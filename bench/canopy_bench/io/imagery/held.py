@@ -1,11 +1,13 @@
 """Imagery that is in memory: a user's array, or the part of a scene that several models are about to read."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from canopy_bench.io.imagery.scene import Grid, Layout, Scene, Window, crop
+from canopy_bench.io.imagery.terrain import Terrain
 
 
 @dataclass
@@ -17,6 +19,8 @@ class HeldScene:
     source: Scene | None = None
     name: str = "the array"
     year: int | None = None
+    elevation: np.ndarray | None = None
+    """A user gives it with an array."""
     _slopes: dict[Window, np.ndarray | None] = field(default_factory=dict)
 
     @classmethod
@@ -43,6 +47,15 @@ class HeldScene:
         if window not in self._slopes:
             self._slopes[window] = self.source.slope(window)
         return self._slopes[window]
+
+    def terrain(self, window: Window) -> np.ndarray | None:
+        return None if self._terrain is None else crop(self._terrain, window.relative_to(self.held))
+
+    @cached_property
+    def _terrain(self) -> np.ndarray | None:
+        if self.elevation is not None:
+            return Terrain.of_array(self.grid, self.elevation).read(self.held)
+        return self.source.terrain(self.held) if self.source else None
 
     def mask(self, window: Window) -> np.ndarray | None:
         return self.source.mask(window) if self.source else None

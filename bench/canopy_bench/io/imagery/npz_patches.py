@@ -124,6 +124,9 @@ class PatchScene:
     def slope(self, window: Window) -> np.ndarray | None:
         return None
 
+    def terrain(self, window: Window) -> np.ndarray | None:
+        return None
+
     def mask(self, window: Window) -> np.ndarray | None:
         return None
 

@@ -98,6 +98,12 @@ class RasterScene:
         with bounded_cache():
             return self.dem.read(window)
 
+    def terrain(self, window: Window) -> np.ndarray | None:
+        if self.dem is None:
+            return None
+        with bounded_cache():
+            return self.dem.terrain.read(window)
+
     def mask(self, window: Window) -> np.ndarray | None:
         if self.mask_raster is None:
             return None

@@ -51,6 +51,9 @@ class PackedFile:
     def slope(self, window: Window) -> None:
         return None
 
+    def terrain(self, window: Window) -> None:
+        return None
+
     def mask(self, window: Window) -> None:
         return None
 
@@ -78,6 +81,9 @@ class NamedBands:
 
     def slope(self, window: Window) -> np.ndarray | None:
         return self._source.slope(window)
+
+    def terrain(self, window: Window) -> np.ndarray | None:
+        return None
 
     def mask(self, window: Window) -> np.ndarray | None:
         return self._source.mask(window)

@@ -13,7 +13,7 @@ def slope_degrees(elevation: np.ndarray, pixel_m: tuple[float, float]) -> np.nda
     `pixel_m` is in the order of the axes: the metres between rows, then between columns.
     """
     elevation = np.where(np.isfinite(elevation), elevation, np.nan).astype(np.float64)
-    down, across = _derivative(elevation, pixel_m[0]), _derivative(elevation.T, pixel_m[1]).T
+    down, across = derivative(elevation, pixel_m[0]), derivative(elevation.T, pixel_m[1]).T
     slope = np.degrees(np.arctan(np.hypot(down, across)))
     known = np.isfinite(slope)
     total, weight = _square_sum(np.where(known, slope, 0), pixel_m), _square_sum(known * 1.0, pixel_m)
@@ -27,7 +27,7 @@ def slope_margin(pixel_m: tuple[float, float]) -> int:
     return _reach(min(pixel_m)) + 1
 
 
-def _derivative(elevation: np.ndarray, spacing: float) -> np.ndarray:
+def derivative(elevation: np.ndarray, spacing: float) -> np.ndarray:
     """Differentiates along the first axis, by a central difference, or a one-sided one beside a gap or the edge."""
     steps = np.diff(elevation, axis=0, prepend=np.nan, append=np.nan) / spacing
     before, after = steps[:-1], steps[1:]

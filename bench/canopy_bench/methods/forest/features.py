@@ -1,13 +1,19 @@
-"""What the forest sees of a pixel: each band of each date, and its mean and SD in squares around the pixel."""
+"""What the forest sees of a pixel: each band of each date and the terrain, with their means and SDs around it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from canopy_bench.core.progress import bar
 from canopy_bench.core.row_file import RowFile
-from canopy_bench.io.imagery.scene import Scene, Window
+from canopy_bench.io.imagery.held import HeldScene
+from canopy_bench.io.imagery.scene import Layout, Scene, Window
+from canopy_bench.io.imagery.terrain import TERRAIN
+from canopy_bench.results import Record
 from canopy_bench.tasks import Task
 
 _SIDES = (3, 7, 15)
@@ -15,6 +21,7 @@ _CROWN_M = 12.0
 _WIDEST = 255
 # So many values of an image stay in the processor's cache, with their running sums.
 _VALUES_AT_ONCE = 2**16
+_TILE_VALUES = 2**20
 _BATCH = 2048
 
 
@@ -26,28 +33,62 @@ def square_sides(pixel_m: float) -> tuple[int, ...]:
     return tuple(sides)
 
 
-def sides_of(task: Task) -> tuple[int, ...]:
-    """A table's rows have no neighbours."""
-    return () if task.is_table else square_sides(task.patches.scenes[0].grid.ground_pixel_m)
+@dataclass(frozen=True)
+class Features:
+    sides: tuple[int, ...]
+    terrain: bool = False
+
+    @classmethod
+    def of_task(cls, task: Task) -> Self:
+        """A table's rows have no neighbours. The terrain counts only if every scene with labels has a DEM."""
+        if task.is_table:
+            return cls(())
+        with_dem = set()
+        for shard in task.labels.shards(["scene", "slope"]) if "slope" in task.labels and not task.simulation else ():
+            with_dem |= set(shard.loc[shard["slope"].notna(), "scene"].unique())
+        sides = square_sides(task.patches.scenes[0].grid.ground_pixel_m)
+        return cls(sides, with_dem >= set(task.patches.corners[:, 0]))
+
+    @classmethod
+    def of_record(cls, record: Record) -> Self:
+        recipe = record.settings.get("forest", {})
+        return cls(tuple(recipe.get("squares", ())), bool(recipe.get("terrain")))
+
+    @property
+    def margin(self) -> int:
+        return max(self.sides, default=0) // 2
+
+    def names(self, layout: Layout) -> list[str]:
+        kinds = ["value", *(f"{kind}{side}" for side in self.sides for kind in ("mean", "sd"))]
+        layers = [f"band{band + 1}_date{date + 1}" for band in range(len(layout.bands)) for date in range(layout.dates)]
+        return [f"{layer}_{kind}" for kind in kinds for layer in (*layers, *(TERRAIN if self.terrain else ()))]
+
+    def at(self, scene: Scene, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        """Float32 (pixels, features), with NaN where there is no data. The pixels should lie near each other."""
+        top, left = int(rows.min()) - self.margin, int(cols.min()) - self.margin
+        window = Window.between(top, left, int(rows.max()) + self.margin + 1, int(cols.max()) + self.margin + 1)
+        image = scene.read(window).reshape(-1, window.height, window.width)
+        if self.terrain and (terrain := scene.terrain(window)) is not None:
+            image = np.concatenate([image, terrain])
+        return _features(image, rows - top, cols - left, self.sides)
+
+    def mapped(
+        self, scene: Scene, window: Window, predict: Callable[[np.ndarray], np.ndarray], depth: int
+    ) -> np.ndarray:
+        """Gives (depth, rows, columns), from a function of (pixels, features) that gives (depth, pixels)."""
+        scene = HeldScene.around(scene, window, self.margin)
+        has_data = scene.layout.has_data(scene.read(window))
+        predicted = np.full((depth, *has_data.shape), np.nan)
+        side = max(int((_TILE_VALUES / len(scene.layout.bands) / scene.layout.dates) ** 0.5), 16)
+        for top, left in product(range(0, window.height, side), range(0, window.width, side)):
+            rows, cols = np.nonzero(has_data[top : top + side, left : left + side])
+            if len(rows):
+                features = self.at(scene, window.row + top + rows, window.col + left + cols)
+                predicted[:, top + rows, left + cols] = predict(features)
+        return predicted
 
 
-def feature_names(task: Task) -> list[str]:
-    layout = task.layout
-    kinds = ["value", *(f"{kind}{side}" for side in sides_of(task) for kind in ("mean", "sd"))]
-    return [
-        f"band{band + 1}_date{date + 1}_{kind}"
-        for kind in kinds
-        for band in range(len(layout.bands))
-        for date in range(layout.dates)
-    ]
-
-
-def pixel_features(scene: Scene, rows: np.ndarray, cols: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
-    """Float32 (pixels, features), with NaN where there is no data. The pixels should lie near each other."""
-    reach = max(sides, default=0) // 2
-    top, left = int(rows.min()) - reach, int(cols.min()) - reach
-    image = scene.read(Window(top, left, int(rows.max()) + reach + 1 - top, int(cols.max()) + reach + 1 - left))
-    image, rows, cols = image.reshape(-1, *image.shape[-2:]), rows - top, cols - left
+def _features(image: np.ndarray, rows: np.ndarray, cols: np.ndarray, sides: tuple[int, ...]) -> np.ndarray:
     features = np.empty((1 + 2 * len(sides), len(image), len(rows)), np.float32)
     features[0] = image[:, rows, cols]
     step = max(_VALUES_AT_ONCE // image[0].size, 1)
@@ -83,14 +124,14 @@ def _means_and_sds(image: np.ndarray, rows: np.ndarray, cols: np.ndarray, sides:
 class LabelFeatures:
     """This works out the features of some of a task's labels once, and keeps them in a temporary file."""
 
-    def __init__(self, task: Task, labels: pd.DataFrame) -> None:
-        self._numbers, self._rows, sides = labels.index.to_numpy(), RowFile(len(labels)), sides_of(task)
-        self._width = len(feature_names(task))
+    def __init__(self, task: Task, features: Features, labels: pd.DataFrame) -> None:
+        self._numbers, self._rows = labels.index.to_numpy(), RowFile(len(labels))
+        self._width = len(features.names(task.layout))
         patches, rows, cols = labels[["patch", "row", "col"]].to_numpy().T
 
         def of_patch(part: np.ndarray) -> np.ndarray:
             scene = task.patches.scenes[int(task.patches.corners[patches[part[0]], 0])]
-            return pixel_features(scene, rows[part], cols[part], sides)
+            return features.at(scene, rows[part], cols[part])
 
         first = 0
         for values in bar("Forest features", task.patches.each(of_patch, patches), len(np.unique(patches))):
@@ -112,5 +153,6 @@ class LabelFeatures:
 
 def label_features(task: Task) -> pd.DataFrame:
     """A row for each label, in the task's order."""
-    labels = task.labels.frame(["patch", "row", "col"])
-    return pd.DataFrame(LabelFeatures(task, labels).of(labels), columns=feature_names(task), copy=False)
+    labels, features = task.labels.frame(["patch", "row", "col"]), Features.of_task(task)
+    values = LabelFeatures(task, features, labels).of(labels)
+    return pd.DataFrame(values, columns=features.names(task.layout), copy=False)

@@ -3,8 +3,7 @@
 import tracemalloc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import product
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,7 @@ from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.methods.base import Loading, Method, RunContext, Split, training_digest
 from canopy_bench.methods.forest import growing, trees
-from canopy_bench.methods.forest.features import LabelFeatures, feature_names, pixel_features, sides_of
+from canopy_bench.methods.forest.features import Features, LabelFeatures
 from canopy_bench.methods.forest.tuning import Tuning
 from canopy_bench.methods.registry import register
 from canopy_bench.results import Result
@@ -36,7 +35,6 @@ from canopy_bench.tasks.label_values import Columns, remembered
 # These bound the labels that a fold's trees draw their samples from, and so the memory for their features.
 _MOST_LABELS, _MOST_VALUES = 500_000, 2**25
 _KEPT_LABELS, _KEPT_VALUES = 2**20, 2**29
-_TILE_VALUES = 2**20
 _COST_SECONDS = 0.4
 
 
@@ -44,23 +42,14 @@ _COST_SECONDS = 0.4
 class ForestPredictor:
     forest: trees.QuantileForest
     levels: tuple[float, ...]
-    sides: tuple[int, ...]
+    features: Features
 
     @property
     def margin(self) -> int:
-        return max(self.sides, default=0) // 2
+        return self.features.margin
 
     def predict_window(self, scene: Scene, window: Window) -> np.ndarray:
-        scene = HeldScene.around(scene, window, self.margin)
-        has_data = scene.layout.has_data(scene.read(window))
-        quantiles = np.full((len(self.levels), *has_data.shape), np.nan)
-        side = max(int((_TILE_VALUES / len(scene.layout.bands) / scene.layout.dates) ** 0.5), 16)
-        for top, left in product(range(0, window.height, side), range(0, window.width, side)):
-            rows, cols = np.nonzero(has_data[top : top + side, left : left + side])
-            if len(rows):
-                features = pixel_features(scene, window.row + top + rows, window.col + left + cols, self.sides)
-                quantiles[:, top + rows, left + cols] = self.forest.quantiles(features, self.levels)
-        return quantiles
+        return self.features.mapped(scene, window, partial(self.forest.quantiles, levels=self.levels), len(self.levels))
 
 
 @dataclass(frozen=True)
@@ -68,20 +57,26 @@ class FittedForest(ForestPredictor):
     inner: Sequence[trees.QuantileForest]
     """Each leaves out one inner fold. They are not stored."""
     fold: Fold
-    features: Callable[[pd.DataFrame], LabelFeatures]
+    at_labels: Callable[[pd.DataFrame], LabelFeatures]
     predicted: RowFile
 
     def predict_labels(self, labels: pd.DataFrame) -> Columns:
         return remembered(self.predicted, "forest", labels, self._predict)
 
+    def out_of_fold(self, labels: pd.DataFrame, models: Sequence[Callable[[np.ndarray], np.ndarray]]) -> np.ndarray:
+        """Gives (..., labels), from functions of the features: one for each inner fold, then that of all labels."""
+        features, left_out_by = self.at_labels(labels), self.fold.inner_of(labels["block"].to_numpy())
+        places = [np.flatnonzero(left_out_by == member) for member in (*range(len(models) - 1), -1)]
+        parts = [
+            model(batch)
+            for model, own in zip(models, places, strict=True)
+            for batch in features.batches(labels.iloc[own])
+        ]
+        return np.concatenate(parts, axis=-1)[..., np.argsort(np.concatenate(places))]
+
     def _predict(self, labels: pd.DataFrame) -> Columns:
-        features, left_out_by = self.features(labels), self.fold.inner_of(labels["block"].to_numpy())
-        quantiles = np.empty((len(self.levels), len(labels)))
-        for member in np.unique(left_out_by):
-            forest, own = self.forest if member < 0 else self.inner[member], left_out_by == member
-            parts = [forest.quantiles(batch, self.levels) for batch in features.batches(labels[own])]
-            quantiles[:, own] = np.concatenate(parts, axis=1)
-        return quantile_columns(self.levels, quantiles)
+        forests = [partial(forest.quantiles, levels=self.levels) for forest in (*self.inner, self.forest)]
+        return quantile_columns(self.levels, self.out_of_fold(labels, forests))
 
 
 @register("forest")
@@ -95,12 +90,14 @@ class Forest(Method):
 
         self.library_version = sklearn.__version__
         self.task, self.seed, self.cache = run.task, run.seed, run.cache
-        self._width = len(feature_names(run.task))
+        self.features = Features.of_task(run.task)
+        self._width = len(self.features.names(run.task.layout))
         recipe = {
             "trees": trees.TREES,
             "tree_labels": growing.TREE_LABELS,
             "kept_features": growing.MOST_FEATURES,
-            "squares": sides_of(run.task),
+            "squares": self.features.sides,
+            "terrain": _slope_digest(run.task) if self.features.terrain else None,
         }
         settings = {"forest": recipe, "data": training_digest(run.task)}
         model = ModelInfo(base="forest", method="forest")
@@ -123,7 +120,7 @@ class Forest(Method):
         tuning = Tuning(labels, features, fold, task.scheme.levels, seed)
         forest, *inner = map(trees.QuantileForest, self._cached(tuning))
         predicted = RowFile(len(task.labels))
-        return FittedForest(forest, task.scheme.levels, sides_of(task), inner, fold, self._features, predicted)
+        return FittedForest(forest, task.scheme.levels, self.features, inner, fold, self._features, predicted)
 
     def _cached(self, tuning: Tuning) -> list[dict[str, np.ndarray]]:
         inputs = [xxhash.xxh3_64_hexdigest(batch.data) for batch in tuning.features.batches(tuning.labels)]
@@ -142,24 +139,25 @@ class Forest(Method):
     def _features(self, labels: pd.DataFrame) -> LabelFeatures:
         """All labels' features serve every fold, unless they are too many to keep."""
         fit = len(self.task.labels) <= min(_KEPT_LABELS, _KEPT_VALUES // self._width)
-        return self._all_features if fit else LabelFeatures(self.task, labels)
+        return self._all_features if fit else LabelFeatures(self.task, self.features, labels)
 
     @cached_property
     def _all_features(self) -> LabelFeatures:
-        return LabelFeatures(self.task, self.task.labels.frame(["patch", "row", "col"]))
+        return LabelFeatures(self.task, self.features, self.task.labels.frame(["patch", "row", "col"]))
 
     def describe(self, folds: Sequence[FittedForest]) -> Description:
         return Description(self.identity, versions=package_versions("scikit-learn"))
 
     def cost(self, result: Result, loading: Loading) -> Cost:
-        """A blend holds the same forest, so it is measured once."""
-        if self._cost is None:
-            stored = self.load(result, 0, loading)
-            try:
-                self._cost = _patch_cost(stored, self.task)
-            except Exception as error:  # The grown forest is worth more than its cost.
-                self._cost = Cost(params=stored.forest.nodes, not_measured={"inference": reason_of(error)})
+        """A blend without a ridge holds the same forest, so it is measured once."""
+        self._cost = self._cost or self.measured(self.load(result, 0, loading))
         return self._cost
+
+    def measured(self, stored: ForestPredictor) -> Cost:
+        try:
+            return _patch_cost(stored, self.task)
+        except Exception as error:  # The grown forest is worth more than its cost.
+            return Cost(params=stored.forest.nodes, not_measured={"inference": reason_of(error)})
 
     def save(self, folds: Sequence[FittedForest], folder: Path) -> None:
         save_folds(folder / MODEL_FILE, [fold.forest.arrays for fold in folds])
@@ -172,7 +170,14 @@ class Forest(Method):
             forest = trees.QuantileForest(arrays)
         except (ValueError, KeyError, IndexError, TypeError) as error:
             raise InputError(f"{path} is damaged ({error}). Train again.") from error
-        return ForestPredictor(forest, record.task.scheme.levels, tuple(record.settings["forest"]["squares"]))
+        return ForestPredictor(forest, record.task.scheme.levels, Features.of_record(record))
+
+
+def _slope_digest(task: Task) -> str:
+    """The labels' slopes stand for the DEM, so that a result on another DEM has other settings."""
+    return digest(
+        [digest(np.nan_to_num(shard["slope"].to_numpy()).round(1)) for shard in task.labels.shards(["slope"])]
+    )
 
 
 def _patch_cost(fitted: ForestPredictor, task: Task) -> Cost:

@@ -32,6 +32,11 @@ class QuantileForest:
     def nodes(self) -> int:
         return len(self.arrays["feature"])
 
+    @property
+    def splits(self) -> np.ndarray:
+        """Counts the splits on each feature."""
+        return np.bincount(self._feature[~self._is_leaf], minlength=len(self.arrays["fill"]))
+
     def quantiles(self, features: np.ndarray, levels: Sequence[float]) -> np.ndarray:
         """(rows, features) to (levels, rows): quantiles of the labels that share a leaf with each row."""
         parts = [self._quantiles(features[start : start + _BATCH], levels) for start in range(0, len(features), _BATCH)]

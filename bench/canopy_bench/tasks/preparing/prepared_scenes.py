@@ -85,6 +85,9 @@ class PreparedScene:
     def slope(self, window: Window) -> np.ndarray | None:
         return self.scenes.catalogue.opened(self.number).slope(window) if self._has_terrain else None
 
+    def terrain(self, window: Window) -> np.ndarray | None:
+        return self.scenes.catalogue.opened(self.number).terrain(window) if self._has_terrain else None
+
     def mask(self, window: Window) -> np.ndarray | None:
         return self.scenes.catalogue.opened(self.number).mask(window) if self._has_terrain else None
 

@@ -41,6 +41,9 @@ class SimulatedScene(Generic[AnyLandscape]):
     def slope(self, window: Window) -> np.ndarray | None:
         return None if self.landscape.slope is None else crop(self.landscape.slope, window)
 
+    def terrain(self, window: Window) -> np.ndarray | None:
+        return None
+
     def mask(self, window: Window) -> np.ndarray | None:
         return None
 

@@ -124,7 +124,8 @@ class Mapper:
         """Stores one window's bands. Gives a digest of its imagery, and whether the bands were already there."""
         held = HeldScene.around(self.scene, window, self.stored.margin)
         slope = held.slope(window) if self.stored.uses_slope else None
-        imagery = digest(held.image, slope, held.mask(window))
+        terrain = held.terrain(held.held) if self.stored.uses_terrain else None
+        imagery = digest(held.image, slope, terrain, held.mask(window))
         key = digest(self._key, training_code_digest(), imagery)
         if self._load(window).get("key") == key:
             return imagery, True

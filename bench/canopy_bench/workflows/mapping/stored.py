@@ -16,6 +16,7 @@ from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.io.maps.published import NOISE_BAND, OF_LABEL, OF_TRUE_VALUE
 from canopy_bench.methods.base import Loading, Predictor
 from canopy_bench.methods.domain import Domain
+from canopy_bench.methods.forest.features import Features
 from canopy_bench.methods.neural.method import NETWORK, HeadOnBackbone
 from canopy_bench.methods.registry import registered
 from canopy_bench.results import Record, Result, load_result
@@ -153,6 +154,10 @@ class StoredModel:
         return any(fold.finish.uses("slope") for fold in self.folds)
 
     @property
+    def uses_terrain(self) -> bool:
+        return Features.of_record(self.result.record).terrain
+
+    @property
     def title(self) -> str:
         count, first = self.result.record.task.folds or 1, self.folds[0].number
         title = f"{self.result.record.model.title}, {'recalibrated' if self.recalibrated else 'raw'}"
@@ -238,6 +243,11 @@ class StoredModel:
                     f"Band {place} of the imagery is '{given}', and the model was trained on '{wanted}'. "
                     "List the same rasters, in the same order."
                 )
+        if self.uses_terrain and scene.terrain(Window(0, 0, 1, 1)) is None:
+            raise InputError(
+                f"{self.result.name} learnt from the terrain, and {scene.name} has no DEM. Give `dem` under [imagery], "
+                "or `elevation` with an array; or train on a task without `dem`."
+            )
         down, across = scene.grid.pixel_sides_m
         ratios = (down / trained.pixel_m, across / (trained.pixel_across_m or across))
         if not all(1 / _PIXEL_RATIO < ratio < _PIXEL_RATIO for ratio in ratios):
