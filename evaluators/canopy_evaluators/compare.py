@@ -35,7 +35,7 @@ def log_ratio(first: BlockSums, second: BlockSums, metric: str = "wis", tests: i
     gap = (above.value - below.value).item()
     if min(first.blocks, second.blocks) < MIN_BLOCKS:
         return Estimate(gap)
-    margin = noise_of(above, below.scaled(np.negative)).margin(TAIL / tests).item()
+    margin = noise_of(above, below.scaled(np.negative), far_tail=tests > 1).margin(TAIL / tests).item()
     return Estimate.of(gap, gap - margin, gap + margin)
 
 

@@ -23,10 +23,13 @@ def tracks(random, shape, across=30, along=6):
     return (row % along == first_row) & ((column + slant) % across == first_column)
 
 
-def whole_blocks(random, shape, share=0.15):
+def whole_blocks(random, shape, share=0.15, step=1):
+    """Labels fill some blocks, at every `step` rows and columns."""
     block = blocks_of(shape)
     blocks = block.max() + 1
-    return np.isin(block, random.choice(blocks, round(share * blocks), replace=False))
+    _, row, column = np.indices(shape, sparse=True)
+    chosen = random.choice(blocks, round(share * blocks), replace=False)
+    return np.isin(block, chosen) & (row % step == 0) & (column % step == 0)
 
 
 def all_labels(random, shape):

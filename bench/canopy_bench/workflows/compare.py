@@ -75,6 +75,11 @@ class Pair:
             yield f"They are compared on the {a.labels.scored:,} labels that both cover, in one deal of the blocks."
         if a.levels != b.levels:
             yield "They have different quantile levels, so their WIS does not compare."
+        if a.task.clustered or b.task.clustered:
+            yield "The labels are clustered, so this does not say which has the better map."
+        if a.task.folds and (a.task.inner_folds is None) != (b.task.inner_folds is None):
+            older = "A" if a.task.inner_folds is None else "B"
+            yield f"{older} is from before inner folds, and learnt from fewer labels."
         if a.repeats != b.repeats:
             yield f"A has {a.repeats} repeat(s) and B has {b.repeats}, so only the first {self.repeats} count."
 
