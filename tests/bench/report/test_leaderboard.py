@@ -40,7 +40,7 @@ def test_when_a_run_ends_then_it_prints_the_papers_tables_and_leaves_a_report_wi
     assert {Path(link).stem for link in links if link.endswith(".png")} >= {
         *("coverage", "coverage-by-predicted-height", "coverage-by-label-height", "interval-ends"),
         *("label-against-prediction", "width-by-border", "width-by-slope", "maps", "score-against-cost"),
-        *("rank-histogram", "sparsification", "residuals"),
+        *("rank-histogram", "sparsification", "residuals", "training-curves"),
     }
     assert "bench run --head quantile --head point --task task.toml" in report
 

@@ -73,7 +73,7 @@ def maps(section: Section, _: Colours) -> Iterator[Drawing]:
     medians, widths = ([entry.first.figures[key] for entry in entries] for key in ("patch_median", "patch_width"))
     heights = _scale_of(medians if labels is None else [labels, *medians])
     rows = (
-        (medians, heights, scheme.target.capitalize(), "viridis"),
+        (medians, heights, scheme.target, "viridis"),
         (widths, _scale_of(widths), "80% width", "magma"),
     )
     for row, (layers, scale, title, palette) in enumerate(rows):

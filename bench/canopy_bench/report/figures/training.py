@@ -13,7 +13,7 @@ from canopy_bench.report.entries import Entry, Section
 from canopy_bench.report.figures.style import Colours, Drawing, add_legend, panels, wrapped
 from canopy_bench.results.folder import CURVES_FILE
 
-_MOST_PANELS = 12
+_MOST_PANELS = 20
 _STYLES = {"training": {"color": "#999999"}, "validation": {"color": "#0072B2"}}
 
 _Curve = list[list[float]]
@@ -41,8 +41,8 @@ def training_curves(section: Section, _: Colours) -> Iterator[Drawing]:
     figure.supylabel("Loss")
     add_legend(figure, _STYLES)
     caption = (
-        "Each network's own loss, with a line for each fold and inner fold. Validation loss that still falls at the "
-        "end asks for more epochs. Losses of different heads do not compare."
+        "Each network's own loss, with a line for each fold, inner fold and member. Validation loss that still falls "
+        "at the end asks for more epochs. Losses of different heads do not compare."
     )
     yield Drawing("training-curves", figure, caption)
 
@@ -51,11 +51,12 @@ def _curves_of(entry: Entry) -> dict[str, list[_Curve]]:
     path = entry.first.folder and entry.first.folder / CURVES_FILE
     if not path or not path.is_file():
         return {}
-    networks: dict[str, dict[tuple[str, str], _Curve]] = defaultdict(lambda: defaultdict(list))
+    networks: dict[str, dict[tuple[str, str, str], _Curve]] = defaultdict(lambda: defaultdict(list))
     try:
         for row in csv.DictReader(path.read_text("utf-8-sig").splitlines()):
             point = [float(row[name] or "nan") for name in ("epoch", "training_loss", "validation_loss")]
-            networks[row["network"]][row["fold"], row["inner_fold"]].append(point)
+            part = "backbone" if row["network"] == "backbone" else "head"
+            networks[part][row["network"], row["fold"], row["inner_fold"]].append(point)
     except (KeyError, ValueError, csv.Error) as error:
         raise InputError(f"{path} is damaged ({error!r}). Delete it, or run the result again.") from error
     return {network: list(curves.values()) for network, curves in networks.items()}
