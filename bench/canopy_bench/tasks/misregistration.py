@@ -21,7 +21,7 @@ _LEAST_M, _LEAST_FOR_SHOTS_M = 4.0, 30.0
 """Crowns lean by less than the first, and a GEDI track is misplaced by less than the second."""
 _LONGEST_SHADOW_M = 60.0
 _LEAST_LABELS, _MOST_LABELS = 100, 4000
-_MOST_VALUES, _MOST_PATCHES = 5e7, 500
+_MOST_VALUES, _MOST_PIXELS, _MOST_PATCHES = 5e7, 4e6, 500
 _MOST_TABLES = 8
 _COMPONENTS = 6
 _REGIONS = 32
@@ -115,7 +115,8 @@ def _sample(task: Task, scenes: list[int]) -> pd.DataFrame:
     """Gives some of the labels that the first fold learns from, in as many patches as are quickly read."""
     patches, random, layout = task.patches, np.random.default_rng(0), task.layout
     learns = task.statistics(task.folds[0]).holds_role[list(_LEARNT_FROM)].any(axis=0)
-    most = np.clip(_MOST_VALUES // (len(layout.bands) * layout.dates * patches.side**2), 4, _MOST_PATCHES)
+    pixels = min(_MOST_VALUES / (len(layout.bands) * layout.dates), _MOST_PIXELS)
+    most = np.clip(pixels // patches.side**2, 4, _MOST_PATCHES)
     chosen = random.permutation(np.flatnonzero(learns & np.isin(patches.corners[:, 0], scenes)))[: int(most)]
     columns = ["patch", "row", "col", "label", "east_m", "north_m"]
     parts = task.parts(task.folds[0], *_LEARNT_FROM, columns=columns)
@@ -126,7 +127,7 @@ def _sample(task: Task, scenes: list[int]) -> pd.DataFrame:
 def _features(task: Task, read: np.ndarray, cell: int) -> np.ndarray:
     """Gives (patches, rows, columns, components) of the bands, averaged over dates and cells. Gaps are NaN."""
     patches, statistics = task.patches, task.statistics(task.folds[0])
-    mean, sd = (np.float32(each)[:, None, None, None] for each in (statistics.band_mean, statistics.band_sd))
+    mean, sd = (each.astype(np.float32)[:, None, None, None] for each in (statistics.band_mean, statistics.band_sd))
     starts = np.arange(0, patches.side, cell)
 
     def of_patch(place: np.ndarray) -> np.ndarray:
