@@ -246,6 +246,8 @@ def test_when_a_table_is_given_what_needs_pixels_then_it_is_refused(bench):
     assert "Features: 3 (skewed, cover, soil)" in bench("run", "--task", task, "--dry-run").out
     assert bench("run", "--task", task, "--backbone", "local").refused("rows have none")
     assert bench("run", "--task", write_task(".", plots(300), keys="[split]\npatch = 32")).refused("no pixels")
+    leaking = write_task(".", plots(300), ["sd"], 'sd = "sd"')
+    assert bench("run", "--task", leaking).refused("label's own SD")
     degrees = plots(300).assign(x=np.linspace(9, 10, 300), y=50)
     assert bench("run", "--task", write_task(".", degrees, keys="")).refused("may be degrees")
 

@@ -90,7 +90,9 @@ def _scene_specs(source: str) -> Sequence[SceneSpec]:
 
 def table_paths(source: str) -> Sequence[Path]:
     """Gives the files of a table task, or the one table that is named in its place."""
-    is_task = source in REAL_TASKS or Path(source).suffix.lower() == ".toml"
+    if source in SIMULATED_TASKS:
+        return ()
+    is_task = source in (*REAL_TASKS, *HELD_OUT_SITES) or Path(source).suffix.lower() == ".toml"
     return _task_file(source, need_labels=False).label_paths if is_task else [Path(source)]
 
 

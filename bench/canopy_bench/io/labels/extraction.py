@@ -62,7 +62,7 @@ class _Extraction:
         self._tracks = track_columns(table, options, notes)
         self._times = time_columns(table, options)
         self._kept = kept_sources(table, options)
-        self._features = FeatureColumns(table, options.features, self._height)
+        self._features = FeatureColumns(table, options.features, self._height, self._sd)
         findings.notes += notes
         self._reader: ValueReader | None = None
         self._sd_reader: ValueReader | None = None

@@ -22,10 +22,12 @@ _LEAST_LONG_ID = 1e13
 
 
 class FeatureColumns:
-    def __init__(self, table: Table, names: Sequence[str], label: str) -> None:
+    def __init__(self, table: Table, names: Sequence[str], label: str, sd: str | None) -> None:
         columns = [table.find(name, KEY) for name in names]
         if label in columns:
             raise InputError(f"{table.name}: '{label}' is the label itself. Remove it from {KEY}.")
+        if sd in columns:
+            raise InputError(f"{table.name}: '{sd}' is the label's own SD, and gives it away. Remove it from {KEY}.")
         self.texts = _text_columns(table, columns)
         self.numbers = [column for column in columns if column not in self.texts]
 

@@ -90,7 +90,7 @@ class FittedNetwork(Network):
             return each[0]
         unseen = (left_out_by < 0) | (left_out_by == np.arange(len(each))[:, None])
         means = {name: np.mean([part[name] for part in each], 0, np.float32, where=unseen) for name in each[0]}
-        return {name: values > 0.5 if name == "border" else values for name, values in means.items()}
+        return {name: np.asarray(mean > 0.5 if name == "border" else mean) for name, mean in means.items()}
 
     def curves(self) -> Iterator[dict[str, object]]:
         for number, member in enumerate(self.members):

@@ -62,6 +62,8 @@ def schedule_of(
         steps = _within(round(_STEPS_A_ROOT_LABEL * math.sqrt(labels)), _LOCAL_STEPS)
         if crop and crop > 1:
             steps //= 2  # Crops come from many places at once, so each step teaches more.
+        elif task.is_table:  # Few predictors are soon learnt, however many rows there are.
+            steps = min(steps, round(_LOCAL_STEPS[0] * math.sqrt(len(task.layout.bands))))
     else:
         steps = _BACKBONE_STEPS
     repeats = math.ceil(_CROPPED_STEPS_AN_EPOCH / groups) if crop else 1

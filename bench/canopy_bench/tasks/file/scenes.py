@@ -20,7 +20,10 @@ def find_scenes(
 ) -> tuple[SceneSpec, ...]:
     """`chip_labels` are the label paths, if they have `{chip}`."""
     if not imagery:
-        raise InputError('the task needs an [imagery] table, with rasters = ["a.tif"] or a series.')
+        raise InputError(
+            'the task needs an [imagery] table, with rasters = ["a.tif"] or a series. If the labels\' table holds '
+            'the predictors, list them under [labels] instead, as in features = ["b4", "ndvi"].'
+        )
     tables = [
         _Table(f"[[imagery]] number {number}" if len(imagery) > 1 else "[imagery]", keys, chip_labels, need_labels)
         for number, keys in enumerate(imagery, 1)
