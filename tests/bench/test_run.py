@@ -19,7 +19,7 @@ from tests.sites import TASK, landscape, values, write_npz_site, write_site
 
 @pytest.fixture
 def no_training(monkeypatch):
-    for step in ("neural.train_state.TrainState.learn", "forest.trees.grow"):
+    for step in ("neural.train_state.TrainState.learn", "forest.tuning.Tuning.forests"):
         monkeypatch.setattr(f"canopy_bench.methods.{step}", lambda *_: pytest.fail("Training began."))
 
 
