@@ -41,7 +41,7 @@ def landscape(side, seed=0):
     return height, bands.astype(np.float32)
 
 
-def write_site(folder, side=160, extra="", tracks=True, labels=lambda frame: frame):
+def write_site(folder, side=160, extra="", tracks=True, labels=lambda frame: frame, dem=True):
     """A task file, with labels on every fourth column of every second row. `labels` may change them."""
     folder.mkdir(parents=True, exist_ok=True)
     height, bands = landscape(side)
@@ -53,7 +53,7 @@ def write_site(folder, side=160, extra="", tracks=True, labels=lambda frame: fra
     frame = pd.DataFrame({"lon": lon, "lat": lat, "height": (height[rows, cols] + noise).round(2)})
     frame = frame.assign(track=cols) if tracks else frame
     labels(frame.assign(pixel_row=rows, pixel_col=cols)).to_csv(folder / "labels.csv", index=False)
-    (folder / "task.toml").write_text(TASK + extra)
+    (folder / "task.toml").write_text((TASK if dem else TASK.replace('dem = "dem.tif"\n', "")) + extra)
     return folder / "task.toml"
 
 

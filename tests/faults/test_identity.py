@@ -248,7 +248,7 @@ def mapped(bench, source, crs, transform):
 
 
 def test_when_a_crs_is_not_in_true_metres_then_pixels_are_compared_on_the_ground(bench, quick):
-    source = forest(bench, write_site(Path("site"), side=96))
+    source = forest(bench, write_site(Path("site"), side=96, dem=False))
     x, y = Transformer.from_crs(4326, 3857, always_xy=True).transform(25, 60)
     assert mapped(bench, source, "EPSG:2263", north_up(10, 1e6, 2e5)).refused("3.05 m")
     assert mapped(bench, source, "EPSG:2263", north_up(32.8083, 1e6, 2e5)).status == 0

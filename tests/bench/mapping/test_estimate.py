@@ -35,7 +35,7 @@ def train(task, out, **options):
 
 @pytest.fixture(scope="module")
 def task(tmp_path_factory):
-    return write_site(tmp_path_factory.mktemp("site"), extra='[target]\nunit = "Mg/ha"\nbins = [10, 20]\n')
+    return write_site(tmp_path_factory.mktemp("site"), extra='[target]\nunit = "Mg/ha"\nbins = [10, 20]\n', dem=False)
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +87,7 @@ def test_when_exact_labels_lie_in_a_stand_then_they_count_but_not_on_other_image
     truth = HEIGHT + 10 + unseen
     task = write_site(
         tmp_path / "site",
+        dem=False,
         tracks=False,
         labels=lambda frame: frame.assign(height=truth[frame["pixel_row"], frame["pixel_col"]]).sample(
             1200, random_state=0
@@ -104,7 +105,9 @@ def test_when_exact_labels_lie_in_a_stand_then_they_count_but_not_on_other_image
 def test_when_nothing_says_whether_labels_are_noisy_then_means_allow_for_both_and_a_threshold_asks(
     bench, stands, tmp_path
 ):
-    task = write_site(tmp_path / "site", tracks=False, labels=lambda frame: frame.sample(900, random_state=0))
+    task = write_site(
+        tmp_path / "site", tracks=False, labels=lambda frame: frame.sample(900, random_state=0), dem=False
+    )
     silent, text = train(task, tmp_path / "run", folds=2), task.read_text()
     command = ("estimate", silent.folder, "--task", task, "--areas", stands, "--out", "out.csv", "--overwrite")
     assert "noisy = true" in bench(*command).err

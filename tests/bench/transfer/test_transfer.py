@@ -78,17 +78,18 @@ def test_when_lidar_lies_over_the_training_shots_then_only_the_ground_that_was_n
     bench, site, trained, quick, tmp_path
 ):
     task, home = lidar_task(tmp_path / "lidar", seed=1), load_task(str(site))
-    results = canopy_bench.transfer(trained[0] / "forest+conformal", task, out="out")
-    assert list(results) == ["forest", "forest+conformal"]
-    rows = results["forest"].predictions().dropna(subset="quantile_0.5")
+    results = canopy_bench.transfer(trained[0] / "quantile+conformal", task, out="out")
+    assert list(results) == ["quantile", "quantile+conformal"]
+    rows = results["quantile"].predictions().dropna(subset="quantile_0.5")
     pixels = canopy_bench.split(task).set_index("label_id").loc[rows["label_id"]]
     unseen = pixels_of(home, Role.TEST)
     assert unseen[pixels["row"], pixels["col"]].all()
     assert len(rows) == unseen.sum()
-    assert results["forest"].record["labels"]["dropped"] == {"on_training_ground": (~unseen).sum()}
+    assert results["quantile"].record["labels"]["dropped"] == {"on_training_ground": (~unseen).sum()}
 
+    assert bench("transfer", trained[0] / "forest", "--task", task).refused("no DEM")
     only_seen = lidar_task(tmp_path / "seen", heights=np.where(unseen, np.nan, landscape(160)[0]))
-    assert bench("transfer", trained[0] / "forest", "--task", only_seen).refused("Every label", "--folds")
+    assert bench("transfer", trained[0] / "quantile", "--task", only_seen).refused("Every label", "--folds")
 
 
 def test_when_a_run_had_folds_then_each_label_of_its_site_is_predicted_by_the_fold_that_tested_it(bench, quick):
@@ -126,5 +127,5 @@ def test_when_a_format_1_result_meets_its_own_site_then_just_its_test_labels_are
 )
 def test_when_the_other_task_is_of_another_kind_then_the_cause_is_named(bench, trained, tmp_path, changes, words):
     task = elsewhere(tmp_path / "far", **changes)
-    assert bench("transfer", trained[0] / "forest", "--task", task).refused(*words)
+    assert bench("transfer", trained[0] / "quantile", "--task", task).refused(*words)
     assert not Path("results").exists()
