@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from canopy_bench.core.cache import Cache
 from canopy_heads import SparseLabels, gather
 
 
@@ -25,6 +26,9 @@ class Backbone(nn.Module, ABC):
     """Whether its matrices are trained by Muon in place of AdamW."""
     shortcuts = True
     """Switched off to count the architecture's nominal operations, where `forward` skips some exactly."""
+    caches = False
+    """Whether it keeps work on a patch in `cache`, which it has only in a run. All folds then standardise alike."""
+    cache: Cache | None = None
 
     def __init__(self, width: int) -> None:
         super().__init__()

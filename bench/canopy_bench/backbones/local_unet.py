@@ -50,12 +50,7 @@ class LocalUNet(Backbone):
 
     def at_labels(self, images: Tensor, labels: SparseLabels) -> Tensor:
         cells = self._cell_features(images)
-        if self.cell == 1:
-            return gather(cells, labels)
-        rows, down = _cells_around(labels.row, self.cell, cells.shape[-2])
-        cols, across = _cells_around(labels.col, self.cell, cells.shape[-1])
-        corners = gather(cells, labels._replace(row=rows[None], col=cols[:, None])).to(down.dtype)
-        return torch.lerp(*torch.lerp(*corners.unbind(), across).unbind(), down)
+        return gather(cells, labels) if self.cell == 1 else upsampled_at(cells, self.cell, self.cell, labels)
 
     def _cell_features(self, images: Tensor) -> Tensor:
         skips = [_with_surroundings(self._cells(images.flatten(1, 2).contiguous(memory_format=torch.channels_last)))]
@@ -99,8 +94,16 @@ def _with_surroundings(x: Tensor) -> Tensor:
     return torch.cat([x, mean, deviation], dim=1)
 
 
-def _cells_around(pixel: Tensor, cell: int, cells: int) -> tuple[Tensor, Tensor]:
-    """Gives the two cells between which `_upsampled` interpolates each pixel, and the share of the second."""
+def upsampled_at(cells: Tensor, cell_rows: float, cell_cols: float, labels: SparseLabels) -> Tensor:
+    """Gives the bilinear upsampling of cells of so many pixels at the labels alone, with the width last."""
+    rows, down = _cells_around(labels.row, cell_rows, cells.shape[-2])
+    cols, across = _cells_around(labels.col, cell_cols, cells.shape[-1])
+    corners = gather(cells, labels._replace(row=rows[None], col=cols[:, None])).to(down.dtype)
+    return torch.lerp(*torch.lerp(*corners.unbind(), across).unbind(), down)
+
+
+def _cells_around(pixel: Tensor, cell: float, cells: int) -> tuple[Tensor, Tensor]:
+    """Gives the two cells between which each pixel lies, and the share of the second."""
     position = ((pixel + 0.5) / cell - 0.5).clamp(0, cells - 1)
     return torch.stack([position.floor(), position.ceil()]).long(), position.frac()[..., None]
 

@@ -107,9 +107,14 @@ def find_backbone(spec: str) -> Component:
 
         model = spec.removeprefix("timm:")
         return Component(f"timm-{model}", TimmUNet, {"model": model}, spec)
+    if spec.startswith("frozen:"):
+        from canopy_bench.backbones.frozen_timm import FrozenTimm
+
+        model = spec.removeprefix("frozen:")
+        return Component(f"frozen-{model}", FrozenTimm, {"model": model}, spec)
     built_in = {DEFAULT_BACKBONE: LocalUNet, TABLE_BACKBONE: RowMLP, "small": SmallUNet, "unet3d": PaperUNet}
     loaders = _available(built_in, "canopy_bench.backbones", Backbone)
-    return _find(spec, loaders, Backbone, "timm:MODEL or ./my_backbone.py:MyBackbone")
+    return _find(spec, loaders, Backbone, "timm:MODEL, frozen:MODEL or ./my_backbone.py:MyBackbone")
 
 
 def chosen_heads(specs: Sequence[str], options: Mapping[str, object]) -> tuple[list[Component], list[InputError]]:
@@ -132,7 +137,9 @@ def chosen_heads(specs: Sequence[str], options: Mapping[str, object]) -> tuple[l
 def chosen_backbone(spec: str | None, options: Mapping[str, object], pretrained: bool) -> Component:
     backbone = find_backbone(spec or DEFAULT_BACKBONE)
     if pretrained and "pretrained" not in backbone.defaults():
-        raise InputError(f"{backbone.name} has no published weights. Use --pretrained with --backbone timm:MODEL.")
+        raise InputError(
+            f"{backbone.name} has no published weights to switch on. Use --pretrained with --backbone timm:MODEL."
+        )
     return backbone.with_options({**options, "pretrained": True} if pretrained else options)
 
 

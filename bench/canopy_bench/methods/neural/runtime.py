@@ -79,7 +79,7 @@ class Runtime:
 
         Its threads would mostly wait for each other, and for long on a busy machine. Jobs then use the other cores.
         """
-        is_small = sum(weight.numel() for weight in network.parameters()) < _FEW_WEIGHTS
+        is_small = sum(weight.numel() for weight in network.parameters() if weight.requires_grad) < _FEW_WEIGHTS
         if is_small and self.device.type == "cpu" and "OMP_NUM_THREADS" not in os.environ:
             torch.set_num_threads(1)
 

@@ -231,8 +231,12 @@ class FoldTrainer:
         encoder = self.factory.encoder()
         point = cast(PointHead, self.factory.head(find_head("point"), encoder.backbone.width))
         statistics = self.task.statistics(self.fold)
-        encoder.mean.copy_(torch.from_numpy(statistics.band_mean))
-        encoder.sd.copy_(torch.from_numpy(statistics.band_sd))
+        mean, sd = statistics.band_mean, statistics.band_sd
+        if encoder.backbone.caches:
+            encoder.backbone.cache = self.cache
+            mean, sd = self.task.patches.band_statistics(np.ones(len(self.task.patches.corners), bool))
+        encoder.mean.copy_(torch.from_numpy(mean))
+        encoder.sd.copy_(torch.from_numpy(sd))
         model = Model([encoder], point)
         curve: list[Losses] = []
         if self.given:

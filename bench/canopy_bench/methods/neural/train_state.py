@@ -137,10 +137,15 @@ class TrainState:
         to move a coverage by 0.02 where intervals are a few decimetres wide."""
         return copy.deepcopy(self.stepper.model).eval().requires_grad_(False)
 
+    @cached_property
+    def _averaged_weights(self) -> list[Tensor]:
+        pairs = zip(self.average.parameters(), self.model.parameters(), strict=True)
+        return [averaged for averaged, weight in pairs if weight.requires_grad]
+
     def learn(self, inputs: Tensor, labels: SparseLabels, learning_rate: float, label_sd: Tensor | None = None) -> None:
         self.summed_loss.add_(self.stepper.step(inputs, labels, learning_rate, label_sd))
         blend = get_ema_multi_avg_fn(1 - 1 / (1 + AVERAGED_SHARE * self.progress.steps))
-        blend(list(self.average.parameters()), list(self.model.parameters()), None)
+        blend(self._averaged_weights, self.stepper.weights, None)
         for kept, current in zip(self.average.buffers(), self.model.buffers(), strict=True):
             kept.copy_(current)
         self.progress.steps += 1
@@ -181,7 +186,7 @@ class TrainState:
         self.model.load_state_dict(self.runtime.share(lambda: self.best))
         self.model.to(self.runtime.device).eval()
         self.best = {}
-        for held in ("stepper", "average"):
+        for held in ("stepper", "average", "_averaged_weights"):
             vars(self).pop(held, None)
 
     def checkpoint(self) -> bytes:
