@@ -18,7 +18,9 @@ class HeadOptions(Options, heading="model"):
 
 class ModelOptions(HeadOptions, DeviceOptions, heading="model"):
     heads: Sequence[str] = option("NAME", "a name, all, or ./file.py:Class; repeats", ("quantile",), flags=("--head",))
-    backbone: str | None = option("NAME", "local (default), mlp (tables), small, unet3d, timm:MODEL or ./file.py:Class")
+    backbone: str | None = option(
+        "NAME", "local (default), mlp (tables), small, unet3d, timm:MODEL, frozen:MODEL or ./file.py:Class"
+    )
     backbone_options: Mapping[str, Any] = option("KEY=VALUE", "for its constructor", flags=("--backbone-option",))
     pretrained: bool = option("", "start a timm encoder from its published weights")
     compile: bool = option("", "use torch.compile")
