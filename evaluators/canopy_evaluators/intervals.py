@@ -14,8 +14,8 @@ from scipy.special import expit, logit, ndtr, ndtri, stdtrit
 
 from canopy_evaluators.jackknife import Jackknife, noise_of
 from canopy_evaluators.metrics import LEAST, MOST, compute, coverage_levels, is_share, nearest_to_nominal, nominal
-from canopy_evaluators.noise import Noise
-from canopy_evaluators.sums import BlockSums
+from canopy_evaluators.noise import Noise, Numbers
+from canopy_evaluators.sums import BlockSums, Sums
 
 MIN_BLOCKS = 30
 TAIL = 0.025
@@ -31,11 +31,11 @@ class Estimate(NamedTuple):
     high: float | None = None
 
     @classmethod
-    def of(cls, value: float, low: float, high: float) -> "Estimate":
+    def of(cls, value: float, low: Numbers, high: Numbers) -> "Estimate":
         """Leave out an interval that is undefined or endless, and keep rounding from putting the value outside it."""
         if not np.isfinite(low + high):
             return cls(float(value))
-        return cls(float(value), float(min(low, value)), float(max(high, value)))
+        return cls(float(value), min(float(low), float(value)), max(float(high), float(value)))
 
 
 class Coverage(StrEnum):
@@ -117,7 +117,7 @@ class _Scale:
         scaled[..., self._positive] = safe_log(values[..., self._positive])
         return scaled
 
-    def ends(self, values: np.ndarray, noise: Noise, tail: float) -> tuple[dict[str, float], dict[str, float]]:
+    def ends(self, values: np.ndarray, noise: Noise, tail: float) -> tuple[Sums, Sums]:
         margin = noise.margin(tail)
         scaled = self.forth(values) + np.array([-margin, margin])
         with np.errstate(over="ignore"):
@@ -147,7 +147,7 @@ def _gaussian_draws(variables: int, resamples: int) -> np.ndarray:
     return np.random.RandomState(0).standard_normal((variables, resamples))
 
 
-def _calibration_error_within(lows: Mapping[str, float], highs: Mapping[str, float]) -> tuple[float, float]:
+def _calibration_error_within(lows: Sums, highs: Sums) -> tuple[float, float]:
     """Bound the mean of |EC - t| within a band on the ECs. An interval around the mean itself would never hold 0."""
     levels = coverage_levels(lows)
     low, high = (

@@ -56,7 +56,8 @@ def label_statistics(
         if rows.climatology is not None:
             statistics["climatology_pinball"] = mean_pinball(label, rows.climatology, rows.levels)
     if weights := crps_weights(rows.levels):
-        statistics["crps"] = 2 * sum(map(np.multiply, weights, _pinball_losses(label, quantiles, rows.levels)))
+        losses = _pinball_losses(label, quantiles, rows.levels)
+        statistics["crps"] = 2 * np.asarray(sum(map(np.multiply, weights, losses)))
     for coverage, lower, upper in central_intervals(rows.levels):
         low, high = quantiles[lower], quantiles[upper]
         statistics[f"picp_{coverage:g}"] = (low <= label) & (label <= high)

@@ -38,7 +38,8 @@ class BinPair(NamedTuple):
     @property
     def same_labels(self) -> bool:
         """A bin of prediction or of border holds other labels for each result."""
-        return np.array_equal(*(sums.named(sums.overall())["count"] for sums in (self.a, self.b)))
+        first, second = (sums.named(sums.overall())["count"] for sums in (self.a, self.b))
+        return np.array_equal(first, second)
 
 
 @dataclass(frozen=True)
