@@ -62,7 +62,8 @@ class Residuals:
 
         # Seen along their lines, labels crowd into some narrow strips and leave the next ones empty.
         roughness = np.array([np.sum(np.diff(np.bincount(numbers(sample, each, 100))) ** 2) for each in headings])
-        least, found = _LINED_UP * np.median(roughness), list[np.ndarray]()
+        # Roughness grows as the tracks' part of a mean's variance does, so a far smaller peak is left out.
+        least, found = max(_LINED_UP * np.median(roughness), roughness.max() / 8), list[np.ndarray]()
         while roughness.max() > least and len(found) < _MOST_HEADINGS:
             heading = headings[roughness.argmax()]
             found.append(numbers(self, heading, _STRIPS))
