@@ -42,7 +42,7 @@ def run(
     if outcome.failures:
         raise InputError(" ".join(map(str, outcome.failures)))
     results = {name: ResultSet(of_task) for name, of_task in outcome.results.items()}
-    return results if request.is_suite else results.popitem()[1]
+    return results if request.is_suite else next(iter(results.values()), ResultSet([]))
 
 
 @python_call("fetch", FetchRequest)

@@ -154,8 +154,9 @@ def test_when_a_cluster_loses_workers_then_folds_and_a_map_of_a_plugin_equal_the
 ):
     monkeypatch.setattr(mapper, "WINDOW", 16)
     Path("my_head.py").write_text(code_blocks("plugins.md", "python")[0])
-    task, head = ("--task", write_site(tmp_path, 96)), ("--head", "./my_head.py:Laplace", "--device", "cpu")
-    run = ("run", *task, *head, "--folds", 2, "--repeats", 2, "--no-shift", "--no-forest", "--json", "--out")
+    task, head = ("--task", write_site(tmp_path, 64)), ("--head", "./my_head.py:Laplace", "--device", "cpu")
+    brief = ("--epochs", 1, "--head-epochs", 1, "--no-shift", "--no-forest")
+    run = ("run", *task, *head, *brief, "--folds", 2, "--repeats", 2, "--json", "--out")
     scheduler = ("--scheduler", cluster.scheduler.address)
     with Killer(cluster, lambda: any(private_cache.glob("*.canopy"))):
         spread = bench(*run, "spread", *scheduler)

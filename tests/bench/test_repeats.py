@@ -149,6 +149,10 @@ def test_when_a_suite_ends_then_the_standings_come_last_though_two_tasks_share_t
     assert ran.out.endswith(standings + "\n")
 
 
+def test_when_a_head_is_misspelt_then_that_is_said_once_before_any_task_is_read(bench):
+    assert bench("run", "--task", "one.toml", "--task", "two.toml", "--head", "quantil").refused("Did you mean")
+
+
 def test_when_python_runs_the_real_tasks_then_it_gets_each_ones_results(bench, quick, tmp_path, monkeypatch):
     monkeypatch.setattr(run_sources, "REAL_TASKS", [str(small_site(tmp_path / name, name)) for name in "ab"])
     results = canopy_bench.run("real", "climatology", forest=False)

@@ -25,8 +25,8 @@ def showing_messages(quiet: bool) -> Iterator[None]:
 
 
 def bar(description: str, items: Iterable[Any] | None = None, total: int | None = None) -> Any:
-    """A bar is shown on a terminal only, and only where messages are."""
+    """A bar is shown on a terminal only, and only where messages are. Work with no description gets none."""
     from tqdm import tqdm
 
-    hidden = None if log.isEnabledFor(logging.INFO) else True
+    hidden = None if description and log.isEnabledFor(logging.INFO) else True
     return tqdm(items, description, total, leave=False, disable=hidden, dynamic_ncols=True)

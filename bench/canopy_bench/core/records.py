@@ -52,13 +52,14 @@ def load_record(folder: Path, kind: type[Record]) -> Record | None:
     return kind(**content)
 
 
-def made_once(folder: Path, kind: type[Record], make: Callable[[Path], Record]) -> Record:
-    """Loads the record in `folder`, or else lets `make` fill a draft that then becomes `folder`."""
+def made_once(folder: Path, kind: type[Record], make: Callable[[Path], Record], drafts: Path | None = None) -> Record:
+    """Loads the record in `folder`, or else lets `make` fill a draft, beside it or in `drafts`, that becomes it."""
     if (record := load_record(folder, kind)) is not None:
         return record
     shutil.rmtree(folder, ignore_errors=True)
-    draft = folder.with_name(DRAFT + secrets.token_hex(8))
-    draft.mkdir(parents=True)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    draft = (drafts or folder.parent) / (DRAFT + secrets.token_hex(8))
+    draft.mkdir()
     try:
         record = make(draft)
         save_record(draft, record, sorted(filter(Path.is_file, draft.rglob("*"))))

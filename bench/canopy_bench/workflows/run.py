@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from canopy_bench.core.errors import InputError, as_input_errors
 from canopy_bench.core.progress import log
@@ -17,7 +18,7 @@ from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.results import Result
 from canopy_bench.results.provenance import reason_of
 from canopy_bench.workflows.requests.models import RunRequest
-from canopy_bench.workflows.run_methods import Run
+from canopy_bench.workflows.run_methods import Run, refuse_unknown_models
 from canopy_bench.workflows.run_progress import Progress
 from canopy_bench.workflows.run_sources import out_of, sources_of, task_of
 from canopy_bench.workflows.run_task import Job, TaskRun
@@ -60,6 +61,7 @@ class _Suite:
 
     def plan(self) -> None:
         """Prepares and checks every task before any is trained."""
+        refuse_unknown_models(self.request)
         for source in sources_of(self.request):
             if isinstance(planned := self.attempt(partial(self._planned, source)), _Failed):
                 self._fail(source, planned)
@@ -69,9 +71,13 @@ class _Suite:
 
     def execute(self) -> None:
         """Joins the next steps of as many tasks as keep the cores busy, and runs their jobs, until none is left."""
-        processes, self.progress.began = self._processes(), time.monotonic()
+        processes = self._processes()
+        self.progress.at_once, self.progress.began = processes, time.monotonic()
         folds, tasks = self.progress.left.total(), self.tasks.values()
         are_long = folds > 1 and any(task.run.variants or task.repeats > 1 for task in tasks)
+        if are_long and processes > 1:
+            where = "on the cluster" if self.request.scheduler else f"{min(processes, folds)} at a time"
+            log.info(f"Fitting {folds} folds, {where}.")
         running = {source: task.steps(processes) for source, task in self.tasks.items()}
         while running:
             jobs: list[tuple[str, Job]] = []
@@ -122,7 +128,7 @@ class _Suite:
         works = [job.work if job.fits else partial(self.runtime.share, job.work) for _, job in jobs]
         # Jobs go by number, so that each task reaches a worker once.
         timed = partial(_timed, self.attempt, works)
-        done = self.runtime.map(self.request.executor, "Jobs", timed, range(len(jobs)), are_long=are_long)
+        done = self.runtime.map(self.request.executor, "", timed, range(len(jobs)), are_long=are_long)
         for (source, job), (value, seconds) in zip(jobs, done, strict=True):
             job.value = value
             if isinstance(value, _Failed):
@@ -139,7 +145,9 @@ class _Suite:
 
 def _timed(attempt: Callable[[Callable[[], Any]], Any], works: list[Callable[[], Any]], number: int) -> Any:
     began = time.monotonic()
-    return attempt(works[number]), time.monotonic() - began
+    # NumPy's rounding follows its threads too, and a worker would have fewer than the command.
+    with threadpool_limits(torch.get_num_threads(), "blas"):
+        return attempt(works[number]), time.monotonic() - began
 
 
 def _attempt(runtime: Runtime, others_go_on: bool, work: Callable[[], Any]) -> Any:

@@ -22,6 +22,15 @@ from canopy_bench.workflows.requests.models import RunRequest
 _SHIFT = "+shift"
 
 
+def refuse_unknown_models(request: RunRequest) -> None:
+    """Refuses what no task could take, so that a slip of the hand is told once and before any task is prepared."""
+    chosen_heads([name for name in _asked(request) if name not in registered()], request.head_options)
+    if request.backbone:
+        chosen_backbone(request.backbone, request.backbone_options, request.pretrained)
+    if (name := request.name) and (name.lower() in registered() or name.lower().endswith((CONFORMAL, _SHIFT))):
+        raise InputError(f"--name {printable(name)} would pass for a result that a run adds. Choose another.")
+
+
 class Run:
     """A run holds the methods that a request asks for, on some folds of one deal of a task.
 
@@ -42,8 +51,7 @@ class Run:
         self.splits = [Split.of(task, fold) for fold in folds]
         self._loader = Loader(task.patches, self.cache, runtime)
         self._group = group = HeadGroup(self._trainers(runtime), request.train, list(variants or ()))
-        others = registered()
-        asked = [*request.heads, *(part for name in request.heads if name in others for part in others[name].builds_on)]
+        others, asked = registered(), _asked(request)
         self.failures: list[InputError] = []
         if variants is None:
             heads, self.failures = chosen_heads([name for name in asked if name not in others], request.head_options)
@@ -111,8 +119,6 @@ class Run:
 
     def _rename(self, name: str) -> None:
         """A lone head takes the name. Any other method that holds a network adds it to its own."""
-        if name.lower() in registered() or name.lower().endswith((CONFORMAL, _SHIFT)):
-            raise InputError(f"--name {printable(name)} would pass for a result that a run adds. Choose another.")
         asked = set(self.request.heads)
         lone = asked.pop() if len(asked) == 1 and ALL not in asked else None
         for method in self.methods:
@@ -120,6 +126,12 @@ class Run:
             is_lone = model.method == lone if lone in registered() else bool(lone and model.head)
             if is_lone or model.backbone:
                 method.identity = _named(method.identity, name if is_lone else f"{model.base}+{name}")
+
+
+def _asked(request: RunRequest) -> list[str]:
+    """Lists the heads and methods that were named, with those that they build on."""
+    others = registered()
+    return [*request.heads, *(part for name in request.heads if name in others for part in others[name].builds_on)]
 
 
 def _named(identity: Identity, base: str) -> Identity:

@@ -12,6 +12,7 @@ from canopy_bench.core.progress import log
 class Progress:
     left: Counter[str] = field(default_factory=Counter)
     """The folds that each task has still to fit."""
+    at_once: int = 1
     _seconds: dict[str, list[float]] = field(default_factory=dict)
     began: float = field(default_factory=time.monotonic)
 
@@ -20,7 +21,9 @@ class Progress:
         self._seconds.setdefault(task, []).append(seconds)
         done, left = sum(map(len, self._seconds.values())), self.left.total()
         if done + left > 1:
-            rest = f", about {in_words(self.seconds_left(time.monotonic() - self.began))} left" if left else ""
+            # The first folds end together, so the pace shows only once they all have.
+            is_known = left and done >= min(self.at_once, left)
+            rest = f", about {in_words(self.seconds_left(time.monotonic() - self.began))} left" if is_known else ""
             log.info(f"{title}: fitted. That is {done} of {done + left} folds{rest}.")
 
     def seconds_left(self, elapsed: float) -> float:

@@ -127,7 +127,7 @@ class TaskRun:
             self.failures = fold.failures | self.failures
         task, resamples = self.task.dealt(deal), self.request.resamples
         return [
-            Job(partial(score_repeat, task, name, folds, resamples, self._folder(name, deal)))
+            Job(partial(score_repeat, task, name, folds, resamples, self._folder(name, deal), self.scratch))
             for name in self._alive(self.unscored[deal])
         ]
 
