@@ -76,8 +76,8 @@ def test_when_jobs_are_short_then_no_process_is_started(monkeypatch):
     assert set(Executor().map("", lambda _: os.getpid(), range(50))) == {os.getpid()}
 
 
-@pytest.mark.parametrize("uses_torch", [False, True])
-def test_when_jobs_run_in_processes_then_they_keep_their_order_folder_and_cache(tmp_path, monkeypatch, uses_torch):
+@pytest.mark.parametrize("can_fork", [False, True])
+def test_when_jobs_run_in_processes_then_they_keep_their_order_folder_and_cache(tmp_path, monkeypatch, can_fork):
     for folder in (tmp_path, tmp_path.parent):
         monkeypatch.chdir(folder)
         monkeypatch.setenv("CANOPY_BENCH_CACHE", str(folder))
@@ -86,22 +86,27 @@ def test_when_jobs_run_in_processes_then_they_keep_their_order_folder_and_cache(
         def job(number, table=table):
             return table[number], os.getpid(), Path.cwd(), os.environ["CANOPY_BENCH_CACHE"]
 
-        values, pids, folders, caches = zip(
-            *Executor(jobs=2).map("", job, range(20), uses_torch=uses_torch), strict=True
-        )
+        values, pids, folders, caches = zip(*Executor(jobs=2).map("", job, range(20), can_fork=can_fork), strict=True)
         assert (values, set(folders), set(caches)) == (tuple(range(20)), {folder}, {str(folder)})
         assert os.getpid() not in pids
 
 
+def test_when_a_job_has_jobs_of_its_own_then_it_does_them_itself():
+    def job(_):
+        return set(Executor(jobs=2).map("", lambda _: os.getpid(), range(2))) == {os.getpid()}
+
+    assert list(Executor(jobs=2).map("", job, range(2))) == [True, True]
+
+
 @posix
-@pytest.mark.parametrize("uses_torch", [False, True])
-def test_when_a_process_is_killed_then_the_error_names_the_remedy(uses_torch):
+@pytest.mark.parametrize("can_fork", [False, True])
+def test_when_a_process_is_killed_then_the_error_names_the_remedy(can_fork):
     def job(number):
         if number == 7:
             os.kill(os.getpid(), signal.SIGKILL)
 
     with pytest.raises(InputError, match="smaller --jobs"):
-        list(Executor(jobs=2).map("", job, range(200), uses_torch=uses_torch))
+        list(Executor(jobs=2).map("", job, range(200), can_fork=can_fork))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -79,8 +79,9 @@ def test_when_a_run_is_stopped_or_its_repeats_are_raised_then_finished_ones_are_
     shutil.rmtree(private_cache)
     raised = bench(*run, 3).records
     assert fitted_deals == [0, 0, 1, 1, 2, 2]
-    whole = bench(*run, 3, "--out", "whole")
-    assert "That is 1 of 6 folds, about" in whole.err
+    shutil.rmtree(private_cache)
+    whole = bench(*run, 3, "--out", "whole", "--jobs", 2)
+    assert "That is 2 of 6 folds, about" in whole.err
     for name, record in whole.records.items():
         assert (raised[name]["metrics"], raised[name]["bins"]) == (record["metrics"], record["bins"])
     assert bench(*run, 2).refused("number of repeats", "--overwrite")

@@ -1,5 +1,6 @@
 """Independent jobs, run by joblib on this machine's cores or by a Dask cluster that shares its file system."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -17,7 +18,7 @@ import numpy as np
 
 from canopy_bench.core.digests import source_digest
 from canopy_bench.core.errors import InputError
-from canopy_bench.core.progress import bar
+from canopy_bench.core.progress import bar, log
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -50,7 +51,8 @@ class Executor:
         """Counts the jobs of so many threads that this machine runs at once. Torch takes a thread a physical core."""
         from joblib import cpu_count
 
-        if multiprocessing.current_process().daemon:  # It may not start any.
+        # A daemon may not start any, and the cores around a job are busy with the others.
+        if multiprocessing.current_process().daemon or _one_job_at_a_time.locked():
             return 1
         return max((self.jobs or cpu_count(only_physical_cores=threads > 1)) // threads, 1)
 
@@ -61,7 +63,7 @@ class Executor:
         items: Sequence[Item],
         *,
         threads: int = 1,
-        uses_torch: bool = False,
+        can_fork: bool = True,
         are_long: bool = False,
     ) -> Iterator[Value]:
         """Yields `function(item)` for each item, in order. A job may be run twice, so it writes whole files or none.
@@ -73,7 +75,7 @@ class Executor:
             values = _on_cluster(self.scheduler, function, items)
         else:
             at_once = are_long or self.jobs is not None
-            values = _on_this_machine(function, items, self.processes(threads), uses_torch, at_once)
+            values = _on_this_machine(function, items, self.processes(threads), can_fork, at_once)
         yield from bar(title, values, len(items))
 
 
@@ -111,11 +113,10 @@ def _run(item: Any, work: _Work) -> Any:
 
 
 def _on_this_machine(
-    function: Callable[[Item], Value], items: Sequence[Item], processes: int, uses_torch: bool, at_once: bool
+    function: Callable[[Item], Value], items: Sequence[Item], processes: int, can_fork: bool, at_once: bool
 ) -> Iterator[Value]:
-    # Forking is safe only on Linux, and torch's threads do not survive it.
-    fork = sys.platform == "linux" and not uses_torch
-    start_s, spent = _FORKING_S if fork else _IMPORTING_TORCH_S if uses_torch else _IMPORTING_S, 0.0
+    fork = can_fork and sys.platform == "linux"  # It is safe only there.
+    start_s, spent = _FORKING_S if fork else _IMPORTING_TORCH_S if "torch" in sys.modules else _IMPORTING_S, 0.0
     for done, item in enumerate(items):
         left = len(items) - done
         workers = min(processes, left)
@@ -159,6 +160,7 @@ def _start_worker(parent: int, inherited: dict[str, Callable[[Any], Any]]) -> No
         os._exit(1)
 
     _loaded.update(inherited)
+    log.setLevel(max(log.getEffectiveLevel(), logging.WARNING))  # Several workers' progress would be a jumble.
     # Ctrl-C reaches every process, and only the first has something to say.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if os.name == "posix":

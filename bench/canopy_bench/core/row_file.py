@@ -2,11 +2,11 @@
 
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext, suppress
-from functools import cached_property
+from contextlib import contextmanager, suppress
+from io import BufferedRandom
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -27,17 +27,9 @@ class RowFile:
         self._tables: dict[str, tuple[int, np.dtype]] = {}
         if path:
             path.touch()
-
-    @cached_property
-    def _file(self) -> IO[bytes]:
-        file = self._path.open("r+b") if self._path else TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, _close, file)
-        return file
-
-    def __getstate__(self) -> dict[str, Any]:
-        if self._path is None:
-            raise TypeError("A temporary file cannot go to another process.")
-        return {name: value for name, value in vars(self).items() if name != "_file"}
+        else:
+            self._temporary = TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, _close, self._temporary)
 
     def __contains__(self, table: str) -> bool:
         return table in self._tables
@@ -54,10 +46,9 @@ class RowFile:
             rows = self._rows(table, first, int(numbers[part.stop - 1]) + 1)
             for name, values in columns.items():
                 rows[name][numbers[part] - first] = values[part]
-            self._file.seek(base + first * kind.itemsize)
-            with nullcontext() if self._path else writing_temporary_files():
-                self._file.write(rows.tobytes())
-                self._file.flush()
+            with self._opened_at(base + first * kind.itemsize) as file:
+                file.write(rows.tobytes())
+                file.flush()
 
     def read(self, table: str, numbers: np.ndarray) -> dict[str, np.ndarray]:
         """`numbers` rise."""
@@ -71,9 +62,21 @@ class RowFile:
     def _rows(self, table: str, start: int, stop: int) -> np.ndarray:
         base, kind = self._tables[table]
         rows = np.zeros(stop - start, kind)
-        self._file.seek(base + start * kind.itemsize)
-        self._file.readinto(rows.view(np.uint8).data)
+        with self._opened_at(base + start * kind.itemsize) as file:
+            file.readinto(rows.view(np.uint8).data)
         return rows
+
+    @contextmanager
+    def _opened_at(self, position: int) -> Iterator[BufferedRandom]:
+        """A named file is not kept open, since forked processes would share its position."""
+        if self._path:
+            with self._path.open("r+b") as file:
+                file.seek(position)
+                yield file
+        else:
+            with writing_temporary_files():
+                self._temporary.seek(position)
+                yield self._temporary
 
 
 def _close(file: IO[bytes]) -> None:

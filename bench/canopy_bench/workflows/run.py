@@ -146,7 +146,7 @@ class _Suite:
 def _timed(attempt: Callable[[Callable[[], Any]], Any], works: list[Callable[[], Any]], number: int) -> Any:
     began = time.monotonic()
     # NumPy's rounding follows its threads too, and a worker would have fewer than the command.
-    with threadpool_limits(torch.get_num_threads(), "blas"):
+    with threadpool_limits(torch.get_num_threads()):
         return attempt(works[number]), time.monotonic() - began
 
 

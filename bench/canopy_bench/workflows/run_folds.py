@@ -1,9 +1,10 @@
 """The job that fits a run's methods on one fold, and leaves all that their scoring needs in a folder."""
 
+import multiprocessing
 import secrets
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -93,6 +94,8 @@ def fit_fold(
 
     Under torchrun, every process trains the networks, and the first does all else while the others wait.
     """
+    if multiprocessing.current_process().daemon:  # A Dask worker is one, and may start no process to read files.
+        runtime = replace(runtime, workers=0)
     with closing(Run(request, runtime, task, [fold], variants)) as run:
         job = _FoldJob(run, fold, scratch, wanted)
         for method in run.methods:

@@ -53,7 +53,9 @@ def results_in(folder: Path) -> list[Result]:
     return [load_result(folder / name) for name in scored.folders]
 
 
-def score_repeat(task: Task, name: str, folds: Sequence[FittedFold], resamples: int, folder: Path, scratch: Path) -> None:
+def score_repeat(
+    task: Task, name: str, folds: Sequence[FittedFold], resamples: int, folder: Path, scratch: Path
+) -> None:
     """Recalibrates and scores a method on one deal. Only the first deal keeps predictions, pictures and weights."""
     made_once(folder, _Scored, partial(_score, task, name, folds, resamples), scratch)
 

@@ -149,7 +149,10 @@ class Runtime:
 
         if not self.can_spread(executor, threads):
             return Executor(jobs=1).map(title, function, items)
-        return executor.map(title, job, items, threads=threads or own_threads, uses_torch=True, are_long=are_long)
+        # Forking saves each worker ten seconds of imports, but no threads survive it: neither torch's own, nor
+        # those that it starts for a GPU or to compile.
+        can_fork = own_threads == 1 and not (torch.accelerator.is_available() or self.compile)
+        return executor.map(title, job, items, threads=threads or own_threads, can_fork=can_fork, are_long=are_long)
 
     def _meet(self) -> None:
         distributed.barrier(device_ids=[self.device.index] if self.device.type == "cuda" else None)
