@@ -1,5 +1,6 @@
 """Whole runs from a cold cache, on default threads: against a release, on two cores, and beside a busy one."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-import canopy_bench
 from tests.benchmarks.measuring import BENCH, whole_process
 
 SITE = ("--task", "british-columbia", "--folds", 3, "--no-forest")
@@ -27,6 +27,10 @@ def cold_run(tmp_path, monkeypatch):
         return folder / "out", whole_process(*BENCH, "run", *options, "--device", "cpu", "--out", folder / "out")
 
     return run
+
+
+def record_in(out):
+    return json.loads((out / "quantile" / "result.json").read_text())
 
 
 @contextmanager
@@ -47,7 +51,7 @@ def test_cpu_time_a_network_against_the_release(benchmark, report, real_data, co
 
     def per_network():
         out, spent = cold_run(*SITE, "--head", head, "--jobs", 1)
-        networks = sum(map(len, canopy_bench.load(out)["quantile"].record.model.best_epochs))
+        networks = sum(map(len, record_in(out)["model"]["best_epochs"]))
         return spent.cpu_seconds / networks, spent.mib
 
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # The release's threads would count their waiting as CPU time.
@@ -67,7 +71,7 @@ def test_repeats_on_two_cores_against_one(benchmark, report, real_data, cold_run
     with on_cores(1):
         one_out, one = cold_run(*options)
     report(one_core_s=one.seconds, two_cores_s=two.seconds, ratio=one.seconds / two.seconds, mib=max(one.mib, two.mib))
-    assert canopy_bench.load(one_out)["quantile"].metrics == canopy_bench.load(two_out)["quantile"].metrics
+    assert record_in(one_out)["metrics"] == record_in(two_out)["metrics"]
     assert one.seconds >= 1.7 * two.seconds
     assert two.mib < 2048
 
