@@ -60,7 +60,10 @@ def test_when_a_python_call_is_given_its_commands_options_then_it_takes_them(ben
     canopy_bench.split(site, quiet=True)
     scored = canopy_bench.score(gaussian_table(), task_name="plots", resamples=200, quiet=True)
     assert scored.record["task"]["name"] == "plots"
-    assert scored.metrics["mae"].low != canopy_bench.score(gaussian_table(), quiet=True).metrics["mae"].low
+    assert (
+        scored.metrics["calibration_error"].high
+        != canopy_bench.score(gaussian_table(), quiet=True).metrics["calibration_error"].high
+    )
     assert capsys.readouterr().err == ""
     with pytest.raises(canopy_bench.InputError, match="no option 'quite'"):
         forest.map(site, "map.tif", quite=True)
