@@ -10,7 +10,7 @@ from tests.sites import gaussian_table
 @pytest.mark.parametrize(
     ("command", "option"),
     [
-        ("run --task a --task b", "--task"),
+        ("split --out s.csv --task a --task b", "--task"),
         ("run --seed 0 --seed=1", "--seed"),
         ("run --epochs 1 --epochs 2", "--epochs"),
         ("run --shift --no-shift", "--shift"),
