@@ -21,7 +21,7 @@ EXTRAS = {
         *("affine", "h5py", "pyogrio", "pyproj", "rasterio", "shapely"),
         *("cloudpickle", "duckdb", "joblib", "pandas", "requests", "urllib3"),
     ),
-    "train": ("pynvml", "sklearn", "timm", "torch", "torchvision"),
+    "train": ("pynvml", "sklearn", "threadpoolctl", "timm", "torch", "torchvision"),
     "fetch": ("planetary_computer", "pystac", "pystac_client"),
     "cluster": ("dask", "distributed"),
 }
