@@ -50,11 +50,12 @@ def test_cpu_time_a_network_against_the_release(benchmark, report, real_data, co
         pytest.skip("set CANOPY_BENCH_RELEASE to a checkout of 658fe6c")
 
     def per_network():
-        out, spent = cold_run(*SITE, "--head", head, "--jobs", 1)
+        out, spent = cold_run(*SITE, "--head", head)
         networks = sum(map(len, record_in(out)["model"]["best_epochs"]))
         return spent.cpu_seconds / networks, spent.mib
 
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # The release's threads would count their waiting as CPU time.
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # It has no jobs, so neither side starts any.
     ours, mib = benchmark.pedantic(per_network, rounds=1)
     packages = (str(Path(release, part).resolve()) for part in ("bench", "evaluators", "heads"))
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(packages))
