@@ -76,8 +76,8 @@ def judge_trials(report, name, rows, most=0.98):
 def test_stands_of_a_known_law(benchmark, report, design):
     for place, rows in benchmark.pedantic(stand_trials, (TRIALS, design), rounds=1).items():
         if len(rows) >= len(TRIALS):
-            # Intervals are on the wide side for stands that a cluster covers in part.
-            judge_trials(report, place, rows, most=0.99 if (design, place) == ("clusters", "near") else 0.98)
+            # A label is never taken for its own pixel's truth, which shows where a third of the pixels have one.
+            judge_trials(report, place, rows, most=0.995 if (design, place) == ("clusters", "near") else 0.98)
 
 
 @pytest.mark.parametrize("design", ["scattered", "tracks", "blocks", "clusters"])

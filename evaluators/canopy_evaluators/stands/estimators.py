@@ -18,7 +18,6 @@ _WHOLENESS = np.geomspace(1, 4, 25)
 """How many times the variance of a polygon that errs as a whole may be that of one laid down anywhere."""
 _MOST_REPEATS = 5
 """A polygon's scatter counts for no more labels than this, since neighbouring labels say much the same."""
-_OF_THE_PIXEL = 0.75
 _CLOUD_SDS = 4
 _LEAST_DEGREES_OF_FREEDOM = 2
 _TINY = 1e-100
@@ -149,9 +148,8 @@ def _kriged(
     whole = covariance.shared * np.array([of_pixels**2, of_pixels * of_labels, of_labels**2])
     by_track = np.bincount(np.unique(track, return_inverse=True)[1], weight)
     of_noise = covariance.nugget * weight @ weight + covariance.along_track * by_track @ by_track
-    of_truth, own = covariance.unshared(noise) * np.array([pixels.squared_weights.sum() / area**2, weight @ weight])
-    # Not all of a label's own scatter is its pixel's: it may be of part of the pixel, or of the instrument.
-    unshared = np.array([of_truth, _OF_THE_PIXEL * min(of_truth, own), of_noise + _TINY])
+    # A label's own scatter is not taken for its pixel's: it may be of part of the pixel, or of the instrument.
+    unshared = np.array([covariance.unshared(noise) * pixels.squared_weights.sum() / area**2, 0, of_noise + _TINY])
     # Errors change at a stand's borders, so its pixels are more alike than others at the same distance.
     share = np.minimum((_WHOLENESS - 1) * anywhere[0] / max(whole[0] - anywhere[0], _TINY), 1)
     of_error, in_common, of_residual = (anywhere + share[:, None] * (whole - anywhere) + unshared).T

@@ -14,7 +14,7 @@ from canopy_bench.io.values.target import TALLEST_TREE, UNITS, Target, metres_in
 
 TALL = 50  # metres. Few forests are so tall, and most reach 50 feet.
 TALL_MEDIAN = 30
-ONE_PLOT = 1000  # pixels. So small a raster may well be bare, or tall all over.
+ONE_PLOT, FEW_ROWS = 1000, 100  # So small a raster or table may well be of one bare or tall stand.
 BEYOND_ANY_RETURN, BEYOND_ANY_TOWER = 250, 1000  # GEDI's outliers, from clouds and cliffs, end at 213 m.
 
 
@@ -116,7 +116,7 @@ class ValueReader:
         vouched = np.nan_to_num(self._highest, posinf=0)
         is_tall = sizes > max(TALLEST_TREE if is_stated else TALL, vouched)
         is_often_tall = 10 * counts[is_tall].sum() > counts.sum() and (is_tall.sum() >= 3 or is_tall.all())
-        is_site = counts.sum() >= (20 if self._tags.has_nodata is None else ONE_PLOT)
+        is_site = counts.sum() >= (FEW_ROWS if self._tags.has_nodata is None else ONE_PLOT)
         is_mostly_tall = (
             not is_stated and is_site and 2 * counts[sizes > max(TALL_MEDIAN, vouched)].sum() > counts.sum()
         )
