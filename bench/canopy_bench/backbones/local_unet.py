@@ -98,8 +98,9 @@ def upsampled_at(cells: Tensor, cell_rows: float, cell_cols: float, labels: Spar
     """Gives the bilinear upsampling of cells of so many pixels at the labels alone, with the width last."""
     rows, down = _cells_around(labels.row, cell_rows, cells.shape[-2])
     cols, across = _cells_around(labels.col, cell_cols, cells.shape[-1])
-    corners = gather(cells, labels._replace(row=rows[None], col=cols[:, None])).to(down.dtype)
-    return torch.lerp(*torch.lerp(*corners.unbind(), across).unbind(), down)
+    left, right = gather(cells, labels._replace(row=rows[None], col=cols[:, None])).to(down.dtype).unbind()
+    above, below = left.lerp(right, across).unbind()
+    return above.lerp(below, down)
 
 
 def _cells_around(pixel: Tensor, cell: float, cells: int) -> tuple[Tensor, Tensor]:
