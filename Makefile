@@ -6,11 +6,11 @@ OLDEST_PYTHON ?= 3.11
 NEWEST_PYTHON ?= 3.14
 PYTEST := pytest -n auto --maxprocesses 4
 SEEDS := 0 1 2
-SITES := finland british-columbia neon nicaragua
-# Five backbones a fold are affordable on the two smallest sites.
-LANG_SITES := british-columbia nicaragua
+# Fifteen backbones a fold are affordable on the smallest sites.
+LANG_SITES := nicaragua washington
 TRANSFERS := neon-mlbs-to-osbs neon-osbs-to-mlbs
-RUN := OMP_NUM_THREADS=1 $(BIN)/bench run --overwrite --jobs 1
+RUN := $(BIN)/bench run --overwrite
+REPEATS := $(RUN) --repeats 5
 GATED := quantile quantile+shift quantile+conformal quantile+shift+conformal
 GPU := results/gpu
 # A GPU host has the torch that suits its driver, and often no network: so its own Python runs the clone as it is.
@@ -57,24 +57,21 @@ lint: $(INSTALLED)
 benchmarks: $(INSTALLED)
 	$(BIN)/pytest tests/benchmarks
 
-# These networks are small, so two runs on a thread each are faster than one run on two.
+# Run again after an interruption, it goes on from the finished repeats and the cache.
 leaderboard: $(INSTALLED)
-	$(MAKE) --jobs 2 $(SITES:%=run-site-%) $(SEEDS:%=run-seed-%) $(TRANSFERS:%=run-transfer-%) run-change
-	$(BIN)/bench leaderboard $(SITES:%=results/%) $(SEEDS:%=results/seed%) $(TRANSFERS:%=results/%) \
-		results/change --paper --overwrite --metrics-only nicaragua
-
-run-site-%:
-	$(RUN) --task $* --folds 3 --head all
-	$(if $(filter $*,$(LANG_SITES)),$(RUN) --task $* --folds 3 --head ensemble --train full --no-forest)
-
-run-transfer-%:
-	$(RUN) --task $* --head blend --head gaussian
+	$(REPEATS) --task real --head all --out results/real
+	$(REPEATS) $(LANG_SITES:%=--task %) --head ensemble --train full --no-forest --out results/real
+	$(REPEATS) --task neon --backbone frozen:vit_small_patch14_dinov2 --no-forest --out results/real/neon
+	$(RUN) $(TRANSFERS:%=--task %) --head blend --head gaussian --out results/transfers
+	$(MAKE) --jobs 2 $(SEEDS:%=run-seed-%) run-change
+	$(BIN)/bench leaderboard results/real results/transfers $(SEEDS:%=results/seed%) results/change \
+		--paper --overwrite --metrics-only nicaragua
 
 run-change:
-	$(RUN) --task change --head all
+	$(RUN) --task change --head all --jobs 1
 
 run-seed-%:
-	$(RUN) --head all --seed $* --out results/seed$*
+	$(RUN) --head all --seed $* --jobs 1 --out results/seed$*
 
 # From the runs of `make leaderboard`.
 baseline: $(INSTALLED)

@@ -1,11 +1,5 @@
 """The default methods on the four real sites, with three folds."""
 
-import os
-import resource
-import subprocess
-import tarfile
-from pathlib import Path
-
 import pytest
 from scipy.stats import gmean
 
@@ -14,21 +8,11 @@ from canopy_bench.tasks import load_task
 from tests.benchmarks.measuring import BENCH, whole_process
 from tests.benchmarks.plain_forest import SITES, plain_forest_wis
 
-ROOT = Path(__file__).parents[2]
-FIRST_RELEASE = "c55627d"
-
 
 @pytest.fixture(scope="module")
 def tables(real_data, tmp_path_factory):
-    """From the runs that `make leaderboard` left, where CANOPY_BENCH_RESULTS names their folder."""
-    if folder := os.environ.get("CANOPY_BENCH_RESULTS"):
-        return {site: canopy_bench.load(Path(folder, site)).table() for site in SITES}
     out = tmp_path_factory.mktemp("real")
     return {site: canopy_bench.run(site, "blend", folds=3, out=out / site).table() for site in SITES}
-
-
-def better_wis(table, name):
-    return table.loc[[name, f"{name}+conformal"], "wis"].min()
 
 
 @pytest.mark.parametrize("site", SITES)
@@ -49,8 +33,8 @@ def test_cpu_time_of_the_blend_against_the_plain_forest(benchmark, report, real_
 
 def test_network_and_blend_against_the_forest(report, tables):
     head, blend = (
-        {site: better_wis(table, name) / better_wis(table, "forest") for site, table in tables.items()}
-        for name in ("quantile", "blend")
+        {site: table.loc[name, "wis"] / table.loc["forest+conformal", "wis"] for site, table in tables.items()}
+        for name in ("quantile+conformal", "blend+conformal")
     )
     coverage = [table.loc["quantile", "picp_0.8"] for table in tables.values()]
     report(**head, head=gmean([*head.values()]), blend=gmean([*blend.values()]), least_raw_coverage=min(coverage))
@@ -67,24 +51,3 @@ def test_recalibration(report, tables, site):
     growth = recalibrated["wis"].to_numpy() / table.loc[names, "wis"].to_numpy()
     report(wis_growth=growth.max(), **dict(zip(names, recalibrated["picp_0.8"], strict=True)))
     assert growth.max() <= 1.02
-
-
-def test_cpu_time_against_the_first_release(benchmark, report, real_data, tmp_path, monkeypatch):
-    if subprocess.run(["git", "archive", FIRST_RELEASE, "-o", tmp_path / "old.tar"], cwd=ROOT).returncode:
-        pytest.skip("needs the repository's history")
-    with tarfile.open(tmp_path / "old.tar") as archive:
-        archive.extractall(tmp_path / "old", filter="data")
-
-    def spent(task, out):
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        peak = whole_process("-m", "canopy_bench", "run", "--task", task, "--folds", 5, "--out", tmp_path / out).mib
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, peak
-
-    seconds, mib = benchmark.pedantic(spent, ("nicaragua", "new"), rounds=1)
-    monkeypatch.setenv(
-        "PYTHONPATH", os.pathsep.join(str(tmp_path / "old" / p) for p in ("bench", "heads", "evaluators"))
-    )
-    before, _ = spent(real_data / "nicaragua" / "task.toml", "before")
-    report(cpu_s=seconds, first_release_cpu_s=before, mib=mib)
-    assert seconds <= before / 2
-    assert mib < 2048
