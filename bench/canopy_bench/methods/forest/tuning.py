@@ -29,7 +29,7 @@ class Tuning:
     labels: pd.DataFrame
     features: LabelFeatures
     fold: Fold
-    levels: Sequence[float]
+    levels: tuple[float, ...]
     seed: int
 
     def forests(self) -> list[Arrays]:
