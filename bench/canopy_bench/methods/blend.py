@@ -91,13 +91,9 @@ class BlendPredictor:
     def margin(self) -> int:
         return max(self.head.margin, self.forest.margin)
 
-    @property
-    def on_features(self) -> ForestPredictor:
-        forest = self.forest
-        return ForestAndRidge(forest.forest, forest.levels, forest.features, self.ridge) if self.ridge else forest
-
     def predict_window(self, scene: Scene, window: Window) -> np.ndarray:
-        head, others = self.head.predict_window(scene, window), self.on_features.predict_window(scene, window)
+        head = self.head.predict_window(scene, window)
+        others = _with_ridge(self.forest, self.ridge).predict_window(scene, window)
         return self.mixing(head, others[: len(head)], others[-1] if self.ridge else None)
 
 
@@ -166,11 +162,14 @@ class Blend(Method):
         return replace(head, identity=self.identity.replaced(model=model))
 
     def cost(self, result: Result, loading: Loading) -> Cost:
-        head, stored = self.head.cost(result, loading), self.load(result, 0, loading)
-        if not stored.ridge:
+        """The head is measured by its own method, which has any plugin that it needs."""
+        head = self.head.cost(result, loading)
+        if not result.record.model.ridge_weights[0]:
             return _both(head, self.forest.cost(result, loading))
-        cost = cast(Forest, self.forest).measured(stored.on_features)
-        size = sum(values.size for values in vars(stored.ridge).values())
+        forest = Forest.load(result, 0, loading)
+        ridge = _stored_ridge(result, forest.forest)
+        cost = cast(Forest, self.forest).measured(_with_ridge(forest, ridge))
+        size = sum(values.size for values in vars(ridge).values())
         return _both(head, cost.replaced(params=cost.params and cost.params + size))
 
     def save(self, folds: Sequence[FittedBlend], folder: Path) -> None:
@@ -193,6 +192,10 @@ class Blend(Method):
         return BlendPredictor(head, forest, mixing, _stored_ridge(result, forest.forest) if ridge_weight else None)
 
 
+def _with_ridge(forest: ForestPredictor, ridge: KernelRidge | None) -> ForestPredictor:
+    return ForestAndRidge(forest.forest, forest.levels, forest.features, ridge) if ridge else forest
+
+
 def _stored_ridge(result: Result, trees: QuantileForest) -> KernelRidge:
     arrays = {name.removeprefix(_RIDGE): values for name, values in trees.arrays.items() if name.startswith(_RIDGE)}
     try:
@@ -205,11 +208,8 @@ def _stored_ridge(result: Result, trees: QuantileForest) -> KernelRidge:
 
 def _best_mixing(even: FittedBlend, split: Split) -> Mixing:
     validation = split.sample(Role.VALIDATION, _MOST_LABELS)
-    (head, forest, ridge), labels, rule = (
-        even.parts(validation),
-        validation["label"].to_numpy(),
-        even.mixing.forest_rule,
-    )
+    head, forest, ridge = even.parts(validation)
+    labels, rule = validation["label"].to_numpy(), even.mixing.forest_rule
     forest = rule.true_value(even.levels, forest) if rule else forest
 
     def loss(mixing: Mixing) -> float:

@@ -165,6 +165,13 @@ def test_when_a_blend_is_asked_for_then_it_is_the_weighted_mean_of_its_parts_and
     assert costs["blend"]["inference_ms"] > costs["quantile"]["inference_ms"] > 0 < costs["forest"]["inference_ms"]
 
 
+def test_when_the_backbone_is_a_plugin_file_then_a_blend_is_stored(bench, quick):
+    Path("mine.py").write_text("from canopy_bench.backbones.local_unet import LocalUNet\nclass Mine(LocalUNet): ...")
+    task = write_site(Path("site"), 96, tracks=False)
+    results = canopy_bench.run(task, "blend", backbone="./mine.py:Mine", folds=1, epochs=1, head_epochs=1, out="out")
+    assert (results["blend+Mine"].folder / "model.safetensors").is_file()
+
+
 def test_when_ground_is_bare_then_a_blend_says_0_and_other_test_labels_change_none_of_its_predictions(bench, quick):
     height = landscape(96)[0]
 
