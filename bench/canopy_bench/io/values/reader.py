@@ -1,4 +1,4 @@
-"""From the numbers that one column or band stores to trusted values. docs/labels.md has these rules as a table."""
+"""From the numbers that one column or band stores to trusted values. docs/labels.md lists the questions."""
 
 import math
 import re
@@ -77,6 +77,11 @@ class ValueReader:
         )
 
     def _suspects(self, stored: np.ndarray, counts: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Marks the distinct values that may be a background or a code, or are too large to be a height.
+
+        With a nodata tag, only usual codes and repeated heights that no tree has count as codes. Without one, so does a
+        whole number that stands out below 0 or above a tall forest. A table has no background, so its 0 is a value.
+        """
         target, has_nodata = self.target, bool(self._encoding.nodata) or self._tags.has_nodata
         is_whole, is_negative, share = stored % 1 == 0, values < 0, counts / max(counts.sum(), 1)
         if np.isnan(self._encoding.nodata).any():  # The known fills are kept, unless they cannot be measurements.
