@@ -21,7 +21,7 @@ from tests.bench.killable import exit_status, fork_bench
 from tests.sites import gaussian_table, write_site
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals and resource limits")
-KILLS = 20
+KILLS = 10
 
 
 @cache

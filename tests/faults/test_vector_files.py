@@ -193,7 +193,7 @@ def plots_as_curves(here):
     "write",
     [
         lambda here: write_polygons(here / "plots.shp", PLOTS, attributes={"h": HEIGHTS}),
-        lambda here: write_polygons(here / "plots.gpkg", PLOTS, to="EPSG:2240", attributes={"h": HEIGHTS}),
+        lambda here: write_polygons(here / "plots.gpkg", PLOTS, to="EPSG:3857", attributes={"h": HEIGHTS}),
         lambda here: zipped(here / "all.zip", field=plots_in_kmz(here)),
         plots_in_kmz,
         plots_as_curves,

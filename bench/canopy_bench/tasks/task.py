@@ -19,6 +19,7 @@ from canopy_evaluators.scheme import Scheme
 from canopy_evaluators.statistics import LABEL_SD
 
 PART_LABELS = 65_536
+VALIDATION = "-validation"
 _MOST_LABELS = 500_000
 """A quantile of this many is off by less than 0.001 in coverage."""
 _PIXEL = ["scene", "row", "col", "block"]
@@ -150,7 +151,7 @@ class Task:
         """Gives a task to tune on. It withholds the first fold's test labels, and tests on that fold's inner folds."""
         fold = self.folds[0]
         folds = self._split_among(~fold.holds(Role.TEST), 1 if fold.inner is None else INNER_FOLDS, self.deal)
-        return replace(self, name=f"{self.name}-validation", folds=folds, transfer=None, tuning_for=self)
+        return replace(self, name=self.name + VALIDATION, folds=folds, transfer=None, tuning_for=self)
 
     def _split_among(self, used: np.ndarray, folds: int, deal: int) -> list[Fold]:
         blocks = self.folds[0].blocks

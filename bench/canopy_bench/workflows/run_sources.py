@@ -18,8 +18,9 @@ def sources_of(request: RunRequest) -> list[str]:
 
 def task_of(request: RunRequest, source: str) -> Task:
     # Given weights may have learnt from this task's training split, which folds would test.
-    task = load_for_run(source, request.folds or (1 if request.backbone_weights else None), request.executor)
-    if request.repeats and not request.folds and not task.transfer:
+    folds = request.folds or (1 if request.backbone_weights else None)
+    task = load_for_run(source, folds, request.executor)
+    if request.repeats and not folds and not task.transfer:
         task = task.with_folds(DEFAULT_FOLDS)
     check_registration(task)
     if request.validate:
@@ -27,7 +28,7 @@ def task_of(request: RunRequest, source: str) -> Task:
     if (request.repeats or 1) > 1 and len(task.folds) == 1 and not task.transfer:
         raise InputError(
             "--repeats needs the same test labels in every repeat, and a single split would have others in each. "
-            "Leave out --repeats, or --folds 1, or --validate on a task with a hold-out."
+            "Give --folds 3, or leave out --repeats."
         )
     return task
 

@@ -28,7 +28,7 @@ from canopy_bench.workflows.run_methods import Run
 from canopy_bench.workflows.run_repeats import is_scored, results_in, score_repeat, store_pooled
 from canopy_evaluators.hardware import describe_host
 
-_COMPUTING = ("methods", "backbones", "scoring", "results", "tasks", "workflows")
+_COMPUTING = ("workflows", "methods", "backbones", "scoring", "results", "tasks", "io", "core")
 """The layers whose source a repeat depends on."""
 
 

@@ -46,11 +46,11 @@ def on_test(rows):
 def test_when_a_split_is_written_then_it_has_the_runs_roles(bench, task, name, read):
     assert bench("split", "--task", task, "--folds", 3, "--out", name).status == 0
     written, loaded = read(name), load_task(str(task), 3)
-    assert " ".join(written) == "label_id label block scene row col lon lat shot_number fold role"
+    assert " ".join(written) == "label_id label block scene row col lon lat shot_number fold role inner_fold"
     assert sorted(on_test(written)["label_id"]) == sorted(loaded.labels.frame()["label_id"])
     assert written.groupby(["fold", "block"])["role"].nunique().max() == 1
     trained = written.query("fold == 1 and role == 'train'")["label"]
-    np.testing.assert_allclose(trained, loaded.sample(loaded.folds[1], Role.TRAIN)["label"], rtol=1e-6)
+    np.testing.assert_allclose(trained, loaded.sample(loaded.folds[1].by_shares, Role.TRAIN)["label"], rtol=1e-6)
 
 
 def test_when_features_are_asked_for_then_each_row_has_those_of_its_own_pixel(bench, task):

@@ -45,7 +45,7 @@ def test_when_a_map_is_scored_on_a_task_then_it_joins_that_tasks_results(bench, 
 
 def test_when_a_map_is_scored_on_the_demo_then_each_label_takes_its_own_pixel(bench, monkeypatch):
     task = demo_task(side=256)
-    monkeypatch.setattr("canopy_bench.tasks.load_task", lambda *_: task)
+    monkeypatch.setattr("canopy_bench.tasks.load_for_run", lambda *_: task)
     scene, test = task.patches.scenes[0], task.sample(task.folds[0], Role.TEST)
     write_raster(Path("map.tif"), scene.landscape.height[None], scene.grid.crs, Affine(*scene.grid.transform))
     error = (test["label"] - scene.landscape.height[test["row"], test["col"]]).abs().mean()

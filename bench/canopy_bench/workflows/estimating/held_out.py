@@ -18,6 +18,7 @@ from canopy_bench.io.rasters.point_index import PointIndex
 from canopy_bench.methods.familiarity import SAME_SIGNATURE
 from canopy_bench.scoring.prediction_table import IMAGERY_SIGNATURE, IMAGERY_YEAR
 from canopy_bench.tasks import load_scenes
+from canopy_bench.tasks.task import VALIDATION
 from canopy_bench.workflows.estimating.evidence import predicted
 from canopy_bench.workflows.mapping.stored import StoredModel
 from canopy_evaluators.stands.blobs import PixelFrame
@@ -34,7 +35,7 @@ class HeldOutMaps:
         labels = rows.reindex(columns=["lon", "lat", IMAGERY_YEAR, IMAGERY_SIGNATURE]).reset_index(drop=True)
         if (task := stored.result.record.task).data == "simulated":
             # A simulator's labels have only their metres from its scene's corner.
-            (scene,), pixel_m = load_scenes(task.name), stored.input.pixel_m
+            (scene,), pixel_m = load_scenes(task.name.removesuffix(VALIDATION)), stored.input.pixel_m
             pixels = -residuals.north / pixel_m, residuals.east / pixel_m
             labels["lon"], labels["lat"] = positions(scene.grid, *pixels, LON_LAT)
         labels["fold"] = np.searchsorted([fold.number for fold in stored.folds], rows["fold"].to_numpy())

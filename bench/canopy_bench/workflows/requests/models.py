@@ -78,7 +78,7 @@ class ProfileRequest(ModelOptions, Request):
     shape: str | None = option("BxDxHxW", "default: 16x12x256x256 for unet3d, else 16x12x64x64")
     train: Literal["head", "full"] | None = option("", "default: both")
     shift: bool = option("", "take the step with the shift loss; default: yes", True)
-    seconds: float = option("S", "of timed calls for each figure, at least three", 2.0, between=(0, 3600))
+    seconds: float = option("S", "of timed calls for each figure", 2.0, between=(0, 3600))
     json: bool = option("", "print the records as JSON")
     out: Path | None = option("DIR", "store the records, for `bench leaderboard`")
     overwrite: bool = option("", "replace the profile in --out")
@@ -132,7 +132,7 @@ class EstimateRequest(AppliesModel):
     """Give each polygon's mean, total and area above a threshold, with intervals."""
 
     task: str | Path = option(TASK, "whose imagery the polygons lie on; it needs no labels", required=True)
-    areas: Path = option("POLYGONS", "a GeoPackage, GeoJSON or shapefile, in any CRS", required=True)
+    areas: Path = option("POLYGONS", "a GeoPackage, GeoJSON, shapefile or KML, in any CRS", required=True)
     layer: str | None = option("NAME", "of a GeoPackage that has several")
     crs: str | None = option("EPSG:N", "of polygons whose file names none")
     threshold: float | None = option("VALUE", "also give the area above this, in the target's unit")

@@ -14,7 +14,9 @@ TASK = "NAME|FILE.toml"
 
 class TaskOptions(Options):
     task: str | Path = option(TASK, "a task file, or a name from `bench tasks`", "demo")
-    folds: int | None = option("K", "test every label once, in K folds; 1 is a single split", between=(1, 20))
+    folds: int | None = option(
+        "K", "test every label once, in K folds; 1 is a single split; a run of a small task takes 3", between=(1, 20)
+    )
 
 
 class JobOptions(Options, heading="jobs"):

@@ -22,7 +22,7 @@ def _task_file_pair(text: str) -> tuple[str, Any]:
 
 class PlaceOptions(Options, heading="the place, by one of"):
     bbox: tuple[float, ...] | None = option("W S E N", "in degrees; at most 2,500 km2", nargs=4)
-    areas: Path | None = option("POLYGONS", "a GeoPackage, GeoJSON or shapefile, which is also the mask")
+    areas: Path | None = option("POLYGONS", "a GeoPackage, GeoJSON, shapefile or KML, which is also the mask")
     manifest: Path | None = option("FILE", "the manifest.json of another fetch, to rebuild its task")
 
 
