@@ -57,6 +57,8 @@ def test_when_a_run_repeats_then_its_score_is_the_mean_over_deals_that_differ(be
     assert values(record["climatology"])["wis"] == pytest.approx(np.mean(scores), rel=1e-6)
     assert (record["climatology"]["repeats"], record["climatology"]["task"]["folds"]) == (3, 3)
     assert record["climatology"]["labels"]["scored"] == len(task.labels)
+    sums = find_results(tmp_path / "results" / "site" / "climatology")[0].sums
+    assert {"familiarity", *record["climatology"]["bins"]} == set(sums.by_run)
 
 
 def test_when_a_run_is_stopped_or_its_repeats_are_raised_then_finished_ones_are_not_fitted_again(

@@ -18,7 +18,7 @@ from canopy_bench.core.storage import link_if_equal
 from canopy_bench.io.imagery.scene import Scene, Window, crop
 from canopy_bench.methods.base import Fitted, Method, MethodFailed
 from canopy_bench.methods.domain import Domain
-from canopy_bench.methods.familiarity import familiarity_of, imagery_at_labels
+from canopy_bench.methods.familiarity import Familiarity, familiarity_of, imagery_at_labels
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.stages import Variant
 from canopy_bench.results.arrays import save_folds
@@ -137,6 +137,10 @@ class _FoldJob:
                 for labels in self.run.task.parts(self.fold, Role.TEST):
                     border = _unlabelled(fitted, labels)["border"]
                     self.marks.write("border", labels.index.to_numpy(), {"border": border})
+            if "imagery" not in self.marks:
+                for labels in self.run.task.parts(self.fold, Role.TEST):
+                    marks = imagery_at_labels(self.run.task, labels, self._familiarity)
+                    self.marks.write("imagery", labels.index.to_numpy(), marks)
             if method.identity.name in self.wanted:
                 self.fits[method.identity.name] = self._fit_of(method, fitted)
 
@@ -169,12 +173,11 @@ class _FoldJob:
 
     @cached_property
     def _domain(self) -> Domain:
-        """Making it also marks the test labels whose imagery is unfamiliar."""
-        task = self.run.task
-        familiarity = familiarity_of(task, self.fold)
-        for labels in task.parts(self.fold, Role.TEST):
-            self.marks.write("imagery", labels.index.to_numpy(), imagery_at_labels(task, labels, familiarity))
-        return Domain.of(task, self.fold, familiarity)
+        return Domain.of(self.run.task, self.fold, self._familiarity)
+
+    @cached_property
+    def _familiarity(self) -> Familiarity:
+        return familiarity_of(self.run.task, self.fold)
 
     @cached_property
     def _patch(self) -> Patch:
