@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from tabulate import tabulate
 
 from canopy_bench.core.errors import InputError, as_input_errors, did_you_mean
 from canopy_bench.core.text import printable
 from canopy_bench.io.maps.published import OF_LABEL, OF_TRUE_VALUE
 from canopy_bench.report.entries import by_task, section_of
+from canopy_bench.report.table import number
 from canopy_bench.results import Result
 from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
 from canopy_bench.workflows.requests.calls import python_call
@@ -30,6 +32,7 @@ _ROWS_SHOWN = 16
 class _View:
     results: Sequence[Result]
 
+    @as_input_errors()
     def table(self, end: str = "value") -> "pd.DataFrame":
         """Returns a row for each result and a column for each metric, as in `results.table("low")["wis"]`.
 
@@ -40,6 +43,7 @@ class _View:
         rows = {result.name: _numbers(result.metrics, end) for result in self.results}
         return pd.DataFrame.from_dict(rows, "index", float).rename_axis("result")
 
+    @as_input_errors()
     def bins(self, by: str = PREDICTED, end: str = "value") -> "pd.DataFrame":
         """Returns `table` for each bin, as in `results.bins("slope")["picp_0.8"]`.
 
@@ -96,10 +100,13 @@ class _View:
     def __repr__(self) -> str:
         if not self.results:
             return "No results."
-        table = self.table().filter(_HEADLINES).dropna(axis=1, how="all").rename(index=printable)
+        values = {result.name: _numbers(result.metrics, "value") for result in self.results[:_ROWS_SHOWN]}
+        shown = [name for name in _HEADLINES if any(row.get(name) is not None for row in values.values())]
+        rows = [[printable(result), *(number(row.get(name), 3) for name in shown)] for result, row in values.items()]
+        table = tabulate(rows, ["", *shown], "plain", disable_numparse=True)
         tasks = ", ".join(dict.fromkeys(printable(result.record.task.name) for result in self.results))
-        rows = table.to_string(max_rows=_ROWS_SHOWN, float_format="%.3f", na_rep="–", index_names=False)
-        return f"Task {tasks}:\n{rows}"
+        rest = len(self.results) - _ROWS_SHOWN
+        return f"Task {tasks}:\n{table}" + (f"\nand {rest} more" if rest > 0 else "")
 
 
 class ResultView(_View):

@@ -9,7 +9,9 @@ import pytest
 import canopy_bench
 from canopy_bench.results.folder import write_result
 from canopy_bench.results.pooling import pooled
+from canopy_bench.workflows.compare import compare
 from canopy_evaluators.compare import across_tasks
+from tests.bench.report.made import Site
 from tests.bench.test_install import EXTRAS
 from tests.sites import gaussian_table, with_quantiles
 
@@ -80,6 +82,20 @@ def test_when_a_run_of_several_tasks_is_set_beside_a_leaderboard_then_tasks_are_
     assert compared(bench, "suite/mine", "board/theirs")["wis_ratio"] == pytest.approx(found["tasks"][0]["wis_ratio"])
 
 
+def test_when_a_simulation_and_a_second_split_are_among_the_tasks_then_the_mean_is_of_the_real_sites():
+    sites = [Site(0, "north"), Site(1, "south"), Site(2, "demo", data="simulated"), Site(3, "again")]
+    sites[3].task = sites[3].task.replaced(name="north")
+    found = compare([site.result("a") for site in sites], [site.result("b", noise=0.5) for site in sites]).to_json()
+    assert [task["in_mean"] for task in found["tasks"]] == [True, True, False, False]
+    assert found["wis_ratio"] == across_tasks([task["wis_ratio"]["value"] for task in found["tasks"][:2]])._asdict()
+
+
+@pytest.mark.parametrize(("folds", "inner_folds"), [(1, 0), (3, 3)])
+def test_when_one_is_of_an_older_release_then_it_learnt_from_fewer_labels_only_under_folds(folds, inner_folds):
+    old, new = (Site(0, folds=folds, inner_folds=inner).result("a") for inner in (None, inner_folds))
+    assert bool(compare([old], [new]).to_json()["notes"]) == (folds > 1)
+
+
 def test_when_both_have_repeats_then_the_comparison_speaks_of_methods(bench):
     for name, table in (("good", TABLE), ("bad", WORSE_ON_SLOPES)):
         runs = [canopy_bench.score(table.assign(sd=table["sd"] * factor)).results[0] for factor in (1, 1.05)]
@@ -107,7 +123,9 @@ class Hidden:
         if name in {[module for modules in EXTRAS.values() for module in modules]}:
             raise ModuleNotFoundError(name, name=name)
 sys.meta_path.insert(0, Hidden())
+import canopy_bench
 from canopy_bench.cli import main
+assert "picp_0.8" in repr(canopy_bench.load("."))
 sys.exit(main(["compare", "whole", "part"]))"""
     ran = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert (ran.returncode, "within noise" in ran.stdout) == (0, True), ran.stderr

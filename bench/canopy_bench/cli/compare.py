@@ -32,7 +32,7 @@ def _one_task(pair: Pair) -> Iterator[str]:
     yield _table("Labels", [("all", pair.ratios()), *rows])
     if not all(part.same_labels for part in pair.bins):
         yield "* Each result puts other labels in this bin."
-    task = printable(pair.a.record.task.name)
+    task = printable(pair.task.name)
     if pair.repeats > 1:
         scope = f"This speaks of the two methods on that site's labelled ground, from {pair.repeats} repeats."
     else:
@@ -42,13 +42,23 @@ def _one_task(pair: Pair) -> Iterator[str]:
 
 
 def _several_tasks(comparison: Comparison) -> Iterator[str]:
-    pairs, across = comparison.pairs, comparison.across()
-    yield _table("Task", [*((pair.a.record.task.name, pair.ratios()) for pair in pairs), ("geometric mean", across)])
-    yield (
-        f"Across {len(pairs)} tasks, {_outcome(across, 'there is no interval')}. This speaks of the mean over sites "
-        "like these, with tasks as the unit. Compare one task's folders to see its bins."
-    )
-    yield from (printable(f"{pair.a.record.task.name}: {note}") for pair in pairs for note in pair.notes())
+    pairs, counted, across = comparison.pairs, comparison.counted, comparison.across()
+    rows = [(pair.task.name + ("" if pair in counted else " *"), pair.ratios()) for pair in pairs]
+    yield _table("Task", [*rows, ("geometric mean", across)])
+    if len(counted) < len(pairs):
+        yield "* Not in the mean: it is a simulation, a transfer, a run for tuning, or another split of the same site."
+    if len(counted) == 1:
+        yield printable(f"Only {counted[0].task.name} counts. Compare its folders to see its verdict and its bins.")
+    else:
+        yield (
+            f"Across {len(counted)} tasks, {_outcome(across, 'there is no interval')}. This speaks of the mean over "
+            "tasks like these, with tasks as the unit. Compare one task's folders to see its bins."
+        )
+    about: dict[str, list[str]] = {}
+    for pair in pairs:
+        for note in pair.notes():
+            about.setdefault(note, []).append(pair.task.name)
+    yield from (printable(f"{', '.join(tasks)}: {note}") for note, tasks in about.items())
 
 
 def _in_bins(pair: Pair) -> Iterator[str]:

@@ -14,6 +14,7 @@ from canopy_bench.core.text import first_few, printable
 from canopy_bench.results import Result, find_results, load_result
 from canopy_bench.results.folder import RECORD_FILE, folder_name
 from canopy_bench.results.pooling import pooled_seeds
+from canopy_bench.results.record import TaskInfo
 from canopy_bench.scoring.held_out import on_shared_labels
 from canopy_evaluators.bins import PREDICTED
 from canopy_evaluators.compare import across_tasks, ratio, shared_deals
@@ -42,7 +43,7 @@ class BinPair(NamedTuple):
         return np.array_equal(first, second)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pair:
     """A pair is two results of one task, on the same labels."""
 
@@ -50,12 +51,16 @@ class Pair:
     b: Result
 
     @property
+    def task(self) -> TaskInfo:
+        return self.a.record.task
+
+    @property
     def repeats(self) -> int:
         return len(shared_deals(self.a.sums, self.b.sums))
 
     @property
     def metrics(self) -> list[str]:
-        interval = nearest_interval(self.a.record.task.scheme.levels)
+        interval = nearest_interval(self.task.scheme.levels)
         return ["wis", "mae", "rmse", *([f"mpiw_{interval.coverage:g}"] if interval else [])]
 
     def ratios(self, within: BinPair | None = None, tests: int = 1) -> dict[str, Estimate]:
@@ -72,13 +77,15 @@ class Pair:
 
     def notes(self) -> Iterator[str]:
         a, b = self.a.record, self.b.record
+        if a.task.validating:
+            yield "These scores are of inner folds, for tuning, so do not report them."
         if a.labels.covered:
             yield f"They are compared on the {a.labels.scored:,} labels that both cover, in one deal of the blocks."
         if a.levels != b.levels:
             yield "They have different quantile levels, so their WIS does not compare."
         if a.task.clustered or b.task.clustered:
             yield "The labels are clustered, so this does not say which has the better map."
-        if a.task.folds and (a.task.inner_folds is None) != (b.task.inner_folds is None):
+        if (a.task.folds or 1) > 1 and (a.task.inner_folds is None) != (b.task.inner_folds is None):
             older = "A" if a.task.inner_folds is None else "B"
             yield f"{older} is from before inner folds, and learnt from fewer labels."
         if a.repeats != b.repeats:
@@ -100,9 +107,22 @@ class Comparison:
     unshared: Sequence[str]
     """The tasks that only one of the two has."""
 
+    @cached_property
+    def counted(self) -> list[Pair]:
+        """Each site counts once in the mean. A simulation, a transfer or tuning counts only among its own kind."""
+
+        def kind(pair: Pair) -> tuple[bool, ...]:
+            return pair.task.data == "simulated", pair.task.transfer is not None, pair.task.validating
+
+        sites: dict[str, Pair] = {}
+        for pair in self.pairs:
+            if kind(pair) == min(map(kind, self.pairs)):
+                sites.setdefault(pair.task.name, pair)
+        return list(sites.values())
+
     def across(self) -> dict[str, Estimate]:
-        """Average each ratio that every task has."""
-        values = [{metric: found.value for metric, found in pair.ratios().items()} for pair in self.pairs]
+        """Average each ratio that every counted task has."""
+        values = [{metric: found.value for metric, found in pair.ratios().items()} for pair in self.counted]
         known = {metric: [value for task in values if (value := task.get(metric)) is not None] for metric in values[0]}
         return {metric: across_tasks(ratios if len(ratios) == len(values) else []) for metric, ratios in known.items()}
 
@@ -111,7 +131,8 @@ class Comparison:
         about = {"a": first.a.name, "b": first.b.name, "tasks_left_out": list(self.unshared)}
         if len(self.pairs) == 1:
             return first.to_json() | about
-        return _as_json(self.across()) | about | {"tasks": [pair.to_json() for pair in self.pairs]}
+        tasks = [pair.to_json() | {"in_mean": pair in self.counted} for pair in self.pairs]
+        return _as_json(self.across()) | about | {"tasks": tasks}
 
 
 def compare(a: Sequence[Result], b: Sequence[Result]) -> Comparison:
