@@ -4,13 +4,17 @@ import json
 import shlex
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from canopy_bench.methods.neural.cost.profiler import Profiler
+from canopy_bench.report.leaderboard import held_results
+from canopy_bench.report.submissions import result_faults
 from canopy_bench.results import load_result
+from canopy_bench.results.pooling import pooled_seeds
 from canopy_bench.results.record import Cost
 from canopy_bench.workflows import run_sources
 from tests.bench.test_docs import commands
@@ -97,6 +101,10 @@ def edit_sums(change):
     np.savez(path, **arrays)
 
 
+def narrow_a_bin(record):
+    max(record["bins"]["label_height"], key=lambda part: part["labels"])["metrics"]["mpiw_0.8"]["value"] *= 0.9
+
+
 def move_a_label(arrays):
     arrays["sums_0"][:2, 0, arrays["statistics"].tolist().index("count")] += [1, -1]
 
@@ -110,6 +118,11 @@ def halve_the_loss_by_block(arrays):
     [
         (lambda: edit_record(lambda record: record["metrics"]["picp_0.8"].update(value=0.123)), "sums: picp_0.8"),
         (lambda: edit_record(lambda record: record["settings"]["head"].update(options={})), "other code or options"),
+        (lambda: edit_record(lambda record: record["metrics"]["picp_0.8"].update(high=0.999)), "sums: picp_0.8"),
+        (lambda: edit_record(lambda record: record["metrics"].pop("picp_0.8")), "sums: picp_0.8"),
+        (lambda: edit_record(narrow_a_bin), "bins of label_height"),
+        (lambda: edit_record(lambda record: record["model"].update(base="forest")), "pass for the leaderboard's own"),
+        (lambda: edit_record(lambda record: record["task"].update(kind="table")), "own results: kind"),
         (lambda: edit_record(lambda record: record.update(command=None)), "lacks the command"),
         (lambda: edit_sums(lambda arrays: arrays["deals"].fill(0)), "needs --repeats 2"),
         (lambda: edit_sums(move_a_label), "does not score all 512 labels"),
@@ -134,3 +147,27 @@ def test_when_results_cannot_be_submitted_then_nothing_is_written(clone, bench):
     Path("edited/my_head.py").write_text(Path("my_head.py").read_text() + "# edited")
     assert bench("submit", "results/laplace", "--head", "edited/my_head.py:Laplace").refused("not the code")
     assert records() == before
+
+
+def test_when_a_submission_has_two_seeds_then_its_records_pool(clone):
+    first = load_result(Path(RECORD))
+    second = replace(first, record=first.record.replaced(seed=1, bins={}))
+    record = pooled_seeds([first, second]).record
+    assert record.metrics["wis"].value == pytest.approx(first.metrics["wis"].value)
+    assert record.bins == first.record.bins
+
+
+def test_when_only_one_task_has_tracks_then_a_variant_with_the_shift_loss_needs_no_other(clone):
+    held = held_results(Path("leaderboard"))
+    plain = load_result(Path(RECORD))
+    record = plain.record.replaced(name="Laplace+shift+conformal", model=plain.record.model.replaced(shift=True))
+    assert not list(result_faults([*held, replace(plain, record=record)]))
+
+
+def test_when_a_run_has_several_tasks_then_figures_take_all_and_the_gate_asks_for_one(clone, bench, monkeypatch):
+    monkeypatch.setattr("canopy_bench.report.figures.drawings", lambda *_: ())
+    assert bench("figures", "ours").status == 0
+    assert Path("figures/standings.pdf").is_file()
+    assert bench("baseline", "ours", "--out", "baseline").refused("a folder for each task", "north")
+    for _ in range(2):
+        assert bench("baseline", "ours/north", "--out", "baseline").status == 0

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import rasterio
 import torch
@@ -68,6 +69,20 @@ def run(tmp_path_factory):
 def pinball(frame, quantiles):
     errors = frame["height"].to_numpy()[:, None] - np.asarray(quantiles)
     return np.maximum(STANDARD_LEVELS * errors, (np.array(STANDARD_LEVELS) - 1) * errors).mean()
+
+
+def test_when_a_table_is_gated_then_it_passes_its_baseline_and_narrower_intervals_fail(bench, tmp_path):
+    run_quickly(tmp_path, write_task(tmp_path, plots(1000)), "--head", "forest", "--folds", 3)
+    results = tmp_path / "results"
+    assert bench("baseline", results, "--only", "forest+conformal", "--out", "baseline").status == 0
+    assert bench("check", results, "--baseline", "baseline").status == 0
+    table = pq.read_table(results / "forest+conformal" / "predictions.parquet")
+    for name in QUANTILES:
+        halfway = (table[name].to_numpy() + table["quantile_0.5"].to_numpy()) / 2
+        table = table.set_column(table.schema.get_field_index(name), name, [halfway])
+    pq.write_table(table, "narrow.parquet")
+    assert bench("score", "narrow.parquet", "--name", "forest+conformal", "--out", "narrow").status == 0
+    assert bench("check", "narrow", "--baseline", "baseline").status == 1
 
 
 def test_when_a_table_is_run_then_each_method_gets_a_row_with_no_border(run):

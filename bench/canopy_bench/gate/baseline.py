@@ -123,7 +123,8 @@ def write_baselines(baselines: Sequence[Result], out: Path, *, overwrite: bool) 
     for baseline in baselines:
         if (out / folder_name(baseline.name) / PREDICTIONS_FILE).exists():
             raise InputError(f"{out} holds whole results, which a baseline would replace. Choose another --out.")
-        refuse_to_replace(out, baseline.record, baseline.fingerprint, overwrite=overwrite)
+        record = baseline.record
+        refuse_to_replace(out, record, baseline.fingerprint, overwrite=overwrite, repeats=record.repeats)
     for baseline in baselines:
         with drafting(out, baseline.name) as draft:
             write_result(baseline, draft)

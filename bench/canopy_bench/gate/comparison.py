@@ -112,6 +112,8 @@ class _Comparison:
     def unjudged(self, checks: Sequence[Check]) -> Iterator[str]:
         """Say what could not be judged, and why."""
         in_old, in_new = ({group.binning for group in groups} for groups in (self.old, self.new))
+        if len(set(self.new[ALL].deals)) > (repeats := self.baseline.record.repeats):
+            yield f"repeats after the first {repeats}, which the baseline does not hold."
         if 0.5 not in self.baseline.record.levels:
             yield "MAE and bins of prediction, since there is no median."
         for binnings, reason in (

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -11,10 +12,12 @@ from canopy_bench.core.text import first_few, printable
 from canopy_bench.report.pages import SUBMISSIONS
 from canopy_bench.results import Result
 from canopy_bench.results.record import Record
-from canopy_evaluators.metrics import compute
+from canopy_evaluators.intervals import Estimate, estimate
 
 _ROUNDING = 1e-4
 """Pooled sums are stored in single precision."""
+_OF_THE_TASK = ("data", "kind", "scheme", "folds", "inner_folds", "validating", "clustered", "transfer")
+"""A page reads these from any one of its records."""
 
 
 def source_folder(sources: Iterable[bytes]) -> str:
@@ -42,13 +45,19 @@ def result_faults(results: Sequence[Result]) -> Iterator[str]:
         if result.record.sources:
             submitted[result.name].append(result)
     for name, of_name in submitted.items():
-        held = {result.fingerprint for result in of_name}
+        model = of_name[0].record.model
+        # Only a task with tracks has the shift loss, and a ranking then takes the variant without it.
+        unshifted = submitted.get(name.replace("+shift", ""), []) if model.shift else []
+        held = {result.fingerprint for result in [*of_name, *unshifted]}
         if absent := [task.name for task in required if task.fingerprint not in held]:
             yield printable(f"{name} has no result on the labels and folds of {first_few(absent, 20)}")
         if len({digest(_plugins(result.record)) for result in of_name}) > 1:
             yield printable(f"{name} has other code or options on some tasks than on others")
+        if taken := {result.record.model.base for result in of_name} & {result.record.model.base for result in own}:
+            yield printable(f"{name} would pass for the leaderboard's own {min(taken)}, so it needs another --name")
         for result in of_name:
-            for fault in (*_gaps(result, fullest.get(result.fingerprint)), *_wrong_metrics(result)):
+            faults = _gaps(result, fullest.get(result.fingerprint)), _wrong_metrics(result), _wrong_bins(result.record)
+            for fault in chain(*faults):
                 yield printable(f"{name} on {result.record.task.name} {fault}")
 
 
@@ -61,6 +70,9 @@ def _gaps(result: Result, reference: Result | None) -> Iterator[str]:
     if reference is None:
         yield "has other labels, folds or bins than any of the leaderboard's own results"
         return
+    stated, known = dict(result.record.task), dict(reference.record.task)
+    if other := [key for key in _OF_THE_TASK if known[key] is not None and stated[key] != known[key]]:
+        yield f"describes its task otherwise than the leaderboard's own results: {', '.join(other)}"
     sums, wanted = result.sums, reference.sums
     if not set(sums.deals) >= set(wanted.deals) or result.record.repeats != len(set(sums.deals)):
         yield f"has {len(set(sums.deals))} repeat(s), and needs --repeats {reference.record.repeats}"
@@ -76,14 +88,31 @@ def _wrong_metrics(result: Result) -> Iterator[str]:
     by_block = sums.overall()
     if (np.abs(by_block.sum(axis=0) - sums.total()) > _ROUNDING * np.abs(by_block).sum(axis=0)).any():
         yield "has sums by block that do not add up to those by repeat"
-    found = compute(sums.totals())
-    wrong = [
-        name
-        for name, stated in result.metrics.items()
-        if stated.value is not None and not np.isclose(stated.value, found.get(name, np.nan), _ROUNDING)
-    ]
+    found, wrong = estimate(sums), []
+    for name in {**result.metrics, **found}:
+        stated, right = (np.array(each.get(name, Estimate(None)), float) for each in (result.metrics, found))
+        if name == "calibration_error":  # Its interval depends on --resamples, and no verdict reads it.
+            stated, right = stated[:1], right[:1]
+        if not np.allclose(stated, right, 0, _ROUNDING * np.abs(np.nan_to_num(right)).max(), equal_nan=True):
+            wrong.append(name)
     if wrong:
-        yield f"states metrics that do not follow from its sums: {first_few(wrong, 5)}"
+        yield f"states metrics or intervals that do not follow from its sums: {first_few(wrong, 5)}"
+
+
+def _wrong_bins(record: Record) -> Iterator[str]:
+    """A leaderboard keeps no sums by bin, but the bins' means must average to that of all labels."""
+    for binning, bins in record.bins.items():
+        filled = [part for part in bins if part.labels]
+        labels = np.array([part.labels for part in filled])
+        metrics = [record.metrics, *(part.metrics for part in filled)]
+        # The count of a pooled bin is rounded up, by less than one label.
+        agrees = 0 <= labels.sum() - record.labels.scored < len(filled)
+        for name in {name for part in filled for name in part.metrics if name.startswith(("picp_", "mpiw_", "bias"))}:
+            overall, *values = np.array([each.get(name, Estimate(None)).value for each in metrics], float)
+            gaps = np.array(values) - overall
+            agrees &= abs(labels @ gaps) <= np.abs(gaps).sum() + _ROUNDING * labels @ np.abs(values)
+        if not agrees:
+            yield f"has bins of {binning} that do not add up to all its labels"
 
 
 def _source_faults(record: Record, out: Path) -> Iterator[str]:

@@ -166,6 +166,8 @@ def find_results(folder: Path) -> list[Result]:
         return [load_result(folder)]
     recover(folder, _OWN_FILES)
     results = [load_result(path.parent) for path in sorted(folder.glob(f"*/{RECORD_FILE}"))]
+    if not results and (tasks := task_folders(folder)) != [folder]:
+        raise InputError(f"{folder} holds a folder for each task. Give one of them, such as {tasks[0]}.")
     if not results:
         raise InputError(f"{folder} holds no result. Give the --out folder of `bench run` or `bench score`.")
     names = [result.name for result in results]

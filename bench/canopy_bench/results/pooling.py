@@ -40,9 +40,9 @@ def pooled_seeds(results: Sequence[Result], resamples: int = RESAMPLES) -> Resul
     metrics = _spanning([record.metrics for record in records]) | estimates
     # A leaderboard's record keeps too few sums to score its bins again, so those stay the first run's.
     if all(name in estimates or found.value is None for name, found in metrics.items()):
-        for name in bins.keys() & sums.values.keys():
+        for name in (name for name in bins if name in sums.values and sums.values[name].shape[1] > 1):
             # The last bin, of unknown values, is listed only by a run that has some.
-            titles = [part.bin for part in max((record.bins[name] for record in records), key=len)]
+            titles = [part.bin for part in max((record.bins.get(name, ()) for record in records), key=len)]
             bins[name] = by_bin(sums, name, titles, resamples)
     record = first.record.replaced(metrics=metrics, bins=bins, repeats=len(set(sums.deals)))
     return replace(first, record=record, sums=sums)
