@@ -19,7 +19,8 @@ def heading(section: Section) -> str:
 
 def extent(section: Section) -> str:
     labels = max((entry.first.record.labels for entry in section.entries), key=lambda counts: counts.scored)
-    text = f"{labels.scored:,} test labels in {labels.blocks:,} block{'' if labels.blocks == 1 else 's'}"
+    role = "validation" if section.task.validating else "test"
+    text = f"{labels.scored:,} {role} labels in {labels.blocks:,} block{'' if labels.blocks == 1 else 's'}"
     repeats = max(entry.record.repeats for entry in section.entries)
     return f"{text}, with {repeats} repeats" if repeats > 1 else text
 
@@ -33,6 +34,8 @@ def introduction(section: Section) -> str:
     labels = section.entries[0].first.record.labels
     if labels.minimum is not None and labels.median is not None and labels.maximum is not None:
         text += f"Labels: {describe_range(labels.minimum, labels.median, labels.maximum, section.task.scheme.unit)}. "
+    if any(entry.record.repeats > 1 for entry in section.entries):
+        text += "Scores and bins pool the repeats; notes, counts of suspects and figures of labels show the first. "
     if seeds > 1:
         text += f"Scores are pooled over up to {seeds} training seeds; figures, counts and bins show the first. "
     return f"{text}Brackets hold 95% intervals."

@@ -98,7 +98,7 @@ class Standings:
         elif low > 1:
             meaning = "On average the forest should beat it on new sites like these"
         else:
-            chance = f"As the best of {len(rivals)} it may have been lucky, so we" if (mean.high or 1) < 1 else "We"
+            chance = f"As the best of {len(rivals)} it may lead by chance, so we" if (mean.high or 1) < 1 else "We"
             meaning = f"{chance} cannot tell whether it beats the forest on new sites"
         return f"Over {len(self.tasks)} real tasks, {found}. {meaning}."
 
@@ -116,7 +116,7 @@ class Standings:
             limits.append(f"Results of {listed(sorted(others))} from another release than the forest's are left out.")
         if once := [m.name for m in self.methods if any(self._repeats(m, page) == 1 for page in m.by_task)]:
             who = "Every method" if len(once) == len(self.methods) else listed(once)
-            limits.append(f"{who} had only one deal of the blocks on some or all tasks, so luck has a larger part.")
+            limits.append(f"{who} had a single repeat on some or all tasks, so chance has a larger part.")
         if clustered := [page for page, section in self.tasks.items() if section.task.clustered]:
             limits.append(f"The labels of {', '.join(clustered)} are clustered, so no figure is a map's accuracy.")
         return limits

@@ -48,7 +48,7 @@ def scope(section: Section) -> list[str]:
     else:
         sentences.append("All this speaks of the methods on this site's labelled ground, and not of other sites.")
         if once:
-            sentences.append(f"With one deal of the blocks, {listed(once)} may owe a place to luck.")
+            sentences.append(f"The place of {listed(once)} rests on a single repeat, and may change with another.")
     if section.is_older and trained:
         sentences.append(f"The ranking rests on results {FEWER_LABELS}.")
     if apart := [entry.name for entry in section.entries if entry not in section.comparable]:

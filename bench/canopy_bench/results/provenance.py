@@ -13,7 +13,7 @@ from canopy_bench.core.errors import InputError
 _OUTSIDE_PATH = re.compile(r"(^|=)(?:[/~\\]|[A-Za-z]:[/\\]|(?:[^=]*[/\\])?\.\.[/\\])(?:.*[/\\])?(?=.)")
 _FOLDERS = re.compile(r"(?<![\w.])(?:[A-Za-z]:|~)?(?:[/\\][^/\\'\"]+)+[/\\]")
 _LONGEST_REASON = 200
-_OUTPUT_ONLY = {"--json": 0, "--all-tables": 0, "--overwrite": 0, "--quiet": 0, "--out": 1}
+_OUTPUT_ONLY = {"--json": 0, "--all-tables": 0, "--overwrite": 0, "--quiet": 0, "--out": 1, "--scheduler": 1}
 
 
 def package_versions(*others: str) -> dict[str, str | None]:
@@ -42,7 +42,7 @@ def without_folders(value: Any) -> Any:
 
 
 def command_line(arguments: Sequence[str]) -> str:
-    """Give the command that makes the same results, less the options that only steer its output."""
+    """Give the command that makes the same results, less the options that only say where it runs and writes."""
     kept, remaining = ["bench"], iter(arguments)
     for argument in remaining:
         if argument.partition("=")[0] not in _OUTPUT_ONLY:

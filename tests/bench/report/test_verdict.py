@@ -100,7 +100,7 @@ def test_when_runs_are_single_or_repeated_then_only_the_repeated_speak_of_the_me
 
     assert "these fitted models on this site's labelled ground, and makes no claim" in speaks(single)
     assert speaks(repeated) == "All this speaks of the methods on this site's labelled ground, and not of other sites."
-    assert "With one deal of the blocks, a may" in speaks(single, repeated)
+    assert "The place of a rests on a single repeat" in speaks(single, repeated)
 
 
 @pytest.mark.parametrize("clustered", [None, False, True])
