@@ -12,6 +12,7 @@ import rasterio
 from canopy_bench import assert_calibrated, score
 from canopy_bench.results import find_results, load_result
 from canopy_bench.tasks import load_task
+from canopy_evaluators.intervals import estimate
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
 RESULT = STORED / "results" / "quantile+conformal"
@@ -58,13 +59,29 @@ def test_when_stored_weights_are_given_as_a_backbone_then_heads_train_on_them(be
 
 
 @pytest.mark.parametrize("folder", ["format-2", "format-3"])
-def test_when_a_stored_blend_is_opened_then_it_scores_passes_its_baseline_and_maps_as_it_did(bench, folder):
-    """It holds a network, a forest and a recalibration for each of two folds, of the task of format 1."""
+def test_when_a_stored_blend_is_scored_then_it_has_its_metrics_and_passes_its_baseline(folder):
     stored = STORED.with_name(folder)
     result = stored / "results" / "blend+conformal"
     again = score(result / "predictions.parquet", name=result.name)
     assert again.metrics["wis"].value == pytest.approx(load_result(result).metrics["wis"].value)
     assert_calibrated(again, stored / "baseline")
+
+
+def test_when_stored_repeats_are_opened_then_their_sums_give_their_metrics_and_pass_their_baseline(bench):
+    stored = STORED.with_name("format-3-repeats")
+    result = load_result(stored / "results" / "blend+conformal")
+    assert (result.record.repeats, result.sums.deals) == (2, (0, 1))
+    again = estimate(result.sums)
+    for name in ("wis", "r2", "picp_0.8"):
+        assert again[name] == pytest.approx(result.metrics[name])
+    assert bench("check", stored / "results", "--baseline", stored / "baseline").status == 0
+
+
+@pytest.mark.parametrize("folder", ["format-2", "format-3", "format-3-repeats"])
+def test_when_a_stored_blend_maps_its_task_then_the_map_is_the_stored_one(bench, folder):
+    """Each holds two folds of the task of format 1. The last adds inner folds, the terrain and a kernel ridge."""
+    stored = STORED.with_name(folder)
+    result = stored / "results" / "blend+conformal"
     options = ("--task", STORED / "task.toml", "--device", "cpu", "--precision", "float32")
     assert bench("predict", result, *options, "--out", "map.tif").status == 0
     with rasterio.open("map.tif") as found:
