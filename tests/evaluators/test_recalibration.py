@@ -61,6 +61,12 @@ def test_when_errors_grow_with_height_slope_and_border_then_every_bin_of_each_ho
         assert np.bincount(bins, covered) / np.bincount(bins) == pytest.approx(0.8, abs=0.03)
 
 
+def test_when_a_point_model_errs_far_less_on_most_of_the_ground_then_every_interval_holds_overall():
+    known, new = (as_point(site(seed, truth=lambda rows: np.where(rows.median < 25, 0.1, 2))) for seed in (0, 1))
+    below = (new.label <= corrected(fit(known, SIGNED), new)).mean(axis=1)
+    assert below[::-1] - below == pytest.approx(LEVELS[::-1] - LEVELS, abs=0.02)
+
+
 def test_when_only_tall_predictions_are_overconfident_then_the_bins_hold_and_the_map_has_no_step():
     known, new = (site(seed, truth=lambda rows: np.where(rows.median >= 20, 2.5, 1)) for seed in (0, 1))
     fitted = fit(known, SIGNED)

@@ -83,7 +83,10 @@ class _Regression:
         self.levels = np.array(initial.levels)
         self.start, self.width = initial.start(known.quantiles), initial.width(known.quantiles)
         errors = (self.label - known.median) / self.width
-        self.spread = _spread(errors if initial.lowest is None else errors[self.label > initial.lowest]) or 1.0
+        errors = errors if initial.lowest is None else errors[self.label > initial.lowest]
+        # A point model's errors have one scale where the ground is bare, and a far larger one in forest.
+        # Its quartiles would show only the commoner, and corrections of the other's size would be shrunk as unlikely.
+        self.spread = _spread(errors, 0.95 if known.levels == (0.5,) else 0.75) or 1.0
         scores = (self.label - self.start) / self.width
         pooled = [np.quantile(row, level) for row, level in zip(scores, self.levels, strict=True)]
         self.pooled = (np.array(pooled) - initial.common) / self.spread
@@ -152,12 +155,12 @@ def lowest_label(label: np.ndarray) -> float:
     return 0.0 if (label < 0).sum() <= (label == 0).sum() else float(label.min())
 
 
-def _spread(errors: np.ndarray) -> float:
-    """Give the SD of a normal distribution with the same quartiles."""
+def _spread(errors: np.ndarray, level: float) -> float:
+    """Give the SD of a normal distribution with the same range from 1 - `level` to `level`."""
     if len(errors) == 0:
         return 0.0
-    low, high = np.quantile(errors, [0.25, 0.75])
-    return float((high - low) / (2 * ndtri(0.75)))
+    low, high = np.quantile(errors, [1 - level, level])
+    return float((high - low) / (2 * ndtri(level)))
 
 
 def _support(design: Design, shrinkage: Shrinkage, estimates: np.ndarray, blocks: int) -> Support:
