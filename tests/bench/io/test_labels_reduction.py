@@ -93,6 +93,15 @@ def test_when_a_band_is_kept_then_it_comes_from_each_pixels_centre(lidar):
     assert read([path], keep=("stand",)).frame.stand.tolist() == list(range(8)) * 6
 
 
+@pytest.mark.parametrize("options", [{"track": "shot_line"}, {"keep": ("shot_line",)}])
+def test_when_a_band_of_fine_lidar_might_be_shot_numbers_then_all_labels_are_read(lidar, options):
+    line = np.broadcast_to(np.arange(80) // 10, LIDAR.shape)
+    path = lidar(np.stack([LIDAR, line]).astype("float32"), descriptions=["label", "shot_line"])
+    frame = read([path], **options).frame
+    np.testing.assert_allclose(frame.label, BLOCKS.mean(axis=1), rtol=1e-6)
+    assert frame["track" if "track" in options else "shot_line"].astype(int).tolist() == list(range(8)) * 6
+
+
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 def test_when_chips_have_no_crs_then_their_labels_lie_on_their_pixels(tmp_path):
     arrays = [LIDAR[:6, :8], np.full((6, 8), np.nan), LIDAR]

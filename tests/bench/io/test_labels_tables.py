@@ -4,6 +4,8 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -213,6 +215,22 @@ def test_when_a_table_has_a_date_in_a_usual_spelling_then_each_label_has_its_yea
     labels = read(tmp_path, shots(**{column: value}), suffix)
     assert labels.years.tolist() == [2021] * COUNT
     assert list(labels.frame.columns) == ["lon", "lat", "label", "track", "shot_number"]
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pa.decimal128(4),
+        pytest.param(
+            pa.string_view(),
+            marks=pytest.mark.skipif(int(pa.__version__.split(".")[0]) < 21, reason="Parquet cannot hold it yet"),
+        ),
+    ],
+)
+def test_when_parquet_has_years_of_a_less_usual_type_then_they_are_read(tmp_path, kind):
+    table = pa.table(shots()).append_column("year", pa.array(["2019", "2021"] * 10).cast(kind))
+    pq.write_table(table, tmp_path / "a.parquet")
+    assert read_labels([tmp_path / "a.parquet"], LabelOptions(height="rh98")).years.tolist() == [2019, 2021] * 10
 
 
 @pytest.mark.parametrize("columns", [{}, {"time": "20:19:00"}, {"date": "31/07/45"}, {"year": "unknown"}])

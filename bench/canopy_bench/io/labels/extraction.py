@@ -34,21 +34,7 @@ from canopy_evaluators.statistics import LABEL_SD
 YEAR = "Year"  # A working column; kept ones are in lower case.
 
 
-def extract(source: Source, options: LabelOptions, target: Target | None, findings: Findings) -> Iterator[pa.Table]:
-    """Yields the labels that pass, in parts. Their values are judged together, before the last part is given."""
-    table = source.table
-    try:
-        extraction = _Extraction(source, options, target, findings)
-    except InputError:
-        # An export of nothing lacks most columns.
-        if table.columns and any(map(len, table.batches([], table.columns[-1:]))):
-            raise
-        findings.notes.append(f"{table.name} holds no labels.")
-    else:
-        yield from extraction.parts()
-
-
-class _Extraction:
+class Extraction:
     """An extraction holds the columns of one source, and what its parts have shown so far."""
 
     def __init__(self, source: Source, options: LabelOptions, target: Target | None, findings: Findings) -> None:
@@ -59,7 +45,7 @@ class _Extraction:
         self._filters = filter_columns(source, source.quantity or self._height, options, notes)
         self._sd = _sd_column(source, self._height, options)
         self._position = find_position(source, options)
-        self._tracks = track_columns(table, options, notes)
+        self._tracks = track_columns(source, options, notes)
         self._times = time_columns(table, options)
         self._kept = kept_sources(table, options)
         self._features = FeatureColumns(table, options.features, self._height, self._sd)
@@ -70,6 +56,7 @@ class _Extraction:
         self._underived = [name for name, column in self._kept.items() if column is None]
 
     def parts(self) -> Iterator[pa.Table]:
+        """Yields the labels that pass. Their values are judged together, before the last part is given."""
         position, counts, notes = self._position, self._counts, self._findings.notes
         numbers = [self._height, self._sd, position.x, position.y, *self._filters.values(), *self._features.numbers]
         others = [position.geometry, *self._tracks, *self._times, *self._kept.values(), *self._features.texts]
@@ -219,7 +206,7 @@ def _sd_column(source: Source, height: str, options: LabelOptions) -> str | None
 
 
 def _is_l2b_height(source: Source, height: str, stored: np.ndarray) -> bool:
-    """A table that joins the products may have taken its rh100 from L2A, or converted it."""
+    """Returns whether rh100 is in L2B's centimetres. A joined table may have it from L2A, or have converted it."""
     if not re.fullmatch("rh_?100", height) or not gedi_column(source.table, L2B):
         return False
     measured = stored[stored > 0]

@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import printable
 from canopy_bench.io.imagery.features import LEAST_ROWS, MOST_CATEGORIES, Feature
-from canopy_bench.io.labels.source import Part, as_text, is_text
+from canopy_bench.io.labels.source import Part, as_text
 from canopy_bench.io.tables import Table
+from canopy_bench.io.tables.numbers import is_text
 
 FEATURE = "Feature "  # It starts a working column's name; kept ones are in lower case.
 KEY = "features under [labels]"

@@ -10,9 +10,9 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.io.labels.columns import OUTPUT_COLUMNS, named_column, spelled
 from canopy_bench.io.labels.options import LabelOptions, option
 from canopy_bench.io.labels.shots import POWER_BEAMS, UNKNOWN, Shots
-from canopy_bench.io.labels.source import Part, as_text, is_text, matching
+from canopy_bench.io.labels.source import Part, as_text, matching
 from canopy_bench.io.tables import Table
-from canopy_bench.io.tables.numbers import NumberReader
+from canopy_bench.io.tables.numbers import NumberReader, is_text
 from canopy_evaluators.statistics import LABEL_SD
 
 FROM_SHOTS = ("beam", "beam_type", "orbit")
@@ -61,7 +61,7 @@ def _from_shots(name: str, shots: Shots) -> pa.Array:
 
 
 def _numbers_or_text(part: Part, column: str) -> pa.Array:
-    """A code such as 007 stays as it is written, if any other part of the column has text."""
+    """Returns numbers, unless any part of the column has text. A code such as 007 then stays as it is written."""
     cells = part.stored[column]
     values = _typed(cells, part.table, column)
     if is_text(cells) and not is_text(values) and part.anywhere(column, _has_text):

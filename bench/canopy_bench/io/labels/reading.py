@@ -13,7 +13,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import first_few
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.labels.duplicates import IS_GEDI, Duplicates
-from canopy_bench.io.labels.extraction import YEAR, extract
+from canopy_bench.io.labels.extraction import YEAR, Extraction
 from canopy_bench.io.labels.options import LON_AND_LAT, NO_QUALITY_FILTER, LabelOptions, option
 from canopy_bench.io.labels.readers.opening import open_sources
 from canopy_bench.io.labels.source import Findings, Source, joined
@@ -72,7 +72,16 @@ def good_labels(
     sources: Iterable[Source], options: LabelOptions, target: Target | None, findings: Findings
 ) -> Iterator[pa.Table]:
     for source in sources:
-        yield from filter(len, extract(source, options, target, findings))
+        try:
+            extraction = Extraction(source, options, target, findings)
+        except InputError:
+            # An export of nothing lacks most columns.
+            table = source.table
+            if table.columns and any(map(len, table.batches([], table.columns[-1:]))):
+                raise
+            findings.notes.append(f"{table.name} holds no labels.")
+        else:
+            yield from filter(len, extraction.parts())
 
 
 def as_frame(table: pa.Table) -> pd.DataFrame:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.labels.columns import gedi_column, is_own_output, named_column
 from canopy_bench.io.labels.options import LabelOptions, option
-from canopy_bench.io.labels.source import Part, as_floats, as_text, matching, read_parts
+from canopy_bench.io.labels.source import Part, Source, as_floats, as_text, matching, read_parts
 from canopy_bench.io.tables import Table
 from canopy_bench.io.tables.numbers import NUMBER
 
@@ -118,7 +118,7 @@ def _orbits(text: pa.Array) -> np.ndarray:
 
 
 def _beams(part: Part, column: str) -> np.ndarray:
-    """A beam is written as 5, BEAM0101 or 0101, which a spreadsheet shortens to 101."""
+    """Reads the beams, which are written as 5, BEAM0101 or 0101. A spreadsheet shortens the last to 101."""
     cells = _beam_spellings(part.text(column))
     spellings = cells.dictionary.to_pylist()
     lookup = {f"{prefix}{beam:04b}": beam for beam in BEAMS for prefix in ("", "BEAM")}
@@ -138,12 +138,13 @@ def _beam_spellings(text: pa.Array) -> pa.DictionaryArray:
     return pc.replace_substring_regex(pc.utf8_upper(text), r"\.0*$", "").dictionary_encode()
 
 
-def track_columns(table: Table, options: LabelOptions, notes: list[str]) -> TrackColumns:
+def track_columns(source: Source, options: LabelOptions, notes: list[str]) -> TrackColumns:
+    table = source.table
     orbit, beam = gedi_column(table, "orbit"), gedi_column(table, "beam")
-    shot = named_column(table, options.shot, "shot") if options.shot else _shot_column(table)
+    shot = named_column(table, options.shot, "shot") if options.shot else _shot_column(source)
     if options.track:
         track = named_column(table, options.track, "track")
-        if _holds_shot_numbers(table, track):  # Each shot would be a track of its own.
+        if _holds_shot_numbers(source, track):  # Each shot would be a track of its own.
             return TrackColumns(track, orbit, beam)
         return TrackColumns(shot, orbit, beam, track)
     if "track" not in table.columns:
@@ -155,17 +156,18 @@ def track_columns(table: Table, options: LabelOptions, notes: list[str]) -> Trac
     return TrackColumns(shot, orbit, beam)
 
 
-def _shot_column(table: Table) -> str | None:
+def _shot_column(source: Source) -> str | None:
     """A name such as `shot` or `gedi_id` is believed only if the numbers are GEDI's."""
-    likely = (column for column in table.columns if re.search("shot|gedi.?id", column))
-    return gedi_column(table, "shot_number") or next(
-        (name for name in likely if _holds_shot_numbers(table, name)), None
-    )
+    named = (column for column in source.table.columns if re.search("shot|gedi.?id", column))
+    believed = (column for column in named if _holds_shot_numbers(source, column))
+    return gedi_column(source.table, "shot_number") or next(believed, None)
 
 
-def _holds_shot_numbers(table: Table, column: str) -> bool:
+def _holds_shot_numbers(source: Source, column: str) -> bool:
+    if source.is_reduced:  # Fine lidar has no shots, and its table can be read only once.
+        return False
     try:
-        part = next(read_parts(table, [], [column]), None)
+        part = next(read_parts(source.table, [], [column]), None)
         return part is not None and bool(np.mean(read_shots(part, TrackColumns(column)).orbit != UNKNOWN) > 0.5)
     except InputError:
         return False

@@ -44,7 +44,7 @@ class Findings:
 
 
 Sign = Callable[[pa.Array, Table, str], bool]
-"""Whether some cells of a table's column show a way of spelling."""
+"""A sign tests some cells of a column for one way of writing values, such as dates that start with the year."""
 
 
 class Part(NamedTuple):
@@ -55,7 +55,7 @@ class Part(NamedTuple):
     numbers: dict[str, np.ndarray]  # float64, NaN where missing
     stored: dict[str, pa.Array]
     is_last: bool
-    anywhere: Callable[[str, Sign], bool]  # whether any part of a stored column shows it, where this one cannot tell
+    anywhere: Callable[[str, Sign], bool]  # tests the whole of a stored column, so that all parts read it alike
 
     def text(self, column: str) -> pa.Array:
         return as_text(self.stored[column], self.table, column)
@@ -138,7 +138,3 @@ def matching(text: pa.Array, pattern: str) -> pa.Array:
 
 def as_floats(array: pa.Array) -> np.ndarray:
     return array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-
-
-def is_text(array: pa.Array) -> bool:
-    return bool(pa.types.is_string(array.type) or pa.types.is_large_string(array.type))

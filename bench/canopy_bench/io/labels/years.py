@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.labels.columns import named_column, spelled
 from canopy_bench.io.labels.options import LabelOptions, option
-from canopy_bench.io.labels.source import Part, as_floats, is_text, matching
+from canopy_bench.io.labels.source import Part, as_floats, matching
 from canopy_bench.io.tables import Table
-from canopy_bench.io.tables.numbers import NUMBER
+from canopy_bench.io.tables.numbers import NUMBER, is_text
 
 FROM_FILE_NAME = "filename"
 TIME_COLUMNS = (
@@ -69,7 +69,7 @@ def _years(part: Part, column: str) -> np.ndarray:
     kind = array.type
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return as_floats(pc.year(array))
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         return _of_numbers(as_floats(array), column)
     if not is_text(array):
         return np.full(len(array), np.nan)
@@ -105,7 +105,7 @@ def _as_year(dates: pa.Array, place: str) -> np.ndarray:
 
 
 def _of_numbers(numbers: np.ndarray, column: str) -> np.ndarray:
-    """Each way of counting time has its own range of numbers for the years of lidar."""
+    """Returns years. Each way of counting time gives the years of lidar a range of its own, which identifies it."""
 
     def between(low: float, high: float) -> np.ndarray:
         return np.where((numbers >= low) & (numbers < high), numbers, np.nan)
