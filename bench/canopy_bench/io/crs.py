@@ -59,5 +59,5 @@ def check_crs(name: object, crs: str, setting: str) -> None:
 
 @lru_cache(maxsize=256)
 def _are_same(one: str, other: str) -> bool:
-    """A vertical datum does not move anything on the map."""
+    """Compares them in two dimensions, since a vertical datum moves nothing on the map."""
     return parsed_crs(one).to_2d().equals(parsed_crs(other).to_2d(), ignore_axis_order=True)

@@ -1,4 +1,4 @@
-"""What all readers need of files: expanding patterns, unpacking zip archives, and noticing a change during a read."""
+"""What all readers need of files: expanding patterns, unpacking zip archives, and reporting damage or a change."""
 
 import glob
 import os
@@ -28,6 +28,17 @@ def expanded(paths: Iterable[Path | str]) -> list[Path]:
             raise InputError(f"No file matches {text}. Check the pattern.")
         found += map(Path, matches)
     return found
+
+
+@contextmanager
+def reporting(problem: str, *errors: type[Exception]) -> Iterator[None]:
+    """Turns a library's `errors` into an error for the user, which states the `problem` and then quotes the library."""
+    try:
+        yield
+    except InputError:  # It is a ValueError, but has its message already.
+        raise
+    except errors as error:
+        raise InputError(f"{problem} ({error})") from error
 
 
 def members_of(path: Path) -> list[str]:

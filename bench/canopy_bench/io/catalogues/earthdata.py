@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 import requests
@@ -17,6 +17,7 @@ from canopy_bench.io.catalogues.web import BadReplyError, Web, as_json, host, un
 CMR_VARIABLE, LOGIN_VARIABLE = "CANOPY_BENCH_CMR", "CANOPY_BENCH_EARTHDATA_LOGIN"
 PAGE_SIZE = 500
 _CMR, _LOGIN = "https://cmr.earthdata.nasa.gov/search", "https://urs.earthdata.nasa.gov"
+_SEARCH_REMEDY = "Try again later, or give --labels."
 
 
 class Granule(BaseModel, frozen=True, extra="forbid"):
@@ -26,12 +27,6 @@ class Granule(BaseModel, frozen=True, extra="forbid"):
     @property
     def addresses(self) -> set[str]:
         return {self.address}
-
-
-class _Page(NamedTuple):
-    granules: list[Granule]
-    hits: int
-    search_after: str | None
 
 
 def search_granules(web: Web, collection: str, bounds: tuple[float, ...], year: int) -> list[Granule]:
@@ -45,28 +40,29 @@ def search_granules(web: Web, collection: str, bounds: tuple[float, ...], year: 
     headers = {"Client-Id": "canopy-bench"}
     found: dict[str, Granule] = {}
     while True:
-        page = web.ask(address, _page, "Try again later, or give --labels.", params=query, headers=headers)
-        new = {granule.id: granule for granule in page.granules if granule.id not in found}
+        granules, hits, following = web.ask(address, _page, _SEARCH_REMEDY, params=query, headers=headers)
+        new = {granule.id: granule for granule in granules if granule.id not in found}
         found |= new
-        if len(found) >= page.hits:
+        if len(found) >= hits:
             return [found[name] for name in sorted(found)]
-        if not new or not page.search_after:
-            raise InputError(f"{host(address)} sent {len(found)} of the {page.hits} granules that it found. Try later.")
-        headers["CMR-Search-After"] = page.search_after
+        if not new or not following:
+            raise InputError(f"{host(address)} sent {len(found)} of the {hits} granules that it found. Try later.")
+        headers["CMR-Search-After"] = following
 
 
 def _cmr() -> str:
     return (os.environ.get(CMR_VARIABLE) or _CMR).rstrip("/")
 
 
-def _page(response: requests.Response) -> _Page:
+def _page(response: requests.Response) -> tuple[list[Granule], int, str | None]:
+    """Returns the page's granules, the count of all that were found, and what names the next page."""
     # CMR's documentation spells it both ways.
     if "true" in (response.headers.get("CMR-Time-Out"), response.headers.get("CMR-Timed-Out")):
         raise BadReplyError("its search ran out of time")
     content = as_json(response)
     try:
         granules = [_granule(item["umm"]) for item in content["items"]]
-        return _Page(granules, int(content["hits"]), response.headers.get("CMR-Search-After"))
+        return granules, int(content["hits"]), response.headers.get("CMR-Search-After")
     except (KeyError, TypeError):
         raise BadReplyError("its reply is not a list of granules") from None
 
@@ -75,12 +71,12 @@ def _granule(record: dict[str, Any]) -> Granule:
     addresses = [unsigned(link["URL"]) for link in record.get("RelatedUrls", []) if link["Type"] == "GET DATA"]
     files = [address for address in addresses if address.startswith("http") and address.endswith(".h5")]
     if not files:
-        raise InputError(f"CMR names no file for {printable(record['GranuleUR'])}. Try again later, or give --labels.")
+        raise InputError(f"CMR names no file for {printable(record['GranuleUR'])}. {_SEARCH_REMEDY}")
     return Granule(id=record["GranuleUR"], address=files[0])
 
 
 class Login:
-    """From where earthaccess takes it: the environment, or else ~/.netrc."""
+    """The login comes from where earthaccess takes it: the environment, or else ~/.netrc."""
 
     def __init__(self, web: Web) -> None:
         self._web = web
@@ -99,7 +95,7 @@ class Login:
         self.remedy = f"Check {source}, and that you have accepted the archive's terms at {unsigned(self._server)}."
 
     def log_in(self, addresses: Iterable[str]) -> None:
-        """Get the token before granules are read side by side, so that a wrong password is tried only once."""
+        """Gets the token before granules are read side by side, so that a wrong password is tried only once."""
         for address in addresses:
             if not _may_see_login(address):
                 raise InputError(f"{address} is not NASA's, so your login is not sent there. Check the manifest.")
@@ -143,7 +139,7 @@ def _bearing(token: str, request: requests.PreparedRequest) -> requests.Prepared
 
 
 def _may_see_login(address: str) -> bool:
-    """A manifest may come from anybody."""
+    """Returns whether the address is NASA's or the chosen CMR's, since a manifest may come from anybody."""
     parts, cmr = urlsplit(address), urlsplit(_cmr())
     is_nasa = parts.scheme == "https" and (parts.hostname or "").endswith(".nasa.gov") and "\\" not in parts.netloc
     return address == unsigned(address) and (is_nasa or (parts.scheme, parts.netloc) == (cmr.scheme, cmr.netloc))

@@ -41,7 +41,7 @@ L4A = Product(
 def read_shots(
     web: Web, files: Sequence[RemoteFile], product: Product, bounds: tuple[float, ...], year: int
 ) -> list[pd.DataFrame]:
-    """Return a table for each beam that crosses the bounds. Bad shots stay, with their flags, for the task's filter."""
+    """Returns a table for each beam that crosses the bounds. Bad shots stay, flagged, for the task's filter."""
     surveys = web.together(
         (partial(read_hdf5, file, partial(_beams_and_likely_rows, bounds)) for file in files), f"GEDI {year}, granules"
     )
@@ -95,7 +95,7 @@ def _rows_between(beam: str, west: float, east: float, likely_rows: slice, granu
 
 
 def _columns(address: str, beam: str, field: str, rows: np.ndarray, granule: h5py.File) -> dict[str, np.ndarray]:
-    """Read a field under the name that this version gives it. One slice is one range of a contiguous dataset."""
+    """Reads a field under the name that this version gives it. One slice is one range of a contiguous dataset."""
     group = granule[beam]
     name = next((name for name in GEDI_FIELDS.get(field, (field,)) if name in group), None)
     if name is None:

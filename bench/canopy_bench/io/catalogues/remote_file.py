@@ -29,10 +29,10 @@ class Access(Protocol):
     remedy: str
 
     def signed(self, address: str, expired: str | None) -> str:
-        """An address to read from, other than the one that has `expired` if there can be another."""
+        """Returns an address to read from, other than the one that has `expired` if there can be another."""
 
     def authorisation(self, signed: str) -> Any:
-        """The `auth` of a request to that address."""
+        """Returns the `auth` of a request to that address."""
 
 
 class Span(NamedTuple):
@@ -63,7 +63,7 @@ class RemoteFile:
             self._held[Span(int(start), int(start) + path.stat().st_size)] = path
 
     def downloads(self, spans: Iterable[Span]) -> list[Callable[[], None]]:
-        """The calls that fetch what is not here yet of these spans, with neighbours joined."""
+        """Returns the calls that fetch what is not here yet of these spans, with neighbours joined."""
         joined: list[Span] = []
         for span in sorted(spans):
             if joined and span.start <= joined[-1].stop:
@@ -85,13 +85,13 @@ class RemoteFile:
             download()
 
     def open(self) -> io.RawIOBase:
-        """Return a file that fetches what is read from it. Use it within `reading`."""
+        """Returns a file that fetches what is read from it. Use it within `reading`."""
         self.fetch(Span(0, self._least))
         return Cursor(self._read, self.size or 0)
 
     @contextmanager
     def reading(self, kind: str, *damage: type[Exception]) -> Iterator[None]:
-        """Around each use of a C library, which may pass over a failed read, or hide its cause."""
+        """Wraps each use of a C library, which may pass over a failed read, or hide its cause."""
         try:
             yield
         except damage as error:
@@ -107,7 +107,7 @@ class RemoteFile:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _read(self, span: Span) -> bytes:
-        """Nothing once a read has failed. `reading` raises that failure."""
+        """Returns the bytes, or none once a read has failed. `reading` raises that failure."""
         if self._failure is not None:
             return b""
         try:

@@ -21,7 +21,7 @@ Found = TypeVar("Found")
 
 
 def read_hdf5(file: RemoteFile, read: Callable[[h5py.File], Found]) -> Found:
-    """Return what `read` finds in the file. It may be called many times, and must return no h5py object."""
+    """Returns what `read` finds in the file. It may be called many times, and must return no h5py object."""
     gaps: list[Span] = []
 
     @cache

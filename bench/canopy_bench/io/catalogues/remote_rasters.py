@@ -9,7 +9,6 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +28,7 @@ _NAME = "remote.tif"
 
 
 class Centres:
-    """Of the pixels to fill. `x` is a row and `y` a column."""
+    """These are the centres of the pixels to fill. `x` has the shape of one row, and `y` of one column."""
 
     def __init__(self, crs: str, x: np.ndarray, y: np.ndarray) -> None:
         self.crs, self.shape = crs, (y.size, x.size)
@@ -42,7 +41,7 @@ class Centres:
         return self._overlaps[raster.grid]
 
     def positions(self, raster: "_Raster") -> tuple[np.ndarray, np.ndarray]:
-        """Fractional rows and columns, which broadcast to the shape."""
+        """Returns the raster's fractional rows and columns, which broadcast to the shape."""
         if raster.crs not in self._in_crs:
             x, y = np.broadcast_arrays(*self._in_crs[self.crs])
             self._in_crs[raster.crs] = transformer(self.crs, raster.crs).transform(x, y)
@@ -56,7 +55,7 @@ class _Overlap:
     window: Window
     rows: np.ndarray
     cols: np.ndarray
-    """Of each centre's pixel, in the window with a frame of one pixel that stands for all beyond the raster."""
+    """Each centre's pixel in the window, which has a frame of one pixel that stands for all beyond the raster."""
 
 
 def _overlap(rows: np.ndarray, cols: np.ndarray, dataset: rasterio.DatasetReader) -> _Overlap | None:
@@ -81,14 +80,8 @@ class _Raster:
             crs, transform = self.dataset.crs, self.dataset.transform
         if not crs or transform.b or transform.d:
             raise InputError(f"{file.address} has no CRS, or a rotated grid. Use another --catalog.")
-
-    @cached_property
-    def crs(self) -> str:
-        return str(self.dataset.crs.to_string())
-
-    @cached_property
-    def grid(self) -> object:
-        return self.crs, self.dataset.transform[:6], self.dataset.shape
+        self.crs: str = crs.to_string()
+        self.grid = self.crs, transform[:6], self.dataset.shape
 
     def downloads(self, window: Window) -> list[Callable[[], None]]:
         height, width = self.dataset.block_shapes[0]
@@ -129,7 +122,7 @@ class RemoteRasters:
         self._rasters: dict[str, _Raster] = {}
 
     def download(self, addresses: Iterable[str], centres: Centres) -> None:
-        """The blocks under the centres. This comes before sampling."""
+        """Downloads the blocks under the centres, which must come before sampling."""
         addresses = list(dict.fromkeys(addresses))
         new = [address for address in addresses if address not in self._rasters]
         files = [RemoteFile(self._web, self._access, address, self._store, _HEADER_BYTES) for address in new]
@@ -142,14 +135,14 @@ class RemoteRasters:
         self._web.together(downloads)
 
     def nearest(self, address: str, centres: Centres) -> np.ndarray:
-        """NaN on nodata and beyond the raster."""
+        """Returns the pixel that holds each centre, with NaN for nodata and beyond the raster."""
         raster = self._rasters[address]
         if not (overlap := centres.on(raster)):
             return np.full(centres.shape, np.nan, np.float32)
         return np.asarray(raster.framed(overlap.window)[overlap.rows, overlap.cols])
 
     def bilinear(self, addresses: Iterable[str], centres: Centres) -> np.ndarray:
-        """Of tiles that adjoin. Each adds the neighbours that it holds, so there is no seam."""
+        """Interpolates across tiles that adjoin. Each adds the neighbours that it holds, so there is no seam."""
         total, weights = np.zeros(centres.shape), np.zeros(centres.shape)
         for raster in map(self._rasters.__getitem__, addresses):
             if not (overlap := centres.on(raster)):

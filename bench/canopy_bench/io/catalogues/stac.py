@@ -74,7 +74,7 @@ class Catalogue:
         return sorted(kept, key=lambda item: (item.time, item.id))
 
     def signed_addresses(self, item: Item) -> dict[str, str]:
-        """As the catalogue gives them now, by their unsigned form."""
+        """Returns the item's addresses as the catalogue signs them now, keyed by their unsigned form."""
         features = self._features(collections=[item.collection], ids=[item.id])
         addresses = [asset["href"] for feature in features for asset in feature["assets"].values()]
         return {unsigned(address): address for address in addresses}

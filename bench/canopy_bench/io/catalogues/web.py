@@ -50,7 +50,7 @@ class MissingFilesError(InputError):
 
 
 def unsigned(address: str) -> str:
-    """Without the parts that can hold a secret: the query, and a user's name and password."""
+    """Returns the address without the parts that can hold a secret: the query, and a user's name and password."""
     return re.sub(r"(?<=//)[^/]*@|[?#].*", "", printable(address))
 
 
@@ -73,7 +73,7 @@ class Web:
     def ask(
         self, address: str, read: Callable[[requests.Response], Reply], remedy: str, method: str = "GET", **options: Any
     ) -> Reply:
-        """What `read` makes of the reply. `remedy` is for a refusal."""
+        """Returns what `read` makes of the reply. `remedy` is for a refusal."""
         for pause in (*PAUSES_S, None):
             asked = 0.0
             try:
@@ -101,7 +101,7 @@ class Web:
         raise InputError(f"{host(address)} failed {len(PAUSES_S) + 1} times in a row: {problem}. {_GO_ON}")
 
     def together(self, calls: Iterable[Callable[[], Reply]], progress: str | None = None) -> list[Reply]:
-        """Make the calls on several connections, and return their results in order.
+        """Makes the calls on several connections, and returns their results in order.
 
         The first failure ends the wait. Missing files do not, so that one error names them all.
         """
@@ -136,7 +136,7 @@ def open_web() -> Iterator[Web]:
 
 
 def _without_queries(record: logging.LogRecord) -> bool:
-    """For a program that has turned on urllib3's log of every request."""
+    """Takes the secrets out of urllib3's log of every request, in case a program has turned it on."""
     record.msg, record.args = re.sub(r"\?\S+|(?<=//)[^/\s]*@", "", record.getMessage()), ()
     return True
 

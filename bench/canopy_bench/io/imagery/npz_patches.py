@@ -15,9 +15,9 @@ from numpy.lib import format as npy
 from numpy.lib.npyio import NpzFile
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.files import Stamp
+from canopy_bench.io.files import Stamp, reporting
 from canopy_bench.io.imagery.parts import Slot, image_of
-from canopy_bench.io.imagery.scene import Grid, Layout, Window, crop
+from canopy_bench.io.imagery.scene import Grid, Layout, Scene, Window, crop
 from canopy_bench.io.tables import open_table
 from canopy_bench.io.values.fills import IMAGERY_FILLS, drop_fills, is_fill
 
@@ -57,54 +57,35 @@ class NpzSample(NamedTuple):
         return PatchScene(self.name, self.path, Grid(side, side), self.year, Stamp.of(self.path), whole_numbers)
 
 
-@dataclass(frozen=True)
 class _NpzPart:
-    """A part is scaled as the authors scale it, so that their checkpoints meet the input they were trained on."""
+    """A part is one optical band, or all the radar if `band` is None.
 
-    scene: "PatchScene"
-    band: int | None
-    """One optical band, or None for all the radar."""
+    It is scaled as the authors scale it, so that their checkpoints meet the input they were trained on.
+    """
 
-    @property
-    def slot(self) -> Slot:
-        if self.band is None:
-            bands, scales = slice(_OPTICAL_BANDS, len(LAYOUT.bands)), np.ones(_RADAR_BANDS)
+    def __init__(self, scene: "PatchScene", band: int | None) -> None:
+        self._scene, self._band = scene, band
+        if band is None:
+            bands, scales, self.layers = slice(_OPTICAL_BANDS, len(LAYOUT.bands)), np.ones(_RADAR_BANDS), _RADAR_BANDS
         else:
-            bands, scales = slice(self.band, self.band + 1), np.array([1 / _OPTICAL_CEILINGS[self.band]])
-        return Slot(bands, slice(0, _MONTHS), scales, np.zeros(len(scales)))
-
-    @property
-    def paths(self) -> tuple[Path, ...]:
-        return (self.scene.path,)
-
-    @property
-    def recipe(self) -> str:
-        return f"npz {self.band}"
-
-    @property
-    def layers(self) -> int:
-        return _RADAR_BANDS if self.band is None else _MONTHS
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype(np.uint16 if self.band is not None and self.scene.whole_numbers else np.float32)
-
-    @property
-    def block(self) -> tuple[float, float]:
-        return self.scene.grid.height, self.scene.grid.width
+            bands, scales, self.layers = slice(band, band + 1), np.array([1 / _OPTICAL_CEILINGS[band]]), _MONTHS
+        self.slot = Slot(bands, slice(0, _MONTHS), scales, np.zeros(len(scales)))
+        self.paths, self.recipe = (scene.path,), f"npz {band}"
+        self.dtype = np.dtype(np.uint16 if band is not None and scene.whole_numbers else np.float32)
+        self.block = scene.grid.height, scene.grid.width
 
     def stored(self, window: Window) -> np.ndarray:
-        optical, radar = _imagery(self.scene)
-        self.scene.stamp.check()
-        if self.band is None:
+        optical, radar = _imagery(self._scene)
+        self._scene.stamp.check()
+        if self._band is None:
             return ((crop(radar, window) - _RADAR_FLOOR_DB) / _RADAR_SPAN_DB)[:, None]
-        values = crop(optical[None, :, self.band], window)
+        values = crop(optical[None, :, self._band], window)
         drop_fills(values, IMAGERY_FILLS)
-        return np.asarray(np.clip(values, 0, _OPTICAL_CEILINGS[self.band], out=values))
+        return np.asarray(np.clip(values, 0, _OPTICAL_CEILINGS[self._band], out=values))
 
 
 @dataclass(eq=False)
-class PatchScene:
+class PatchScene(Scene):
     name: str
     path: Path
     grid: Grid
@@ -120,15 +101,6 @@ class PatchScene:
 
     def read(self, window: Window) -> np.ndarray:
         return image_of(LAYOUT, window, ((part.slot, part.stored(window)) for part in self.parts))
-
-    def slope(self, window: Window) -> np.ndarray | None:
-        return None
-
-    def terrain(self, window: Window) -> np.ndarray | None:
-        return None
-
-    def mask(self, window: Window) -> np.ndarray | None:
-        return None
 
 
 def open_sample(sample: NpzSample) -> PatchScene:
@@ -175,15 +147,12 @@ def read_metadata(folder: Path) -> list[NpzSample]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[NpzFile]:
-    try:
+    problem = f"{path} is truncated or is not an npz file. Copy it again."
+    with reporting(problem, OSError, ValueError, EOFError, BadZipFile, zlib.error):
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Restore it, or remove its row from metadata.csv.")
         with path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
             yield archive
-    except InputError:
-        raise
-    except FileNotFoundError as error:
-        raise InputError(f"{path} does not exist. Restore it, or remove its row from metadata.csv.") from error
-    except (OSError, ValueError, EOFError, BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} is truncated or is not an npz file. Copy it again. ({error})") from error
 
 
 def _checked_side(path: Path, archive: NpzFile) -> int:

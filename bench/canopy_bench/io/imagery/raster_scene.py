@@ -21,7 +21,7 @@ from canopy_bench.io.imagery.spec import CRS_KEY, RasterSpec, SceneSpec, Series
 from canopy_bench.io.imagery.validation import check_mask, validate
 from canopy_bench.io.rasters.aligned import AlignedRaster
 from canopy_bench.io.rasters.files import bounded_cache, unplaced
-from canopy_bench.io.rasters.geometry import covering, moved, pixel_metres
+from canopy_bench.io.rasters.geometry import covering, moved, pixel_metres, source_pixels_per_pixel
 from canopy_bench.io.rasters.opening import open_sources
 from canopy_bench.io.rasters.source import Raster, Source, bands_of
 
@@ -64,7 +64,11 @@ class RasterPart:
 
     @property
     def block(self) -> tuple[float, float]:
-        return self.raster.block
+        rows, cols = self.raster.source.block
+        if self.raster.resampling is None:
+            return rows, cols
+        down, across = source_pixels_per_pixel(self.raster.source.grid, self.raster.grid)
+        return rows / down, cols / across
 
     def stored(self, window: Window) -> np.ndarray:
         if self.raster.resampling is None:

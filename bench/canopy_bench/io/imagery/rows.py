@@ -35,7 +35,7 @@ def packed(features: Sequence[Feature], rows: pa.Table | pa.RecordBatch) -> Held
 
 
 @dataclass
-class PackedFile:
+class PackedFile(Scene):
     """This is a packed table that stays on disk, as float32 (rows, bands)."""
 
     name: str
@@ -48,17 +48,8 @@ class PackedFile:
         shape = (self.grid.height, SIDE, 1, len(self.layout.bands))
         return crop(np.memmap(self.path, np.float32, "r", shape=shape).transpose(3, 2, 0, 1), window)
 
-    def slope(self, window: Window) -> None:
-        return None
 
-    def terrain(self, window: Window) -> None:
-        return None
-
-    def mask(self, window: Window) -> None:
-        return None
-
-
-class NamedBands:
+class NamedBands(Scene):
     """This gives a model of a table the bands of a scene that have its predictors' names."""
 
     def __init__(self, source: Scene, features: Sequence[Feature]) -> None:
@@ -81,9 +72,6 @@ class NamedBands:
 
     def slope(self, window: Window) -> np.ndarray | None:
         return self._source.slope(window)
-
-    def terrain(self, window: Window) -> np.ndarray | None:
-        return None
 
     def mask(self, window: Window) -> np.ndarray | None:
         return self._source.mask(window)

@@ -128,12 +128,15 @@ class Scene(Protocol):
 
     def slope(self, window: Window) -> np.ndarray | None:
         """Returns degrees (height, width), averaged over a 140 m square; None without a DEM."""
+        return None
 
     def terrain(self, window: Window) -> np.ndarray | None:
         """Returns float32 (layers, height, width): the shape of the ground, for models; None without a DEM."""
+        return None
 
     def mask(self, window: Window) -> np.ndarray | None:
         """Returns true (height, width) where to train, score and map; None without a mask. `read` ignores it."""
+        return None
 
 
 def chip_key(scene: Scene) -> int:

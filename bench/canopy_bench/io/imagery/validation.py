@@ -38,7 +38,7 @@ def validate(files: Sequence[Raster], sampler: Sampler, is_leading: bool, is_ele
 
 
 def check_mask(sample: Sample) -> None:
-    """Beside 1 for inside, a 255 or a -1 more likely means unknown than inside."""
+    """Asks about a 255 or a -1 beside the 1 for inside, since it more likely means unknown than inside."""
     values = np.setdiff1d(sample.stored[np.isfinite(sample.stored) & ~is_fill(sample.stored, IMAGERY_FILLS)], [0, 1])
     if len(values) == 1 and 1 in sample.stored and not 0 < values[0] < 99 and not sample.source.spec.nodata:
         raise sample.source.question(values[0], "beside 1")
@@ -95,7 +95,7 @@ def _check_scales(levels: list[tuple[Source, np.ndarray]], is_leading: bool) -> 
 
 
 def _check_offsets(levels: list[tuple[Source, np.ndarray]]) -> None:
-    """An offset lifts the two darkest bands of a date by just its size. Haze and snow do not."""
+    """Asks about a date whose two darkest bands are lifted by just a known offset, as haze and snow do not."""
     darkest, (floor, _, bright) = min(levels, key=lambda each: np.nanmin(each[1][0]))
     white = 10_000 if np.nanmax(bright) > 255 else 1
     bands = np.argsort(np.where(bright > 0.01 * white, floor, np.nan))[: np.count_nonzero(bright > 0.01 * white)]

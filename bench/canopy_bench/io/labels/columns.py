@@ -54,7 +54,7 @@ def named_column(table: Table, name: str, key: str) -> str:
 
 
 def _counts_from_one(table: Table) -> bool:
-    """gediDB and R number the percentiles 0 to 100 from 1 to 101."""
+    """Returns whether the percentiles 0 to 100 are numbered from 1 to 101, as by gediDB and R."""
     names = set(map(plain_name, table.columns))
     return "rh101" in names and "rh0" not in names
 

@@ -34,7 +34,7 @@ def centres(column: pa.Array, crs: str, name: str, has_label: np.ndarray) -> tup
 
 
 def _refuse_stands(polygons: np.ndarray, x: np.ndarray, y: np.ndarray, crs: str, name: str) -> None:
-    """The mean of a whole stand is not the value of the pixel at its centre."""
+    """Refuses polygons larger than plots, since the mean of a stand is not the value of the pixel at its centre."""
     check_crs(name, crs, option("crs"))
     corners, feature = shapely.get_coordinates(polygons, return_index=True)
     in_degrees = transformer(crs, LON_LAT).transform
@@ -50,7 +50,7 @@ def _refuse_stands(polygons: np.ndarray, x: np.ndarray, y: np.ndarray, crs: str,
 
 
 def _shapes(column: pa.Array) -> np.ndarray:
-    """Returns None for what cannot be read."""
+    """Returns a geometry for each cell, or None where it cannot be read."""
     if pa.types.is_struct(column.type) and {"x", "y"} <= {field.name for field in column.type}:
         return np.asarray(shapely.points(*(as_floats(pc.struct_field(column, axis)) for axis in "xy")))
     cells = np.fromiter(column.to_pylist(), object)

@@ -38,7 +38,7 @@ def central_column(columns: Sequence[str]) -> str:
 def read_mosaic(
     stacks: Sequence[tuple[MapTile, ...]], points: PointIndex, published: PublishedMap, target: Target
 ) -> Mosaic:
-    """The tiles of a stack share a grid, and a point takes all its values from the same stacks."""
+    """Samples the points. A stack is tiles on one grid, and a point takes all its values from the same stacks."""
     values = np.full((sum(len(tile.bands) for tile in stacks[0]), points.count), np.nan)
     tiles_at, found_in, first_stack = np.zeros((3, points.count), np.int32)
     fills, disputed = np.zeros((2, points.count), bool)

@@ -61,15 +61,6 @@ class AlignedRaster:
             return "cut or padded to the extent"
         return None
 
-    @property
-    def block(self) -> tuple[float, float]:
-        """Returns the size of the file's blocks, in pixels of the grid."""
-        rows, cols = self.source.block
-        if self.resampling is not None:
-            down, across = geometry.source_pixels_per_pixel(self.source.grid, self.grid)
-            return rows / down, cols / across
-        return rows, cols
-
     def read(self, window: Window) -> np.ndarray:
         """Returns float32 (bands, height, width) in physical units; NaN for nodata and beyond file or grid."""
         return self.source.scaled(self.stored(window)).astype(np.float32)

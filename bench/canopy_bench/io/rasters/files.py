@@ -18,6 +18,7 @@ from rasterio.transform import Affine
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import first_few
 from canopy_bench.io.crs import LON_LAT, parsed_crs, settled_crs, transformer
+from canopy_bench.io.files import reporting
 from canopy_bench.io.imagery.scene import Grid, Window
 from canopy_bench.io.rasters.geometry import pixel_metres
 from canopy_bench.io.values.encoding import Tags
@@ -32,7 +33,7 @@ _LARGEST_VALUE = 1e38
 
 
 def bounded_cache(size: int = GDAL_CACHE_BYTES, threads: int | None = None) -> rasterio.Env:
-    """GDAL would otherwise keep decoded blocks up to 5% of the machine's memory, and list a folder for each file."""
+    """Keeps GDAL from caching blocks up to 5% of the machine's memory, and from listing a folder for each file."""
     options = {"GDAL_NUM_THREADS": str(threads)} if threads else {}
     return rasterio.Env(GDAL_CACHEMAX=size, GDAL_DISABLE_READDIR_ON_OPEN="TRUE", **options)
 
@@ -50,28 +51,19 @@ def open_dataset(path: Path, variable: str | None = None) -> DatasetReader:
     """Opens whatever can be opened, without checking it."""
     if not path.is_file():
         raise InputError(f"{path} does not exist. Check the path.")
-    if path.suffix.lower() in NETCDF_SUFFIXES:
-        return _open_netcdf(path, variable)
-    try:
-        with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+    if path.suffix.lower() not in NETCDF_SUFFIXES:
+        problem = f"{path} is truncated or is not a raster. Give a GeoTIFF."
+        quietly = warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning)
+        with reporting(problem, RasterioError, UnicodeError), quietly:
             raster = rasterio.open(path)
-    except (RasterioError, UnicodeError) as error:
-        raise InputError(f"{path} is truncated or is not a raster. Give a GeoTIFF. ({error})") from error
-    if raster.driver != "netCDF":
-        return raster
-    raster.close()
-    return _open_netcdf(path, variable)
-
-
-def _open_netcdf(path: Path, variable: str | None) -> DatasetReader:
+        if raster.driver != "netCDF":
+            return raster
+        raster.close()
     from canopy_bench.io.rasters.netcdf import NetCdfRaster  # Its libraries are slow to import.
 
-    try:
+    problem = f"{path} is truncated or is not a netCDF file. Copy or export it again."
+    with reporting(problem, OSError, ValueError, TypeError, LookupError):
         return NetCdfRaster(path, variable)
-    except InputError:
-        raise
-    except (OSError, ValueError, TypeError, LookupError) as error:
-        raise InputError(f"{path} is truncated or is not a netCDF file. Copy or export it again. ({error})") from error
 
 
 def fault_of(raster: DatasetReader) -> str | None:

@@ -6,9 +6,10 @@ cropping has made stale. This reader has the part of rasterio's interface that t
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -34,12 +35,44 @@ _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 _CHUNK_CACHE_BYTES = 16 * 2**20  # as in the netCDF library
 
 
-class _Variable(NamedTuple):
+@dataclass
+class _Variable:
     dimensions: tuple[str, ...]
     """Each is also the name of the variable that holds its coordinates, if there is one."""
     attributes: dict[str, Any]
     data: Any
     """Read when it is sliced."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Returns the type that is meant, since classic files have only signed integers."""
+        dtype = np.dtype(self.data.dtype.name)
+        is_unsigned = dtype.kind == "i" and str(self.attributes.get("_Unsigned")).lower() == "true"
+        return np.dtype(f"u{dtype.name}") if is_unsigned else dtype
+
+    @property
+    def fills(self) -> list[float]:
+        return [*self._numbers("_FillValue").tolist(), *self._numbers("missing_value").tolist()]
+
+    @property
+    def valid_range(self) -> list[float]:
+        """A range in fractions beside packed integers is in another unit than they are, and is left aside."""
+        limits = self._numbers("valid_range")
+        return limits.tolist() if len(limits) == 2 and limits.dtype == self.dtype else []
+
+    @property
+    def nodata(self) -> float | None:
+        if self.fills or not self.valid_range:
+            return next(iter(self.fills), None)
+        if self.dtype.kind == "f":
+            return np.nan
+        ends = np.iinfo(self.dtype)
+        return next((end for end in (ends.min, ends.max) if end not in self.valid_range), None)
+
+    def _numbers(self, key: str) -> np.ndarray:
+        """Returns an attribute, as the variable would store it."""
+        numbers = np.ravel(self.attributes.get(key, ()))
+        return numbers.astype(self.dtype if self.dtype.kind == "f" or numbers.dtype.kind in "iu" else float)
 
 
 class _Axis(NamedTuple):
@@ -50,13 +83,7 @@ class _Axis(NamedTuple):
     rises: bool
 
 
-class _Band(NamedTuple):
-    variable: str
-    steps: tuple[int, ...]
-    """Along the other dimensions, such as time."""
-
-
-class NetCdfRaster:
+class NetCdfRaster(ExitStack):
     """Each variable on the grid gives a band for each step of its other dimensions.
 
     A file with several grids has no band but `subdatasets`, each of which can be opened as a `variable`.
@@ -66,24 +93,14 @@ class NetCdfRaster:
     colorinterp = ()
 
     def __init__(self, path: Path, variable: str | None = None) -> None:
-        self.name, self._closing = str(path), ExitStack()
-        self._variables: dict[str, _Variable] = {}
+        super().__init__()
+        self.name = str(path)
         try:
-            self._variables = _open_variables(path, self._closing)
+            self._variables = _open_variables(path, self)
             self._describe(variable)
         except BaseException:
             self.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._variables.clear()
-        self._closing.close()
 
     def tags(self) -> dict[str, str]:
         return {}
@@ -103,13 +120,14 @@ class NetCdfRaster:
     @cached_property
     def transform(self) -> Affine:
         x, y, unit = self._x, self._y, 1.0
-        if self.crs and self.crs.is_projected and self._attributes(x.dimension).get("units") in _KILOMETRES:
+        if self.crs and self.crs.is_projected and self._variables[x.dimension].attributes.get("units") in _KILOMETRES:
             unit = 1000 / self.crs.linear_units_factor[1]
         north = y.lowest_edge + y.step * y.length
         return Affine(unit * x.step, 0, unit * x.lowest_edge, 0, -unit * y.step, unit * north)
 
     def _describe(self, wanted: str | None) -> None:
-        grids = {name: grid for name in self._variables if wanted in (None, name) and (grid := self._grid_of(name))}
+        chosen = {name: variable for name, variable in self._variables.items() if wanted in (None, name)}
+        grids = {name: grid for name, variable in chosen.items() if (grid := self._grid_of(variable))}
         if not grids:
             raise InputError(
                 f"{self.name} has no variable on a grid with x and y, or longitude and latitude, as its coordinates. "
@@ -118,47 +136,40 @@ class NetCdfRaster:
         self.subdatasets = list(grids) if len(set(grids.values())) > 1 else []
         self._x, self._y = map(self._axis, next(iter(grids.values())))
         self.height, self.width = self._y.length, self._x.length
-        self._bands: list[_Band] = []
+        self._bands: list[tuple[_Variable, tuple[int, ...]]] = []  # with the steps along other dimensions, such as time
         self.descriptions: list[str | None] = []
         for name in () if self.subdatasets else grids:
-            sizes = self._by_dimension(name, self._variables[name].data.shape)
+            sizes = dict(zip(chosen[name].dimensions, chosen[name].data.shape, strict=True))
             indexes = list(np.ndindex(*(size for dimension, size in sizes.items() if dimension not in grids[name])))
-            self._bands += [_Band(name, index) for index in indexes]
+            self._bands += [(chosen[name], index) for index in indexes]
             names = [name] if len(indexes) == 1 else [f"{name} {number + 1}" for number in range(len(indexes))]
             self.descriptions += names if wanted or len(grids) > 1 else [None] * len(names)
-        variables = [band.variable for band in self._bands]
+        variables = [variable for variable, _ in self._bands]
         self.count, self.indexes = len(variables), range(1, len(variables) + 1)
-        self.crs = self._crs_of(next(iter(grids)))
-        self.scales = [float(self._attributes(name).get("scale_factor", 1)) for name in variables]
-        self.offsets = [float(self._attributes(name).get("add_offset", 0)) for name in variables]
-        self.units = [str(self._attributes(name).get("units", "")) for name in variables]
-        self.dtypes = [self._dtype(name).name for name in variables]
-        self.nodatavals = [self._nodata(name) for name in variables]
-        self.block_shapes = [self._block(name) for name in variables]
+        self.crs = self._crs_of(chosen[next(iter(grids))])
+        self.scales = [float(variable.attributes.get("scale_factor", 1)) for variable in variables]
+        self.offsets = [float(variable.attributes.get("add_offset", 0)) for variable in variables]
+        self.units = [str(variable.attributes.get("units", "")) for variable in variables]
+        self.dtypes = [variable.dtype.name for variable in variables]
+        self.nodatavals = [variable.nodata for variable in variables]
+        self.block_shapes = [self._block(variable) for variable in variables]
         self.mask_flag_enums = [[MaskFlags.all_valid if tag is None else MaskFlags.nodata] for tag in self.nodatavals]
-
-    def _attributes(self, name: str) -> dict[str, Any]:
-        return self._variables[name].attributes
-
-    def _by_dimension(self, name: str, values: Sequence[int]) -> dict[str, int]:
-        return dict(zip(self._variables[name].dimensions, values, strict=True))
 
     def _marks(self, dimension: str) -> set[str]:
         if dimension not in self._variables or self._variables[dimension].dimensions != (dimension,):
             return set()
-        given = [self._attributes(dimension).get(key) for key in ("axis", "standard_name", "units")]
+        given = [self._variables[dimension].attributes.get(key) for key in ("axis", "standard_name", "units")]
         return {str(text).lower() for text in (dimension.rpartition("/")[2], *given)}
 
-    def _grid_of(self, name: str) -> tuple[str, str] | None:
+    def _grid_of(self, variable: _Variable) -> tuple[str, str] | None:
         """Returns its x and y dimensions."""
-        dimensions = self._variables[name].dimensions
-        x, y = ([dimension for dimension in dimensions if self._marks(dimension) & marks] for marks in (_X, _Y))
-        is_coordinate = self._attributes(name).get("standard_name") in ("longitude", "latitude")
-        is_numeric = self._variables[name].data.dtype.kind in "iuf"
+        x, y = ([each for each in variable.dimensions if self._marks(each) & marks] for marks in (_X, _Y))
+        is_coordinate = variable.attributes.get("standard_name") in ("longitude", "latitude")
+        is_numeric = variable.data.dtype.kind in "iuf"
         return (x[0], y[0]) if len(x) == len(y) == 1 and x != y and is_numeric and not is_coordinate else None
 
     def _axis(self, dimension: str) -> _Axis:
-        stored, attributes = np.array(self._variables[dimension].data), self._attributes(dimension)
+        stored, attributes = np.array(self._variables[dimension].data), self._variables[dimension].attributes
         centres = stored.astype(float) * attributes.get("scale_factor", 1) + attributes.get("add_offset", 0)
         if len(centres) > 1:
             if self._marks(dimension) & _LONGITUDE:
@@ -172,9 +183,9 @@ class NetCdfRaster:
             "are no grid of pixels. Sort or resample it."
         )
 
-    def _crs_of(self, name: str) -> CRS | None:
+    def _crs_of(self, gridded: _Variable) -> CRS | None:
         """Arithmetic in xarray drops the attribute that names the grid mapping, but keeps the mapping."""
-        named = str(self._attributes(name).get("grid_mapping", "")).partition(":")[0]
+        named = str(gridded.attributes.get("grid_mapping", "")).partition(":")[0]
         mappings = [
             variable.attributes
             for key, variable in self._variables.items()
@@ -189,50 +200,20 @@ class NetCdfRaster:
         except (pyproj.exceptions.CRSError, KeyError):
             return None
 
-    def _dtype(self, name: str) -> np.dtype:
-        """Classic files have only signed integers."""
-        dtype = np.dtype(self._variables[name].data.dtype.name)
-        is_unsigned = dtype.kind == "i" and str(self._attributes(name).get("_Unsigned")).lower() == "true"
-        return np.dtype(f"u{dtype.name}") if is_unsigned else dtype
-
-    def _numbers(self, name: str, key: str) -> np.ndarray:
-        """Returns an attribute, as the variable would store it."""
-        numbers = np.ravel(self._attributes(name).get(key, ()))
-        is_of_its_type = self._dtype(name).kind == "f" or numbers.dtype.kind in "iu"
-        return numbers.astype(self._dtype(name) if is_of_its_type else float)
-
-    def _fills(self, name: str) -> list[float]:
-        return [*self._numbers(name, "_FillValue").tolist(), *self._numbers(name, "missing_value").tolist()]
-
-    def _valid_range(self, name: str) -> list[float]:
-        """A range in fractions beside packed integers is in another unit than they are, and is left aside."""
-        limits = self._numbers(name, "valid_range")
-        return limits.tolist() if len(limits) == 2 and limits.dtype == self._dtype(name) else []
-
-    def _nodata(self, name: str) -> float | None:
-        if fills := self._fills(name):
-            return fills[0]
-        if not (limits := self._valid_range(name)):
-            return None
-        if self._dtype(name).kind == "f":
-            return np.nan
-        ends = np.iinfo(self._dtype(name))
-        return next((end for end in (ends.min, ends.max) if end not in limits), None)
-
-    def _block(self, name: str) -> tuple[int, int]:
-        data = self._variables[name].data
-        sides = self._by_dimension(name, getattr(data, "chunks", None) or [_UNCHUNKED_BLOCK] * len(data.shape))
+    def _block(self, variable: _Variable) -> tuple[int, int]:
+        chunks = getattr(variable.data, "chunks", None) or [_UNCHUNKED_BLOCK] * len(variable.dimensions)
+        sides = dict(zip(variable.dimensions, chunks, strict=True))
         return min(sides[self._y.dimension], self.height), min(sides[self._x.dimension], self.width)
 
     def _stored(self, band: int, rows: slice, cols: slice) -> np.ndarray:
         """Returns (rows, columns) in the file's directions, with one nodata value for all that it calls missing."""
-        (name, steps), nodata = self._bands[band - 1], self.nodatavals[band - 1]
-        dimensions, others = self._variables[name].dimensions, iter(steps)
+        (variable, steps), nodata = self._bands[band - 1], self.nodatavals[band - 1]
+        dimensions, others = variable.dimensions, iter(steps)
         window = {self._y.dimension: rows, self._x.dimension: cols}
         key = tuple(window[dimension] if dimension in window else next(others) for dimension in dimensions)
-        stored: np.ndarray = self._variables[name].data[key].astype(self._dtype(name))
-        is_missing = np.isin(stored, self._fills(name)[1:])
-        if limits := self._valid_range(name):
+        stored: np.ndarray = variable.data[key].astype(variable.dtype)
+        is_missing = np.isin(stored, variable.fills[1:])
+        if limits := variable.valid_range:
             is_missing |= (stored < limits[0]) | (stored > limits[1])
         if nodata is not None and is_missing.any():
             stored[is_missing] = nodata
@@ -240,17 +221,18 @@ class NetCdfRaster:
 
 
 def _open_variables(path: Path, closing: ExitStack) -> dict[str, _Variable]:
-    """The result must be emptied before the file is closed, as a classic file is mapped into memory."""
     with path.open("rb") as file:
         signature = file.read(4)
     if signature == b"CDF\5":
         raise InputError(f"{path} is in the CDF-5 format. Convert it with `nccopy -k nc4`.")
     if signature.startswith(b"CDF"):
         classic = closing.enter_context(netcdf_file(path, mmap=True))
-        return {
-            name: _Variable(variable.dimensions, _decoded(vars(variable)), variable.data)
-            for name, variable in classic.variables.items()
-        }
+        variables = {}
+        for name, stored in classic.variables.items():
+            variables[name] = _Variable(stored.dimensions, _decoded(vars(stored)), stored.data)
+            # The file is mapped into memory, and cannot be closed while an array refers to it.
+            closing.callback(delattr, variables[name], "data")
+        return variables
     hdf5 = closing.enter_context(h5py.File(path, rdcc_nbytes=_CHUNK_CACHE_BYTES, locking=False))
     return _in_group(hdf5["/"])  # In older h5py the file itself lists by name, and not in the order of writing.
 

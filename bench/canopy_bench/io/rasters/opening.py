@@ -15,7 +15,7 @@ from canopy_bench.io.rasters.source import Raster, Source, SourceBand, bands_of,
 
 
 def open_sources(spec: RasterSpec) -> Raster:
-    """Whether a source may lack a CRS is left to the caller."""
+    """Returns the sources of one raster of a task file. The caller decides whether they may lack a CRS."""
     if spec.band_files:
         names = [str(name) for name in spec.bands] or [""] * len(spec.band_files)
         raster = tuple(_band_file(spec, path, name) for path, name in zip(spec.band_files, names, strict=True))

@@ -1,7 +1,7 @@
 """The bands that one file, or the tiles of one image, give to a scene, and their stored numbers on their own grid."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from uuid import UUID, uuid4
 
@@ -157,7 +157,5 @@ def joined(tiles: Sequence[Source]) -> Source:
         places.append(Window(*corner, tile.grid.height, tile.grid.width))
     whole = Window.spanning(places)
     placed = tuple((tile, place.relative_to(whole)) for tile, place in zip(tiles, places, strict=True))
-    shared = {field.name: getattr(first, field.name) for field in fields(Source)}
-    shared["grid"] = first.grid.part(whole)
-    shared["stamps"] = tuple(stamp for tile in tiles for stamp in tile.stamps)
-    return TiledSource(**shared, tiles=placed)
+    stamps = tuple(stamp for tile in tiles for stamp in tile.stamps)
+    return TiledSource(**vars(replace(first, grid=first.grid.part(whole), stamps=stamps)), tiles=placed)

@@ -23,8 +23,6 @@ TOTAL = "(?i:(?:grand )?totals?)"
 
 
 class DelimitedTable(Table):
-    place = "line"
-
     def __init__(self, path: Path) -> None:
         self._path = path
         sample = io.StringIO(next(self._stretches(SAMPLE_CHARACTERS), "")).readlines()
@@ -32,16 +30,16 @@ class DelimitedTable(Table):
         self.decimal_comma = decimal_comma_among([cell for row in dialect.sample for cell in row.cells])
         header, separator = re.escape(sample[dialect.header.line - 1]), re.escape(dialect.separator)
         self._line_without_data = re.compile(rf'\n(?:[ "{separator}]*\n| *#|"?{TOTAL}|{header})')
-        super().__init__(str(path), dialect.names)
+        super().__init__(str(path), dialect.names, self._stored_batches, place="line")
 
     def _stored_batches(self, positions: list[int]) -> Iterator[StoredBatch]:
         line = self._dialect.header.last_line + 1
         for text in self._stretches(STRETCH_CHARACTERS, skipped=line - 1):
             lines = range(line, line + text.count("\n"))
-            arrays, places = self._parse_regular(text, lines, positions) or self._parse_closely(text, line, positions)
-            for start in range(0, len(places), BATCH_ROWS):
+            arrays, numbers = self._parse_regular(text, lines, positions) or self._parse_closely(text, line, positions)
+            for start in range(0, len(numbers), BATCH_ROWS):
                 rows = slice(start, start + BATCH_ROWS)
-                yield StoredBatch([_stripped(array[rows]) for array in arrays], places[rows])
+                yield StoredBatch([_stripped(array[rows]) for array in arrays], numbers[rows])
             line = lines.stop
 
     def _parse_regular(self, text: str, lines: range, positions: list[int]) -> StoredBatch | None:
@@ -103,7 +101,7 @@ class DelimitedTable(Table):
 
 
 def _is_comment(row: Row, cells: int) -> bool:
-    """A full row that starts with a word such as '#a7' is data."""
+    """Tells a comment from a full row of data that starts with a word such as '#a7'."""
     is_full = 1 < len(row.cells) <= cells <= row.width
     return row.is_comment and (row.cells[0][:2] in ("#", "# ") or not is_full)
 

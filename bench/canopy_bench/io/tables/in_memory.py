@@ -1,6 +1,6 @@
 """Tables that are in memory: a pandas DataFrame, an Arrow table, or a stream of Arrow tables."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -11,19 +11,19 @@ from canopy_bench.io.tables.table import BATCH_ROWS, StoredBatch, Table
 if TYPE_CHECKING:
     import pandas as pd
 
-_Read = Callable[[list[int]], Iterable[list[pa.ChunkedArray]]]
-"""For the positions of some columns, it gives those columns of each part."""
-
 
 def frame_table(frame: "pd.DataFrame", name: str = "the DataFrame") -> Table:
     # As in Parquet, where pandas stores `attrs`.
     metadata = {str(key).encode(): text.encode() for key, text in frame.attrs.items() if isinstance(text, str)}
-    header = list(map(str, frame.columns))
-    return _InMemory(name, header, metadata, lambda wanted: [[_to_arrow(frame.iloc[:, at]) for at in wanted]])
+
+    def read(positions: list[int]) -> Iterator[StoredBatch]:
+        return _in_batches([_to_arrow(frame.iloc[:, position]) for position in positions])
+
+    return Table(name, list(map(str, frame.columns)), read, metadata)
 
 
 def arrow_table(table: pa.Table, name: str) -> Table:
-    return _InMemory(name, table.column_names, table.schema.metadata, lambda wanted: [table.select(wanted).columns])
+    return Table(name, table.column_names, lambda at: _in_batches(table.select(at).columns), table.schema.metadata)
 
 
 def streamed_table(
@@ -33,23 +33,17 @@ def streamed_table(
     first = next(parts)
     unread = [chain([first], parts)]
 
-    def read(wanted: list[int]) -> Iterator[list[pa.ChunkedArray]]:
+    def read(positions: list[int]) -> Iterator[StoredBatch]:
         assert unread or again, f"{name} was read already."
-        return (part.select(wanted).columns for part in (again() if again and not unread else unread.pop()))
+        for part in again() if again and not unread else unread.pop():
+            yield from _in_batches(part.select(positions).columns)
 
-    return _InMemory(name, first.column_names, {}, read)
+    return Table(name, first.column_names, read)
 
 
-class _InMemory(Table):
-    def __init__(self, name: str, header: list[str], metadata: dict[bytes, bytes], read: _Read) -> None:
-        super().__init__(name, header, metadata)
-        self._read = read
-
-    def _stored_batches(self, positions: list[int]) -> Iterator[StoredBatch]:
-        for columns in self._read(positions):
-            for start in range(0, rows := len(columns[0]), BATCH_ROWS):
-                arrays = [column.slice(start, BATCH_ROWS).combine_chunks() for column in columns]
-                yield StoredBatch(arrays, range(start + 1, rows + 1))
+def _in_batches(columns: list[pa.ChunkedArray]) -> Iterator[StoredBatch]:
+    for start in range(0, len(columns[0]), BATCH_ROWS):
+        yield StoredBatch([column.slice(start, BATCH_ROWS).combine_chunks() for column in columns])
 
 
 def _to_arrow(series: "pd.Series") -> pa.ChunkedArray:

@@ -4,18 +4,19 @@ from pathlib import Path
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.tables.delimited import DelimitedTable
-from canopy_bench.io.tables.parquet import ParquetTable
+from canopy_bench.io.tables.parquet import parquet_table
 from canopy_bench.io.tables.table import Table
 
 PICKLE = (
     "is a pickle, which is never loaded because it can run code. If you trust it, convert it with "
     "pandas.read_pickle(FILE).to_parquet('table.parquet')."
 )
+TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 WRONG_KINDS: dict[tuple[bytes, ...], str] = {
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): PICKLE,
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "is a workbook or a zip archive. Save the table as 'CSV UTF-8'.",
     (b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "is compressed. Unpack it first.",
-    (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"): "is a raster, not a table. Give a CSV or Parquet file.",
+    TIFF_SIGNATURES: "is a raster, not a table. Give a CSV or Parquet file.",
     (b"\x89HDF",): "is an HDF5 file, not a table. Give a CSV or Parquet file.",
     (b"SQLite format 3",): "is a GeoPackage or a database, not a table. Export it as CSV or Parquet.",
     (b"ARROW1",): "is a Feather file. Save it as Parquet.",
@@ -48,4 +49,4 @@ def open_table(path: Path) -> Table:
         raise InputError(f"{path} {PICKLE}")
     if b"\0" in start and not start.startswith(b"PAR1"):
         raise InputError(f"{path} is neither Parquet nor UTF-8 text. Save it as Parquet or as 'CSV UTF-8'.")
-    return ParquetTable(path) if start.startswith(b"PAR1") else DelimitedTable(path)
+    return parquet_table(path) if start.startswith(b"PAR1") else DelimitedTable(path)

@@ -1,8 +1,7 @@
 """What every table offers, whatever it is stored in."""
 
 import copy
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -16,21 +15,24 @@ LISTED_COLUMNS = 30
 
 class StoredBatch(NamedTuple):
     arrays: list[pa.Array]
-    places: Sequence[int]  # each row's line or row number, for messages
+    lines: Sequence[int] = ()  # each row's line in a text file, for messages; other rows are counted
 
 
-class Table(ABC):
-    place = "row"
+class Table:
+    """`read` takes distinct positions in the header, and yields those columns. Messages call a row its `place`."""
+
     decimal_comma: str | None = None  # a cell that shows the table to use one
 
-    def __init__(self, name: str, header: Sequence[str], metadata: dict[bytes, bytes] | None = None) -> None:
-        self.name = name
-        self.metadata = metadata or {}
+    def __init__(
+        self,
+        name: str,
+        header: Sequence[str],
+        read: Callable[[list[int]], Iterable[StoredBatch]],
+        metadata: dict[bytes, bytes] | None = None,
+        place: str = "row",
+    ) -> None:
+        self.name, self.metadata, self.place, self._read = name, metadata or {}, place, read
         self._written, self._header = list(header), [column.strip().lower() for column in header]
-
-    @abstractmethod
-    def _stored_batches(self, positions: list[int]) -> Iterator[StoredBatch]:
-        """Yields the columns at these distinct positions in the header."""
 
     def renamed(self, names: Mapping[str, str]) -> "Table":
         """Gives the same rows under other names. A column named "" is left out."""
@@ -64,8 +66,10 @@ class Table(ABC):
         """Yields `numbers` as float64, then `others` as stored. The last check is made after the last batch."""
         names = [*numbers, *others]
         positions = {name: self._position(name) for name in names}
-        reader = NumberReader(self.name, self.place, self.decimal_comma)
-        for arrays, places in self._stored_batches(list(positions.values())):
+        reader, rows = NumberReader(self.name, self.place, self.decimal_comma), 0
+        for arrays, lines in self._read(list(positions.values())):
+            places = lines or range(rows + 1, rows + 1 + len(arrays[0]))
+            rows += len(places)
             stored = {name: _decoded(array) for name, array in zip(positions, arrays, strict=True)}
             columns = [reader.read(stored[name], name, places) for name in numbers]
             yield pa.RecordBatch.from_arrays(columns + [stored[name] for name in others], names=names)
@@ -73,7 +77,7 @@ class Table(ABC):
 
     def whole_batches(self) -> Iterator[pa.RecordBatch]:
         """Yields the rows of `batches` with every column as stored, under its name as written."""
-        for arrays, _ in self._stored_batches(list(range(len(self._written)))):
+        for arrays, _ in self._read(list(range(len(self._written)))):
             yield pa.RecordBatch.from_arrays(list(map(_decoded, arrays)), names=self._written)
 
     def _position(self, column: str) -> int:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def as_csv(frame: "pd.DataFrame") -> bytes:
-    """No cell and no column name is a formula to a spreadsheet."""
+    """Returns a CSV in which a spreadsheet takes no cell and no column name for a formula."""
     safe = frame.copy(deep=False)
     for name in frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
         safe[name] = frame[name].astype(object).map(spreadsheet_text, na_action="ignore")

@@ -117,7 +117,7 @@ def _features(layer: Layer) -> tuple[pa.Table, np.ndarray]:
 
 
 def _polygons_in(collection: shapely.Geometry) -> shapely.Geometry:
-    """Clipping leaves stray points and lines beside them, and so do conversions of KML."""
+    """Drops the stray points and lines that clipping, or converting KML, leaves beside polygons."""
     parts = shapely.get_parts(shapely.get_parts(collection))
     polygons = parts[shapely.get_type_id(parts) == shapely.GeometryType.POLYGON]
     is_whole = np.count_nonzero(shapely.get_dimensions(parts) == 2) == len(polygons) > 0
@@ -125,7 +125,7 @@ def _polygons_in(collection: shapely.Geometry) -> shapely.Geometry:
 
 
 def _listed(geojson: Path) -> int:
-    """GDAL passes over a feature whose `type` is misspelt, without a word."""
+    """Counts the features, since GDAL silently passes over one whose `type` is misspelt."""
     with suppress(ValueError, KeyError):
         return len(json.loads(geojson.read_bytes())["features"])
     return 0
@@ -157,7 +157,7 @@ def _problem(shape: shapely.Geometry | None) -> str:
 
 
 def _with_ids(attributes: pa.Table, ids: np.ndarray, name: str) -> pa.Table:
-    """A GeoPackage's key and a GeoJSON's whole-number ids are not fields, yet often all that tells stands apart."""
+    """Adds a GeoPackage's key or a GeoJSON's ids, which are no fields but often all that tells stands apart."""
     is_count = name == "id" and np.array_equal(ids, np.arange(len(ids)))
     is_plain = is_count or (name == "fid" and np.array_equal(ids, np.arange(len(ids)) + 1))
     if attributes.num_columns and (is_plain or name in attributes.column_names):
@@ -186,6 +186,6 @@ class HeldOutAreas:
         self.digest = digest(areas.crs, shapely.to_wkb(self._shape, hex=True))
 
     def hold(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-        """A place on an edge is inside."""
+        """Marks the places that lie inside, or on an edge."""
         shapely.prepare(self._shape)
         return np.asarray(shapely.intersects_xy(self._shape, *transformer(LON_LAT, self._crs).transform(lon, lat)))

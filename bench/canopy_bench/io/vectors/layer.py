@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,9 +17,11 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.crs import LON_LAT
+from canopy_bench.io.files import reporting
 from canopy_bench.io.tables.table import BATCH_ROWS
 
 _LATIN_1 = "ISO-8859-1"
+_DAMAGE = (DataSourceError, DataLayerError, ExpatError, OSError, RecursionError, ValueError)
 
 
 class Features(NamedTuple):
@@ -131,17 +133,12 @@ class GdalLayer:
             return in_file.decode(errors="replace") if self._shapefile_encoding == "UTF-8" else text
 
 
-@contextmanager
-def reporting_damage(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (DataSourceError, DataLayerError, ExpatError, OSError, RecursionError, ValueError) as error:
-        raise InputError(
-            f"{name} is truncated, or is not a complete GeoPackage, GeoJSON, shapefile or KML file. "
-            f"Copy or export it again. ({error})"
-        ) from error
+def reporting_damage(name: str) -> AbstractContextManager[None]:
+    return reporting(
+        f"{name} is truncated, or is not a complete GeoPackage, GeoJSON, shapefile or KML file. "
+        "Copy or export it again.",
+        *_DAMAGE,
+    )
 
 
 def _quiet() -> warnings.catch_warnings:
@@ -155,7 +152,7 @@ def _next_batch(batches: pa.RecordBatchReader) -> pa.RecordBatch | None:
 
 
 def _check_length(shapefile: Path, name: str) -> None:
-    """GDAL would give the features past the cut no geometry, and no error."""
+    """Refuses a truncated shapefile, whose last features GDAL would silently give no geometry."""
     with shapefile.open("rb") as file:
         stated = 2 * int.from_bytes(file.read(28)[24:], "big")
     if shapefile.stat().st_size < stated:

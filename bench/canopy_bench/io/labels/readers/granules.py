@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
@@ -11,6 +10,7 @@ import pyarrow as pa
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.crs import LON_LAT
+from canopy_bench.io.files import reporting
 from canopy_bench.io.labels.options import LabelOptions
 from canopy_bench.io.labels.source import Source
 from canopy_bench.io.tables.table import BATCH_ROWS, StoredBatch, Table
@@ -19,27 +19,31 @@ PERCENTILES = 101
 REQUIRED = ("lon_lowestmode", "lat_lowestmode")
 # L2B keeps these in the subgroup `geolocation`.
 LOCATED = (*REQUIRED, "degrade_flag", "solar_elevation", "delta_time", "shot_number", "elev_lowestmode")
+_DAMAGE = (OSError, KeyError, RuntimeError)
 
 
-@contextmanager
-def granule_source(path: Path, name: str, options: LabelOptions) -> Iterator[Source]:
+def granule_sources(path: Path, name: str, options: LabelOptions) -> Iterator[Source]:
+    """Yields the granule as one source, whose columns are the fields that every beam has."""
     # Subgroups hold hundreds of fields, so only those that are asked for become columns.
     asked = (options.height, options.lon, options.lat, options.track, options.shot, options.sd_name, *options.keep)
     nested = [field.strip() for field in asked if field and "/" in field]
-    with _reporting_damage(name):
-        file = h5py.File(path, "r", locking=False)
-    with file:
-        with _reporting_damage(name):
-            table = _GranuleTable(file, name, nested)
-        yield Source(table, crs=LON_LAT, is_granule=True)
+    problem = f"{name} is truncated or is not an HDF5 file. Download it again."
+    with reporting(problem, *_DAMAGE), h5py.File(path, "r", locking=False) as file:
+        groups = [file[key] for key in sorted(file) if re.fullmatch("BEAM[01]{4}", key)]
+        beams = [_Beam(group, nested, name) for group in groups if isinstance(group, h5py.Group)]
+        if not beams and "METADATA" not in file:
+            raise InputError(f"{name} is not a GEDI granule: it has no BEAM groups. Give an L2A, L2B or L4A file.")
+        beams = [beam for beam in beams if beam.shots]
+        fields = [field for field in beams[0].fields if all(field in beam.fields for beam in beams)] if beams else []
 
+        def read(positions: list[int]) -> Iterator[StoredBatch]:
+            with reporting(problem, *_DAMAGE):
+                for beam in beams:
+                    for start in range(0, beam.shots, BATCH_ROWS):
+                        rows = slice(start, start + BATCH_ROWS)
+                        yield StoredBatch([beam.read(fields[position], rows) for position in positions])
 
-@contextmanager
-def _reporting_damage(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, KeyError, RuntimeError) as error:
-        raise InputError(f"{name} is truncated or is not an HDF5 file. Download it again. ({error})") from error
+        yield Source(Table(name, fields, read), crs=LON_LAT, is_granule=True)
 
 
 class _Beam:
@@ -78,24 +82,3 @@ class _Beam:
         else:
             values = self._rh[rows, int(field.removeprefix("rh"))]
         return pa.array(values.astype(values.dtype.newbyteorder("=")))
-
-
-class _GranuleTable(Table):
-    def __init__(self, file: h5py.File, name: str, nested: list[str]) -> None:
-        groups = [file[key] for key in sorted(file) if re.fullmatch("BEAM[01]{4}", key)]
-        beams = [_Beam(group, nested, name) for group in groups if isinstance(group, h5py.Group)]
-        if not beams and "METADATA" not in file:
-            raise InputError(f"{name} is not a GEDI granule: it has no BEAM groups. Give an L2A, L2B or L4A file.")
-        self._beams = [beam for beam in beams if beam.shots]
-        self._fields = self._beams[0].fields if self._beams else []
-        for beam in self._beams:
-            self._fields = [field for field in self._fields if field in beam.fields]
-        super().__init__(name, self._fields)
-
-    def _stored_batches(self, positions: list[int]) -> Iterator[StoredBatch]:
-        with _reporting_damage(self.name):
-            for beam in self._beams:
-                for start in range(0, beam.shots, BATCH_ROWS):
-                    rows = slice(start, start + BATCH_ROWS)
-                    arrays = [beam.read(self._fields[position], rows) for position in positions]
-                    yield StoredBatch(arrays, range(start + 1, beam.shots + 1))

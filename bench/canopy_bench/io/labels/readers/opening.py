@@ -17,14 +17,13 @@ from canopy_bench.io.labels.options import LabelOptions
 from canopy_bench.io.labels.source import Findings, Source
 from canopy_bench.io.labels.years import file_year
 from canopy_bench.io.tables import Table, open_table
-from canopy_bench.io.tables.opening import first_bytes
+from canopy_bench.io.tables.opening import TIFF_SIGNATURES, first_bytes
 from canopy_bench.io.values import Target
 from canopy_bench.io.vectors.formats import FORMATS, SHAPEFILE_PARTS, VECTOR_SUFFIXES, vector_members
 
 GRANULE_SUFFIXES = (".h5", ".hdf5")
 RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".jp2", ".asc", ".nc", ".nc4", ".cdf")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
-TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 def open_sources(
@@ -88,10 +87,9 @@ def _file_sources(path: Path, name: str, options: LabelOptions) -> Iterator[Sour
     if suffix in SHAPEFILE_PARTS:
         raise InputError(f"{name} is one part of a shapefile. Give the .shp file beside it.")
     if start.startswith(b"\x89HDF") or suffix in GRANULE_SUFFIXES:
-        from canopy_bench.io.labels.readers.granules import granule_source
+        from canopy_bench.io.labels.readers.granules import granule_sources
 
-        with granule_source(path, name, options) as source:
-            yield source
+        yield from granule_sources(path, name, options)
     elif start.startswith((b"SQLite format 3", b"{")) or suffix in VECTOR_SUFFIXES:
         from canopy_bench.io.labels.readers.vectors import vector_sources
 

@@ -1,6 +1,7 @@
 """The layers of vector files, as tables with a column of geometries."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -17,19 +18,12 @@ def vector_sources(path: Path, options: LabelOptions) -> Iterator[Source]:
     with open_layers(path, options.layer, option("layer")) as layers:
         for file, of_file in groupby(layers, lambda layer: layer.file):
             layer = only_layer(file, list(of_file), option("layer"))
-            yield Source(_LayerTable(layer), GEOMETRY if layer.kind else None, layer.declared_crs(options.crs))
+            table = Table(layer.file, [*layer.fields, GEOMETRY], partial(_batches, layer), place="feature")
+            yield Source(table, GEOMETRY if layer.kind else None, layer.declared_crs(options.crs))
 
 
-class _LayerTable(Table):
-    place = "feature"
-
-    def __init__(self, layer: Layer) -> None:
-        self._layer, self._fields = layer, [*layer.fields, GEOMETRY]
-        super().__init__(layer.file, self._fields)
-
-    def _stored_batches(self, positions: list[int]) -> Iterator[StoredBatch]:
-        names, rows = [self._fields[position] for position in positions], 0
-        for ids, geometries, columns in self._layer.batches([name for name in names if name != GEOMETRY]):
-            arrays = [geometries if name == GEOMETRY else columns[name] for name in names]
-            yield StoredBatch(arrays, range(rows + 1, rows + len(ids) + 1))
-            rows += len(ids)
+def _batches(layer: Layer, positions: list[int]) -> Iterator[StoredBatch]:
+    header = [*layer.fields, GEOMETRY]
+    names = [header[position] for position in positions]
+    for _, geometries, columns in layer.batches([name for name in names if name != GEOMETRY]):
+        yield StoredBatch([geometries if name == GEOMETRY else columns[name] for name in names])
