@@ -18,7 +18,7 @@ from canopy_bench.results.pooling import pooled_seeds
 from canopy_bench.results.record import Cost
 from canopy_bench.workflows import run_sources
 from tests.bench.test_docs import commands
-from tests.conftest import call_bench
+from tests.conftest import ROOT, call_bench
 from tests.sites import code_blocks, write_site
 
 HEAD = "./my_head.py:Laplace"
@@ -124,6 +124,7 @@ def halve_the_loss_by_block(arrays):
         (lambda: edit_record(lambda record: record["model"].update(base="forest")), "pass for the leaderboard's own"),
         (lambda: edit_record(lambda record: record["task"].update(kind="table")), "own results: kind"),
         (lambda: edit_record(lambda record: record.update(command=None)), "lacks the command"),
+        (lambda: edit_record(lambda record: record.update(sources=record["sources"][:1])), "names no copy"),
         (lambda: edit_sums(lambda arrays: arrays["deals"].fill(0)), "needs --repeats 2"),
         (lambda: edit_sums(move_a_label), "does not score all 512 labels"),
         (lambda: edit_sums(halve_the_loss_by_block), "do not add up"),
@@ -136,6 +137,39 @@ def test_when_a_submission_is_incomplete_or_edited_then_the_check_fails(clone, b
     spoil()
     ran = bench("leaderboard", "--check")
     assert (ran.status, words in ran.out) == (1, True), ran
+
+
+def test_when_every_submitted_record_loses_its_sources_then_the_check_fails_until_it_is_submitted_again(
+    clone, bench, quick
+):
+    for path in Path("leaderboard/records").glob("*/*/Laplace*/result.json"):
+        record = json.loads(path.read_text())
+        del record["sources"]
+        path.write_text(json.dumps(record))
+    assert bench("leaderboard").status == 0
+    ran = bench("leaderboard", "--check")
+    assert (ran.status, "Laplace+conformal on north lacks its sources" in ran.out) == (1, True), ran
+    assert bench("submit", "results/laplace", "--head", HEAD).status == 0
+    assert bench("leaderboard", "--check").status == 0
+
+
+def test_when_a_submission_is_removed_then_its_name_is_free_and_own_results_need_not_have_every_task(
+    clone, bench, quick
+):
+    names = [f"{page}/Laplace{variant}" for page in ("north", "south") for variant in ("", "+conformal")]
+    assert bench("leaderboard", *(word for name in names for word in ("--remove", name))).status == 0
+    assert bench("leaderboard", "results/laplace/north/Laplace").status == 0
+    assert bench("leaderboard", "--check").status == 0
+
+
+def test_when_our_leaderboard_holds_a_plugin_or_a_named_variant_then_it_came_by_bench_submit():
+    """Any leaderboard may hold its owner's plugins, so `--check` cannot ask this. Ours holds only built-in methods."""
+    paths = list((ROOT / "leaderboard/records").glob("*/*/*/result.json"))
+    assert paths
+    for path in paths:
+        record = json.loads(path.read_text())
+        is_plugin = any(record["settings"].get(kind, {}).get("code") for kind in ("head", "backbone"))
+        assert record.get("sources") or not (is_plugin or " --name" in (record["command"] or "")), path
 
 
 def test_when_results_cannot_be_submitted_then_nothing_is_written(clone, bench):

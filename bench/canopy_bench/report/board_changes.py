@@ -4,21 +4,18 @@ from collections.abc import Collection, Sequence
 
 from canopy_bench.core.errors import InputError, did_you_mean
 from canopy_bench.core.text import first_few, printable
-from canopy_bench.report.board import Page
+from canopy_bench.report.board import PROFILES, Board
 from canopy_bench.report.entries import scores_of
-from canopy_bench.report.pages import PROFILES
 from canopy_bench.results import Result
 from canopy_bench.results.profiles import Profile, profile_bytes
 from canopy_bench.results.record import CONFORMAL
 
 
-def without(
-    pages: Sequence[Page], profiles: Sequence[Profile], names: Collection[str]
-) -> tuple[dict[str, list[Result]], list[Profile]]:
+def without(board: Board, names: Collection[str]) -> tuple[dict[str, list[Result]], list[Profile]]:
     """Give the results by page, and the profiles, that remain. A name is PAGE, PAGE/RESULT or profiles/NUMBER."""
-    numbered = {f"{PROFILES}/{number}": profile for number, profile in enumerate(profiles, 1)}
-    entries = {f"{page.folder}/{entry.name}": (page.folder, entry) for page in pages for entry in page.section.entries}
-    folders = [*(page.folder for page in pages), *numbered]
+    numbered = {f"{PROFILES}/{number}": profile for number, profile in enumerate(board.profiles, 1)}
+    entries = {f"{page.folder}/{e.name}": (page.folder, e) for page in board.pages for e in page.section.entries}
+    folders = [*(page.folder for page in board.pages), *numbered]
     if unknown := [name for name in names if name not in (*folders, *entries)]:
         hint = printable(did_you_mean(unknown[0], [*folders, *entries]))
         raise InputError(
@@ -35,28 +32,25 @@ def without(
 def with_results(page: str, held: Sequence[Result], new: Sequence[Result], *, overwrite: bool) -> list[Result]:
     """Join results of one task. A new one replaces the held one of its name and seed if equal, or if asked to."""
     given = {_name_and_seed(result): result for result in new}
-    kept = []
+    kept, outdated = [], set()
     for old in held:
         again = given.get(_name_and_seed(old))
-        if again is None:
-            kept.append(old)
-        elif not is_same(old, again) and not overwrite:
-            seed = "" if old.record.seed is None else f" of seed {old.record.seed}"
-            raise InputError(
-                f"The leaderboard holds another '{printable(old.name)}'{seed} on the page {page}. "
-                "Pass --overwrite to replace it, or give the new result another name or seed."
-            )
-        elif is_same(old, again) and not again.figures:
-            # A baseline, or a leaderboard's own record, holds no more than what is here.
+        # A baseline, or a leaderboard's own record, has no figures, and holds no more than what is here.
+        if again is None or (is_same(old, again) and not again.figures):
             kept.append(old)
             new = [result for result in new if result is not again]
-    replaced = [old for old in held if not is_same(old, given.get(_name_and_seed(old), old))]
+        elif not is_same(old, again):
+            if not overwrite:
+                seed = "" if old.record.seed is None else f" of seed {old.record.seed}"
+                raise InputError(
+                    f"The leaderboard holds another '{printable(old.name)}'{seed} on the page {page}. "
+                    "Pass --overwrite to replace it, or give the new result another name or seed."
+                )
+            outdated.add(_name_and_seed(old, CONFORMAL))
     for old in kept:
         if any(result.name == old.name and result.model_settings != old.model_settings for result in new):
             raise _left_behind(page, old, "was made with other settings than the new seed")
-        if old.record.model.conformal and any(
-            _name_and_seed(old) == _name_and_seed(raw, CONFORMAL) for raw in replaced
-        ):
+        if old.record.model.conformal and _name_and_seed(old) in outdated:
             raise _left_behind(page, old, "is the recalibration of a result that would be replaced")
     return [*new, *kept]
 

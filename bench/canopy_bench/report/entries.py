@@ -62,7 +62,7 @@ class Entry:
 
     @property
     def family(self) -> str:
-        """Name what all variants of a head, or of another model, have in common."""
+        """Name the head, or else the model. All its variants share this name, and a colour in figures."""
         return self.model.head or self.model.base
 
     @property
@@ -114,6 +114,10 @@ class Section:
         return min((entry.first.record.task for entry in self.entries), key=lambda task: task.clustered is None)
 
     @property
+    def results(self) -> list[Result]:
+        return [seed for entry in self.entries for seed in entry.seeds]
+
+    @property
     def keys(self) -> frozenset[str]:
         return frozenset(entry.key for entry in self.entries)
 
@@ -147,7 +151,7 @@ class Section:
 
     @cached_property
     def is_older(self) -> bool:
-        """Where results of both kinds share a task, those of the forest's kind count, or else the newer."""
+        """Tell whether the ranking is of results from before inner folds. The forest decides, if there is one."""
         forests = [entry for entry in self.entries if entry.method == FOREST]
         return all(entry.is_older for entry in forests or self.entries)
 

@@ -1,7 +1,7 @@
 """These calls write a leaderboard, add to one, and check that it still follows from its records."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,16 +10,16 @@ from canopy_bench.core.errors import InputError, did_you_mean
 from canopy_bench.core.progress import log
 from canopy_bench.core.text import printable
 from canopy_bench.report import board
-from canopy_bench.report.board import ListedPage, Manifest, Page, Picture
+from canopy_bench.report.board import PROFILES, Board, Manifest, Page, Picture
 from canopy_bench.report.board_changes import is_same, with_profiles, with_results, without
 from canopy_bench.report.entries import Section, by_task, section_of
-from canopy_bench.report.pages import PROFILES, QUOTED, STANDINGS_FIGURE, SUBMISSIONS, text_files
+from canopy_bench.report.pages import QUOTED, STANDINGS_FIGURE, SUBMISSIONS, text_files
 from canopy_bench.report.questions import QUANTILE, TERRAINS
 from canopy_bench.report.standings import Standings
 from canopy_bench.report.table import paragraph
 from canopy_bench.results import Result
-from canopy_bench.results.folder import RECORD_FILE, SUMS_FILE, folder_name, npz_bytes, record_bytes
-from canopy_bench.results.profiles import PROFILE_FILE, Profile, load_profile, profile_bytes
+from canopy_bench.results.folder import folder_name
+from canopy_bench.results.profiles import Profile, profile_bytes
 from canopy_bench.results.record import Bin
 from canopy_bench.scoring.held_out import on_shared_labels
 from canopy_evaluators.metrics import LEAST, MOST
@@ -43,7 +43,8 @@ def write_leaderboard(
 ) -> None:
     """Make `out` hold these results and no others, as the report of a run does."""
     with board.editing(out):
-        _write(out, [], _sections({}, results, overwrite=False), publishing, profiles)
+        sections = _sections({}, results, overwrite=False)
+        _write(out, [], sections, profiles, _with_options(Manifest(), publishing, sections))
 
 
 def update_leaderboard(
@@ -62,45 +63,38 @@ def update_leaderboard(
             "leaderboard. Run it without --validate."
         )
     with board.editing(out):
-        manifest = board.read_manifest(out)
-        if manifest.parts is None and manifest.files:
-            raise InputError(f"An earlier version left {out} unfinished. Restore it, or choose another --out.")
-        pages = board.read_pages(out, manifest)
-        held, held_profiles = without(pages, [load_profile(out / path) for path in manifest.profiles], remove)
+        before = board.read_board(out, missing_ok=True)
+        held, held_profiles = without(before, remove)
         sections = _sections(held, results, overwrite=overwrite)
         all_profiles = with_profiles(held_profiles, profiles, overwrite=overwrite)
         if not sections and not all_profiles:
             raise InputError(f"{out} would hold nothing. Give one or more folders of results, such as results/demo.")
-        before, names = _remembered(manifest, pages), _task_names(sections.values())
+        names = _task_names(sections.values())
         if unknown := {*publishing.metrics_only, *publishing.credits} - names:
             name = min(unknown)
             raise InputError(f"No result is of a task named '{printable(name)}'.{did_you_mean(name, names)}")
-        publishing = Publishing(
-            before.paper if publishing.paper is None else publishing.paper,
-            names & {*before.metrics_only, *publishing.metrics_only},
-            {name: text for name, text in {**before.credits, **publishing.credits}.items() if name in names},
-        )
-        _write(out, pages, sections, publishing, all_profiles, redraw=not (results or profiles or remove))
+        submitted = {old.name for of_page in held.values() for old in of_page if old.name in before.manifest.submitted}
+        submitted |= {result.name for result in results if result.record.sources}
+        manifest = _with_options(_remembered(before), publishing, sections).replaced(submitted=sorted(submitted))
+        _write(out, before.pages, sections, all_profiles, manifest, redraw=not (results or profiles or remove))
 
 
 def stale_files(out: Path, results: Sequence[Result] = (), profiles: Sequence[Profile] = ()) -> list[str]:
     """List what differs from what the stored records give, and any `results` or `profiles` that are not held."""
     if board.is_half_written(out):
         return ["its last change was interrupted"]
-    manifest = _finished_manifest(out)
-    pages, held_profiles = board.read_pages(out, manifest), [load_profile(out / path) for path in manifest.profiles]
-    changed = [page.folder for page in pages if _digest(page.section) != page.digest]
+    held = board.read_board(out)
+    changed = [page.folder for page in held.pages if _digest(page.section) != page.digest]
     stale = [f"{folder}: its records changed after its figures were drawn" for folder in changed]
-    held = [seed for page in pages for entry in page.section.entries for seed in entry.seeds]
     for result in results:
-        if not any(old.fingerprint == result.fingerprint and is_same(old, result) for old in held):
+        if not any(old.fingerprint == result.fingerprint and is_same(old, result) for old in held.results):
             stale.append(printable(f"records: they do not hold this {result.name} of {result.record.task.name}"))
-    if not set(map(profile_bytes, profiles)) <= set(map(profile_bytes, held_profiles)):
+    if not set(map(profile_bytes, profiles)) <= set(map(profile_bytes, held.profiles)):
         stale.append(f"records/{PROFILES}: they do not hold the given profiles")
-    for path, text in text_files(pages, manifest.paper, held_profiles).items():
+    for path, text in text_files(held).items():
         if not (out / path).is_file() or (out / path).read_text("utf-8", "replace") != text:
             stale.append(path)
-    return stale + [path for path in manifest.files if not (out / path).is_file() and path not in stale]
+    return stale + [path for path in held.manifest.files if not (out / path).is_file() and path not in stale]
 
 
 def terminal_standings(results: Sequence[Result], beside: Path | None = None) -> str:
@@ -120,8 +114,7 @@ def terminal_standings(results: Sequence[Result], beside: Path | None = None) ->
 
 
 def held_results(out: Path) -> list[Result]:
-    pages = board.read_pages(out, _finished_manifest(out))
-    return [seed for page in pages for entry in page.section.entries for seed in entry.seeds]
+    return board.read_board(out).results
 
 
 def sections_of(results: Sequence[Result]) -> dict[str, Section]:
@@ -132,67 +125,42 @@ def sections_of(results: Sequence[Result]) -> dict[str, Section]:
     return {folder: section_of(of_task) for folder, of_task in pages.items()}
 
 
-def _finished_manifest(out: Path) -> Manifest:
-    manifest = board.read_manifest(out)
-    if manifest.parts is None:
-        raise InputError(f"{out} holds no finished leaderboard. Write one with `bench leaderboard DIR --out {out}`.")
-    return manifest
-
-
 def _write(
     out: Path,
     old_pages: Sequence[Page],
     sections: Mapping[str, Section],
-    publishing: Publishing,
     profiles: Sequence[Profile],
+    manifest: Manifest,
     *,
     redraw: bool = False,
 ) -> None:
-    from canopy_bench.report.figures import draw_figures, draw_standings
+    from canopy_bench.report.figures import draw_standings
     from canopy_bench.report.figures.style import colours_of
 
-    colours = colours_of(sections.values())
-
-    def draw(section: Section) -> dict[str, Picture]:
-        return {name: figure._replace(shows=section.keys) for name, figure in draw_figures(section, colours).items()}
-
-    files: dict[str, bytes] = {}
-    pages, listings = [], []
+    colours, pages = colours_of(sections.values()), []
     for folder, section in sections.items():
-        records = _records(folder, section, publishing.credits.get(section.task.name))
-        stored = section_of(records.values())
+        stored = _cut_down(section, (manifest.credits or {}).get(section.task.name))
         old = next((page for page in old_pages if page.folder == folder), None)
-        figures = _updated_figures(old, section, stored, draw, redraw=redraw) if old else draw(section)
-        if not _task_names([section]).isdisjoint(publishing.metrics_only):
+        figures = _updated_figures(old, section, stored, colours, redraw=redraw) if old else _draw(section, colours)
+        if not _task_names([section]).isdisjoint(manifest.metrics_only or ()):
             figures = {name: figure for name, figure in figures.items() if name.startswith(_SHOW_NO_LABEL)}
-        files |= {f"{folder}/{name}": figure.png for name, figure in figures.items()}
-        for path, result in records.items():
-            files[f"{path}/{RECORD_FILE}"] = record_bytes(result.record)
-            files[f"{path}/{SUMS_FILE}"] = npz_bytes(result.sums.to_arrays())
-        pages.append(page := Page(folder, stored, figures, _digest(section)))
-        captions = {name: figure.caption for name, figure in figures.items()}
-        shows = {name: sorted(figure.shows) for name, figure in figures.items() if figure.shows != section.keys}
-        listings.append(
-            ListedPage(folder=folder, records=[*records], figures=captions, shows=shows, digest=page.digest)
-        )
+        pages.append(Page(folder, stored, figures, _digest(section)))
+    new = Board(manifest, pages, profiles)
+    derived = {path: text.encode() for path, text in text_files(new).items()}
     standings = Standings.of({page.folder: page.section for page in pages})
     if len(pages) > 1 and standings.tasks:
-        files[STANDINGS_FIGURE] = draw_standings(standings, colours)
-    files |= {path: text.encode() for path, text in text_files(pages, bool(publishing.paper), profiles).items()}
-    numbered = {f"records/{PROFILES}/{number}": profile for number, profile in enumerate(profiles, 1)}
-    files |= {f"{path}/{PROFILE_FILE}": profile_bytes(profile) for path, profile in numbered.items()}
-    manifest = Manifest(
-        paper=bool(publishing.paper),
-        metrics_only=sorted(publishing.metrics_only),
-        credits=dict(publishing.credits),
-        parts=listings,
-        profiles=list(numbered),
-    )
-    board.replace_files(out, files, manifest)
+        derived[STANDINGS_FIGURE] = draw_standings(standings, colours)
+    board.write_board(out, new, derived)
+
+
+def _draw(section: Section, colours: Mapping[str, str]) -> dict[str, Picture]:
+    from canopy_bench.report.figures import draw_figures
+
+    return {name: figure._replace(shows=section.keys) for name, figure in draw_figures(section, colours).items()}
 
 
 def _updated_figures(
-    old: Page, section: Section, stored: Section, draw: Callable[[Section], dict[str, Picture]], *, redraw: bool
+    old: Page, section: Section, stored: Section, colours: Mapping[str, str], *, redraw: bool
 ) -> dict[str, Picture]:
     """Draw again the few figures that the `stored` records suffice for.
 
@@ -202,14 +170,14 @@ def _updated_figures(
     held = {name: figure for name, figure in old.figures.items() if figure.png}
     given = [entry for entry in section.entries if entry.first.figures]
     if len(given) == len(section.entries):
-        return draw(section)
+        return _draw(section, colours)
     if not given and not redraw and _digest(section) == old.digest:
         return held
-    from_records = draw(stored)
+    from_records = _draw(stored, colours)
     kept = {name: figure for name, figure in held.items() if name not in from_records and figure.shows & section.keys}
     shown = {key for figure in kept.values() for key in figure.shows}
     added = Section([entry for entry in given if entry.key not in shown])
-    for name, figure in (draw(added) if added.entries else {}).items():
+    for name, figure in (_draw(added, colours) if added.entries else {}).items():
         if name not in from_records:
             kept[name.replace(".png", f".{digest(sorted(added.keys))[:8]}.png")] = figure
     figures = from_records | kept
@@ -244,21 +212,31 @@ def _new_folder(result: Result, pages: Mapping[str, Sequence[Result]]) -> str:
 
 def _task_names(sections: Iterable[Section]) -> set[str]:
     """Name the tasks whose labels these pages show. A transfer shows those of the task that it was tested on."""
-    tasks = [seed.record.task for section in sections for entry in section.entries for seed in entry.seeds]
+    tasks = [result.record.task for section in sections for result in section.results]
     return {task.name for task in tasks} | {task.transfer.target for task in tasks if task.transfer}
 
 
-def _remembered(manifest: Manifest, pages: Sequence[Page]) -> Publishing:
-    if manifest.metrics_only is not None:
-        return Publishing(manifest.paper, manifest.metrics_only, manifest.credits or {})
+def _remembered(held: Board) -> Manifest:
+    if held.manifest.metrics_only is not None:
+        return held.manifest
     # Version 0.2 did not store these. A task that it showed no label of stays so, and each keeps its credit.
-    sections = [page.section for page in pages]
-    shown = [page.section for page in pages if not all(name.startswith(_SHOW_NO_LABEL) for name in page.figures)]
+    sections = [page.section for page in held.pages]
+    shown = [page.section for page in held.pages if not all(name.startswith(_SHOW_NO_LABEL) for name in page.figures)]
     credits = {section.task.name: section.task.credit for section in sections if section.task.credit}
-    return Publishing(manifest.paper, _task_names(sections) - _task_names(shown), credits)
+    return held.manifest.replaced(metrics_only=sorted(_task_names(sections) - _task_names(shown)), credits=credits)
 
 
-def _records(folder: str, section: Section, credit: str | None) -> dict[str, Result]:
+def _with_options(before: Manifest, publishing: Publishing, sections: Mapping[str, Section]) -> Manifest:
+    """Join the new options to the remembered ones, and forget those of tasks that have gone."""
+    names, credits = _task_names(sections.values()), {**(before.credits or {}), **publishing.credits}
+    return Manifest(
+        paper=before.paper if publishing.paper is None else publishing.paper,
+        metrics_only=sorted(names & {*(before.metrics_only or ()), *publishing.metrics_only}),
+        credits={name: text for name, text in credits.items() if name in names},
+    )
+
+
+def _cut_down(section: Section, credit: str | None) -> Section:
     """Keep what the text needs: no single label, and of the bins only the first seed's that tables show."""
     shown = ["rmse", "bias", *map(section.at_coverage, ("picp", "mpiw", "clean_picp"))]
     shown += [end + name for name in shown for end in (LEAST, MOST)]
@@ -267,7 +245,7 @@ def _records(folder: str, section: Section, credit: str | None) -> dict[str, Res
     def cut(part: Bin) -> Bin:
         return part.replaced(metrics={name: part.metrics[name] for name in shown if name in part.metrics})
 
-    records = {}
+    results = []
     for entry in section.entries:
         for result in entry.seeds:
             binnings = result.record.bins if result is entry.first else {}
@@ -275,11 +253,10 @@ def _records(folder: str, section: Section, credit: str | None) -> dict[str, Res
             suspects = result.record.suspects.replaced(listed=())
             task = result.record.task.replaced(credit=credit or result.record.task.credit)
             record = result.record.replaced(task=task, bins=bins, suspects=suspects, recalibration=())
-            path = f"records/{folder}/seed-{record.seed or 0}/{folder_name(result.name)}"
             kept = result.sums.statistics if record.sources else statistics  # A submission's metrics are checked.
-            records[path] = Result(record, result.sums.reduced(kept, TERRAINS if entry.name == QUANTILE else ()))
-    return records
+            results.append(Result(record, result.sums.reduced(kept, TERRAINS if entry.name == QUANTILE else ())))
+    return section_of(results)
 
 
 def _digest(section: Section) -> str:
-    return digest([(seed.name, seed.record.metrics) for entry in section.entries for seed in entry.seeds])
+    return digest([(result.name, result.metrics) for result in section.results])

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from canopy_bench.core.text import markdown_text, printable
-from canopy_bench.report.board import Page
+from canopy_bench.report.board import PROFILES, Board, Page
 from canopy_bench.report.cost_tables import cost_tables
 from canopy_bench.report.entries import KINDS, Section
 from canopy_bench.report.overview import extent, heading, introduction, remarks, supporting_tables
@@ -23,7 +23,6 @@ from canopy_bench.results.record import Measured, Record
 
 README = "README.md"
 QUOTED = "quoted"
-PROFILES = "profiles"
 SUBMISSIONS = "submissions"
 STANDINGS_FIGURE = "standings.png"
 _TRANSFER_FIGURE = "transfer.png"
@@ -101,8 +100,9 @@ class _Markdown:
         return {**self.exports, self.folder + README: "\n\n".join([*self.blocks, footer]) + "\n"}
 
 
-def text_files(pages: Sequence[Page], paper: bool, profiles: Sequence[Profile] = ()) -> dict[str, str]:
+def text_files(board: Board) -> dict[str, str]:
     """Give contents by path. One task, or profiles alone, make one README; several get one each, behind a first."""
+    pages, profiles, paper = board.pages, board.profiles, board.manifest.paper
     files: dict[str, str] = {}
     if not pages:
         first = _profiles_page(profiles, paper, _Markdown())
@@ -153,17 +153,15 @@ def _first_page(pages: Sequence[Page]) -> _Markdown:
         for page in transfers:
             _add_transfer(text, page)
     text.add_sources(entry.record for page in pages for entry in page.section.entries)
-    note = NOT_COUNTS.format("a coverage is")
-    if older := [page.folder for page in pages if any(note in e.first.record.notes for e in page.section.entries)]:
-        text.add(markdown_text(f"Some results of {', '.join(older)} are from an earlier release. {note}"))
+    if older := [page.folder for page in pages if any(NOT_COUNTS in r.record.notes for r in page.section.results)]:
+        text.add(markdown_text(f"Some results of {', '.join(older)} are from an earlier release. {NOT_COUNTS}"))
     return text
 
 
 def _add_transfer(text: _Markdown, page: Page) -> None:
     section = page.section
-    link = f"[{markdown_text(section.task.name)}]({page.folder}/{README})"
     sentences = markdown_text(" ".join(transfer_sentences(section)))
-    text.add(f"**{link}**, {KINDS[section.task.data]}, {extent(section)}. {sentences}")
+    text.add(f"{_link_to(page)}, {KINDS[section.task.data]}, {extent(section)}. {sentences}")
     if _TRANSFER_FIGURE in page.figures:
         text.add(f"![Coverage on the source, on the target, and with local labels]({page.folder}/{_TRANSFER_FIGURE})")
 
@@ -187,8 +185,11 @@ def _summary(page: Page, standings: Standings) -> str:
         sentences.append(
             "It is not in the standings, which take each site once and need a forest of the newest release."
         )
-    link = f"[{markdown_text(page.section.task.name)}]({page.folder}/{README})"
-    return f"**{link}**, {extent(page.section)}. {markdown_text(' '.join(sentences))}"
+    return f"{_link_to(page)}, {extent(page.section)}. {markdown_text(' '.join(sentences))}"
+
+
+def _link_to(page: Page) -> str:
+    return f"**[{markdown_text(page.section.task.name)}]({page.folder}/{README})**"
 
 
 def _drawn_from(section: Section, shows: frozenset[str]) -> str:
@@ -202,9 +203,8 @@ def _drawn_from(section: Section, shows: frozenset[str]) -> str:
 def _task_page(page: Page, text: _Markdown) -> _Markdown:
     section, folder = page.section, f"{page.folder}/"
     text.add(f"# {markdown_text(heading(section))}", markdown_text(" ".join(verdict(section))))
-    text.add(
-        markdown_text(" ".join([*transfer_sentences(section), *scope(section)])), markdown_text(introduction(section))
-    )
+    text.add(markdown_text(" ".join([*transfer_sentences(section), *scope(section)])))
+    text.add(markdown_text(introduction(section)))
     if section.task.credit:
         text.add(f"Data: {markdown_text(section.task.credit)}")
     text.add_titled(folder, [*transfer_tables(section), ranking(section)])
@@ -226,5 +226,5 @@ def _task_page(page: Page, text: _Markdown) -> _Markdown:
         title = file.partition(".")[0].replace("-", " ")
         text.add(f"![{title}]({text.link(folder + file)})", markdown_text(caption + _drawn_from(section, shows)))
     text.add_sources(entry.record for entry in section.entries)
-    text.add_commands(seed.record for entry in section.entries for seed in entry.seeds)
+    text.add_commands(result.record for result in section.results)
     return text

@@ -1,14 +1,14 @@
-"""What a submission must hold. These checks read its records and files, and run none of its code."""
+"""These checks read a submission's records and files, and run none of its code."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from canopy_bench.core.digests import digest
 from canopy_bench.core.text import first_few, printable
+from canopy_bench.report.board import read_manifest
 from canopy_bench.report.pages import SUBMISSIONS
 from canopy_bench.results import Result
 from canopy_bench.results.record import Record
@@ -28,9 +28,12 @@ def source_folder(sources: Iterable[bytes]) -> str:
 
 def submission_faults(results: Sequence[Result], out: Path) -> list[str]:
     """List what is wrong with the submitted ones among a leaderboard's results."""
+    submitted = read_manifest(out).submitted
+    if bare := [result for result in results if result.name in submitted and not result.record.sources]:
+        return [printable(f"{result.name} on {result.record.task.name} lacks its sources") for result in bare]
     faults = list(result_faults(results))
-    for result in results:
-        faults += [printable(f"{result.record.model.base} {fault}") for fault in _source_faults(result.record, out)]
+    for record in (result.record for result in results if result.record.sources):
+        faults += [printable(f"{record.model.base} {fault}") for fault in _source_faults(record, out)]
     return list(dict.fromkeys(faults))
 
 
@@ -56,17 +59,17 @@ def result_faults(results: Sequence[Result]) -> Iterator[str]:
         if taken := {result.record.model.base for result in of_name} & {result.record.model.base for result in own}:
             yield printable(f"{name} would pass for the leaderboard's own {min(taken)}, so it needs another --name")
         for result in of_name:
-            faults = _gaps(result, fullest.get(result.fingerprint)), _wrong_metrics(result), _wrong_bins(result.record)
-            for fault in chain(*faults):
+            reference = fullest.get(result.fingerprint)
+            for fault in [*_other_labels(result, reference), *_wrong_metrics(result), *_wrong_bins(result.record)]:
                 yield printable(f"{name} on {result.record.task.name} {fault}")
 
 
 def _plugins(record: Record) -> list[object]:
-    """A backbone gets each task's pixel size, and a table has a backbone of its own."""
+    """Give what must be equal on every task. The backbone's name and options are not: they follow the task."""
     return [record.settings.get("head"), record.settings.get("backbone", {}).get("code")]
 
 
-def _gaps(result: Result, reference: Result | None) -> Iterator[str]:
+def _other_labels(result: Result, reference: Result | None) -> Iterator[str]:
     if reference is None:
         yield "has other labels, folds or bins than any of the leaderboard's own results"
         return
@@ -116,12 +119,15 @@ def _wrong_bins(record: Record) -> Iterator[str]:
 
 
 def _source_faults(record: Record, out: Path) -> Iterator[str]:
-    if record.sources and not record.command:
+    if not record.command:
         yield "lacks the command that reproduces it"
     folders = defaultdict(list)
     for source in record.sources:
         if source.startswith(f"{SUBMISSIONS}/"):
             folders["/".join(PurePosixPath(source).parts[:2])].append(out / source)
+    specs = [record.settings.get(kind, {}).get("spec", "") for kind in ("head", "backbone")]
+    if not folders and any(".py:" in spec for spec in specs):
+        yield f"is from a plugin file, and names no copy of it in {SUBMISSIONS}"
     for folder, paths in folders.items():
         if not all(path.is_file() and path.resolve().is_relative_to((out / folder).resolve()) for path in paths):
             yield f"lacks a file of its source in {folder}"

@@ -18,7 +18,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.core.storage import recover, whole_folder
 from canopy_bench.core.text import printable
 from canopy_bench.results.migration import record_from_format_1, result_from_format_2
-from canopy_bench.results.record import CONFORMAL, FORMAT, Identity, Metrics, Record, newer_format
+from canopy_bench.results.record import CONFORMAL, Identity, Metrics, Record, read_stored
 from canopy_evaluators.sums import BlockSums
 
 RECORD_FILE = "result.json"
@@ -184,14 +184,10 @@ def task_folders(folder: Path) -> list[Path]:
 
 
 def _read_record(folder: Path) -> Record:
-    path = folder / RECORD_FILE
-    try:
-        stored = json.loads(path.read_bytes())
-        if stored["format"] <= FORMAT:
-            return Record.model_validate(record_from_format_1(stored) if stored["format"] == 1 else stored)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is missing, damaged or not a result record ({printable(error)[:200]}).") from error
-    raise newer_format(path, stored["format"])
+    def parse(stored: dict[str, Any]) -> Record:
+        return Record.model_validate(record_from_format_1(stored) if stored["format"] == 1 else stored)
+
+    return read_stored(folder / RECORD_FILE, parse, "a result record", "Restore it, or make the result again.")
 
 
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:

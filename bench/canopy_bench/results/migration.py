@@ -19,10 +19,11 @@ from canopy_evaluators.statistics import EXCESS, SLACK, Predictions, label_stati
 from canopy_evaluators.sums import BlockSums
 
 _GAP_REASONS = ("missing_prediction", "not_on_map", "nodata", "outside_raster")
-NOT_COUNTS = (
-    "Where labels tie with a quantile, {} the value nearest to nominal that ties allow, as an earlier release "
+_NOT_COUNTS = (
+    "Where labels tie with a quantile, {} is the value nearest to nominal that ties allow, as an earlier release "
     "stored it, and not the plain count. Run or score it again for that."
 )
+NOT_COUNTS = _NOT_COUNTS.format("a coverage")
 
 
 def record_from_format_1(old: dict[str, Any]) -> dict[str, Any]:
@@ -67,15 +68,13 @@ def result_from_format_2(record: Record, sums: BlockSums) -> tuple[Record, Block
     if not tied:
         # A leaderboard keeps no sums of coverage, so there only the values show that labels tied.
         if not any(map(nominal, sums.statistics)) and not _are_counts(record):
-            record = record.replaced(notes=(*record.notes, NOT_COUNTS.format("a coverage is")))
+            record = record.replaced(notes=(*record.notes, NOT_COUNTS))
         return record, sums
     counted = None if record.task.scheme.signed else _with_zeros_counted(sums, record.levels, tied)
     renewed = [prefix + name for name in tied for prefix in (("", LEAST, MOST) if counted else (LEAST, MOST))]
     sums, notes = counted or sums, record.notes
     if not counted or record.at_home or record.local_labels:
-        notes += (
-            NOT_COUNTS.format("a coverage on the source or with local labels is" if counted else "a coverage is"),
-        )
+        notes += (_NOT_COUNTS.format("a coverage on the source or with local labels" if counted else "a coverage"),)
 
     def with_ties(metrics: Metrics, part: BlockSums) -> Metrics:
         found = estimate(part.reduced(["count", *tied])) if metrics else {}
@@ -142,7 +141,7 @@ def _with_true_pixel_size(record: Record) -> Record:
 
 
 def domain_from_format_1(backbone_file: Path, fold: int) -> dict[str, np.ndarray]:
-    """Format 1 kept it with the backbone's weights."""
+    """Format 1 kept the band statistics and the training footprint in the backbone's file."""
     with safe_open(backbone_file, "np") as file:
         about = json.loads(file.metadata()["canopy_bench"])
         moments = {name: file.get_tensor(f"fold{fold}.encoder0.{name}") for name in ("mean", "sd")}

@@ -1,4 +1,4 @@
-"""The pixel size of a result of format 1, which took a projection's units for metres and kept no other size."""
+"""Format 1 took a projection's units for metres, so its pixel size is measured again from the labels' places."""
 
 import math
 

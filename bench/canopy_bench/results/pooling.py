@@ -17,20 +17,18 @@ _BIN_DIGITS = 9
 
 
 def pooled(results: Sequence[Result], resamples: int = RESAMPLES) -> Result:
-    """Pool one result a deal, in the order of the deals. All but the scores is the first result's."""
+    """Pool the repeats of a result, which are given in order. The record is the first one's, but for its scores."""
     dealt = [replace(result, sums=replace(result.sums, deals=(deal,))) for deal, result in enumerate(results)]
     return pooled_seeds(dealt, resamples) if len(results) > 1 else results[0]
 
 
 def pooled_seeds(results: Sequence[Result], resamples: int = RESAMPLES) -> Result:
-    """Pool results that keep the deals they have, as the seeds of one method do."""
+    """Pool results whose sums already say which repeats they hold, as the seeds of one method do."""
     first, records = results[0], [result.record for result in results]
     if len(results) == 1:
         return first
-    if (
-        len({(record.task.fingerprint, record.labels.scored, record.labels.gaps, record.levels) for record in records})
-        > 1
-    ):
+    scored = {(record.task.fingerprint, record.labels.scored, record.labels.gaps, record.levels) for record in records}
+    if len(scored) > 1:
         raise InputError(
             f"The runs of '{printable(first.name)}' differ in their test labels or quantile levels, so they do not "
             "pool. Use --folds, which tests every label in each run."

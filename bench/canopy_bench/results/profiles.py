@@ -4,10 +4,11 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.storage import locked, write_whole
-from canopy_bench.core.text import printable
-from canopy_bench.results.record import FORMAT, Measured, newer_format
+from canopy_bench.results.record import Measured, read_stored
 
 PROFILE_FILE = "profile.json"
 
@@ -32,11 +33,5 @@ def profile_bytes(profile: Profile) -> bytes:
 
 
 def load_profile(folder: Path) -> Profile:
-    path = folder / PROFILE_FILE
-    try:
-        stored = json.loads(path.read_bytes())
-        if (newest := max(record["format"] for record in stored)) <= FORMAT:
-            return [Measured.model_validate(record) for record in stored]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is missing, damaged or not a profile ({printable(error)[:200]}).") from error
-    raise newer_format(path, newest)
+    parse = TypeAdapter(list[Measured]).validate_python
+    return read_stored(folder / PROFILE_FILE, parse, "a profile", "Measure it again with `bench profile --out`.")

@@ -1,11 +1,14 @@
 """A record is what `result.json` holds, typed and frozen. docs/architecture.md describes each field."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.text import printable
 from canopy_bench.io.imagery.features import Feature
 from canopy_evaluators.intervals import Estimate
 from canopy_evaluators.mean_rule import MeanRule
@@ -17,6 +20,7 @@ FORMAT = 3
 CONFORMAL = "+conformal"
 
 Metrics = Mapping[str, Annotated[Estimate, PlainSerializer(Estimate._asdict)]]
+_Parsed = TypeVar("_Parsed")
 
 
 class Frozen(BaseModel):
@@ -230,3 +234,15 @@ class Record(Measured):
 
 def newer_format(source: object, found: object) -> InputError:
     return InputError(f"{source} has format {found}, and this version reads format {FORMAT}. Upgrade canopy-bench.")
+
+
+def read_stored(path: Path, parse: Callable[[Any], _Parsed], kind: str, remedy: str) -> _Parsed:
+    """Parse a JSON file of one object, or a list of them, unless any states a newer format."""
+    try:
+        stored = json.loads(path.read_bytes())
+        newest = max(each["format"] for each in (stored if isinstance(stored, list) else [stored]))
+        if newest <= FORMAT:
+            return parse(stored)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is missing, damaged or not {kind} ({printable(error)[:200]}). {remedy}") from error
+    raise newer_format(path, newest)

@@ -16,7 +16,8 @@ from canopy_bench.methods.base import GivenPlugin
 from canopy_bench.methods.neural.plugins import Component
 from canopy_bench.methods.neural.source_code import code_files, imported_names
 from canopy_bench.methods.neural.stored import stored_component
-from canopy_bench.report.leaderboard import Publishing, held_results, update_leaderboard
+from canopy_bench.report.board import read_board
+from canopy_bench.report.leaderboard import Publishing, update_leaderboard
 from canopy_bench.report.submissions import result_faults, source_folder
 from canopy_bench.results import Record, Result, find_results
 from canopy_bench.results.folder import task_folders
@@ -27,7 +28,8 @@ _OURS = "canopy-bench"
 
 def submit(request: SubmitRequest) -> list[Result]:
     """Writes nothing unless `bench leaderboard --check` would take the submission."""
-    own = [result for result in held_results(request.out) if not result.record.sources]
+    held = read_board(request.out)
+    own = [result for result in held.results if result.name not in held.manifest.submitted]
     files: dict[str, bytes] = {}
     results = [_with_sources(result, request, files) for result in _chosen(request, own)]
     if faults := list(result_faults([*own, *results])):
@@ -44,7 +46,7 @@ def submit(request: SubmitRequest) -> list[Result]:
 
 
 def _chosen(request: SubmitRequest, own: Sequence[Result]) -> list[Result]:
-    """The leaderboard's own rows stay as they are, though the run may have trained them again."""
+    """Finds the results to submit. The leaderboard's own are left out, though the run may have trained them again."""
     found = [result for folder in task_folders(request.results) for result in find_results(folder)]
     taken, named = {result.name.lower() for result in own}, set(map(_without_folder, request.heads))
     tested = [result for result in found if result.record.model.backbone and not result.record.task.validating]
@@ -76,7 +78,7 @@ def _with_sources(result: Result, request: SubmitRequest, files: dict[str, bytes
         sources |= {*copies.values(), *requirements}
         file, _, name = plugin.spec.rpartition(":")
         if copy := copies.get(Path(file).resolve()):
-            words = _respelt(words, record.settings[kind]["spec"], f"{request.out.resolve().name}/{copy}:{name}")
+            words = _with_spec(words, record.settings[kind]["spec"], f"{request.out.resolve().name}/{copy}:{name}")
     return replace(result, record=record.replaced(sources=tuple(sorted(sources)), command=shlex.join(words)))
 
 
@@ -117,13 +119,13 @@ def _is_pythons_own(path: Path) -> bool:
     return path.is_relative_to(sysconfig.get_path("stdlib")) and "site-packages" not in path.parts
 
 
-def _respelt(words: Sequence[str], spec: str, new: str) -> list[str]:
-    """An option and its value may be one word, as in --head=./a.py:A."""
-    respelt = []
+def _with_spec(words: Sequence[str], spec: str, new: str) -> list[str]:
+    """Replaces a plugin's path in a command. An option and its value may be one word, as in --head=./a.py:A."""
+    changed = []
     for word in words:
         flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
-        respelt.append(flag + equals + new if _without_folder(value) == spec else word)
-    return respelt
+        changed.append(flag + equals + new if _without_folder(value) == spec else word)
+    return changed
 
 
 def _without_folder(spec: str) -> str:
