@@ -96,7 +96,7 @@ def baseline_of(results: Sequence[Result]) -> Result:
         require_sums(result)
         require_comparable(first, result, "its first seed", "Give seeds of one model on one task.")
         _require_same_settings(first, result)
-        # A repeat is no new evidence of the spread, and would make it look smaller.
+        # A seed that is given twice is no new evidence of the spread, and would make it look smaller.
         seeds += [seed for seed in seeds_of(result) if seed.metrics not in [known.metrics for known in seeds]]
     record = first.record
     bins = {name: tuple(entry.replaced(metrics={}) for entry in bins) for name, bins in record.bins.items()}

@@ -33,7 +33,7 @@ def run_checks(
     tolerances: Tolerances,
     only: Sequence[str] = (),
 ) -> Verdict:
-    """Whatever cannot be judged as a whole is an InputError, never a pass."""
+    """Judge the results. If any cannot be judged at all, raise an InputError, so that it never passes."""
     new = named(results, only, "the results")
     old = named(baseline, only, "the baseline") if baseline else {}
     if missing := [name for name in old if name not in new]:

@@ -1,4 +1,4 @@
-"""Checks of results against their baselines."""
+"""These checks compare results with their baselines, allowing for the noise of labels and seeds."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass

@@ -105,44 +105,48 @@ def as_text(about: dict[str, Any]) -> str:
 
 
 def split_picture(task: Task) -> bytes:
-    """Draw the first fold, on the scenes with the most labels."""
-    if task.is_table:
-        return _table_picture(task)
+    """Draw the role of each label in the first fold."""
+    with styled():
+        figure = _draw_table(task) if task.is_table else _draw_scenes(task)
+        roles = Role if task.folds[0].inner is None else (Role.TRAIN, Role.TEST)
+        handles = [Patch(color=_COLOURS[role], label=role.name.lower()) for role in roles]
+        figure.legend(handles=handles, loc="outside upper center", ncols=len(handles))
+        return as_png(figure)
+
+
+def _draw_scenes(task: Task) -> Figure:
+    """Draw the scenes with the most labels."""
     sizes = np.bincount(task.patches.corners[:, 0], np.diff(task.labels.index.first_label))
     numbers = sorted(np.argsort(-sizes, kind="stable")[: min(_SCENES, np.count_nonzero(sizes))].tolist())
     steps, parts = np.ceil(sizes / _POINTS).astype(int), []
     for shard in task.labels.shards(["scene", "row", "col"]):
         parts.append(shard[shard["scene"].isin(numbers) & (shard.index % steps[shard["scene"]] == 0)])
     labels = pd.concat(parts)
-    with styled():
-        figure, axes = panels(len(numbers), 3, 3.3)
-        if len(numbers) == 1:
-            figure.set_size_inches(7.5, 7.5)
-        for number, axis in zip(numbers, axes, strict=True):
-            scene, shown = task.patches.scenes[number], labels[labels["scene"] == number]
-            window = _pictured(scene, int(shown["row"].median()), int(shown["col"].median()))
-            across, down = picture_sides(scene.grid)
-            ends = {"col": (window.col, window.col + window.width), "row": (window.row, window.row + window.height)}
-            (left, right), (top, bottom) = ends[across.index][:: across.step], ends[down.index][:: down.step]
-            box = (left, right, bottom, top)
-            axis.imshow(_thumbnail(scene, window), extent=box, alpha=0.75)
-            _draw_roles(axis, task.folds[0], shown, across.index, down.index)
-            axis.set(xlabel=_AXIS_NAMES[across.index], ylabel=_AXIS_NAMES[down.index], xlim=box[:2], ylim=box[2:])
-            axis.set_title(short(scene.name))
-        _add_key(figure, task.folds[0].inner is not None)
-        return as_png(figure)
+    figure, axes = panels(len(numbers), 3, 3.3)
+    if len(numbers) == 1:
+        figure.set_size_inches(7.5, 7.5)
+    for number, axis in zip(numbers, axes, strict=True):
+        scene, shown = task.patches.scenes[number], labels[labels["scene"] == number]
+        window = _pictured(scene, int(shown["row"].median()), int(shown["col"].median()))
+        across, down = picture_sides(scene.grid)
+        ends = {"col": (window.col, window.col + window.width), "row": (window.row, window.row + window.height)}
+        (left, right), (top, bottom) = ends[across.index][:: across.step], ends[down.index][:: down.step]
+        box = (left, right, bottom, top)
+        axis.imshow(_thumbnail(scene, window), extent=box, alpha=0.75)
+        _draw_roles(axis, task.folds[0], shown, across.index, down.index)
+        axis.set(xlabel=_AXIS_NAMES[across.index], ylabel=_AXIS_NAMES[down.index], xlim=box[:2], ylim=box[2:])
+        axis.set_title(short(scene.name))
+    return figure
 
 
-def _table_picture(task: Task) -> bytes:
+def _draw_table(task: Task) -> Figure:
     x, y = ("lon", "lat") if "lon" in task.labels else ("east_m", "north_m")
     labels = task.sample(task.folds[0], *Role, most=_POINTS, columns=[x, y])
-    with styled():
-        figure, (axis,) = panels(1, 1, 7.5)
-        _draw_roles(axis, task.folds[0], labels, x, y)
-        axis.set(xlabel=_AXIS_NAMES[x], ylabel=_AXIS_NAMES[y], title=short(task.name))
-        axis.set_aspect(1 / np.cos(np.radians(labels[y].median())) if y == "lat" else 1, "datalim")
-        _add_key(figure, task.folds[0].inner is not None)
-        return as_png(figure)
+    figure, (axis,) = panels(1, 1, 7.5)
+    _draw_roles(axis, task.folds[0], labels, x, y)
+    axis.set(xlabel=_AXIS_NAMES[x], ylabel=_AXIS_NAMES[y], title=short(task.name))
+    axis.set_aspect(1 / np.cos(np.radians(labels[y].median())) if y == "lat" else 1, "datalim")
+    return figure
 
 
 def _draw_roles(axis: Axes, fold: Fold, labels: pd.DataFrame, x: str, y: str) -> None:
@@ -150,12 +154,6 @@ def _draw_roles(axis: Axes, fold: Fold, labels: pd.DataFrame, x: str, y: str) ->
     roles = np.where(fold.has_role(blocks, Role.TRAIN), Role.TRAIN, fold.roles_of(blocks))
     palette: dict[str, Any] = {"cmap": ListedColormap(_COLOURS), "vmin": 0, "vmax": len(Role) - 1}
     axis.scatter(labels[x], labels[y], size, roles, edgecolors="black", linewidths=size / 40, **palette)
-
-
-def _add_key(figure: Figure, has_inner_folds: bool) -> None:
-    roles = (Role.TRAIN, Role.TEST) if has_inner_folds else Role
-    handles = [Patch(color=_COLOURS[role], label=role.name.lower()) for role in roles]
-    figure.legend(handles=handles, loc="outside upper center", ncols=len(handles))
 
 
 def _pictured(scene: Scene, row: int, col: int) -> Window:

@@ -1,7 +1,7 @@
 """The paper's questions are answered from the records of the real tasks, with tasks as the unit."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from statistics import geometric_mean
 from typing import NamedTuple
 
@@ -37,7 +37,7 @@ def answers(tasks: _Tasks) -> list[Answer]:
     """Answer each question that some task has the results for."""
     found = [_quantiles(tasks, conformal=False), _quantiles(tasks, conformal=True)]
     found += [_ensemble(tasks, method) for method in _ENSEMBLES] + [_terrain(tasks, name) for name in TERRAINS]
-    return [answer for answers in found for answer in answers]
+    return [answer for answer in found if answer]
 
 
 def answers_by_task(found: list[Answer], tasks: _Tasks) -> Table:
@@ -50,19 +50,16 @@ def answers_by_task(found: list[Answer], tasks: _Tasks) -> Table:
     return Table("questions-by-task", "The answers, task by task", ["Figure", *tasks], rows, note)
 
 
-def _quantiles(tasks: _Tasks, *, conformal: bool) -> Iterator[Answer]:
-    state, errors, widths = "after recalibration" if conformal else "as trained", {}, {}
+def _quantiles(tasks: _Tasks, *, conformal: bool) -> Answer | None:
+    state = "after recalibration" if conformal else "as trained"
+    errors, widths = {}, {}
     for rival in (GAUSSIAN, "log-gaussian"):
         pairs = _pairs(tasks, QUANTILE, rival, conformal=conformal)
         if ratios := _known({page: a.over(b, tasks[page].at_coverage("mpiw")) for page, (a, b) in pairs.items()}):
-            gaps = {
-                page: pairs[page][0].value("calibration_error") - pairs[page][1].value("calibration_error")
-                for page in ratios
-            }
-            # The geometric mean of these is the plain mean of the gaps.
-            errors[rival], widths[rival] = {page: Estimate(math.exp(gap)) for page, gap in gaps.items()}, ratios
+            widths[rival] = ratios
+            errors[rival] = {page: _error_gap(*pairs[page]) for page in ratios}
     if not widths:
-        return
+        return None
     clauses, means, by_task = [], [], {}
     for rival in widths:
         error, width = (over_tasks(ratios[rival], tests=2 * len(widths)) for ratios in (errors, widths))
@@ -72,21 +69,23 @@ def _quantiles(tasks: _Tasks, *, conformal: bool) -> Iterator[Answer]:
             f"against {rival} ones, on {_counted(widths[rival])}, their calibration error is {calibrated} and they "
             f"are {change_in_words(width, words=('narrower', 'wider'))}"
         )
-        by_task[f"Calibration error less {rival}'s (points), {state}"] = _cells(errors[rival], _gap)
+        points = {page: 100 * math.log(gap.value or 1) for page, gap in errors[rival].items()}
+        cells = {page: estimated(Estimate(gap), "{:+.1f}".format, interval=False) for page, gap in points.items()}
+        by_task[f"Calibration error less {rival}'s (points), {state}"] = cells
         by_task[f"Width against {rival}'s, {state}"] = _cells(widths[rival])
     shown = [(mean.high or 1) < 1 for mean in means]
     answer = "Yes" if all(shown) else "In part" if any(shown) else _CANNOT_TELL
     if any((mean.low or 1) > 1 for mean in means) and not any(shown):
         answer = "No"
     question = f"Are quantile intervals better calibrated and narrower than {' and '.join(widths)} ones {state}?"
-    yield Answer(question, f"{answer}: {'; '.join(clauses)}.", by_task)
+    return Answer(question, f"{answer}: {'; '.join(clauses)}.", by_task)
 
 
-def _ensemble(tasks: _Tasks, method: str) -> Iterator[Answer]:
+def _ensemble(tasks: _Tasks, method: str) -> Answer | None:
     pairs = _pairs(tasks, method, GAUSSIAN, conformal=True)
     ratios = _known({page: ensemble.over(single, "wis") for page, (ensemble, single) in pairs.items()})
     if not ratios:
-        return
+        return None
     mean = over_tasks(ratios)
     answer = "It gains" if (mean.high or 1) < 1 else _CANNOT_TELL
     if (mean.low or 0) > 1 - _SMALLEST_GAIN:
@@ -98,19 +97,19 @@ def _ensemble(tasks: _Tasks, method: str) -> Iterator[Answer]:
     gap = change_in_words(mean, "than that of one Gaussian head")
     sentence = f"{answer}: on {_counted(ratios)}, its WIS is {gap}{cost}{_at_the_sites(ratios, mean)}."
     by_task = {f"WIS of {method} against {GAUSSIAN}'s": _cells(ratios)}
-    yield Answer(f"Does {_ENSEMBLES[method]} pay for its cost?", sentence, by_task)
+    return Answer(f"Does {_ENSEMBLES[method]} pay for its cost?", sentence, by_task)
 
 
-def _terrain(tasks: _Tasks, binning: str) -> Iterator[Answer]:
+def _terrain(tasks: _Tasks, binning: str) -> Answer | None:
     heads = {page: head for page, section in tasks.items() if (head := _variant(section, QUANTILE, conformal=False))}
     ratios = _known({page: _widening(head, binning, tasks[page].at_coverage("mpiw")) for page, head in heads.items()})
     if not ratios:
-        return
+        return None
     mean, (where, contrast) = over_tasks(ratios), TERRAINS[binning]
     answer = "Yes" if (mean.low or 1) > 1 else "No" if (mean.high or 1) < 1 else _CANNOT_TELL
     gap = change_in_words(mean, contrast, words=("narrower", "wider"))
     sentence = f"{answer}: on {_counted(ratios)}, the quantile head's are {gap}{_at_the_sites(ratios, mean)}."
-    yield Answer(f"Do intervals widen {where}?", sentence, {f"Wider {contrast}": _cells(ratios)})
+    return Answer(f"Do intervals widen {where}?", sentence, {f"Wider {contrast}": _cells(ratios)})
 
 
 def _widening(head: Entry, binning: str, width: str) -> Estimate:
@@ -131,9 +130,7 @@ def _widening(head: Entry, binning: str, width: str) -> Estimate:
 
 
 def _pairs(tasks: _Tasks, *methods: str, conformal: bool) -> dict[str, tuple[Entry, Entry]]:
-    found = {
-        page: [_variant(section, name, conformal=conformal) for name in methods] for page, section in tasks.items()
-    }
+    found = {page: [_variant(task, name, conformal=conformal) for name in methods] for page, task in tasks.items()}
     return {page: (first, second) for page, (first, second) in found.items() if first and second}
 
 
@@ -146,8 +143,8 @@ def _known(ratios: _ByTask) -> _ByTask:
     return {page: found for page, found in ratios.items() if found.value is not None}
 
 
-def _cells(ratios: _ByTask, cell: Callable[[Estimate], Value] = change) -> dict[str, Value]:
-    return {page: cell(found) for page, found in ratios.items()}
+def _cells(ratios: _ByTask) -> dict[str, Value]:
+    return {page: change(found) for page, found in ratios.items()}
 
 
 def _at_the_sites(ratios: _ByTask, mean: Estimate) -> str:
@@ -161,9 +158,10 @@ def _counted(ratios: _ByTask) -> str:
     return f"{len(ratios)} tasks" if len(ratios) > 1 else "one task"
 
 
+def _error_gap(first: Entry, second: Entry) -> Estimate:
+    """Give the exponential of the gap in calibration error, so that a geometric mean over tasks averages the gaps."""
+    return Estimate(math.exp(first.value("calibration_error") - second.value("calibration_error")))
+
+
 def _points(exponential: float) -> str:
     return f"{100 * abs(math.log(exponential)):.1f}"
-
-
-def _gap(exponential: Estimate) -> Value:
-    return estimated(Estimate(100 * math.log(exponential.value or 1)), "{:+.1f}".format, interval=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import product
 
 from canopy_bench.report.entries import Entry, Section
 from canopy_bench.report.table import DASH, Cell, Table, Value, change, estimated, number, plain
@@ -126,41 +127,28 @@ def bin_tables(section: Section) -> Iterator[Table]:
     covering = [entry for entry in section.entries if entry.has(picp)]
     for binning in dict.fromkeys(name for entry in covering for name in entry.first.record.bins):
         entries = [entry for entry in covering if entry.bins(binning)]
-        rows = [([entry.name], entry, picp) for entry in entries]
-        yield _by_bin(section, binning, "by", f"PICP {section.coverage:g}", ["Result"], rows, counted)
+        yield _by_bin(section, binning, entries, {f"PICP {section.coverage:g}": picp}, "by", counted)
     entries = [entry for entry in section.raw or section.entries if entry.has("bias")]
-    rows = [([entry.name, title], entry, title.lower()) for title in ("Bias", "RMSE") for entry in entries]
     note = f"Errors are in {section.scheme.unit}, and bias is the median minus the label. {counted}"
     for binning in (LABEL, PREDICTED):
         if any(entry.bins(binning) for entry in entries):
-            yield _by_bin(section, binning, "errors-by", "Bias and RMSE", ["Result", "Metric"], rows, note)
+            yield _by_bin(section, binning, entries, {"Bias": "bias", "RMSE": "rmse"}, "errors-by", note)
 
 
 def _by_bin(
-    section: Section,
-    binning: str,
-    key: str,
-    title: str,
-    headers: list[str],
-    rows: Sequence[tuple[list[str], Entry, str]],
-    note: str,
+    section: Section, binning: str, entries: Sequence[Entry], metrics: Mapping[str, str], key: str, note: str
 ) -> Table:
-    """Each row is given as its first cells, its entry and its metric."""
-    bins = list(dict.fromkeys(name for _, entry, _ in rows for name in entry.bins(binning)))
-
-    def counted(entry: Entry, bin_title: str, name: str) -> Value:
-        value, part = _in_bin(entry, binning, bin_title, name), entry.bins(binning).get(bin_title)
-        count = part.labels if part else 0
-        return Value(f"{value.text} ({count:,})", {**value.numbers, " labels": count})
-
-    cells: list[list[Cell]] = [[*first, *(counted(entry, each, name) for each in bins)] for first, entry, name in rows]
-    key, title = f"{key}-{binning.replace('_', '-')}", f"{title} by {binning_title(section, binning)}"
-    return Table(key, title, headers + bins, cells, f"{note} {LABEL_BINS_WARNING}" if binning == LABEL else note)
-
-
-def _in_bin(entry: Entry, binning: str, title: str, name: str) -> Value:
-    part = entry.bins(binning).get(title)
-    return metric(part.metrics if part else {}, name)
+    """Each bin gets a column, and each entry a row for each of the `metrics`, which are given by their titles."""
+    bins = list(dict.fromkeys(name for entry in entries for name in entry.bins(binning)))
+    rows: list[list[Cell]] = []
+    for (title, name), entry in product(metrics.items(), entries):
+        rows.append([entry.name, title] if len(metrics) > 1 else [entry.name])
+        for part in map(entry.bins(binning).get, bins):
+            value, count = metric(part.metrics if part else {}, name), part.labels if part else 0
+            rows[-1].append(Value(f"{value.text} ({count:,})", {**value.numbers, " labels": count}))
+    headers = ["Result", "Metric"] if len(metrics) > 1 else ["Result"]
+    key, title = f"{key}-{binning.replace('_', '-')}", f"{' and '.join(metrics)} by {binning_title(section, binning)}"
+    return Table(key, title, headers + bins, rows, f"{note} {LABEL_BINS_WARNING}" if binning == LABEL else note)
 
 
 def _table(
@@ -196,8 +184,9 @@ def _geolocation(section: Section) -> Table:
     for entry in section.raw:
         if entry.has(clean) and entry.reads_imagery:
             overall = [metric(entry.metrics, name) for name in (picp, clean)]
-            border = [_in_bin(entry, "border", "border", name) for name in (mpiw, picp, clean)]
-            rows.append([entry.name, *overall, _in_bin(entry, "border", "interior", mpiw), *border])
+            in_bin = {title: part.metrics for title, part in entry.bins("border").items()}
+            border = [metric(in_bin.get("border", {}), name) for name in (mpiw, picp, clean)]
+            rows.append([entry.name, *overall, metric(in_bin.get("interior", {}), mpiw), *border])
     unit = section.scheme.unit
     headers = ["Result", "PICP", "PICP, no error", f"Interior width ({unit})", f"Border width ({unit})"]
     headers += ["Border PICP", "Border PICP, no error"]

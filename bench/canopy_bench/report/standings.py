@@ -23,6 +23,7 @@ class Standing(NamedTuple):
     """Its WIS over the forest's, on each task that it has."""
     by_group: Mapping[str, Estimate]
     """Their geometric mean. It is empty where a task is missing, since that may be the one on which it would lose."""
+    fewest_repeats: int
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ class Standings:
             ratios = {page: s.against_forest[name] for page, s in self.tasks.items() if name in s.against_forest}
             whole = {group: pages for group, pages in self.groups.items() if set(pages) <= set(ratios)}
             means = {group: over_tasks({page: ratios[page] for page in pages}) for group, pages in whole.items()}
-            methods.append(Standing(name, family, ratios, means))
+            repeats = min(self.tasks[page].methods[name].record.repeats for page in ratios)
+            methods.append(Standing(name, family, ratios, means, repeats))
         return sorted(methods, key=lambda m: (-len(m.by_task), m.by_group.get(ALL, Estimate(0)).value, m.name))
 
     def table(self) -> Table:
@@ -73,14 +75,10 @@ class Standings:
         return Table("standings", "Standings", headers, rows, note)
 
     def by_task(self, *, intervals: bool) -> Table:
-        rows: list[list[Cell]] = [
-            [
-                method.name,
-                *(change(method.by_task.get(page, Estimate(None)), interval=intervals) for page in self.tasks),
-            ]
-            for method in self.methods
-            if method.name != FOREST
-        ]
+        rows: list[list[Cell]] = []
+        for method in (method for method in self.methods if method.name != FOREST):
+            ratios = [method.by_task.get(page, Estimate(None)) for page in self.tasks]
+            rows.append([method.name, *(change(ratio, interval=intervals) for ratio in ratios)])
         return Table("standings-by-task", "WIS against the forest's, task by task", ["Method", *self.tasks], rows)
 
     def headline(self) -> str:
@@ -114,15 +112,12 @@ class Standings:
         others = {e.method for s in self.tasks.values() for e in s.entries if e.method not in s.methods}
         if others:
             limits.append(f"Results of {listed(sorted(others))} from another release than the forest's are left out.")
-        if once := [m.name for m in self.methods if any(self._repeats(m, page) == 1 for page in m.by_task)]:
+        if once := [m.name for m in self.methods if m.fewest_repeats == 1]:
             who = "Every method" if len(once) == len(self.methods) else listed(once)
             limits.append(f"{who} had a single repeat on some or all tasks, so chance has a larger part.")
         if clustered := [page for page, section in self.tasks.items() if section.task.clustered]:
             limits.append(f"The labels of {', '.join(clustered)} are clustered, so no figure is a map's accuracy.")
         return limits
-
-    def _repeats(self, method: Standing, page: str) -> int:
-        return self.tasks[page].methods[method.name].record.repeats
 
     def _coverage(self, method: Standing) -> Value:
         sections = [self.tasks[page] for page in method.by_task]

@@ -88,7 +88,7 @@ class Table:
     def _filled_columns(self) -> list[tuple[str, Sequence[Cell]]]:
         return [(header, cells) for header, cells in self._columns() if any(_text(cell) != DASH for cell in cells)]
 
-    def _tabulated(self, form: str, text: Callable[[str], str], figure: Callable[[str], str] = str) -> str:
+    def _tabulated(self, form: str, text: Callable[[str], str], figure: Callable[[str], str]) -> str:
         headers, columns = zip(*self._filled_columns(), strict=True)
         texts = [[text(cell) if isinstance(cell, str) else figure(cell.text) for cell in cells] for cells in columns]
         align = ["left" if isinstance(cells[0], str) else "right" for cells in columns]
@@ -161,9 +161,8 @@ def change(ratio: Estimate, *, interval: bool = True) -> Value:
     """Show a ratio of 0.95 as -5.0%."""
     if ratio.value == 1 and ratio.low == ratio.high:
         return plain(0, 0)
-    return estimated(
-        Estimate(*(None if end is None else end - 1 for end in ratio)), "{:+.1%}".format, interval=interval
-    )
+    less_one = Estimate(*(None if end is None else end - 1 for end in ratio))
+    return estimated(less_one, "{:+.1%}".format, interval=interval)
 
 
 def change_in_words(
@@ -172,6 +171,7 @@ def change_in_words(
     words: tuple[str, str] = ("lower", "higher"),
     size: Callable[[float], str] = lambda ratio: f"{abs(ratio - 1):.1%}",
 ) -> str:
+    """Say a ratio of 0.95 as "5.0% lower", with its interval if it has one."""
     value, low, high = ratio
     assert value is not None
     text = f"{size(value)} {words[value > 1]} {than}".rstrip()

@@ -39,9 +39,8 @@ def transfer_sentences(section: Section) -> list[str]:
     if on_the_source(best).get(picp, Estimate(None)).value is not None:
         covered += f", against {coverage_in_words(on_the_source(best), picp, '.0%')} of the source's"
     if len(models) > 2:
-        covered += (
-            f"; the {len(models)} methods cover from {min(coverages):.0%} to {max(coverages):.0%} of the target's"
-        )
+        least, most = min(coverages), max(coverages)
+        covered += f"; the {len(models)} methods cover from {least:.0%} to {most:.0%} of the target's"
     sentences.append(f"The {section.coverage:.0%} intervals of {best.name} cover {covered}.")
     raw = next((entry for entry in section.raw if best in (entry, section.recalibrated(entry))), best)
     if trials := raw.first.record.local_labels:

@@ -43,7 +43,7 @@ def scope(section: Section) -> list[str]:
     elif len(once) == len(trained):
         sentences.append(
             "All this speaks of these fitted models on this site's labelled ground, and makes no claim about the "
-            "methods: another deal of the blocks can change their order. --repeats measures that."
+            "methods: another split of the blocks can change their order. --repeats measures that."
         )
     else:
         sentences.append("All this speaks of the methods on this site's labelled ground, and not of other sites.")
@@ -75,7 +75,7 @@ def _lacks_skill(entry: Entry) -> bool:
 
 
 def _without_skill(section: Section) -> Iterator[str]:
-    """Such a model's intervals often hold, since they only repeat the spread of the labels."""
+    """Name the models without skill. Their intervals often hold, since they only repeat the spread of the labels."""
     unskilled = list(filter(_lacks_skill, section.ranked))
     for entry in unskilled[:_MOST_NAMED]:
         r2, skill, faults = entry.estimate("r2"), entry.estimate("skill"), []
@@ -161,13 +161,11 @@ def _where_they_are_off(section: Section, best: Entry, *, off_overall: bool) -> 
 def _place(section: Section, binning: str, title: str) -> str:
     if title == UNKNOWN:
         return f"where {binning} is unknown"
-
-    def with_unit(unit: str) -> str:
-        return re.sub(r".*\d", lambda up_to_the_last_digit: up_to_the_last_digit[0] + unit, title)
-
+    unit = "°" if binning == "slope" else f" {section.scheme.unit}"
+    with_unit = re.sub(r".*\d", lambda up_to_the_last_digit: up_to_the_last_digit[0] + unit, title)
     places = {
-        PREDICTED: f"where the prediction is {with_unit(f' {section.scheme.unit}')}",
-        "slope": f"where the slope is {with_unit('°')}",
+        PREDICTED: f"where the prediction is {with_unit}",
+        "slope": f"where the slope is {with_unit}",
         "border": f"on {title} pixels",
         "familiarity": f"on {title} {'predictors' if section.task.kind == 'table' else 'imagery'}",
     }

@@ -14,7 +14,7 @@ from canopy_bench.report.figures import calibration, comparison, examples, train
 from canopy_bench.report.figures.style import Drawing, colours_of
 from canopy_bench.report.standings import Standings
 
-# Each function is listed by how the names of its figures begin.
+# Each key is how the names of that function's figures begin, so that one figure can be drawn without the rest.
 _DRAWERS = {
     "transfer": calibration.transfer,
     "coverage": calibration.overall,

@@ -10,15 +10,7 @@ from matplotlib.lines import Line2D
 from canopy_bench.core.pictures import short
 from canopy_bench.report.cost_tables import about_spread, by_hardware
 from canopy_bench.report.entries import FOREST, Section
-from canopy_bench.report.figures.style import (
-    GUIDE,
-    WIDTH_INCHES,
-    Colours,
-    Drawing,
-    add_legend,
-    line_style,
-    panels,
-)
+from canopy_bench.report.figures.style import GUIDE, WIDTH_INCHES, Colours, Drawing, add_legend, line_style, panels
 from canopy_bench.report.standings import Standings
 from canopy_evaluators.intervals import Estimate
 

@@ -1,7 +1,7 @@
 """These figures show single labels, predictions or imagery."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -22,34 +22,24 @@ _LABEL_LETTERS = 20
 _SPARSE = 0.1
 
 
-class _Sample(NamedTuple):
-    label: np.ndarray
-    median: np.ndarray
-    width: np.ndarray
-    """The width of the 80% interval."""
-
-
-def _sample_of(entry: Entry) -> _Sample | None:
-    figures, levels = entry.first.figures, entry.first.record.levels
-    if not len(figures.get("sample_label", ())) or not {0.1, 0.5, 0.9} <= set(levels):
-        return None
-    at = dict(zip(levels, figures["sample_quantiles"], strict=True))
-    return _Sample(figures["sample_label"], at[0.5], at[0.9] - at[0.1])
-
-
 def label_against_prediction(section: Section, _: Colours) -> Iterator[Drawing]:
-    samples = {entry.name: sample for entry in featured(section, _MOST_SCATTERS) if (sample := _sample_of(entry))}
+    samples = {}
+    for entry in featured(section, _MOST_SCATTERS):
+        arrays, levels = entry.first.figures, entry.record.levels
+        if len(arrays.get("sample_label", ())) and {0.1, 0.5, 0.9} <= set(levels):
+            at = dict(zip(levels, arrays["sample_quantiles"], strict=True))
+            samples[entry.name] = arrays["sample_label"], at[0.5], at[0.9] - at[0.1]
     if not samples:
         return
     scheme = section.scheme
-    heights = np.concatenate([values for sample in samples.values() for values in (sample.label, sample.median)])
-    least, most = heights.min(), heights.max()
-    scale = Normalize(0, np.quantile(np.concatenate([sample.width for sample in samples.values()]), 0.99))
+    labels, medians, widths = map(np.concatenate, zip(*samples.values(), strict=True))
+    least, most = min(labels.min(), medians.min()), max(labels.max(), medians.max())
+    scale = Normalize(0, np.quantile(widths, 0.99))
     figure, axes = panels(len(samples), 3, 3.0, sharex=True, sharey=True)
-    for (name, sample), axis in zip(samples.items(), axes, strict=True):
+    for (name, (label, median, width)), axis in zip(samples.items(), axes, strict=True):
         axis.axline((least, least), slope=1, color=GUIDE, linewidth=0.7)
-        order = np.argsort(sample.width)
-        points = axis.scatter(sample.median[order], sample.label[order], 4, sample.width[order], norm=scale, lw=0)
+        order = np.argsort(width)
+        points = axis.scatter(median[order], label[order], 4, width[order], norm=scale, lw=0)
         axis.set(title=short(name), ylim=(least - 0.03 * (most - least), most + 0.03 * (most - least)))
     figure.supxlabel(f"Predicted {short(scheme.target)} ({short(scheme.unit)})")
     figure.supylabel(f"Label ({short(scheme.unit)})")
@@ -72,10 +62,7 @@ def maps(section: Section, _: Colours) -> Iterator[Drawing]:
     _scale_bar(axes[1, 0], entries[0], image.shape[1])
     medians, widths = ([entry.first.figures[key] for entry in entries] for key in ("patch_median", "patch_width"))
     heights = _scale_of(medians if labels is None else [labels, *medians])
-    rows = (
-        (medians, heights, scheme.target, "viridis"),
-        (widths, _scale_of(widths), "80% width", "magma"),
-    )
+    rows = ((medians, heights, scheme.target, "viridis"), (widths, _scale_of(widths), "80% width", "magma"))
     for row, (layers, scale, title, palette) in enumerate(rows):
         for entry, layer, axis in zip(entries, layers, axes[row, 1:], strict=True):
             shown = _picture(axis, layer, "" if row else wrapped(entry.name, 20), norm=scale, cmap=palette)

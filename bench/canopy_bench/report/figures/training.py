@@ -17,7 +17,7 @@ _MOST_PANELS = 20
 _STYLES = {"training": {"color": "#999999"}, "validation": {"color": "#0072B2"}}
 
 _Curve = list[list[float]]
-"""A curve holds the epoch, the training loss and the validation loss, for each epoch of one network."""
+"""A curve has a row for each epoch of one network: the epoch, the training loss and the validation loss."""
 
 
 def training_curves(section: Section, _: Colours) -> Iterator[Drawing]:
