@@ -98,6 +98,13 @@ def test_when_there_is_one_block_then_nothing_changes_however_many_labels_it_has
     )
 
 
+def test_when_folds_pool_different_bins_then_the_note_lists_them_in_order():
+    fitted = fit(site(0, 2, 5), SIGNED)
+    by_fold = [("6 to 8", "10 and over"), ("under -5", "-5 to 4", "4 to 6", "6 to 8")]
+    folds = [replace(fitted, support=replace(fitted.support, pooled={"slope": titles})) for titles in by_fold]
+    assert next(describe(folds)).endswith("slope under -5, -5 to 4, 4 to 6, 6 to 8, 10 and over.")
+
+
 def test_when_blocks_accumulate_then_more_of_a_bias_is_removed_until_all_is():
     removed = []
     for blocks in (2, 5, 200):

@@ -1,5 +1,6 @@
 """A result's notes say what its recalibration rests on."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from canopy_evaluators.recalibration.correction import Recalibration, Support
@@ -29,10 +30,15 @@ def _pooled(supports: Sequence[Support]) -> str:
     parts = []
     for quantity in dict.fromkeys(name for support in supports for name in support.pooled):
         by_fold = [support.pooled[quantity] for support in supports if quantity in support.pooled]
-        bins = dict.fromkeys(title for titles in by_fold for title in titles)
+        bins = sorted(dict.fromkeys(title for titles in by_fold for title in titles), key=_lower_edge)
         name = quantity.replace("_height", " value")
         parts.append(f"{name} {', '.join(bins)}" if all(by_fold) else name)
     return f" {POOLED} {'; '.join(parts)}." if parts else ""
+
+
+def _lower_edge(title: str) -> float:
+    """Read it from a bin's title, since a record keeps only those."""
+    return -math.inf if title.startswith("under") else float(title.split()[0])
 
 
 def _span(values: Iterable[float], style: str) -> str:
