@@ -26,7 +26,8 @@ def test_when_given_the_reference_case_then_every_metric_and_bin_matches(cases):
 @given(st.integers(0, 10_000))
 def test_when_tables_are_random_then_metrics_agree_with_other_libraries(seed):
     table = with_quantiles(gaussian_table(seed, blocks=3, per_block=9))
-    label, median, found = table["label"].to_numpy(), table["quantile_0.5"].to_numpy(), values(score(table).record)
+    label, median = table["label"].to_numpy(), table["quantile_0.5"].to_numpy()
+    found = values(score(table, scale=1, prediction_scale=1).record)  # A few tall labels would be taken for feet.
     assert found["mse"] == pytest.approx(metrics.mean_squared_error(label, median))
     assert found["rmse"] == pytest.approx(metrics.root_mean_squared_error(label, median))
     assert found["bias"] == pytest.approx((median - label).mean())
