@@ -7,7 +7,7 @@ import numpy as np
 
 from canopy_evaluators.intervals import MIN_BLOCKS, TAIL, Estimate, safe_log
 from canopy_evaluators.jackknife import Jackknife, noise_of
-from canopy_evaluators.metrics import LEAST, MOST, nearest_to_nominal, nominal
+from canopy_evaluators.metrics import LEAST, MOST, nearest_to_nominal, nominal, smooth_metrics
 from canopy_evaluators.noise import Noise
 from canopy_evaluators.statistics import SLACK
 from canopy_evaluators.sums import BlockSums
@@ -41,8 +41,7 @@ def log_ratio(first: BlockSums, second: BlockSums, metric: str = "wis", tests: i
 
 def ratio(first: BlockSums, second: BlockSums, metric: str = "wis", tests: int = 1) -> Estimate:
     """Estimate the first's score or width over the second's. There is no value if the second's is 0."""
-    below = Jackknife.of(second, shared_deals(first, second))
-    if metric not in below.names or not below.only([metric]).value > 0:
+    if not smooth_metrics(second.totals(shared_deals(first, second))).get(metric, 0) > 0:
         return Estimate(None)
     return _exponential(log_ratio(first, second, metric, tests))
 

@@ -52,7 +52,7 @@ def estimate(sums: BlockSums, resamples: int = RESAMPLES) -> dict[str, Estimate]
         return {name: Estimate(value) for name, value in values.items()}
     plain = Jackknife.of(sums)
     scale = _Scale(plain.names, float(totals["count"]))
-    scaled = plain.scaled(scale.forth)
+    scaled = plain.scaled(scale.apply)
     noise = noise_of(scaled)
     lows, highs = scale.ends(plain.value, noise, TAIL)
     # A count's interval reaches down over the range that ties allow, so that a calibrated model's holds nominal.
@@ -110,7 +110,7 @@ class _Scale:
         self._under_one = np.array([name in ("r2", "skill") for name in names], bool)
         self._positive = ~self._share & ~self._under_one & (np.array(names) != "bias")
 
-    def forth(self, values: np.ndarray) -> np.ndarray:
+    def apply(self, values: np.ndarray) -> np.ndarray:
         scaled, half_a_label = values.copy(), 0.5 / self._labels
         scaled[..., self._share] = logit(np.clip(values[..., self._share], half_a_label, 1 - half_a_label))
         scaled[..., self._under_one] = -safe_log(1 - values[..., self._under_one])
@@ -119,10 +119,10 @@ class _Scale:
 
     def ends(self, values: np.ndarray, noise: Noise, tail: float) -> tuple[Sums, Sums]:
         margin = noise.margin(tail)
-        scaled = self.forth(values) + np.array([-margin, margin])
+        scaled = self.apply(values) + np.array([-margin, margin])
         with np.errstate(over="ignore"):
-            backs = [values, expit(scaled), -np.expm1(-scaled), np.exp(scaled)]
-        low, high = np.select([margin == 0, self._share, self._under_one, self._positive], backs, scaled)
+            unscaled = [values, expit(scaled), -np.expm1(-scaled), np.exp(scaled)]
+        low, high = np.select([margin == 0, self._share, self._under_one, self._positive], unscaled, scaled)
         # A share of none or of all shows no noise, but labels are at best independent (Clopper and Pearson, 1934).
         unseen = 1 - tail ** (1 / self._labels)
         low = np.where(self._share, np.minimum(low, 1 - unseen), low)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from canopy_evaluators.levels import central_intervals, crps_weights, true_column_of
-from canopy_evaluators.ties import Atoms, Shares
+from canopy_evaluators.ties import tie_shares
 
 SPREAD_COLUMNS = ("aleatoric_sd", "epistemic_sd")
 LABEL_SD, TRUE_VALUE = "label_sd", "true_value"
@@ -69,7 +69,12 @@ def label_statistics(
     if (suspect := rows.suspect(suspect_rule)) is not None:
         statistics["suspect"] = suspect
     statistics.update({name: rows.columns[name] for name in SPREAD_COLUMNS if name in rows.columns})
-    return statistics | _of_ties(statistics, Atoms.find(label, quantiles, rows.levels, signed))
+    for name, tied, least, most in tie_shares(label, quantiles, rows.levels, signed):
+        if len(tied):  # A statistic that is absent counts as 0.
+            excess, slack = np.zeros((2, len(label)))
+            excess[tied], slack[tied] = 1 - most, most - least
+            statistics |= {EXCESS + name: excess, SLACK + name: slack}
+    return statistics
 
 
 def mean_pinball(label: np.ndarray, quantiles: np.ndarray, levels: tuple[float, ...]) -> np.ndarray:
@@ -94,24 +99,4 @@ def _of_the_true_value(rows: Predictions) -> dict[str, np.ndarray]:
         if truth is not None:
             unknown = np.isnan(truth + low + high)
             statistics[f"true_picp_{coverage:g}"] = np.where(unknown, np.nan, (low <= truth) & (truth <= high))
-    return statistics
-
-
-def _of_ties(counted: Mapping[str, np.ndarray], atoms: Atoms) -> dict[str, np.ndarray]:
-    """Give the excess and the slack of each coverage that a tie touches. For the others, both are 0."""
-    statistics = {}
-
-    def share(name: str, touched: np.ndarray, shares: Shares) -> None:
-        if touched.any():
-            excess, slack = np.zeros((2, len(counted[name])))
-            excess[atoms.rows[touched]] = 1 - shares.most[touched]
-            slack[atoms.rows[touched]] = (shares.most - shares.least)[touched]
-            statistics.update({EXCESS + name: excess, SLACK + name: slack})
-
-    for index, level in enumerate(atoms.levels):
-        share(f"ec_{level:g}", atoms.tied[index], atoms.at_or_below(index))
-    for coverage, lower, upper in central_intervals(atoms.levels.tolist()):
-        name = f"picp_{coverage:g}"
-        on_an_end = (atoms.tied[lower] | atoms.tied[upper]) & counted[name][atoms.rows]
-        share(name, on_an_end, atoms.between(lower, upper))
     return statistics

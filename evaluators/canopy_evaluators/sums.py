@@ -15,7 +15,6 @@ MAX_UNITS = 500
 _TRANSPOSED_ROWS = 4000
 
 Sums = Mapping[str, np.ndarray]
-Bins = Sequence[tuple[Binning, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -29,15 +28,20 @@ class BlockSums:
     """Each run's deal of the blocks to the folds. Runs of one deal differ in their seed."""
 
     @classmethod
-    def of(cls, statistics: Sums, block: np.ndarray, blocks: int, bins: Bins) -> Self:
-        """`block` numbers each row's block, of `blocks` in the whole table."""
+    def of(cls, statistics: Sums, block: np.ndarray, blocks: int, bins: Sequence[tuple[Binning, np.ndarray]]) -> Self:
+        """Sum the statistics of some rows. `block` numbers each row's block, of `blocks` in the whole table."""
         table = np.empty((len(block), len(statistics)))
         # Piece by piece, the transposition stays in the processor's cache, which is several times as fast.
         for start in range(0, len(block), _TRANSPOSED_ROWS):
             rows = slice(start, start + _TRANSPOSED_ROWS)
             table[rows] = np.array([values[rows] for values in statistics.values()], np.float64).T
-        units = min(blocks, MAX_UNITS)
-        return cls(tuple(statistics), _summed(table, block % units, units, bins))
+        units, sums = min(blocks, MAX_UNITS), {}
+        unit, ones, one_a_row = block % units, np.ones(len(block)), np.arange(len(block) + 1)
+        for binning, index in bins:
+            size = len(binning.titles)
+            membership = csc_array((ones, unit * size + index, one_a_row), shape=(units * size, len(block)))
+            sums[binning.name] = (membership @ table).reshape(units, size, -1)
+        return cls(tuple(statistics), sums)
 
     @classmethod
     def pooled(cls, parts: Sequence[Self]) -> Self:
@@ -139,12 +143,3 @@ class BlockSums:
 
     def _mapped(self, change: Callable[[Sums], Sums]) -> Self:
         return replace(self, values=change(self.values), by_run=change(self.by_run) if self.by_run else {})
-
-
-def _summed(table: np.ndarray, group: np.ndarray, groups: int, bins: Bins) -> dict[str, np.ndarray]:
-    rows, sums = len(group), {}
-    for binning, index in bins:
-        size = len(binning.titles)
-        membership = csc_array((np.ones(rows), group * size + index, np.arange(rows + 1)), shape=(groups * size, rows))
-        sums[binning.name] = (membership @ table).reshape(groups, size, -1)
-    return sums

@@ -5,61 +5,40 @@ between F(y-) and F(y) (Czado, Gneiting and Held, 2009). Quantiles only bracket 
 levels, so the label's share in a coverage has a least and a most.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from collections.abc import Iterator
 
 import numpy as np
 
-
-class Shares(NamedTuple):
-    least: np.ndarray
-    most: np.ndarray
+from canopy_evaluators.levels import central_intervals
 
 
-@dataclass(frozen=True)
-class Atoms:
-    rows: np.ndarray
-    tied: np.ndarray
-    """(levels, atoms): whether the label equals that quantile."""
-    levels: np.ndarray
-    start: Shares
-    """The range of F(y-)."""
-    end: Shares
-    """The range of F(y)."""
+def tie_shares(
+    label: np.ndarray, quantiles: np.ndarray, levels: tuple[float, ...], signed: bool
+) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
+    """Yield each coverage's name, the rows that it counts by a tie, and the least and the most share of each in it."""
+    equal = quantiles == label
+    rows = np.flatnonzero(equal.any(axis=0))
+    # A tie with one quantile is a coincidence, unless it is at 0 or the prediction is in whole numbers.
+    whole = (quantiles[:, rows] % 1 == 0).all(axis=0)
+    rows = rows[(label[rows] == 0) | whole | (equal[:, rows].sum(axis=0) > 1)]
+    label, quantiles, tied = label[rows], quantiles[:, rows], equal[:, rows]
 
-    @classmethod
-    def find(cls, label: np.ndarray, quantiles: np.ndarray, levels: tuple[float, ...], signed: bool) -> Self:
-        """A tie with one quantile is a coincidence, unless it is at 0 or the prediction is in whole numbers."""
-        equal = quantiles == label
-        rows = np.flatnonzero(equal.any(axis=0))
-        whole = (quantiles[:, rows] % 1 == 0).all(axis=0)
-        rows = rows[(label[rows] == 0) | whole | (equal[:, rows].sum(axis=0) > 1)]
-        tied = equal[:, rows]
-        first = tied.argmax(axis=0)
-        last = len(levels) - 1 - tied[::-1].argmax(axis=0)
-        at, before, after = np.array(levels), np.array([0, *levels[:-1]]), np.array([*levels[1:], 1])
-        latest_start = at[first]
-        if not signed:
-            # Nothing lies below 0, so F(0-) is 0.
-            latest_start[(first == 0) & (label[rows] == 0)] = 0
-        return cls(rows, tied, at, Shares(before[first], latest_start), Shares(at[last], after[last]))
+    # An atom starts at F(y-) and ends at F(y).
+    first, last = tied.argmax(axis=0), len(levels) - 1 - tied[::-1].argmax(axis=0)
+    at, before, after = np.array(levels), np.array([0, *levels[:-1]]), np.array([*levels[1:], 1])
+    earliest_start, latest_start, earliest_end, latest_end = before[first], at[first], at[last], after[last]
+    if not signed:
+        # Nothing lies below 0, so F(0-) is 0.
+        latest_start[(first == 0) & (label == 0)] = 0
+    least_below = (at[:, None] - latest_start) / (latest_end - latest_start)
+    most_below = (at[:, None] - earliest_start) / (earliest_end - earliest_start)
+    for level, counted, least, most in zip(levels, tied, least_below, most_below, strict=True):
+        yield f"ec_{level:g}", rows[counted], least[counted], most[counted]
 
-    def at_or_below(self, index: int) -> Shares:
-        """Give each atom's share below this level. It means something only where the label ties with its quantile."""
-        level = self.levels[index]
-        return Shares(
-            least=(level - self.start.most) / (self.end.most - self.start.most),
-            most=(level - self.start.least) / (self.end.least - self.start.least),
-        )
-
-    def between(self, lower: int, upper: int) -> Shares:
-        """Give each atom's share inside this interval, if the closed interval holds its label."""
-        low_tied, high_tied = self.tied[lower], self.tied[upper]
-        below, up_to = self.at_or_below(lower), self.at_or_below(upper)
-        coverage = self.levels[upper] - self.levels[lower]
-        cases = [low_tied & high_tied, low_tied, high_tied]
-        widest, narrowest = self.end.most - self.start.least, np.maximum(self.end.least - self.start.most, coverage)
-        return Shares(
-            least=np.select(cases, [coverage / widest, 1 - below.most, up_to.least], 1.0),
-            most=np.select(cases, [coverage / narrowest, 1 - below.least, up_to.most], 1.0),
-        )
+    for coverage, lower, upper in central_intervals(levels):
+        counted = (tied[lower] | tied[upper]) & (quantiles[lower] <= label) & (label <= quantiles[upper])
+        cases, span = [tied[lower] & tied[upper], tied[lower], tied[upper]], at[upper] - at[lower]
+        widest, narrowest = latest_end - earliest_start, np.maximum(earliest_end - latest_start, span)
+        least = np.select(cases, [span / widest, 1 - most_below[lower], least_below[upper]])
+        most = np.select(cases, [span / narrowest, 1 - least_below[lower], most_below[upper]])
+        yield f"picp_{coverage:g}", rows[counted], least[counted], most[counted]

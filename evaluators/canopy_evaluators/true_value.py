@@ -102,27 +102,16 @@ def describe(rules: Sequence[TrueValueRule]) -> Iterator[str]:
         )
 
 
-@dataclass(frozen=True)
 class _Labels:
     """These are the labels of one width class."""
 
-    known: CalibrationSet
-    sd: np.ndarray
-    lowest: float | None
-
-    @property
-    def errors(self) -> np.ndarray:
-        return np.asarray(np.abs(self.known.label - self.known.median))
-
-    @property
-    def width(self) -> float:
-        return float(np.median(self.known.quantiles[-1] - self.known.quantiles[0]))
-
-    @property
-    def least_sd(self) -> float:
-        """These labels cannot tell a smaller SD from 0: a variance from n of them is off by sqrt(2 / n) of itself."""
-        share = np.sqrt(ndtri(0.95) * np.sqrt(2 / len(self.sd)))
-        return float(np.quantile(self.sd, 0.25) * max(share, _LEAST_SD))
+    def __init__(self, known: CalibrationSet, sd: np.ndarray, lowest: float | None) -> None:
+        self.known, self.sd, self.lowest = known, sd, lowest
+        self.errors = np.abs(known.label - known.median)
+        self.width = float(np.median(known.quantiles[-1] - known.quantiles[0]))
+        # These labels cannot tell a smaller SD from 0: a variance from n of them is off by sqrt(2 / n) of itself.
+        share = np.sqrt(ndtri(0.95) * np.sqrt(2 / len(sd)))
+        self.least_sd = float(np.quantile(sd, 0.25) * max(share, _LEAST_SD))
 
     def trusted(self, scale: float) -> WidthClass:
         return WidthClass(self.width, scale, self.least_sd)
@@ -139,9 +128,9 @@ class _Labels:
         """Find the scale from which the noise restores the model's mean width, or None if noise alone is wider."""
         quantiles, scales = self.known.quantiles, np.linspace(0, 1, 21)
         given = np.mean(quantiles[-1] - quantiles[0])
-        widths = [np.ptp(self._of_labels(scale, 0.0), axis=0).mean() for scale in scales]
         if given == 0:
             return 1.0
+        widths = [np.ptp(self._of_labels(scale, 0.0), axis=0).mean() for scale in scales]
         return float(np.interp(given, widths, scales)) if given > widths[0] else None
 
     def covering_scale(self, expected: float) -> float:

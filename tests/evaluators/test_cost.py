@@ -6,8 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from canopy_evaluators.cost.memory import peak_memory
-from canopy_evaluators.cost.nvml import process_bytes
+from canopy_evaluators.cost.memory import peak_memory, process_bytes
 from canopy_evaluators.cost.operations import count_operations
 
 CPU = torch.device("cpu")

@@ -6,7 +6,6 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
@@ -46,12 +45,12 @@ def fastest_convolutions() -> Iterator[None]:
 
 
 def measure_latency(call: Callable[[], object], device: torch.device, seconds: float) -> Latency:
-    """Of a call that has nothing to take turns with."""
+    """Time a call that has nothing to take turns with."""
     return measure_in_turns([Work(call)], device, seconds)[0]
 
 
 def measure_in_turns(works: Sequence[Work], device: torch.device, seconds: float) -> list[Latency]:
-    """Each has one turn in every round, for about `seconds` a work in all. Neighbours share the most drift."""
+    """Give each work one turn a round, and about `seconds` in all. Neighbours in the order share the most drift."""
     timers = [_Timer(work, device, min(_TURN_SECONDS, seconds / MIN_ROUNDS)) for work in works]
     end = _now(device) + seconds * len(works)
     gc.freeze()  # A full collection of all that is imported would land on one turn, and take longer than many.
@@ -67,13 +66,11 @@ def measure_in_turns(works: Sequence[Work], device: torch.device, seconds: float
     return [timer.latency() for timer in timers]
 
 
-@dataclass
 class _Timer:
-    work: Work
-    device: torch.device
-    turn_seconds: float
-    _fastest: float = math.inf
-    _turns: list[list[float]] = field(default_factory=list)
+    def __init__(self, work: Work, device: torch.device, turn_seconds: float) -> None:
+        self.work, self.device, self.turn_seconds = work, device, turn_seconds
+        self._fastest = math.inf
+        self._turns: list[list[float]] = []
 
     def take_turn(self) -> None:
         self.work.prepare()

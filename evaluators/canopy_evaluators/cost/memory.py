@@ -10,10 +10,9 @@ from itertools import accumulate
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import pynvml
 import torch
 from torch.autograd import profiler
-
-from canopy_evaluators.cost.nvml import process_bytes
 
 MIB = 2**20
 
@@ -49,8 +48,24 @@ def peak_memory(device: torch.device) -> Iterator[Peak]:
     peak.host_mib = max(accumulate(_allocations(profiled)), default=0) / MIB
 
 
+def process_bytes(uuid: str) -> int | None:
+    """Give this process's GPU memory by NVML, or None: without a driver, where process ids are hidden, on Windows.
+
+    The device is found by UUID because NVML's numbering ignores CUDA_VISIBLE_DEVICES.
+    """
+    try:
+        pynvml.nvmlInit()
+        try:
+            processes = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByUUID(uuid))
+        finally:
+            pynvml.nvmlShutdown()
+    except pynvml.NVMLError:
+        return None
+    return next((process.usedGpuMemory for process in processes if process.pid == os.getpid()), None)
+
+
 def _allocations(profiled: profiler.profile) -> list[int]:
-    """Bytes taken and given back, in order. Only the trace has each one: the profiler's events add them up."""
+    """List the bytes taken and given back, in order. Only the trace has each: the profiler's events add them up."""
     with TemporaryDirectory() as folder:
         trace = Path(folder, "trace.json")
         profiled.export_chrome_trace(str(trace))

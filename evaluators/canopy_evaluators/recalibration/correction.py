@@ -66,11 +66,6 @@ class Recalibration:
     support: Support | None = None
     """None if it was stored in format 1."""
 
-    @property
-    def trust(self) -> float:
-        """Give the share of its labels' sampling error that it takes on. A point model's width rests on them alone."""
-        return self.support.widening if self.support and len(self.source_levels) > 1 else 1.0
-
     def uses(self, quantity: str) -> bool:
         return any(curve.quantity == quantity for curve in self.curves)
 

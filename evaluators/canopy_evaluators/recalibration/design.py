@@ -1,8 +1,6 @@
 """The quantities that a correction may depend on become the columns of a regression."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -19,39 +17,32 @@ _OUTER_SHARE = 0.005
 _MAX_KNOTS = 25
 
 
-@dataclass(frozen=True)
 class Term:
-    binning: Binning
-    values: np.ndarray
-    knots: np.ndarray
-    basis: np.ndarray
-    """(knots, knots): each column is a curve that averages 0 over the labels, at the size that is expected of it."""
+    """A term is a curve over one quantity, with knots at the edges and the middles of its bins."""
 
-    @classmethod
-    def of(cls, binning: Binning, values: np.ndarray) -> Self | None:
-        """Knots lie at the edges and the middles of the bins. None if the quantity does not vary."""
+    def __init__(self, binning: Binning, values: np.ndarray) -> None:
+        self.binning, self.values = binning, values
         known = values[~np.isnan(values)]
-        if len(known) == 0 or known.min() == known.max():
-            return None
         low, high = np.quantile(known, [_OUTER_SHARE, 1 - _OUTER_SHARE], method="nearest")
         if low == high:
             low, high = known.min(), known.max()
         ends = np.array([low, *(edge for edge in binning.edges if low < edge < high), high])
         knots = np.unique([*ends, *(ends[1:] + ends[:-1]) / 2])
-        knots = knots[np.unique(np.linspace(0, len(knots) - 1, _MAX_KNOTS).round().astype(int))]
-        places = np.linspace(0, 1, len(knots))
+        self.knots = knots[np.unique(np.linspace(0, len(knots) - 1, _MAX_KNOTS).round().astype(int))]
+        places = np.linspace(0, 1, len(self.knots))
         variances, shapes = np.linalg.eigh(np.exp(-np.abs(places - places[:, None]) / _REACH))
-        basis = SIZES[binning.name] * shapes * np.sqrt(np.maximum(variances, 0))
-        return cls(binning, values, knots, basis - cls(binning, known, knots, basis).columns().mean(axis=1))
+        # Each column of the basis is a curve at the size that is expected of it, which averages 0 over the labels.
+        self.basis = SIZES[binning.name] * shapes * np.sqrt(np.maximum(variances, 0))
+        self.basis = self.basis - self.columns(known).mean(axis=1)
 
     def curve(self, coefficients: np.ndarray) -> Curve:
         """`coefficients` is (knots, levels)."""
         values = self.basis @ coefficients
         return Curve(self.binning.name, tuple(self.knots.tolist()), tuple(map(tuple, values.tolist())))
 
-    def columns(self) -> np.ndarray:
-        """Give the regression's columns as (knots, rows)."""
-        return self.curve(np.eye(len(self.knots))).at(self.values)
+    def columns(self, values: np.ndarray) -> np.ndarray:
+        """Give the regression's columns at these values, as (knots, rows)."""
+        return self.curve(np.eye(len(self.knots))).at(values)
 
     def bins(self) -> dict[str, np.ndarray]:
         """Give the rows of each bin that has any, by its title."""
@@ -61,29 +52,24 @@ class Term:
         return {title: rows for title, rows in members.items() if rows.any()}
 
 
-@dataclass(frozen=True)
 class Design:
     """A design holds the terms' principal components. They are uncorrelated, so each can be shrunk by itself."""
 
-    terms: list[Term]
-    columns: np.ndarray
-    """(columns, rows), each with a mean square of 1. The first is constant."""
-    variances: np.ndarray
-    rotation: np.ndarray
-    """(knots of all terms, columns after the first)."""
-
-    @classmethod
-    def of(cls, quantities: Mapping[str, np.ndarray], scheme: Scheme) -> Self:
+    def __init__(self, quantities: Mapping[str, np.ndarray], scheme: Scheme) -> None:
         edges = {PREDICTED: scheme.edges, SLOPE: scheme.slope_edges, BORDER: (0.5,)}
-        terms = [term for name, values in quantities.items() if (term := Term.of(Binning(name, edges[name]), values))]
+        varied = {
+            name: values for name, values in quantities.items() if np.fmin.reduce(values) < np.fmax.reduce(values)
+        }
+        self.terms = [Term(Binning(name, edges[name]), values) for name, values in varied.items()]
         rows = len(quantities[PREDICTED])
-        columns = np.vstack([np.empty((0, rows)), *(term.columns() for term in terms)])
+        columns = np.vstack([np.empty((0, rows)), *(term.columns(term.values) for term in self.terms)])
         variances, rotation = np.linalg.eigh(columns @ columns.T / rows)
-        varying = variances > 1e-9
-        rotation = rotation[:, varying] / np.sqrt(variances[varying])
-        return cls(
-            terms, np.vstack([np.ones(rows), rotation.T @ columns]), np.array([1, *variances[varying]]), rotation
-        )
+        kept = variances > 1e-9
+        self.variances = np.array([1, *variances[kept]])
+        self.rotation = rotation[:, kept] / np.sqrt(variances[kept])
+        """(knots of all terms, columns after the first)."""
+        self.columns = np.vstack([np.ones(rows), self.rotation.T @ columns])
+        """(columns, rows), each with a mean square of 1. The first is constant."""
 
     def curves(self, coefficients: np.ndarray) -> tuple[Curve, ...]:
         """`coefficients` is (columns, levels)."""

@@ -47,10 +47,6 @@ class CalibrationSet:
     def median(self) -> np.ndarray:
         return np.asarray(self.quantiles[self.levels.index(0.5)])
 
-    def quantities(self) -> dict[str, np.ndarray]:
-        given = {PREDICTED: self.median, SLOPE: self.slope, BORDER: self.border}
-        return {name: values for name, values in given.items() if values is not None}
-
 
 def fit(known: CalibrationSet, scheme: Scheme) -> Recalibration:
     """A point model gets the scheme's levels; any other keeps those that it has."""
@@ -62,64 +58,52 @@ def fit(known: CalibrationSet, scheme: Scheme) -> Recalibration:
     lowest = None if scheme.signed else lowest_label(known.label)
     sample = np.sort(np.random.default_rng(0).permutation(rows)[:MAX_LABELS])
     known = known.take(sample)
-    initial = _prior(known, scheme, lowest, len(rows))
-    design = Design.of(known.quantities(), scheme)
-    regression = _Regression(known, initial, design)
-    coefficients, estimates = regression.solve()
-    common = coefficients[0] + regression.shrinkage.allowance(estimates)
-    return replace(
-        initial,
-        common=tuple((initial.common + regression.spread * common).tolist()),
-        curves=design.curves(regression.spread * coefficients),
-        support=_support(design, regression.shrinkage, estimates, int(known.block.max()) + 1),
-    )
+    return _regression(known, scheme, _prior(known, scheme, lowest, len(rows)))
 
 
-class _Regression:
-    """This finds the corrections, in SDs of the model's error, at which each level holds its share of the labels."""
+def _regression(known: CalibrationSet, scheme: Scheme, prior: Recalibration) -> Recalibration:
+    """Find the corrections, in SDs of the model's error, at which each level holds its share of the labels."""
+    quantities = {PREDICTED: known.median, SLOPE: known.slope, BORDER: known.border}
+    design = Design({name: values for name, values in quantities.items() if values is not None}, scheme)
+    label, levels = known.label, np.array(prior.levels)
+    start, width = prior.start(known.quantiles), prior.width(known.quantiles)
+    errors = (label - known.median) / width
+    errors = errors if prior.lowest is None else errors[label > prior.lowest]
+    # A point model's errors have one scale where the ground is bare, and a far larger one in forest.
+    # Its quartiles would show only the commoner, and corrections of the other's size would be shrunk as unlikely.
+    spread = _spread(errors, 0.95 if known.levels == (0.5,) else 0.75) or 1.0
 
-    def __init__(self, known: CalibrationSet, initial: Recalibration, design: Design) -> None:
-        self.label, self.initial, self.columns = known.label, initial, design.columns
-        self.levels = np.array(initial.levels)
-        self.start, self.width = initial.start(known.quantiles), initial.width(known.quantiles)
-        errors = (self.label - known.median) / self.width
-        errors = errors if initial.lowest is None else errors[self.label > initial.lowest]
-        # A point model's errors have one scale where the ground is bare, and a far larger one in forest.
-        # Its quartiles would show only the commoner, and corrections of the other's size would be shrunk as unlikely.
-        self.spread = _spread(errors, 0.95 if known.levels == (0.5,) else 0.75) or 1.0
-        scores = (self.label - self.start) / self.width
-        pooled = [np.quantile(row, level) for row, level in zip(scores, self.levels, strict=True)]
-        self.pooled = (np.array(pooled) - initial.common) / self.spread
-        misses, uncorrected = self.misses(self.pooled[:, None]), self.misses(np.zeros((1, 1)))
-        self.shrinkage = Shrinkage.of(self.levels, design, known.block, misses, uncorrected)
-
-    def misses(self, correction: np.ndarray) -> np.ndarray:
+    def misses(correction: np.ndarray) -> np.ndarray:
         """Give, as (levels, rows), whether the label is at or below the corrected quantile, less the level."""
-        in_widths = np.array(self.initial.common)[:, None] + self.spread * correction
-        quantiles = self.initial.moved(self.start, in_widths * self.width)
-        below = self.label <= quantiles
-        misses: np.ndarray = below - self.levels[:, None]
-        if self.initial.lowest is not None:
+        quantiles = prior.moved(start, (np.array(prior.common)[:, None] + spread * correction) * width)
+        below = label <= quantiles
+        found: np.ndarray = below - levels[:, None]
+        if prior.lowest is not None:
             # A quantile on the lowest value is right wherever at least its level's share of the labels is there too.
-            on_floor = quantiles <= self.initial.lowest
+            on_floor = quantiles <= prior.lowest
             tied = (below & on_floor).sum(axis=1) / np.maximum(on_floor.sum(axis=1), 1)
-            np.copyto(misses, np.minimum(tied - self.levels, 0)[:, None], where=on_floor)
-        return misses
+            np.copyto(found, np.minimum(tied - levels, 0)[:, None], where=on_floor)
+        return found
 
-    def solve(self) -> tuple[np.ndarray, np.ndarray]:
-        """Find the coefficients, as (columns, levels), by Newton's method. Give them shrunk, and not."""
-        coefficients = np.zeros((len(self.columns), len(self.levels)))
-        coefficients[0] = self.pooled
-        density = normal_density(self.levels)
-        rate, previous = np.ones_like(coefficients), np.zeros_like(coefficients)
-        for _ in range(_STEPS):
-            excess = self.columns @ self.misses(coefficients.T @ self.columns).T / len(self.label)
-            estimates = coefficients - excess / density
-            step = self.shrinkage.shrunk(estimates) - coefficients
-            # The true density is not the normal one: slow down after overshooting, and speed up otherwise.
-            rate = np.where(step * previous < 0, rate / 2, np.minimum(rate * 1.2, 1))
-            coefficients, previous = coefficients + rate * step, step
-        return coefficients, estimates
+    # Newton's method starts from the one correction a level that suits all labels together.
+    pooled = [np.quantile(scores, level) for scores, level in zip((label - start) / width, levels, strict=True)]
+    coefficients = np.zeros((len(design.columns), len(levels)))
+    coefficients[0] = (np.array(pooled) - prior.common) / spread
+    shrinkage = Shrinkage(levels, design, known.block, misses(coefficients[:1].T), misses(np.zeros((1, 1))))
+    density, rate, previous = normal_density(levels), np.ones_like(coefficients), np.zeros_like(coefficients)
+    for _ in range(_STEPS):
+        excess = design.columns @ misses(coefficients.T @ design.columns).T / len(label)
+        estimates = coefficients - excess / density
+        step = shrinkage.shrunk(estimates) - coefficients
+        # The true density is not the normal one: slow down after overshooting, and speed up otherwise.
+        rate = np.where(step * previous < 0, rate / 2, np.minimum(rate * 1.2, 1))
+        coefficients, previous = coefficients + rate * step, step
+    return replace(
+        prior,
+        common=tuple((prior.common + spread * (coefficients[0] + shrinkage.allowance(estimates))).tolist()),
+        curves=design.curves(spread * coefficients),
+        support=_support(design, shrinkage, estimates, int(known.block.max()) + 1),
+    )
 
 
 def _prior(known: CalibrationSet, scheme: Scheme, lowest: float | None, labels: int) -> Recalibration:

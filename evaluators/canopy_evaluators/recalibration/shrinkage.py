@@ -3,9 +3,6 @@
 Corrections here are arrays of (columns, levels), in standard deviations of the model's error.
 """
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
@@ -24,25 +21,20 @@ _SIGNIFICANT = 0.95
 """An error beyond this quantile of its noise is corrected even if it is larger than expected."""
 
 
-@dataclass(frozen=True)
 class _ColumnError:
     """This is one column's calibration error, to first order, with its covariance from the scatter between blocks."""
 
-    error: np.ndarray
-    noise: np.ndarray
-    degrees_of_freedom: float
-
-    @classmethod
-    def of(cls, levels: np.ndarray, column: np.ndarray, block: np.ndarray, misses: np.ndarray) -> Self:
+    def __init__(self, levels: np.ndarray, column: np.ndarray, block: np.ndarray, misses: np.ndarray) -> None:
         shares = np.bincount(block, column**2) / len(block)
         blocks = effective_count(shares)
-        degrees_of_freedom = max(blocks - 1, 1e-9)
+        self.degrees_of_freedom = max(blocks - 1, 1e-9)
         totals = np.array([np.bincount(block, column * row) for row in misses]) / len(block)
         scatter = totals - np.outer(totals.sum(axis=1), shares)
         of_one_label = np.minimum.outer(levels, levels) - np.outer(levels, levels)
-        of_coverage = (scatter @ scatter.T + _PRIOR_BLOCKS * of_one_label / blocks**2) * blocks / degrees_of_freedom
+        squares = scatter @ scatter.T + _PRIOR_BLOCKS * of_one_label / blocks**2
         density = normal_density(levels)
-        return cls(totals.sum(axis=1) / density, of_coverage / np.outer(density, density), degrees_of_freedom)
+        self.error = totals.sum(axis=1) / density
+        self.noise = squares * blocks / self.degrees_of_freedom / np.outer(density, density)
 
     def significant(self, pattern: np.ndarray) -> float:
         """Give the share of the squared error, along a pattern, that is beyond its noise."""
@@ -52,29 +44,23 @@ class _ColumnError:
         return float(1 - chance / found) if found > chance else 0.0
 
 
-@dataclass(frozen=True)
 class Shrinkage:
-    normal_scores: np.ndarray
-    variances: np.ndarray
-    """(columns): how large each column's correction is expected to be, against the common one."""
-    noise: np.ndarray
-    """(columns, levels, levels): the covariance of each column's estimate."""
-    significant: np.ndarray
-    """(patterns, columns): the share of an error that is beyond its noise, from 0 to 1."""
-
-    @classmethod
-    def of(
-        cls, levels: np.ndarray, design: Design, block: np.ndarray, misses: np.ndarray, uncorrected: np.ndarray
-    ) -> Self:
+    def __init__(
+        self, levels: np.ndarray, design: Design, block: np.ndarray, misses: np.ndarray, uncorrected: np.ndarray
+    ) -> None:
         """The misses are (levels, rows): after the pooled correction, and before any."""
+        self.normal_scores = scores = ndtri(levels)
+        self.variances = design.variances
+        """(columns): how large each column's correction is expected to be, against the common one."""
+        self.patterns = [np.ones(len(scores)), scores, np.abs(scores) - np.abs(scores).mean()]
+        """How a shift, a widening and a skew move the levels."""
         misses = misses - misses.mean(axis=1, keepdims=True)
-        by_column = [_ColumnError.of(levels, column, block, misses) for column in design.columns]
+        by_column = [_ColumnError(levels, column, block, misses) for column in design.columns]
+        self.noise = np.array([found.noise for found in by_column])
+        """(columns, levels, levels): the covariance of each column's estimate."""
         # An error is tested by coverage and not by distance: a few blocks that are far off are still only a few.
-        tested = [_ColumnError.of(levels, design.columns[0], block, uncorrected), *by_column[1:]]
-        significant = [[found.significant(pattern) for found in tested] for pattern, _ in _patterns(ndtri(levels))]
-        return cls(
-            ndtri(levels), design.variances, np.array([found.noise for found in by_column]), np.array(significant)
-        )
+        tested = [_ColumnError(levels, design.columns[0], block, uncorrected), *by_column[1:]]
+        self.significant = np.array([[found.significant(pattern) for found in tested] for pattern in self.patterns])
 
     def gains(self, estimates: np.ndarray) -> np.ndarray:
         """Give each column's matrix that takes its estimate to the posterior mean: P (P + noise)^-1.
@@ -84,7 +70,7 @@ class Shrinkage:
         """
         scores = self.normal_scores
         prior = self.variances[:, None, None] * SHAPE**2 * np.exp(-np.abs(scores - scores[:, None]))
-        for (pattern, size), significant in zip(_patterns(scores), self.significant, strict=True):
+        for pattern, size, significant in zip(self.patterns, (SHIFT, WIDENING, SKEW), self.significant, strict=True):
             variance = self.variances * size**2 + significant * (estimates @ _projection(pattern)) ** 2
             prior += variance[:, None, None] * np.outer(pattern, pattern)
         return np.asarray(np.linalg.solve(prior + self.noise, prior).swapaxes(1, 2))
@@ -106,11 +92,6 @@ class Shrinkage:
 def normal_density(levels: np.ndarray) -> np.ndarray:
     """Give how fast coverage grows with a quantile, for errors that are standard normal."""
     return np.asarray(np.exp(-(ndtri(levels) ** 2) / 2) / np.sqrt(2 * np.pi))
-
-
-def _patterns(scores: np.ndarray) -> list[tuple[np.ndarray, float]]:
-    """List how a shift, a widening and a skew move the levels, each with its expected size."""
-    return [(np.ones(len(scores)), SHIFT), (scores, WIDENING), (np.abs(scores) - np.abs(scores).mean(), SKEW)]
 
 
 def _projection(pattern: np.ndarray) -> np.ndarray:

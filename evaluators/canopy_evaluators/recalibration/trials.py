@@ -36,9 +36,7 @@ def with_local_labels(known: CalibrationSet, scheme: Scheme, seed: int = 0) -> l
     for size in (size for size in SIZES if 2 * size <= blocks):
         drawn = [np.isin(known.block, random.choice(blocks, size, replace=False)) for _ in range(DRAWS)]
         scores = [_metrics(_totals_on_the_rest(known, fitted_on, scheme)) for fitted_on in drawn]
-        ordered = {name: sorted(values) for name, values in _in_every_draw(scores).items()}
-        metrics = {name: Estimate(values[DRAWS // 2], values[1], values[-2]) for name, values in ordered.items()}
-        trials.append(Trial(size, int(np.median(np.sum(drawn, axis=1))), metrics))
+        trials.append(Trial(size, int(np.median(np.sum(drawn, axis=1))), _over_draws(scores)))
     return trials
 
 
@@ -61,13 +59,14 @@ def cross_fitted(known: CalibrationSet, scheme: Scheme) -> Trial | None:
     return _trial(known, {name: total for name, total in totals.items() if name not in partial})
 
 
-def _in_every_draw(scores: list[dict[str, float]]) -> dict[str, list[float]]:
-    """Gather each metric that all draws have. In a draw without ties, both ends of their range are the count."""
+def _over_draws(scores: list[dict[str, float]]) -> dict[str, Estimate]:
+    """Summarise each metric that all draws have. In a draw without ties, both ends of their range are the count."""
     found = {}
     for name in dict.fromkeys(name for score in scores for name in score):
         counted = name.removeprefix(LEAST).removeprefix(MOST)
         if all(counted in score for score in scores):
-            found[name] = [score.get(name, score[counted]) for score in scores]
+            values = sorted(score.get(name, score[counted]) for score in scores)
+            found[name] = Estimate(values[DRAWS // 2], values[1], values[-2])
     return found
 
 

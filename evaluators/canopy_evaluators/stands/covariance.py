@@ -4,10 +4,6 @@ Such sums are valid covariances, and come close to any other: exponential, Maté
 Residuals are not centred, so a bias of the map counts as an error that all its pixels share.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple, Self
-
 import numpy as np
 from scipy.optimize import nnls
 from scipy.spatial import KDTree
@@ -29,33 +25,10 @@ class TooFewLabels(EvaluationError):
     """The labels do not show how errors vary in space."""
 
 
-@dataclass(frozen=True)
 class Covariance:
-    ranges: np.ndarray
-    """In metres."""
-    resampled_sills: np.ndarray
-    """(resamples, ranges), in shares of the residuals' variance."""
-    along_track: float
-    """What only labels of one track share."""
-    nugget: float
-    """What no other label shares."""
-    patches: np.ndarray
-    """For each range, on how many independent patches of that size the labels lie."""
+    """Its `ranges` are in metres, and its variances are in shares of the residuals'."""
 
-    @cached_property
-    def sills(self) -> np.ndarray:
-        return np.asarray(self.resampled_sills.mean(axis=0))
-
-    @cached_property
-    def shared(self) -> float:
-        return float(self.sills.sum())
-
-    def unshared(self, noise: float) -> float:
-        """Gives the variance of a pixel's own true error, if `noise` is that of the instrument."""
-        return float(np.clip(self.nugget + self.along_track - noise, 0, self.nugget))
-
-    @classmethod
-    def fit(cls, values: np.ndarray, sd: np.ndarray, residuals: Residuals, pixel_m: float, noisy: bool) -> Self:
+    def __init__(self, values: np.ndarray, sd: np.ndarray, residuals: Residuals, pixel_m: float, noisy: bool) -> None:
         """Fits `values` about 0, in units of their `sd`. Pairs on one track get further kernels."""
         blocks = effective_groups(residuals.block)
         if len(values) < _MIN_LABELS or blocks < MIN_BLOCKS:
@@ -69,21 +42,21 @@ class Covariance:
         region = np.unique(residuals.squares(region_m), return_inverse=True)[1]
         cells = pixel_m * 2.0 ** np.arange(round(np.log2(region_m / pixel_m)) + 1)
         # A kernel of one pixel can hardly be told from the nugget, and would take in the labels' noise.
-        ranges = pixel_m * 2.0 ** np.arange(1 if noisy else 0, len(cells) + 3)
-        pairs = _pair_sums(values, sd, residuals, region, cells, along_tracks=False)
-        lags = pairs.distances / np.maximum(pairs.counts.sum(axis=0), 0.5)
+        self.ranges = ranges = pixel_m * 2.0 ** np.arange(1 if noisy else 0, len(cells) + 3)
+        products, counts, distances = _pair_sums(values, sd, residuals, region, cells, along_tracks=False)
+        lags = distances / np.maximum(counts.sum(axis=0), 0.5)
         near_m = max(_NEAR_M, _NEAR_PIXELS * pixel_m)
-        if (near := pairs.counts[:, lags <= near_m].sum()) < _MIN_NEAR_PAIRS:
+        if (near := counts[:, lags <= near_m].sum()) < _MIN_NEAR_PAIRS:
             raise TooFewLabels(
                 f"only {near:.0f} pair(s) of test labels lie within {near_m:g} m, and the covariance of errors needs "
                 f"{_MIN_NEAR_PAIRS}"
             )
-        design, products, counts = np.exp(-np.minimum((lags[:, None] / ranges) ** 2, 50)), pairs.products, pairs.counts
+        design = np.exp(-np.minimum((lags[:, None] / ranges) ** 2, 50))
         if (residuals.track >= 0).any():
-            along = _pair_sums(values, sd, residuals, region, cells, along_tracks=True)
+            track_products, track_counts, _ = _pair_sums(values, sd, residuals, region, cells, along_tracks=True)
             design = np.block([[design, np.zeros_like(design)], [design, design]])
-            products = np.hstack([products - along.products, along.products])
-            counts = np.hstack([counts - along.counts, along.counts])
+            products = np.hstack([products - track_products, track_products])
+            counts = np.hstack([counts - track_counts, track_counts])
         seen = counts.sum(axis=0) > 0.5
         design, products, counts = design[seen], products[:, seen], counts[:, seen]
         # The last column is the nugget, and the last row the variance, which all components share.
@@ -96,11 +69,22 @@ class Covariance:
         noise = np.maximum(observed.std(axis=0), counts.sum(axis=0) ** -0.5)
         sills, along_track, nugget = np.split(_shares(design / noise[:, None], observed / noise), [len(ranges), -1], 1)
         labels = Blobs.of(sd / sd.sum(), residuals.east + 1j * residuals.north)
-        return cls(ranges, sills, along_track.sum(axis=1).mean(), nugget.mean(), 1 / labels.with_itself(ranges))
+        self.resampled_sills, self.sills = sills, sills.mean(axis=0)
+        self.shared = float(self.sills.sum())
+        self.along_track = along_track.sum(axis=1).mean()
+        """What only labels of one track share."""
+        self.nugget = nugget.mean()
+        """What no other label shares."""
+        self.patches = 1 / labels.with_itself(ranges)
+        """For each range, on how many independent patches of that size the labels lie."""
+
+    def unshared(self, noise: float) -> float:
+        """Gives the variance of a pixel's own true error, if `noise` is that of the instrument."""
+        return float(np.clip(self.nugget + self.along_track - noise, 0, self.nugget))
 
 
 def _shares(design: np.ndarray, observed: np.ndarray) -> np.ndarray:
-    """Non-negative least squares for each resample, drawn weakly towards random shares.
+    """Solves non-negative least squares for each resample, drawn weakly towards random shares.
 
     Variance at lags where there are no pairs thus falls differently each time, and widens the intervals.
     """
@@ -111,18 +95,14 @@ def _shares(design: np.ndarray, observed: np.ndarray) -> np.ndarray:
     return np.array([nnls(design, row, maxiter=100 * components)[0] for row in wanted])
 
 
-class _PairSums(NamedTuple):
-    products: np.ndarray
-    counts: np.ndarray
-    """(regions, classes of lag). A pair counts as the product of its SDs."""
-    distances: np.ndarray
-    """(classes of lag,), summed over the pairs."""
-
-
 def _pair_sums(
     values: np.ndarray, sd: np.ndarray, residuals: Residuals, region: np.ndarray, cells: np.ndarray, along_tracks: bool
-) -> _PairSums:
-    """Over every pair of labels, in linear time: longer lags are taken between the sums of larger cells."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sums over every pair of labels in linear time: longer lags are taken between the sums of larger cells.
+
+    It gives their products and their counts, as (regions, classes of lag), and their distances by class of lag.
+    A pair counts as the product of its SDs.
+    """
     shape = (region.max() + 1, 2 * len(cells) + 2)
     products, counts, distances = np.zeros(shape), np.zeros(shape), np.zeros(shape[1])
     if along_tracks:
@@ -151,4 +131,4 @@ def _pair_sums(
         products += np.bincount(slot, total[one] * total[other], products.size).reshape(shape)
         counts += np.bincount(slot, paired, counts.size).reshape(shape)
         distances += np.bincount(lag, paired * np.abs(middle[one] - middle[other]), shape[1])
-    return _PairSums(products, counts, distances)
+    return products, counts, distances

@@ -1,7 +1,7 @@
 """The labels that a model was tested on, and how they lie on the ground."""
 
 from dataclasses import dataclass, fields, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -71,38 +71,27 @@ class Residuals:
         return found
 
 
-class Design(NamedTuple):
-    """The distances that tell which polygons the labels can speak for."""
+class SamplingDesign:
+    """It holds the distances that tell which polygons the labels can speak for."""
 
-    spacing_m: float
-    """It is just under the distance within which nine labels in ten have another."""
-    with_neighbour: float
-    """The share of ground that is nearer a label than that, where labels lie at random. On a lattice all of it is."""
-    gap_m: float
-    """Ground that is further than this from every label is outside the sample."""
-    measured_m2: float
-    """The labels show how areas up to this size err, since they lie in several of them."""
-    is_dense: bool
-    """Most labels have others on all sides, as those of airborne lidar do."""
-    is_in_lines: bool
-    """Two labels in five are in line with their two nearest, as a track's shots are. Of scattered ones, 29% are."""
-
-    @classmethod
-    def of(cls, residuals: Residuals, pixel_m: float) -> Self:
+    def __init__(self, residuals: Residuals, pixel_m: float) -> None:
         points = np.column_stack([residuals.east, residuals.north])
         queried = np.random.default_rng(0).permutation(len(points)) < _MOST_QUERIES
         metres, nearest = KDTree(points, balanced_tree=False).query(points[queried], [2, 3, 5])
         one, other = (points[nearest[:, :2] % len(points)] - points[queried, None]).transpose(1, 0, 2) @ [1, 1j]
-        spacing_m = 0.99 * float(np.quantile(metres[:, 0], 0.9, method="lower"))
-        with_neighbour = float(np.mean(metres[:, 0] < spacing_m))
-        return cls(
-            spacing_m=spacing_m,
-            with_neighbour=with_neighbour if with_neighbour > 0.5 else 1.0,
-            gap_m=MOST_RATIO * Distances(points, residuals.block).test_m,
-            measured_m2=residuals.thinned().largest_side(pixel_m, MIN_BLOCKS) ** 2,
-            is_dense=bool(np.median(metres[:, 2]) < 1.5 * pixel_m),
-            is_in_lines=bool(np.mean(np.abs(np.cos(np.angle(one) - np.angle(other))) > 0.9) > 0.4),
-        )
+        self.spacing_m = 0.99 * float(np.quantile(metres[:, 0], 0.9, method="lower"))
+        """It is just under the distance within which nine labels in ten have another."""
+        with_neighbour = float(np.mean(metres[:, 0] < self.spacing_m))
+        self.with_neighbour = with_neighbour if with_neighbour > 0.5 else 1.0
+        """The share of land that is nearer a label than that, where labels lie at random. On a lattice all of it is."""
+        self.gap_m = MOST_RATIO * Distances(points, residuals.block).test_m
+        """Land that is further than this from every label is outside the sample."""
+        self.measured_m2 = residuals.thinned().largest_side(pixel_m, MIN_BLOCKS) ** 2
+        """The labels show how areas up to this size err, since they lie in several of them."""
+        self.is_dense = bool(np.median(metres[:, 2]) < 1.5 * pixel_m)
+        """Most labels have others on all sides, as those of airborne lidar do."""
+        self.is_in_lines = bool(np.mean(np.abs(np.cos(np.angle(one) - np.angle(other))) > 0.9) > 0.4)
+        """Two labels in five are in line with their two nearest, as a track's are. Of scattered ones, 29% are."""
 
 
 def effective_groups(groups: np.ndarray) -> float:

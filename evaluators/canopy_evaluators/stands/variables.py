@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
 from canopy_evaluators.stands.covariance import Covariance, TooFewLabels
-from canopy_evaluators.stands.residuals import Design, Residuals
+from canopy_evaluators.stands.residuals import Residuals, SamplingDesign
 
 _LABELS_A_KNOT, _MAX_KNOTS = 300, 7
 _LEAST_WIDTH = 0.3
@@ -33,22 +32,18 @@ class Variable(NamedTuple):
     """Its mean and variance over all labels, which is all that is known of an unfamiliar pixel."""
 
 
-@dataclass
 class ErrorModel:
     """A label is the map's mean plus an error, whose SD is the predicted width times a curve over that mean."""
 
-    residuals: Residuals
-    pixel_m: float
-    noisy: bool | None
-    """None if nobody has said. Dense labels are then exact; others' scatter counts as the forest's, which is safe."""
-
-    def __post_init__(self) -> None:
-        self.design = Design.of(self.residuals, self.pixel_m)
-        if self.noisy is None and (self.residuals.label_sd is not None or (self.residuals.track >= 0).any()):
-            self.noisy = True
-        if self.noisy is None and self.design.is_dense:
-            self.noisy = False
-        self._sample = sample = self.residuals.thinned()
+    def __init__(self, residuals: Residuals, pixel_m: float, noisy: bool | None) -> None:
+        self.residuals, self.pixel_m, self.design = residuals, pixel_m, SamplingDesign(residuals, pixel_m)
+        if noisy is None and (residuals.label_sd is not None or (residuals.track >= 0).any()):
+            noisy = True
+        if noisy is None and self.design.is_dense:
+            noisy = False
+        self.noisy = noisy
+        """None if nothing tells. The labels' scatter then counts as the forest's, which is safe."""
+        self._sample = sample = residuals.thinned()
         self._least_width = _LEAST_WIDTH * float(sample.width.mean()) or 1.0
         self._knots = _knots(sample.mean)
         errors = (sample.label - sample.mean) / np.hypot(sample.width, self._least_width)
@@ -58,9 +53,7 @@ class ErrorModel:
         self._covariance, self.too_few = None, ""
         try:
             standardised = errors / np.interp(sample.mean, self._knots, self._curve)
-            self._covariance = Covariance.fit(
-                standardised, np.ones(len(errors)), sample, self.pixel_m, bool(self.noisy)
-            )
+            self._covariance = Covariance(standardised, np.ones(len(errors)), sample, pixel_m, bool(noisy))
         except TooFewLabels as error:
             self.too_few = str(error)
 
@@ -83,9 +76,8 @@ class ErrorModel:
 
     def above(self, threshold: float) -> Variable:
         """Gives the variable that is 1 above the threshold, and else 0."""
-        return self._above_by_noisy_labels(threshold) if self.noisy else self._above_by_exact_labels(threshold)
-
-    def _above_by_exact_labels(self, threshold: float) -> Variable:
+        if self.noisy:
+            return self._above_by_noisy_labels(threshold)
         sample = self._sample
         errors = np.sort((sample.label - sample.mean) / self._scale(sample.mean, sample.width))
 
@@ -97,7 +89,7 @@ class ErrorModel:
         # Real errors are not normal: whole patches cross a threshold together. So this is measured where it can be.
         if sd @ sd >= _LEAST_VARIANCE:
             with suppress(TooFewLabels):
-                covariance = Covariance.fit((sample.label > threshold) - chance, sd, sample, self.pixel_m, noisy=False)
+                covariance = Covariance((sample.label > threshold) - chance, sd, sample, self.pixel_m, noisy=False)
         return Variable(at, self.residuals.label > threshold, covariance, 0.0, _moments(sample.label > threshold))
 
     def _above_by_noisy_labels(self, threshold: float) -> Variable:
