@@ -38,13 +38,13 @@ def distinct_texts(array: pa.Array, column: str) -> tuple[list[str], np.ndarray]
     return [text or "" for text in texts], encoded.indices.fill_null(-1).to_numpy()
 
 
-def coded(array: pa.Array, column: str, code: Callable[[str], float]) -> np.ndarray:
-    """Gives `code` of each row's text, and NaN where it is empty."""
+def coded(array: pa.Array, column: str, code: Callable[[str], float | None]) -> np.ndarray:
+    """Gives `code` of each row's text, and NaN where it is empty or has no code."""
     texts, position = distinct_texts(array, column)
-    return np.array([*map(code, texts), np.nan])[position]
+    return np.array([*map(code, texts), np.nan], float)[position]
 
 
-def truth(text: str) -> float:
+def border_flag(text: str) -> float:
     word = text.strip().lower()
     if word in ("1", "1.0", "1,0", "true", "t", "yes", "y"):
         return 1

@@ -18,7 +18,7 @@ class Finished(NamedTuple):
 
 @dataclass(frozen=True)
 class Finish:
-    """It holds one fold's steps, in their order."""
+    """A finish holds the steps that follow one fold's raw quantiles, in their order."""
 
     rule: TrueValueRule | None = None
     """Where labels have an SD, it gives the true value's quantiles, which hold no label's noise."""

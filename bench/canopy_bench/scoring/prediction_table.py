@@ -60,7 +60,7 @@ class Metadata:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Its rows each have a label and a block. A row with no prediction, a gap, has NaN quantiles."""
+    """A chunk's rows each have a label and a block. A row with no prediction, a gap, has NaN quantiles."""
 
     rows: Predictions
     block: np.ndarray

@@ -13,7 +13,7 @@ from canopy_bench.core.digests import digest, splitmix64
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.values.histogram import Histogram
 from canopy_bench.scoring.blocks import NO_BLOCK, BlockSurvey, block_numbers
-from canopy_bench.scoring.cells import coded, distinct_texts, truth
+from canopy_bench.scoring.cells import border_flag, coded, distinct_texts
 from canopy_bench.scoring.prediction_table import (
     FAMILIAR,
     FAMILIARITY,
@@ -64,6 +64,7 @@ def describes_noise(name: str) -> bool:
 
 
 def surveyed(source: Source) -> PredictionTable:
+    """Reads the labels and their blocks once, without the predictions."""
     scheme, independent = source.scheme, source.metadata.independent
     found = {name: set[str]() for name, edges in scheme.columns.items() if not edges}
     blocks, histogram = BlockSurvey(source.name, source.coordinates), Histogram()
@@ -149,9 +150,9 @@ def _chunks(
         if batch.block_names is not None:
             carried["block"] = batch.block_names
         if "border" in present:
-            columns["border"] = coded(batch.cells["border"], "border", truth)
+            columns["border"] = coded(batch.cells["border"], "border", border_flag)
         for name, texts in categories.items():
-            columns[name] = coded(batch.cells[name], name, partial(_place_among, texts))
+            columns[name] = coded(batch.cells[name], name, {text: index for index, text in enumerate(texts)}.get)
         rows = Predictions(batch.label, source.levels, batch.quantiles, columns=columns)
         block = row if metadata.independent else block_numbers(batch.block_keys, sorted_keys)
         yield Chunk(rows, block, _row_keys(batch.label, batch.block_keys), carried).where(_has_label_and_block(batch))
@@ -168,7 +169,3 @@ def _row_keys(label: np.ndarray, block_keys: np.ndarray) -> np.ndarray:
 
 def _numbers_in_order(text: str) -> tuple[int, str]:
     return len(text) if text.isdigit() else 0, text
-
-
-def _place_among(texts: list[str], text: str) -> float:
-    return texts.index(text) if text in texts else np.nan

@@ -1,7 +1,6 @@
 """Predictions for a task's test labels, as a prediction table."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -36,8 +35,28 @@ def task_table(task: Task, predictors: Sequence[Predict], metadata: Metadata) ->
     predicted = [name for name in given[0] if all(name in columns for columns in given)]
     known = [*_OF_THE_TASK, *task.scheme.columns, *(["track"] if task.tracks else [])]
     columns = [*(name for name in known if name in task.labels), "fold", *predicted]
-    name, levels = f"the task {task.name}", _levels_among(predicted)
-    read = partial(_batches, task, predictors, levels)
+    levels = _levels_among(predicted)
+
+    def read(numbers: list[str], cells: list[str], with_quantiles: bool) -> Iterator[Batch]:
+        wanted = None if with_quantiles else ["label", "block", *numbers, *cells]
+        for fold, predict in zip(task.folds, predictors, strict=True):
+            for labels in task.parts(fold, Role.TEST, columns=wanted):
+                rows, quantiles = labels.assign(fold=fold.number), None
+                if with_quantiles:
+                    rows = rows.assign(**predict(labels))
+                    quantiles = np.array([_floats(rows[column_of(level)]) for level in levels])
+                    quantiles[np.isinf(quantiles)] = np.nan
+                blocks = _cells(rows["block"])
+                yield Batch(
+                    label=_floats(rows["label"]),
+                    block_names=blocks,
+                    block_keys=block_keys(blocks),
+                    numbers={name: _numbers(task, rows[name]) for name in numbers},
+                    cells={name: _cells(rows[name]) for name in cells},
+                    quantiles=quantiles,
+                )
+
+    name = f"the task {task.name}"
     return surveyed(Source(name, task.scheme, levels, metadata, columns, TASK_COORDINATES, "column", read))
 
 
@@ -55,33 +74,6 @@ def predicted_set(labels: pd.DataFrame, columns: Columns) -> CalibrationSet:
 
 def _levels_among(columns: Iterable[str]) -> tuple[float, ...]:
     return tuple(sorted(level for name in columns if (level := level_of(name)) is not None))
-
-
-def _batches(
-    task: Task,
-    predictors: Sequence[Predict],
-    levels: tuple[float, ...],
-    numbers: list[str],
-    cells: list[str],
-    with_quantiles: bool,
-) -> Iterator[Batch]:
-    wanted = None if with_quantiles else ["label", "block", *numbers, *cells]
-    for fold, predict in zip(task.folds, predictors, strict=True):
-        for labels in task.parts(fold, Role.TEST, columns=wanted):
-            rows, quantiles = labels.assign(fold=fold.number), None
-            if with_quantiles:
-                rows = rows.assign(**predict(labels))
-                quantiles = np.array([_floats(rows[column_of(level)]) for level in levels])
-                quantiles[np.isinf(quantiles)] = np.nan
-            blocks = _cells(rows["block"])
-            yield Batch(
-                label=_floats(rows["label"]),
-                block_names=blocks,
-                block_keys=block_keys(blocks),
-                numbers={name: _numbers(task, rows[name]) for name in numbers},
-                cells={name: _cells(rows[name]) for name in cells},
-                quantiles=quantiles,
-            )
 
 
 def _floats(column: pd.Series) -> np.ndarray:

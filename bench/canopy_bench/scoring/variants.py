@@ -1,8 +1,8 @@
 """Fits the steps after a model's predictions on a task, which give its raw and its recalibrated variant."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -22,67 +22,40 @@ from canopy_evaluators.recalibration.fitting import MAX_LABELS, lowest_label
 from canopy_evaluators.statistics import LABEL_SD
 from canopy_evaluators.true_value import TrueValueRule
 
-
-class Variant(NamedTuple):
-    about: Description
-    predictors: Sequence[Predict]
-    """One a fold."""
-
-
-@dataclass(frozen=True)
-class _FinishedFold:
-    """Gives one fold's columns. The true value's never depend on a label's SD, so they are those of a map."""
-
-    predict: Predict
-    finish: Finish = Finish()  # noqa: RUF009
-    adds_noise: bool = True
-
-    def __call__(self, labels: pd.DataFrame) -> Columns:
-        columns, rule, recalibration = self.predict(labels), self.finish.rule, self.finish.recalibration
-        if not (rule or recalibration):
-            return columns
-        raw = predicted_set(labels, columns)
-        levels, quantiles = raw.levels, raw.quantiles
-        if rule and self.adds_noise:
-            quantiles = rule.label(levels, quantiles, labels[LABEL_SD].to_numpy())
-        if recalibration:
-            levels, quantiles = recalibration.levels, recalibration.apply(quantiles, slope=raw.slope, border=raw.border)
-            columns = {"border": columns["border"]} if "border" in columns else {}
-        if not rule:
-            return {**columns, **quantile_columns(levels, quantiles)}
-        true = _finished(raw, self.finish).quantiles
-        if recalibration:
-            # The two are calibrated apart, and noise cannot make an interval narrower.
-            side = np.sign(np.array(levels) - 0.5)[:, None]
-            quantiles = np.where(side * (true - quantiles) > 0, true, quantiles)
-        return {**columns, **quantile_columns(levels, quantiles), **true_columns(levels, true)}
+Variant = tuple[Description, list[Predict]]
+"""A variant has one predictor a fold."""
 
 
 def variants_of_method(task: Task, about: Description, predictors: Sequence[Predict], *, learnt: bool) -> list[Variant]:
     """`learnt` is whether the method has learnt the true value. A reference is not recalibrated."""
-    folds, is_reference = [_FinishedFold(predict) for predict in predictors], about.identity.model.reference
-    if task.has_label_sd:
-        for fold, predict in zip(task.folds, predictors, strict=True):
-            is_exact = is_reference and learnt
-            rule = TrueValueRule() if is_exact else raw_rule(task, fold, predict, holds_noise=not learnt)
-            # Skill is measured against the climatology as it is.
-            folds[fold.number] = _FinishedFold(predict, Finish(rule), adds_noise=learnt or not is_reference)
-    raw = _calibration_sets(task, predictors)
-    of_labels = _calibration_sets(task, folds) if task.has_label_sd else raw
+    is_reference = about.identity.model.reference
+    adds_noise = learnt or not is_reference  # Skill is measured against the climatology as it is.
 
-    def variant(folds: Sequence[_FinishedFold], about: Description) -> Variant:
-        finishes, is_recalibrated = [fold.finish for fold in folds], about.identity.model.conformal
-        rules = [rule for finish in finishes if (rule := finish.correction or finish.rule)]
+    def raw_finish(fold: Fold, predict: Predict) -> Finish:
+        if not task.has_label_sd:
+            return Finish()
+        is_exact = is_reference and learnt
+        return Finish(TrueValueRule() if is_exact else raw_rule(task, fold, predict, holds_noise=not learnt))
+
+    finishes = list(map(raw_finish, task.folds, predictors))
+    raw = of_labels = _calibration_sets(task, predictors)
+    if task.has_label_sd:
+        of_labels = _calibration_sets(task, _with_finishes(predictors, finishes, adds_noise))
+
+    def variant(about: Description) -> Variant:
+        is_recalibrated = about.identity.model.conformal
+        rules = [rule for finish in about.finishes if (rule := finish.correction or finish.rule)]
         has_intervals = is_recalibrated or len(raw[0].levels) > 1
         notes = (*about.notes, *true_value.describe(rules if has_intervals else ()))
         at_source = _at_source(task, of_labels[0], is_recalibrated)
-        about = replace(about, finishes=finishes, notes=notes, mean_rules=_mean_rules(raw, finishes))
-        return Variant(replace(about, at_source=at_source), folds)
+        about = replace(about, notes=notes, mean_rules=_mean_rules(raw, about.finishes), at_source=at_source)
+        return about, _with_finishes(predictors, about.finishes, adds_noise)
 
-    if is_reference:
-        return [variant(folds, about)]
-    recalibrated = _recalibrated(task, folds, of_labels)
-    return [variant(folds, about), variant(recalibrated, about.recalibrated([fold.finish for fold in recalibrated]))]
+    abouts = [replace(about, finishes=finishes)]
+    if not is_reference:
+        recalibrated = map(partial(_recalibrated, task), task.folds, predictors, finishes, of_labels)
+        abouts.append(about.recalibrated(list(recalibrated)))
+    return list(map(variant, abouts))
 
 
 def score_on_task(
@@ -106,8 +79,8 @@ def score_on_task(
     results = [scored(about, predictors)]
     if calibrated_on:
         sets = _calibration_sets(replace(task, folds=list(calibrated_on)), predictors)
-        folds = _recalibrated(task, list(map(_FinishedFold, predictors)), sets)
-        results.append(scored(about.recalibrated([fold.finish for fold in folds]), folds))
+        finishes = [Finish(recalibration=fit(known, task.scheme)) for known in sets]
+        results.append(scored(about.recalibrated(finishes), _with_finishes(predictors, finishes)))
     return results
 
 
@@ -133,20 +106,42 @@ def _calibration_sets(task: Task, predictors: Sequence[Predict]) -> list[Calibra
     return [predicted_set(labels, predict(labels)) for labels, predict in zip(samples, predictors, strict=True)]
 
 
-def _recalibrated(task: Task, folds: Sequence[_FinishedFold], sets: Sequence[CalibrationSet]) -> list[_FinishedFold]:
-    recalibrated = []
-    for fold, raw, known in zip(task.folds, folds, sets, strict=True):
-        fitted = fit(known, task.scheme)
-        finish = Finish(raw.finish.rule, fitted)
-        if finish.rule:
-            labels = task.sample(fold, Role.CALIBRATION, most=true_value.MAX_LABELS)
-            true = _finished(predicted_set(labels, raw.predict(labels)), replace(finish, correction=TrueValueRule()))
-            is_point = len(fitted.source_levels) == 1  # Such a model's intervals are all the labels'.
-            sd = labels[LABEL_SD].to_numpy()
-            correction = TrueValueRule.of_recalibrated(true, sd, fitted.lowest, holds_noise=is_point)
-            finish = replace(finish, correction=correction)
-        recalibrated.append(replace(raw, finish=finish))
-    return recalibrated
+def _recalibrated(task: Task, fold: Fold, predict: Predict, raw: Finish, known: CalibrationSet) -> Finish:
+    """Fits a fold's recalibration and, where labels have an SD, the correction of the true value that follows it."""
+    fitted = fit(known, task.scheme)
+    if not raw.rule:
+        return Finish(recalibration=fitted)
+    labels = task.sample(fold, Role.CALIBRATION, most=true_value.MAX_LABELS)
+    true = _finished(predicted_set(labels, predict(labels)), Finish(raw.rule, fitted, TrueValueRule()))
+    is_point = len(fitted.source_levels) == 1  # Such a model's intervals are all the labels'.
+    correction = TrueValueRule.of_recalibrated(true, labels[LABEL_SD].to_numpy(), fitted.lowest, holds_noise=is_point)
+    return Finish(raw.rule, fitted, correction)
+
+
+def _with_finishes(predictors: Sequence[Predict], finishes: Sequence[Finish], adds_noise: bool = True) -> list[Predict]:
+    return [partial(_columns, *pair, adds_noise) for pair in zip(predictors, finishes, strict=True)]
+
+
+def _columns(predict: Predict, finish: Finish, adds_noise: bool, labels: pd.DataFrame) -> Columns:
+    """Gives one fold's finished columns. The true value's never depend on a label's SD, so they are those of a map."""
+    columns, rule, recalibration = predict(labels), finish.rule, finish.recalibration
+    if not (rule or recalibration):
+        return columns
+    raw = predicted_set(labels, columns)
+    levels, quantiles = raw.levels, raw.quantiles
+    if rule and adds_noise:
+        quantiles = rule.label(levels, quantiles, labels[LABEL_SD].to_numpy())
+    if recalibration:
+        levels, quantiles = recalibration.levels, recalibration.apply(quantiles, slope=raw.slope, border=raw.border)
+        columns = {"border": columns["border"]} if "border" in columns else {}
+    if not rule:
+        return {**columns, **quantile_columns(levels, quantiles)}
+    true = _finished(raw, finish).quantiles
+    if recalibration:
+        # The two are calibrated apart, and noise cannot make an interval narrower.
+        side = np.sign(np.array(levels) - 0.5)[:, None]
+        quantiles = np.where(side * (true - quantiles) > 0, true, quantiles)
+    return {**columns, **quantile_columns(levels, quantiles), **true_columns(levels, true)}
 
 
 def _finished(raw: CalibrationSet, finish: Finish) -> CalibrationSet:

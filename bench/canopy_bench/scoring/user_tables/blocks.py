@@ -1,7 +1,5 @@
 """Finds the blocks of a user's table: named in a column, or formed from coordinates."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pyarrow as pa
 
@@ -21,36 +19,22 @@ _AROUND_THE_EARTH_M = 4e7
 _SMALLEST_M = 160.0
 
 
-@dataclass
 class BlockSource:
     """With neither a column nor coordinates, each label is a block if `independent`, else all are one."""
 
-    column: str | None = None
-    coordinates: tuple[str, ...] = ()
-    independent: bool = False
-    side: float = 0.0
-    """Of a square, in the coordinates' unit."""
-
-    @classmethod
-    def find(cls, table: Table, column: str | None, independent: bool, label: str) -> "BlockSource":
+    def __init__(self, table: Table, column: str | None, independent: bool, label: str) -> None:
         if column and independent:
             raise InputError("--block and --independent contradict each other. Give one.")
+        self.independent, self.method = independent, "independent" if independent else "none"
+        self.column: str | None = None
+        self.coordinates: tuple[str, ...] = ()
         if independent:
-            return cls(independent=True)
+            return
         if column or "block" in table.columns:
-            return cls(table.find(column or "block", "--block"))
-        pairs = pairs_among(set(table.columns) - {label})
-        if not pairs:
-            return cls()
-        source = cls(coordinates=pairs[0])
-        source._choose_side(table)
-        return source
-
-    @property
-    def method(self) -> str:
-        if self.coordinates:
-            return f"squares of {self.side:.4g} in {' and '.join(self.coordinates)}"
-        return "column" if self.column else "independent" if self.independent else "none"
+            self.column, self.method = table.find(column or "block", "--block"), "column"
+        elif (pairs := pairs_among(set(table.columns) - {label})) and (side := _side_of_squares(table, pairs[0])):
+            self.coordinates, self.side = pairs[0], side
+            self.method = f"squares of {side:.4g} in {' and '.join(self.coordinates)}"
 
     def names(self, batch: pa.RecordBatch) -> pa.Array | None:
         if self.coordinates:
@@ -65,28 +49,28 @@ class BlockSource:
             return splitmix64(np.arange(first_row, first_row + rows) if self.independent else np.zeros(rows))
         return block_keys(names, self.column or "block")
 
-    def _choose_side(self, table: Table) -> None:
-        """Doubles the squares for as long as that leaves enough of them."""
-        occupied = np.empty((2, 0))
-        for batch in table.batches(self.coordinates):
-            x, y = points_of(batch, self.coordinates)
-            x, y = x[known := ~np.isnan(x + y)], y[known]
-            if len(x) == 0:
-                continue
-            in_degrees = could_be_degrees(x, y)
-            if named_as_degrees(self.coordinates) and not in_degrees:
-                raise InputError(
-                    f"{table.name}: {' and '.join(self.coordinates)} are not degrees, or are swapped. "
-                    "Name projected coordinates x and y."
-                )
-            if not named_as_degrees(self.coordinates) and in_degrees and not self.side:
-                break  # Such a small x and y could be anything.
-            self.side = self.side or (_SMALLEST_M / METRES_A_DEGREE if in_degrees else _SMALLEST_M)
-            occupied = _one_a_square(np.hstack([occupied, [x, y]]), self.side)
-            while (larger := _one_a_square(occupied, 2 * self.side)).shape[1] >= WANTED_BLOCKS:
-                occupied, self.side = larger, 2 * self.side
-        if not self.side:
-            self.coordinates = ()
+
+def _side_of_squares(table: Table, coordinates: tuple[str, ...]) -> float:
+    """Doubles the side, in the coordinates' unit, for as long as that leaves enough squares. It is 0 for none."""
+    occupied, side = np.empty((2, 0)), 0.0
+    for batch in table.batches(coordinates):
+        x, y = points_of(batch, coordinates)
+        x, y = x[known := ~np.isnan(x + y)], y[known]
+        if len(x) == 0:
+            continue
+        in_degrees = could_be_degrees(x, y)
+        if named_as_degrees(coordinates) and not in_degrees:
+            raise InputError(
+                f"{table.name}: {' and '.join(coordinates)} are not degrees, or are swapped. "
+                "Name projected coordinates x and y."
+            )
+        if not named_as_degrees(coordinates) and in_degrees and not side:
+            break  # Such a small x and y could be anything.
+        side = side or (_SMALLEST_M / METRES_A_DEGREE if in_degrees else _SMALLEST_M)
+        occupied = _one_a_square(np.hstack([occupied, [x, y]]), side)
+        while (larger := _one_a_square(occupied, 2 * side)).shape[1] >= WANTED_BLOCKS:
+            occupied, side = larger, 2 * side
+    return side
 
 
 def _one_a_square(points: np.ndarray, side: float) -> np.ndarray:

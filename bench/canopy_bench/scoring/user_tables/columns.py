@@ -37,7 +37,7 @@ class PredictionColumns:
         return self.names[0 if self.spread else int(np.argmin(np.abs(np.subtract(self.levels, 0.5))))]
 
     def quantiles(self, numbers: Mapping[str, np.ndarray]) -> np.ndarray:
-        """A variance is given as its root."""
+        """Gives (levels, rows). A column of variances must already hold their roots."""
         if self.spread is None:
             return np.stack([numbers[name] for name in self.names])
         centre, spread = numbers[self.centre], numbers[self.spread]

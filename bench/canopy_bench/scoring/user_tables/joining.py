@@ -12,7 +12,8 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import printable
 from canopy_bench.io.tables import Table
 from canopy_bench.io.values import Target
-from canopy_bench.scoring.cells import coded, id_texts, measured, truth
+from canopy_bench.scoring.cells import border_flag, coded, id_texts, measured
+from canopy_bench.scoring.prediction_table import quantile_columns
 from canopy_bench.scoring.user_tables.columns import prediction_columns
 from canopy_bench.scoring.user_tables.meanings import refuse_unused_uncertainty
 from canopy_bench.scoring.user_tables.reader import TableOptions
@@ -20,7 +21,7 @@ from canopy_bench.scoring.user_tables.repeats import repeated_id
 from canopy_bench.scoring.user_tables.values import PredictionReader
 from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.label_values import Columns, Predict
-from canopy_evaluators.levels import column_of, is_true_column
+from canopy_evaluators.levels import is_true_column
 from canopy_evaluators.statistics import SPREAD_COLUMNS
 
 _ROUNDING = 0.01
@@ -29,6 +30,8 @@ _SAME_SPLIT = "Give the --task and --folds that `bench split` was given."
 
 
 class JoinedTable:
+    """It holds a table's predictions in memory, by fold and label of a task."""
+
     def __init__(self, table: Table, label: str | None, task: Task, options: TableOptions) -> None:
         self._table, self._task = table, task
         if "label_id" not in table.columns:
@@ -39,10 +42,10 @@ class JoinedTable:
         attributes = [*task.scheme.columns, *([label] if label else [])]
         columns = prediction_columns(table, task.scheme.levels, options.family, attributes)
         refuse_unused_uncertainty(table, columns, attributes, options.family)
-        numbers = [name for name in (*columns.names, label, "fold", *SPREAD_COLUMNS) if name and name in table.columns]
-        of_truth = list(filter(is_true_column, table.columns))
+        numbers = [name for name in (*columns.names, label, "fold") if name and name in table.columns]
+        optional = [name for name in table.columns if name in SPREAD_COLUMNS or is_true_column(name)]
         others = [name for name in ("label_id", "role", "border") if name in table.columns]
-        batches = list(table.batches([*numbers, *of_truth], others))
+        batches = list(table.batches([*numbers, *optional], others))
         if not batches:
             raise InputError(f"{table.name} has no rows.")
         rows = pa.Table.from_batches(batches).combine_chunks().to_batches()[0]
@@ -62,12 +65,10 @@ class JoinedTable:
         quantiles = reader.quantiles(rows, heights[self._label])
         reader.judge()
         self._row[np.isnan(quantiles).any(axis=0)[self._row]] = -1
-        self._columns = dict(zip(map(column_of, columns.levels), quantiles, strict=True))
-        scale = options.encodings.sd_scale or 1
-        self._columns |= {name: measured(rows[name]) * scale for name in SPREAD_COLUMNS if name in numbers}
-        self._columns |= {name: measured(rows[name]) for name in of_truth}
+        self._columns = quantile_columns(columns.levels, quantiles)
+        self._columns |= {name: measured(rows[name]) * options.encodings.scale_of(name) for name in optional}
         if "border" in others:
-            self._columns["border"] = coded(rows["border"], "border", truth)
+            self._columns["border"] = coded(rows["border"], "border", border_flag)
 
     def predictors(self, calibrated_on: Sequence[Fold]) -> list[Predict]:
         """Gives one a fold, for its test labels and the calibration labels of any folds that are given."""
@@ -79,9 +80,6 @@ class JoinedTable:
     def _at(self, fold: int, labels: pd.DataFrame) -> Columns:
         rows = self._row[fold, labels.index]
         return {name: values[rows] for name, values in self._columns.items()}
-
-    def _id(self, label: int) -> int:
-        return int(self._ids[label])
 
     def _find_labels(self, ids: pa.Array, labels: pd.DataFrame, has_values: bool) -> np.ndarray:
         """Tables stored before ids followed from the labels hold shot numbers, or places in the task's order."""
@@ -133,7 +131,7 @@ class JoinedTable:
         if len(lost := rows[index[self._fold, self._label] != rows]):
             label, fold = self._label[lost[0]], self._fold[lost[0]]
             times = int(((self._label == label) & (self._fold == fold)).sum())
-            raise repeated_id(self._table, self._id(label), times, "Rows of several folds need a `fold` column.")
+            raise repeated_id(self._table, self._ids[label], times, "Rows of several folds need a `fold` column.")
         return index
 
     def _check_labels(self, given: np.ndarray, heights: np.ndarray) -> None:
@@ -142,18 +140,18 @@ class JoinedTable:
             row = int(differs.argmax())
             raise InputError(
                 f"{self._table.name} disagrees with {self._task.name} about {differs.sum():,} label(s): label_id "
-                f"{self._id(self._label[row])} is {given[row]:g} there and {heights[self._label[row]]:g} in the task. "
+                f"{self._ids[self._label[row]]} is {given[row]:g} there and {heights[self._label[row]]:g} in the task. "
                 "The ids may be mixed up, or the task has changed. Make the table again from `bench split`."
             )
 
     def _check_roles(self, cells: pa.Array) -> None:
-        given = coded(cells, "role", lambda text: Role.__members__.get(text.strip().upper(), np.nan))
+        given = coded(cells, "role", lambda text: Role.__members__.get(text.strip().upper()))
         actual = self._roles[self._fold, self._label]
         differs = (given != actual) & ~np.isnan(given)
         if differs.any():
             row = int(differs.argmax())
             raise InputError(
-                f"{self._table.name} was made for another split: it gives label_id {self._id(self._label[row])} the "
+                f"{self._table.name} was made for another split: it gives label_id {self._ids[self._label[row]]} the "
                 f"role {Role(given[row]).name.lower()}, but in fold {self._fold[row]} of {self._task.name} that is a "
                 f"{Role(actual[row]).name.lower()} label. {_SAME_SPLIT}"
             )
@@ -167,7 +165,7 @@ class JoinedTable:
         elsewhere = np.flatnonzero(self._row[:, label] >= 0)
         if role == Role.TEST and len(elsewhere):
             raise InputError(
-                f"{name} predicts label_id {self._id(label)} from fold {elsewhere[0]}, where it is a "
+                f"{name} predicts label_id {self._ids[label]} from fold {elsewhere[0]}, where it is a "
                 f"{Role(self._roles[elsewhere[0], label]).name.lower()} label. It is a test label of fold {fold}, and "
                 f"needs that fold's model. {_SAME_SPLIT}"
             )
@@ -176,7 +174,7 @@ class JoinedTable:
             remedy = "--recalibrate needs each fold's calibration rows too, with the `fold` column."
         raise InputError(
             f"{name} lacks predictions for {len(labels):,} of the {wanted.sum():,} {role.name.lower()} labels of "
-            f"{self._task.name}, such as label_id {self._id(label)}. {remedy}"
+            f"{self._task.name}, such as label_id {self._ids[label]}. {remedy}"
         )
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,14 +16,13 @@ from canopy_bench.io.values import Encoding, Settings, Tags, Target, ValueReader
 from canopy_bench.scoring.blocks import TASK_COORDINATES
 from canopy_bench.scoring.cells import measured
 from canopy_bench.scoring.prediction_table import Metadata, PredictionTable
-from canopy_bench.scoring.survey import Batch, Source, describes_noise, surveyed
+from canopy_bench.scoring.survey import Batch, Source, surveyed
 from canopy_bench.scoring.user_tables.blocks import BlockSource, points_of
 from canopy_bench.scoring.user_tables.columns import PredictionColumns, label_column, prediction_columns
 from canopy_bench.scoring.user_tables.meanings import refuse_unused_uncertainty
-from canopy_bench.scoring.user_tables.repeats import each_id_once
+from canopy_bench.scoring.user_tables.repeats import with_unique_ids
 from canopy_bench.scoring.user_tables.values import Encodings, PredictionReader
 from canopy_evaluators.scheme import Scheme
-from canopy_evaluators.statistics import SPREAD_COLUMNS
 
 _AS_STORED = Encoding(nodata=(np.nan,))
 
@@ -72,7 +71,7 @@ class _Reader:
         self._label = label = label_column(table, options.label)
         independent = options.independent or (metadata.independent and not options.block)
         self._metadata = replace(metadata, independent=independent)
-        self._blocks = blocks = BlockSource.find(table, options.block, independent, label)
+        self._blocks = blocks = BlockSource(table, options.block, independent, label)
         for column in scheme.columns:
             table.find(column, "--by")
         attributes = [label, blocks.column or "", *scheme.columns]
@@ -90,11 +89,9 @@ class _Reader:
 
     def prediction_table(self) -> PredictionTable:
         name, levels, columns = self._table.name, self._predictions.levels, self._table.columns
-        table = surveyed(
-            Source(
-                name, self._scheme, levels, self._metadata, columns, self._coordinates, self._blocks.method, self._read
-            )
-        )
+        coordinates, blocks_from = self._coordinates, self._blocks.method
+        source = Source(name, self._scheme, levels, self._metadata, columns, coordinates, blocks_from, self._read)
+        table = surveyed(source)
         # The labels of a result were judged when it was made.
         if not self._is_checked and self._metadata.labels_digest != table.metadata.labels_digest:
             self._labels.judge()
@@ -116,21 +113,19 @@ class _Reader:
         as_numbers = [self._label, *numbers, *blocks.coordinates, *(self._predictions.names if with_quantiles else ())]
         others = [*cells, blocks.column, "label_id" if checks_ids else None]
         as_stored = [name for name in dict.fromkeys(others) if name and name not in as_numbers]
-        with each_id_once(table) if checks_ids else nullcontext() as ids:
-            for batch in table.batches(list(dict.fromkeys(as_numbers)), as_stored):
-                if ids:
-                    ids.add(batch["label_id"])
-                stored = batch[self._label].to_numpy(zero_copy_only=False)
-                label, names = self._labels.read(stored, remember=not with_quantiles), blocks.names(batch)
-                yield Batch(
-                    label=label,
-                    block_names=names,
-                    block_keys=blocks.keys(names, first, len(batch)),
-                    numbers={name: self._numbers(batch, name) for name in numbers},
-                    cells={name: batch[name] for name in cells},
-                    quantiles=reader.quantiles(batch, label) if with_quantiles else None,
-                )
-                first += len(batch)
+        batches = table.batches(list(dict.fromkeys(as_numbers)), as_stored)
+        for batch in with_unique_ids(table, batches) if checks_ids else batches:
+            stored = batch[self._label].to_numpy(zero_copy_only=False)
+            label, names = self._labels.read(stored, remember=not with_quantiles), blocks.names(batch)
+            yield Batch(
+                label=label,
+                block_names=names,
+                block_keys=blocks.keys(names, first, len(batch)),
+                numbers={name: self._numbers(batch, name) for name in numbers},
+                cells={name: batch[name] for name in cells},
+                quantiles=reader.quantiles(batch, label) if with_quantiles else None,
+            )
+            first += len(batch)
         if judging:
             reader.judge()
             self._is_checked = True
@@ -140,10 +135,7 @@ class _Reader:
             return np.asarray(points_of(batch, self._coordinates)[self._coordinates.index(name)])
         if name in ("x", "y"):  # Any number is a coordinate.
             return np.asarray(batch[name].to_numpy(zero_copy_only=False))
-        values, encodings = measured(batch[name]), self._options.encodings
-        if name in SPREAD_COLUMNS:
-            return values * (encodings.sd_scale or 1)
-        return values * (encodings.labels.scale or 1) if name == "clean_label" or describes_noise(name) else values
+        return measured(batch[name]) * self._options.encodings.scale_of(name)
 
 
 def scheme_of(metadata: Metadata, options: TableOptions) -> Scheme:

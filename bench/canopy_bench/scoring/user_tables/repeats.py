@@ -1,9 +1,8 @@
 """Finds a `label_id` that occurs twice, in bounded memory however long the table is."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from tempfile import SpooledTemporaryFile
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -22,36 +21,25 @@ _REMEDIES = (
 )
 
 
-class SeenIds:
-    """It keeps hashes of the ids, parted by their first bits so that one part at a time is searched."""
-
-    def __init__(self, parts: list[IO[bytes]]) -> None:
-        self._parts = parts
-
-    def add(self, ids: pa.Array) -> None:
-        hashes = np.sort(_hashes(ids)[1])
-        for part, among in zip(self._parts, np.split(hashes, np.searchsorted(hashes, _STARTS)), strict=True):
-            part.write(among.tobytes())
-
-    def repeated(self) -> Iterator[np.uint64]:
-        for part in self._parts:
+def with_unique_ids(table: Table, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Passes the batches on, and raises after the last if an id occurred twice."""
+    with ExitStack() as stack:
+        # Hashes of the ids are parted by their first bits, so that one part at a time is searched.
+        parts = [stack.enter_context(SpooledTemporaryFile(PART_BYTES_IN_MEMORY)) for _ in range(PARTS)]
+        for batch in batches:
+            hashes = np.sort(_hashes(batch["label_id"])[1])
+            for part, among in zip(parts, np.split(hashes, np.searchsorted(hashes, _STARTS)), strict=True):
+                part.write(among.tobytes())
+            yield batch
+        for part in parts:
             part.seek(0)
             hashes = np.sort(np.frombuffer(part.read(), np.uint64))
-            yield from hashes[1:][hashes[1:] == hashes[:-1]]
-
-
-@contextmanager
-def each_id_once(table: Table) -> Iterator[SeenIds]:
-    """Raises at the end if an id was added twice."""
-    with ExitStack() as stack:
-        seen = SeenIds([stack.enter_context(SpooledTemporaryFile(PART_BYTES_IN_MEMORY)) for _ in range(PARTS)])
-        yield seen
-        for repeated in seen.repeated():
-            # Two texts may share a hash, so the ids themselves are looked at.
-            hashed = (_hashes(batch["label_id"]) for batch in table.batches([], ["label_id"]))
-            found = [text for ids, hashes in hashed for text in ids.filter(hashes == repeated).to_pylist()]
-            if len(set(found)) < len(found):
-                raise repeated_id(table, found[0], len(found), _REMEDIES)
+            for repeated in hashes[1:][hashes[1:] == hashes[:-1]]:
+                # Two texts may share a hash, so the ids themselves are looked at.
+                hashed = (_hashes(batch["label_id"]) for batch in table.batches([], ["label_id"]))
+                found = [text for ids, of_ids in hashed for text in ids.filter(of_ids == repeated).to_pylist()]
+                if len(set(found)) < len(found):
+                    raise repeated_id(table, found[0], len(found), _REMEDIES)
 
 
 def repeated_id(table: Table, label_id: object, times: int, remedy: str) -> InputError:

@@ -8,6 +8,8 @@ import pyarrow as pa
 from canopy_bench.io.values import Encoding, Settings, Tags, Target, ValueReader
 from canopy_bench.io.values.predictions import SD_SETTINGS, PredictionRules
 from canopy_bench.scoring.user_tables.columns import VARIANCE, PredictionColumns
+from canopy_evaluators.levels import is_true_column
+from canopy_evaluators.statistics import LABEL_SD, SIMULATED_TRUTHS, SPREAD_COLUMNS
 
 _COMPARED_ROWS = 2**14
 
@@ -18,9 +20,13 @@ class Encodings:
     predictions: Encoding = field(default_factory=Encoding)
     sd: Encoding = field(default_factory=Encoding)
 
-    @property
-    def sd_scale(self) -> float | None:
-        return self.sd.scale or self.predictions.scale
+    def scale_of(self, column: str) -> float:
+        """Gives the scale of an optional column, which is stored like the SD, the predictions or the labels."""
+        if column in SPREAD_COLUMNS:
+            return self.sd.scale or self.predictions.scale or 1
+        if column in (LABEL_SD, *SIMULATED_TRUTHS) or is_true_column(column):
+            return self.labels.scale or 1
+        return 1
 
 
 class PredictionReader:
