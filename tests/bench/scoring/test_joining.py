@@ -108,6 +108,15 @@ def test_when_a_table_holds_more_or_less_than_it_must_then_only_test_rows_count(
     assert values(record)["mae"] == pytest.approx((tested["mean"] - tested["label"]).abs().mean(), rel=1e-5)
 
 
+def test_when_predictions_have_a_scale_then_so_have_the_true_values_quantiles(joined, rows):
+    tested = on_test(rows)
+    metres = {"quantile_0.1": tested["mean"] - 2, "quantile_0.5": tested["mean"], "quantile_0.9": tested["mean"] + 2}
+    metres |= {"true_quantile_0.1": tested["mean"] - 1, "true_quantile_0.9": tested["mean"] + 1}
+    table = tested[["label_id"]].join(100 * pd.DataFrame(metres))
+    found = values(joined(table, "--prediction-scale", 0.01).records["model"])
+    assert (found["mpiw_0.8"], found["true_mpiw_0.8"]) == pytest.approx((4, 2))
+
+
 def test_when_recalibrated_then_the_calibration_rows_alone_repair_coverage(joined, rows):
     records = joined(rows, "--recalibrate").records
     raw, repaired = records["model"], records["model+conformal"]

@@ -47,6 +47,14 @@ def test_when_given_as_quantiles_or_as_mean_and_sd_then_metrics_are_equal(bench)
     assert values(scored(bench, with_quantiles(table)).records["table"]) == pytest.approx(values(score(table).record))
 
 
+@pytest.mark.parametrize(("stored", "option"), [("quantile_", "prediction_scale"), ("label|true_value", "scale")])
+def test_when_labels_or_predictions_are_in_centimetres_then_the_true_values_quantiles_are_predictions(stored, option):
+    table = with_quantiles(gaussian_table(), (0.1, 0.5, 0.9))
+    table = table.join(table.filter(like="quantile_").add_prefix("true_")).assign(true_value=table["label"])
+    found = values(score(table.assign(**100 * table.filter(regex=stored)), **{option: 0.01}).record)
+    assert (found["true_mpiw_0.8"], found["true_picp_0.8"]) == pytest.approx((found["mpiw_0.8"], found["picp_0.8"]))
+
+
 def test_when_labels_are_missing_or_zero_then_the_missing_are_counted_and_zero_is_scored(bench):
     table = pd.DataFrame({"label": [0, np.nan, -9999, 4, 5], "prediction": [1, 1, 1, 1, np.nan]})
     record = scored(bench, table).records["table"]

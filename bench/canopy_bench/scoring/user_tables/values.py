@@ -24,7 +24,9 @@ class Encodings:
         """Gives the scale of an optional column, which is stored like the SD, the predictions or the labels."""
         if column in SPREAD_COLUMNS:
             return self.sd.scale or self.predictions.scale or 1
-        if column in (LABEL_SD, *SIMULATED_TRUTHS) or is_true_column(column):
+        if is_true_column(column):
+            return self.predictions.scale or 1
+        if column in (LABEL_SD, *SIMULATED_TRUTHS):
             return self.labels.scale or 1
         return 1
 
