@@ -9,7 +9,7 @@ from canopy_bench.report.table import Table, paragraph
 from canopy_bench.report.transfer import transfer_sentences, transfer_tables
 from canopy_bench.report.verdict import scope, verdict
 from canopy_bench.results import Result
-from canopy_evaluators.recalibration import describe
+from canopy_evaluators.recalibration.notes import RECALIBRATED
 
 
 def heading(section: Section) -> str:
@@ -45,7 +45,7 @@ def remarks(section: Section, *, brief: bool = False) -> list[str]:
     """Give each note once, with the results that it is about. `brief` describes only the best recalibration."""
     recalibrated = [entry.first for entry in section.entries if entry.first.record.recalibration]
     recalibrated.sort(key=lambda result: result.metrics["wis"].value or 0)
-    supports = [next(describe(result.record.recalibration), "") for result in recalibrated]
+    supports = [note for result in recalibrated for note in result.record.notes if note.startswith(RECALIBRATED)]
     unsaid = set(supports[1:]) - set(supports[:1]) if brief else set()
     about: dict[str, list[str]] = {}
     for entry in section.entries:

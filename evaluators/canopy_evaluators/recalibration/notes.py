@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from canopy_evaluators.recalibration.correction import Recalibration, Support
 
+RECALIBRATED = "Recalibrated on"
 CORRECTED = "To avoid fitting noise, {} of the error in interval width was corrected, and {} of the bias."
 POOLED = "These bins have too few blocks for a correction of their own, and mostly get the overall one:"
 
@@ -16,7 +17,7 @@ def describe(by_fold: Sequence[Recalibration]) -> Iterator[str]:
         widening = _span((support.widening for support in supports), ".0%")
         shift = _span((support.shift for support in supports), ".0%")
         yield (
-            f"Recalibrated on {labels} labels in {blocks} block(s){' per fold' if len(by_fold) > 1 else ''}. "
+            f"{RECALIBRATED} {labels} labels in {blocks} block(s){' per fold' if len(by_fold) > 1 else ''}. "
             f"{CORRECTED.format(widening, shift)}{_pooled(supports)}"
         )
     if unbounded := sorted({level for fitted in by_fold for level in fitted.unbounded_levels}):
