@@ -1,10 +1,16 @@
+import abc
 import json
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from canopy_bench.core.digests import digest, file_digest
+from canopy_bench.core.errors import InputError
+from canopy_bench.methods.base import GivenPlugin
 from canopy_bench.methods.neural.plugins import find_head
+from canopy_bench.methods.neural.stored import stored_component
 from tests.sites import code_blocks, values
 
 HEAD, BACKBONE = code_blocks("plugins.md", "python")[:2]
@@ -104,3 +110,23 @@ def test_when_a_module_that_a_plugin_imports_changes_then_its_cache_key_does(tmp
     before = head.describe()
     (tmp_path / "own_constants.py").write_text("FACTOR = 2")
     assert head.describe() != before
+
+
+def test_when_python_is_another_version_then_a_plugins_digest_is_the_same(tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(HEAD)
+    head = find_head(f"{tmp_path}/mine.py:Laplace")
+    before = head.describe()
+    (tmp_path / "newer.py").write_text("class ABC: ...")
+    monkeypatch.setattr(abc, "__file__", str(tmp_path / "newer.py"))
+    assert head.describe() == before
+
+
+def test_when_an_earlier_release_stored_a_plugins_digest_then_only_the_same_code_is_taken(tmp_path):
+    (file := tmp_path / "mine.py").write_text(HEAD)
+    code = digest(sorted([file_digest(file), file_digest(Path(abc.__file__))]))
+    stored = {"name": "Laplace", "spec": "mine.py:Laplace", "options": {}, "code": code, "files": {}}
+    record, given = SimpleNamespace(settings={"head": stored}), {"head": GivenPlugin(f"{file}:Laplace")}
+    assert stored_component(record, "head", given).name == "Laplace"
+    file.write_text(HEAD + "\n# changed")
+    with pytest.raises(InputError, match="not the code"):
+        stored_component(record, "head", given)

@@ -9,6 +9,7 @@ from canopy_bench.methods.base import GivenPlugin, Loading
 from canopy_bench.methods.neural.inference import Network
 from canopy_bench.methods.neural.model import Model, ModelFactory
 from canopy_bench.methods.neural.plugins import Component, find_backbone, find_head
+from canopy_bench.methods.neural.source_code import earlier_code_digest
 from canopy_bench.methods.neural.weights import load_exactly, part_of, read_weights
 from canopy_bench.results import Record, Result
 from canopy_bench.results.folder import BACKBONE_FILE, HEAD_FILE, file_of
@@ -49,7 +50,8 @@ def stored_component(record: Record, kind: str, plugins: Mapping[str, GivenPlugi
     if given is None and ".py:" in stored["spec"]:
         raise InputError(f"This result's {kind} is a plugin. Name its file: --{kind} ./{stored['spec']}")
     found = (find_head if kind == "head" else find_backbone)(given or stored["spec"])
-    if (found.name, found.describe()["code"]) != (stored["name"], stored["code"]):
+    is_same_code = stored["code"] in (found.describe()["code"], earlier_code_digest(found.factory))
+    if found.name != stored["name"] or not is_same_code:
         raise InputError(
             f"The {kind} {found.name} is not the code that this result was trained with. Restore that, or train again."
         )
