@@ -2,13 +2,11 @@ import os
 import signal
 from functools import partial
 
-import pytest
 import torch
 
 import canopy_bench
 from canopy_bench.backbones import InputShape
-from canopy_bench.core.errors import InputError
-from canopy_bench.methods.neural.cost.isolation import MeasuringProcess, in_this_process
+from canopy_bench.methods.neural.cost.isolation import MeasuringProcess, attempt
 from canopy_bench.methods.neural.cost.profiler import Profiler
 from canopy_bench.methods.neural.cost.workloads import Workload
 from canopy_bench.methods.neural.model import ModelFactory
@@ -40,9 +38,9 @@ class Killed:
 def test_when_an_allocation_fails_or_the_process_is_killed_then_it_is_out_of_memory():
     def allocate():
         with Runtime(torch.device("cpu")).active():
-            torch.empty(2**50)
+            return torch.empty(2**50)
 
-    assert in_this_process(allocate) is None
+    assert attempt(allocate) is None
     assert os.name != "posix" or MeasuringProcess().measure(Killed()) is None
 
 
@@ -54,8 +52,7 @@ class ProcessId:
 def test_when_many_things_are_measured_then_one_process_serves_until_something_fails():
     process, which = MeasuringProcess(), partial(dict, pid=ProcessId())
     first, second = process.measure(which), process.measure(which)
-    with pytest.raises(InputError, match="ValueError"):
-        process.measure(partial(int, "x"))
+    assert process.measure(partial(int, "x")).startswith("ValueError")
     assert first == second != {"pid": os.getpid()}
     assert process.measure(which) not in (first, None)
     process.close()

@@ -94,7 +94,7 @@ def test_paper_heads_on_a_frozen_unet3d(benchmark, report, authors, tmp_path, pr
                     dense_loss(backbone, head, *validation, variant.shift)
 
     trained = benchmark.pedantic(trainer.train_frozen, (variants,), rounds=1)
-    assert [own.members[0].progress.steps for own in trained] == [10] * 8
+    assert [own.members[0].steps for own in trained] == [10] * 8
     plain, tuned = fastest(one_head_at_a_time, 1), benchmark.stats["min"]
     report(plain_s=plain, tuned_s=tuned, ratio=plain / tuned)
     assert plain / tuned >= wanted

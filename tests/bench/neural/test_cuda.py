@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from canopy_bench.backbones import InputShape
+from canopy_bench.methods.neural.batches import Batch
 from canopy_bench.methods.neural.cost.profiler import Profiler, Row
 from canopy_bench.methods.neural.model import Model, ModelFactory
 from canopy_bench.methods.neural.plugins import available_heads, find_backbone, find_head
@@ -63,10 +64,10 @@ def test_when_a_step_runs_then_the_host_never_waits_for_the_gpu(name, backbone):
     runtime = Runtime.choose("cuda")
     state = TrainState(name, "", model_of(backbone, name), 1, 0, runtime)
     images, labels = torch.randn(2, *SHAPE, device="cuda"), random_tracks(2, 32, 40)[2]
-    state.learn(images, SparseLabels(*map(runtime.upload, labels)), 1e-3)
+    state.learn(Batch(images, SparseLabels(*map(runtime.upload, labels))), 1e-3)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        state.learn(images, SparseLabels(*map(runtime.upload, labels)), 1e-3)
+        state.learn(Batch(images, SparseLabels(*map(runtime.upload, labels))), 1e-3)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert all(weight.isfinite().all() for weight in state.model.parameters())

@@ -4,6 +4,7 @@ from torch import nn
 
 from canopy_bench.backbones import InputShape
 from canopy_bench.core.errors import InputError
+from canopy_bench.methods.neural.batches import Batch
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.train_state import batch_loss
 from canopy_heads import SparseLabels
@@ -47,7 +48,7 @@ def test_when_the_default_model_makes_its_loss_on_cuda_then_it_reads_no_value_an
         images = torch.empty(2, *SHAPE, device="cuda:0")
         place = torch.empty(30, dtype=torch.int64, device="cuda:0")
         labels = SparseLabels(place, place, place, place.float(), place)
-        loss = batch_loss(model, model.head, images, labels, None, 1, Runtime(torch.device("cpu")))
+        loss = batch_loss(model, model.head, Batch(images, labels), 1, Runtime(torch.device("cpu")))
     assert (loss.is_cuda, loss.dtype, loss.requires_grad) == (True, torch.float32, True)
 
 

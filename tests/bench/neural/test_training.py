@@ -62,7 +62,7 @@ def test_when_models_are_fitted_then_steps_see_training_labels_and_early_stoppin
 
 
 def test_when_the_schedule_runs_then_it_warms_up_for_a_tenth_and_decays_to_zero():
-    rates = [Schedule(10, 3, 1.0, 0).rate(step, 10) for step in range(100)]
+    rates = [Schedule(10, 3, 1.0, 0, groups=10).rate(step) for step in range(100)]
     assert rates == pytest.approx([*np.arange(1, 11) / 10, *np.arange(90, 0, -1) / 90])
 
 
@@ -142,7 +142,7 @@ def test_when_training_is_interrupted_then_it_resumes_to_the_same_weights(site, 
     learn = TrainState.learn
 
     def interrupted(self, *step):
-        if self.progress.steps == 17:
+        if self.steps == 17:
             raise KeyboardInterrupt
         learn(self, *step)
 

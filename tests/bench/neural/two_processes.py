@@ -4,6 +4,7 @@ import copy
 
 import torch
 
+from canopy_bench.methods.neural.batches import Batch
 from canopy_bench.methods.neural.model import Model
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.train_state import Stepper
@@ -21,8 +22,8 @@ with Runtime.choose("cpu", "float32").active() as runtime:
         labels = SparseLabels(*(column[:kept] for column in random_tracks(2, 12, 30, kept)[2]))
         own = SparseLabels(*(column[labels.patch == runtime.rank] for column in labels))
         own = own._replace(patch=0 * own.patch, track=own.track.unique(return_inverse=True)[1])
-        steppers[0].step(features[[runtime.rank]], own, 0.01)
-        steppers[1].step(features, labels, 0.01)
+        steppers[0].step(Batch(features[[runtime.rank]], own), 0.01)
+        steppers[1].step(Batch(features, labels), 0.01)
         moments = [[state["exp_avg"] for _, state in stepper.moments()] for stepper in steppers]
         torch.testing.assert_close(*moments, atol=1e-5, rtol=1e-3)
     print("equal")

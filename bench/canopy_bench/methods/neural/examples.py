@@ -1,21 +1,17 @@
 """The patches and labels of one split. Training is handed these, and so never sees another split's labels."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from canopy_bench.core.digests import splitmix64
-from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.patches import Patches
 from canopy_evaluators.statistics import LABEL_SD
-from canopy_heads import SparseLabels
 
 
 class PatchLabels(NamedTuple):
@@ -30,9 +26,6 @@ class PatchLabels(NamedTuple):
 
     def take(self, chosen: np.ndarray | slice) -> "PatchLabels":
         return self._replace(**{name: values[chosen] for name, values in self._asdict().items() if values is not None})
-
-    def none(self) -> "PatchLabels":
-        return self.take(slice(0))
 
 
 @dataclass(frozen=True)
@@ -53,7 +46,7 @@ class Examples:
         return math.ceil(len(self._order) / self.batch_size)
 
     def group(self, number: int) -> list[int]:
-        """Patches that always pass through a frozen backbone together. Rounding can depend on a batch's
+        """Lists patches that always pass through a frozen backbone together. Rounding can depend on a batch's
         make-up, so fixed groups give the same features whether cached, streamed or sharded."""
         return self._order[number * self.batch_size : (number + 1) * self.batch_size].tolist()
 
@@ -69,26 +62,7 @@ class Examples:
             labels = labels._replace(sd=stored[LABEL_SD][chosen])
         return labels._replace(height=self.relabel(labels).astype(np.float32)) if self.relabel else labels
 
-    def labels_of_group(self, number: int) -> list[PatchLabels]:
-        return [self.labels(patch) for patch in self.group(number)]
-
     @cached_property
     def _order(self) -> np.ndarray:
         patches = self.task.statistics(self.fold).patches(self.role)
         return np.asarray(patches[np.argsort(splitmix64(np.arange(len(patches))))])
-
-
-def joined(labels: Sequence[PatchLabels]) -> PatchLabels:
-    columns = {name: values for name, *values in zip(PatchLabels._fields, *labels, strict=True)}
-    return PatchLabels(**{name: np.concatenate(parts) for name, parts in columns.items() if parts[0] is not None})
-
-
-def uploaded(labels: PatchLabels, patch: np.ndarray, runtime: Runtime) -> tuple[SparseLabels, Tensor | None]:
-    """The labels of a batch and their SDs, on the device. `patch` is each label's place in the batch."""
-    columns = (patch, labels.row, labels.col, labels.height, labels.track)
-    sparse = SparseLabels(*(runtime.upload(torch.from_numpy(values)) for values in columns))
-    return sparse, None if labels.sd is None else runtime.upload(torch.from_numpy(labels.sd))
-
-
-def sparse_labels(labels: Sequence[PatchLabels], runtime: Runtime) -> tuple[SparseLabels, Tensor | None]:
-    return uploaded(joined(labels), np.arange(len(labels)).repeat([len(part.row) for part in labels]), runtime)

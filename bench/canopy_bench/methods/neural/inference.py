@@ -13,7 +13,7 @@ from torch.nn import functional
 from canopy_bench.core.progress import bar
 from canopy_bench.core.row_file import RowFile
 from canopy_bench.io.imagery.scene import Scene, Window
-from canopy_bench.methods.neural.examples import sparse_labels
+from canopy_bench.methods.neural.batches import batch_of_patches
 from canopy_bench.methods.neural.loader import SplitLoader
 from canopy_bench.methods.neural.model import Model
 from canopy_bench.methods.neural.runtime import Runtime
@@ -50,7 +50,7 @@ def border_predictor(point: Model, step: float) -> BatchPredictor:
 def predict_labels(
     loader: SplitLoader, predictors: Mapping[str, BatchPredictor], rows: RowFile, *, gathered: bool = True
 ) -> set[str]:
-    """Write each predictor's columns for the split's labels to its table in `rows`, a few batches at a time.
+    """Writes each predictor's columns for the split's labels to its table in `rows`, a few batches at a time.
 
     If `gathered`, the leading process gets them all; otherwise each keeps its shard's. Returns, where they went,
     the predictors that gave nothing for some batch, or values that are not finite.
@@ -60,7 +60,7 @@ def predict_labels(
     step = min(math.ceil(_LABELS_AT_ONCE / labels_a_group), _GROUPS_AT_ONCE)
     batches = _predicted_batches(loader, predictors)
     # Every process makes as many rounds, though its shard may be shorter.
-    for _ in bar("Predicting", range(math.ceil(examples.groups / runtime.size / step))):
+    for _ in bar("Predicting", range(math.ceil(loader.groups_an_epoch / step))):
         shard = list(islice(batches, step))
         parts = [part for each in (runtime.collect(shard) if gathered else [shard]) for part in each]
         if not parts or (gathered and not runtime.leads):
@@ -83,9 +83,8 @@ def predict_labels(
 def _predicted_batches(
     loader: SplitLoader, predictors: Mapping[str, BatchPredictor]
 ) -> Iterator[tuple[np.ndarray, dict[str, Columns]]]:
-    for number, inputs in zip(loader.own_groups, loader.inputs(loader.own_groups), strict=True):
-        patches = loader.examples.labels_of_group(number)
-        labels, _ = sparse_labels(patches, loader.runtime)
+    for inputs, patches in loader.read(loader.own_groups):
+        labels = batch_of_patches(inputs, patches, loader.runtime).labels
         predicted: dict[str, Columns] = {
             name: {column: values.cpu().numpy() for column, values in predict(inputs, labels).items()}
             for name, predict in predictors.items()
@@ -95,7 +94,7 @@ def _predicted_batches(
 
 @dataclass(frozen=True)
 class Network:
-    """Whole models that take images, one for each inner fold. Their quantiles are averaged."""
+    """It averages the quantiles of whole models that take images, one for each inner fold."""
 
     models: tuple[Model, ...]
     patch: int

@@ -1,5 +1,6 @@
 """Loading a split's batches ahead of their use: as images, or as a frozen backbone's cached features."""
 
+import math
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 from canopy_bench.core.cache import Cache
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
-from canopy_bench.methods.neural.examples import Examples
+from canopy_bench.methods.neural.examples import Examples, PatchLabels
 from canopy_bench.methods.neural.model import Encoder, stored_copy
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.tasks.patches import Patches
@@ -26,8 +27,8 @@ _SHARED_MEMORY = Path("/dev/shm")
 _AHEAD = 2
 """Batches that each process holds ready."""
 
-Batch = dict[str, Tensor]
-"""`features` from the cache, or else `images`."""
+Tensors = dict[str, Tensor]
+"""It holds `features` from the cache, or else `images`."""
 
 
 class _Request(NamedTuple):
@@ -37,13 +38,13 @@ class _Request(NamedTuple):
 
 
 @dataclass
-class _Reader(Dataset[Batch | bytes | str]):
+class _Reader(Dataset[Tensors | bytes | str]):
     """Runs in loader processes. They hand over tensors in shared memory, and bytes through a pipe."""
 
     patches: Patches
     cache: Cache | None
 
-    def __getitem__(self, request: _Request) -> Batch | bytes | str:
+    def __getitem__(self, request: _Request) -> Tensors | bytes | str:
         if self.cache and request.key and (stored := self.cache.get(request.key)):
             return stored if request.by_pipe else safetensors.torch.load(stored)
         try:
@@ -65,8 +66,8 @@ class Loader:
         self._requests: list[_Request] = []
         self._passes = 0
 
-    def batches(self, groups: Sequence[tuple[list[int], str | None]], batch_bytes: int) -> Iterator[Batch]:
-        """For each group's patches, and the cache's key of their features."""
+    def batches(self, groups: Sequence[tuple[list[int], str | None]], batch_bytes: int) -> Iterator[Tensors]:
+        """Reads each group, which is a list of patches and the cache's key of their features."""
         by_pipe = self.workers > 0 and not _fits_shared_memory((_AHEAD * self.workers + 1) * batch_bytes)
         self._requests[:] = [_Request(patches, key, by_pipe) for patches, key in groups]
         self._passes += 1
@@ -84,7 +85,7 @@ class Loader:
         vars(self).pop("_loader", None)  # A DataLoader stops its processes when it is dropped.
 
     @cached_property
-    def _loader(self) -> DataLoader[Batch | bytes | str]:
+    def _loader(self) -> DataLoader[Tensors | bytes | str]:
         return DataLoader(
             self._reader,
             batch_size=None,
@@ -113,7 +114,7 @@ class FrozenBackbone:
     """Bytes of features that may still be cached. The rest are computed again for each pass."""
 
     def reserve(self, examples: Examples, runtime: Runtime) -> dict[int, str]:
-        """Cache keys for this process's groups that fit. The same ones fit on every pass, so none is evicted."""
+        """Gives cache keys to this process's groups that fit. The same ones fit on every pass, so none is evicted."""
         keys = {}
         for number in range(runtime.rank, examples.groups, runtime.size):
             group = examples.group(number)
@@ -127,47 +128,37 @@ class FrozenBackbone:
 
 
 class SplitLoader:
+    """It gives this process's shard of a split, a group of patches at a time."""
+
     def __init__(
         self, examples: Examples, runtime: Runtime, frozen: FrozenBackbone | None = None, loader: Loader | None = None
     ) -> None:
         self.examples, self.runtime, self.frozen = examples, runtime, frozen
         self._keys = frozen.reserve(examples, runtime) if frozen else {}
         self._loader = loader or Loader(examples.patches, frozen.cache if frozen else None, runtime)
+        self.own_groups = range(runtime.rank, examples.groups, runtime.size)
+        self.groups_an_epoch = math.ceil(examples.groups / runtime.size)
+        layout, pixels = examples.task.layout, examples.patches.side**2
+        image_bytes = 4 * len(layout.bands) * layout.dates * pixels
+        self.patch_bytes = 4 * frozen.encoder.backbone.width * pixels if frozen else image_bytes
+        self._batch_bytes = max(image_bytes, self.patch_bytes) * examples.batch_size
 
-    @property
-    def own_groups(self) -> list[int]:
-        """This process's shard."""
-        return list(range(self.runtime.rank, self.examples.groups, self.runtime.size))
-
-    @property
-    def patch_bytes(self) -> int:
-        """Of what `inputs` gives, at most."""
-        layout = self.examples.task.layout
-        depth = self.frozen.encoder.backbone.width if self.frozen else len(layout.bands) * layout.dates
-        return 4 * depth * self.examples.patches.side**2
-
-    def inputs(self, groups: Sequence[int]) -> Iterator[Tensor]:
-        """One batch a group, on the device."""
+    def read(self, groups: Sequence[int]) -> Iterator[tuple[Tensor, list[PatchLabels]]]:
+        """Yields each group's images or features, on the device, and the labels of each of its patches."""
         wanted = [(self.examples.group(number), self._keys.get(number)) for number in groups]
-        for number, read in zip(groups, self._loader.batches(wanted, self._batch_bytes), strict=True):
+        for (patches, key), read in zip(wanted, self._loader.batches(wanted, self._batch_bytes), strict=True):
             if "features" in read:
-                yield self.runtime.upload(read["features"]).movedim(-1, 1)
+                inputs = self.runtime.upload(read["features"]).movedim(-1, 1)
             else:
-                yield self._encoded(number, self.runtime.upload(read["images"]))
+                inputs = self._encoded(self.runtime.upload(read["images"]), key)
+            yield inputs, [self.examples.labels(patch) for patch in patches]
 
-    @property
-    def _batch_bytes(self) -> int:
-        """At most, of images or of features."""
-        patches, layout = self.examples.patches, self.examples.task.layout
-        depth = max(len(layout.bands) * layout.dates, self.frozen.encoder.backbone.width if self.frozen else 0)
-        return 4 * depth * patches.side**2 * self.examples.batch_size
-
-    def _encoded(self, number: int, images: Tensor) -> Tensor:
+    def _encoded(self, images: Tensor, key: str | None) -> Tensor:
         if self.frozen is None:
             return images
         with torch.no_grad(), self.runtime.autocast():
             features = self.frozen.encoder.eval()(images)
         pixels = features.to(getattr(torch, self.runtime.precision)).movedim(1, -1).contiguous()
-        if key := self._keys.get(number):
+        if key:
             self.frozen.cache.put(key, safetensors.torch.save({"features": stored_copy(pixels)}))
         return pixels.movedim(-1, 1)

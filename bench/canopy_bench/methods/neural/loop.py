@@ -12,8 +12,8 @@ import torch
 from canopy_bench.core.cache import Cache
 from canopy_bench.core.digests import derived_seed
 from canopy_bench.core.progress import bar, log
-from canopy_bench.methods.neural.batches import Batch, ShuffleBuffer
-from canopy_bench.methods.neural.examples import PatchLabels, sparse_labels
+from canopy_bench.methods.neural.batches import Batch, ShuffleBuffer, batch_of_patches
+from canopy_bench.methods.neural.examples import PatchLabels
 from canopy_bench.methods.neural.loader import SplitLoader
 from canopy_bench.methods.neural.schedule import Schedule
 from canopy_bench.methods.neural.train_state import Losses, TrainState, batch_loss
@@ -26,10 +26,6 @@ _CROPPED_BUFFER_GROUPS = 64
 _VALIDATION_BATCHES = 12
 
 
-def groups_an_epoch(loader: SplitLoader) -> int:
-    return math.ceil(loader.examples.groups / loader.runtime.size)
-
-
 def fit(
     title: str,
     states: Sequence[TrainState],
@@ -38,23 +34,18 @@ def fit(
     schedule: Schedule,
     cache: Cache,
 ) -> None:
-    """Train each model to its best validation loss, from its checkpoint if it has one.
+    """Trains each model to its best validation loss, from its checkpoint if it has one.
 
     Every random draw follows from a seed and the step's number. So a model's weights depend neither on
     the others nor on an interruption. One that fails keeps its `error`, and the others go on.
     """
-    runtime, steps = train.runtime, groups_an_epoch(train) * schedule.repeats
     for state in states:
-        if stored := runtime.share(partial(cache.get, state.key)):
+        if stored := train.runtime.share(partial(cache.get, state.key)):
             state.resume(stored)
-    start = min((state.progress.steps for state in states if state.active), default=None)
-    if start is None:
-        log.info(f"{title}: taken from the cache.")
+    if any(state.active for state in states):
+        _train(title, states, train, validation, schedule, _Saver(cache))
     else:
-        log.info(f"{title}: {'resuming' if start else 'training'}, up to {schedule.epochs} epochs of {steps} steps.")
-        with bar(title, total=schedule.epochs * steps) as shown:
-            for step in _train(states, train, validation, schedule, _Saver(cache), start):
-                shown.update(step - shown.n)
+        log.info(f"{title}: taken from the cache.")
     for state in states:
         if state.error is None:
             state.finish()
@@ -69,37 +60,38 @@ class _Saver:
     def __call__(self, states: Sequence[TrainState]) -> None:
         began = time.monotonic()
         for state in states:
-            if state.runtime.leads and not state.error and (began >= self.due or state.progress.finished):
+            if state.runtime.leads and not state.error and (began >= self.due or state.finished):
                 self.cache.put(state.key, state.checkpoint())
         if began >= self.due:
             self.due = began + max(CHECKPOINT_S, (time.monotonic() - began) / _CHECKPOINT_OVERHEAD)
 
 
 def _train(
+    title: str,
     states: Sequence[TrainState],
     train: SplitLoader,
     validation: SplitLoader,
     schedule: Schedule,
     save: _Saver,
-    step: int,
-) -> Iterator[int]:
-    steps = groups_an_epoch(train) * schedule.repeats
-    # A split that fits in one buffer is read once.
-    held = list(_buffers(train, schedule)) if groups_an_epoch(train) <= _buffer_groups(train, schedule) else None
-    validation_batches = _validation_batches(states, validation, schedule)
-    while any(state.active for state in states):
-        epoch, done = divmod(step, steps)
-        for buffer, groups in held or _buffers(train, schedule, epoch, done // schedule.repeats):
-            batches = groups * schedule.repeats
-            due = [state for state in states if state.active and state.progress.steps == step]
-            for state in due:
-                with state.guarded():
-                    _learn(state, buffer, batches, schedule, train)
-            step += batches
-            if step % steps == 0 and due:
-                _validate(due, validation_batches(), schedule, steps)
-            save(due)
-            yield step
+) -> None:
+    step, steps = min(state.steps for state in states if state.active), schedule.steps_an_epoch
+    log.info(f"{title}: {'resuming' if step else 'training'}, up to {schedule.epochs} epochs of {steps} steps.")
+    with bar(title, total=schedule.epochs * steps) as shown:
+        # A split that fits in one buffer is read once.
+        held = list(_buffers(train, schedule)) if schedule.groups <= _buffer_groups(train, schedule) else None
+        validation_batches = _validation_batches(states, validation, schedule)
+        while any(state.active for state in states):
+            epoch, done = divmod(step, steps)
+            for buffer, batches in held or _buffers(train, schedule, epoch, done // schedule.repeats):
+                due = [state for state in states if state.active and state.steps == step]
+                for state in due:
+                    with state.guarded():
+                        _learn(state, buffer, batches, schedule)
+                step += batches
+                if step % steps == 0 and due:
+                    _validate(due, validation_batches(), schedule)
+                save(due)
+                shown.update(step - shown.n)
 
 
 def _buffer_groups(loader: SplitLoader, schedule: Schedule) -> int:
@@ -110,59 +102,48 @@ def _buffer_groups(loader: SplitLoader, schedule: Schedule) -> int:
 def _buffers(
     loader: SplitLoader, schedule: Schedule, epoch: int = 0, skip: int = 0
 ) -> Iterator[tuple[ShuffleBuffer, int]]:
-    """An epoch's examples, a few groups at a time, with that number of groups."""
+    """Yields an epoch's examples a few groups at a time, with the number of steps to take on them."""
     shard, examples, seed = loader.own_groups, loader.examples, derived_seed(schedule.seed, epoch)
     # A process with a shorter shard must still take every step: it repeats a group, without its labels.
     plan = [(shard[index], True) for index in np.random.RandomState(seed).permutation(len(shard))]
-    plan = (plan + [(0, False)] * (groups_an_epoch(loader) - len(shard)))[skip:]
+    plan = (plan + [(0, False)] * (loader.groups_an_epoch - len(shard)))[skip:]
     size = _buffer_groups(loader, schedule)
-    loaded = zip(plan, loader.inputs([number for number, _ in plan]), strict=True)
+    loaded = zip(plan, loader.read([number for number, _ in plan]), strict=True)
     # Every buffer takes the memory of the one before, or two would be held while the next is read.
     pixels = torch.empty(0)
     for start in range(0, len(plan), size):
         labels: list[PatchLabels] = []
-        for (number, labelled), batch in islice(loaded, size):
+        for (_, labelled), (batch, of_patches) in islice(loaded, size):
             batch = batch.movedim((-2, -1), (1, 2))
             if not len(pixels):
                 pixels = batch.new_empty(min(size, len(plan)) * len(examples.group(0)), *batch.shape[1:])
             pixels[len(labels) : len(labels) + len(batch)] = batch
-            labels += [own if labelled else own.none() for own in examples.labels_of_group(number)]
-        yield ShuffleBuffer(pixels[: len(labels)], labels, loader.runtime), min(size, len(plan) - start)
+            labels += [own if labelled else own.take(slice(0)) for own in of_patches]
+        yield (
+            ShuffleBuffer(pixels[: len(labels)], labels, loader.runtime),
+            min(size, len(plan) - start) * schedule.repeats,
+        )
 
 
-def _learn(state: TrainState, buffer: ShuffleBuffer, batches: int, schedule: Schedule, loader: SplitLoader) -> None:
-    seed = derived_seed(state.seed, state.progress.steps, state.runtime.rank)
+def _learn(state: TrainState, buffer: ShuffleBuffer, batches: int, schedule: Schedule) -> None:
+    seed = derived_seed(state.seed, state.steps, state.runtime.rank)
     random = np.random.RandomState(seed)
     torch.manual_seed(seed)
     state.model.train()
-    steps = groups_an_epoch(loader) * schedule.repeats
-    for inputs, labels, label_sd in _training_batches(state, buffer, batches, schedule, loader, random):
-        state.learn(inputs, labels, schedule.rate(state.progress.steps, steps), label_sd)
-
-
-def _training_batches(
-    state: TrainState,
-    buffer: ShuffleBuffer,
-    batches: int,
-    schedule: Schedule,
-    loader: SplitLoader,
-    random: np.random.RandomState,
-) -> Iterator[Batch]:
     if not schedule.crop:
         drawn = random.permutation(len(buffer))
     elif buffer.label_count:
-        count = batches * schedule.draws_a_step(loader.examples.batch_size)
-        drawn = np.resize(random.permutation(buffer.label_count), count)
+        drawn = np.resize(random.permutation(buffer.label_count), batches * schedule.draws)
     else:
         drawn = np.zeros(0, int)
     for chosen in np.array_split(drawn, batches):
         if schedule.crop == 1:
-            yield buffer.windows(chosen, _window_side([state]))
-            continue
-        crops = buffer.crops_around(chosen, schedule.crop, random) if schedule.crop else buffer.whole_patches(chosen)
-        count = len(crops.patch)
-        # Only images are turned: the features of a turned image are not its turned features.
-        yield buffer.batch(crops, random.randint(8, size=count) if state.model.encoders else np.zeros(count, int))
+            batch = buffer.windows(chosen, _window_side([state]))
+        else:
+            crops = buffer.crops_around(chosen, schedule.crop, random) if schedule.crop else buffer.whole(chosen)
+            # Only images are turned: the features of a turned image are not its turned features.
+            batch = buffer.batch(crops, random.randint(8, size=len(crops.patch)) if state.model.encoders else None)
+        state.learn(batch, schedule.rate(state.steps))
 
 
 def _window_side(states: Sequence[TrainState]) -> int:
@@ -176,15 +157,10 @@ def _validation_batches(
     states: Sequence[TrainState], loader: SplitLoader, schedule: Schedule
 ) -> Callable[[], Iterable[Batch]]:
     """Whole patches are read anew for each epoch. Of crops or single labels, one sample is drawn and kept."""
-    examples, runtime, random = loader.examples, loader.runtime, np.random.RandomState(schedule.seed)
-
-    def whole_patches() -> Iterator[Batch]:
-        for number, inputs in zip(loader.own_groups, loader.inputs(loader.own_groups), strict=True):
-            yield Batch(inputs, *sparse_labels(examples.labels_of_group(number), runtime))
-
     if not schedule.crop:
-        return whole_patches
-    size, sample = schedule.draws_a_step(examples.batch_size), list[Batch]()
+        return lambda: (batch_of_patches(*read, loader.runtime) for read in loader.read(loader.own_groups))
+    examples, random = loader.examples, np.random.RandomState(schedule.seed)
+    size, sample = schedule.draws, list[Batch]()
     share = min(_VALIDATION_BATCHES * size / examples.task.count(examples.fold, examples.role), 1)
     for buffer, _ in _buffers(loader, schedule):
         drawn = random.permutation(buffer.label_count)[: math.ceil(share * buffer.label_count)]
@@ -192,25 +168,22 @@ def _validation_batches(
             sample.append(buffer.windows(drawn, _window_side(states)))
             continue
         for start in range(0, len(drawn), size):
-            crops = buffer.crops_around(drawn[start : start + size], schedule.crop, random)
-            sample.append(buffer.batch(crops, np.zeros(len(crops.patch), int)))
+            sample.append(buffer.batch(buffer.crops_around(drawn[start : start + size], schedule.crop, random)))
     return lambda: sample
 
 
 @torch.no_grad()
-def _validate(states: Sequence[TrainState], batches: Iterable[Batch], schedule: Schedule, steps: int) -> None:
+def _validate(states: Sequence[TrainState], batches: Iterable[Batch], schedule: Schedule) -> None:
     runtime = states[0].runtime
     totals = torch.zeros(len(states), 3, dtype=torch.float64, device=runtime.device)
-    for inputs, labels, label_sd in batches:
+    for batch in batches:
+        count = len(batch.labels.height)
         for state, total in zip(states, totals, strict=True):
             if state.active:
                 with state.guarded():
-                    loss = batch_loss(
-                        state.average, state.average.head, inputs, labels, label_sd, state.radius, runtime
-                    )
-                    total[0] += loss * len(labels.height)
-                    total[1] += len(labels.height)
-    totals[:, 2] = torch.stack([state.summed_loss for state in states]) / (steps * runtime.size)
+                    total[0] += batch_loss(state.average, state.average.head, batch, state.radius, runtime) * count
+                    total[1] += count
+    totals[:, 2] = torch.stack([state.summed_loss for state in states]) / (schedule.steps_an_epoch * runtime.size)
     for state, (total, count, training_loss) in zip(states, runtime.add_up(totals).tolist(), strict=True):
         if state.active:
             with state.guarded():

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -13,11 +12,9 @@ from torch import nn
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
-from canopy_bench.core.row_file import RowFile
 from canopy_bench.methods.base import Loading, Method, Split
 from canopy_bench.methods.neural.cost.profiler import Profiler, Row
 from canopy_bench.methods.neural.inference import Network
-from canopy_bench.methods.neural.model import Encoder, Model
 from canopy_bench.methods.neural.plugins import (
     DEFAULT_BACKBONE,
     TABLE_BACKBONE,
@@ -26,9 +23,8 @@ from canopy_bench.methods.neural.plugins import (
     UnfitHead,
     blaming,
 )
-from canopy_bench.methods.neural.stages import BORDER, FoldTrainer, Variant
+from canopy_bench.methods.neural.stages import BORDER, FoldTrainer, TrainedHead, Variant
 from canopy_bench.methods.neural.stored import load_network, network_names
-from canopy_bench.methods.neural.train_state import Diverged, Losses
 from canopy_bench.methods.neural.weights import save_weights
 from canopy_bench.results import Result
 from canopy_bench.results.folder import BACKBONE_FILE, HEAD_FILE
@@ -59,32 +55,20 @@ def network_identity(variant: Variant, train: str, backbone: Component) -> Ident
     return Identity(name=variant.name + suffix, model=model)
 
 
-class Member(NamedTuple):
-    """One of the networks of a fold."""
-
-    model: Model
-    best_epochs: list[int]
-    predicted: RowFile
-    """Made while fitting, in passes that all frozen heads share."""
-    error: Exception | None
-    curves: dict[str, list[Losses]]
-    """By the name of what was trained: the backbone, and the head or each of its members."""
-
-
 @dataclass(frozen=True)
 class FittedNetwork(Network):
-    name: str
     fold: Fold
-    members: Sequence[Member]
+    heads: Sequence[TrainedHead]
+    """One for each inner fold."""
 
     def predict_labels(self, labels: pd.DataFrame) -> Columns:
         """A label gets the mean of the networks that did not learn from it."""
-        if error := next((member.error for member in self.members if member.error), None):
+        if error := next((head.error for head in self.heads if head.error), None):
             raise error
         numbers, left_out_by = labels.index.to_numpy(), self.fold.inner_of(labels["block"].to_numpy())
         each = [
-            rows.read(self.name, numbers) | (rows.read(BORDER, numbers) if BORDER in rows else {})
-            for rows in (member.predicted for member in self.members)
+            rows.read(name, numbers) | (rows.read(BORDER, numbers) if BORDER in rows else {})
+            for name, rows in ((head.name, head.predicted) for head in self.heads)
         ]
         if len(each) == 1:
             return each[0]
@@ -93,9 +77,10 @@ class FittedNetwork(Network):
         return {name: np.asarray(mean > 0.5 if name == "border" else mean) for name, mean in means.items()}
 
     def curves(self) -> Iterator[dict[str, object]]:
-        for number, member in enumerate(self.members):
+        for number, head in enumerate(self.heads):
             place = {"fold": self.fold.number, "inner_fold": None if self.fold.inner is None else number}
-            for network, curve in member.curves.items():
+            curves = {"backbone": head.backbone.curve} | {state.name: state.curve for state in head.members}
+            for network, curve in curves.items():
                 for epoch, (training, validation) in enumerate(curve, 1):
                     losses = {"training_loss": training, "validation_loss": validation}
                     yield {**place, "network": network, "epoch": epoch, **losses}
@@ -103,23 +88,21 @@ class FittedNetwork(Network):
 
 @dataclass
 class HeadGroup:
-    """What the heads of one run have in common."""
+    """The heads of one run share their trainers, and are measured together."""
 
     trainers: Sequence[Sequence[FoldTrainer]]
     """By fold and inner fold."""
     train: str
     variants: list[Variant] = field(default_factory=list)
-    _members: dict[tuple[int, str], list[Member]] = field(default_factory=dict)
+    _frozen: dict[int, list[list[TrainedHead]]] = field(default_factory=dict)
+    """By fold, inner fold and variant. All are trained when the first is asked for."""
 
     @property
     def first(self) -> FoldTrainer:
         return self.trainers[0][0]
 
-    def of_fold(self, fold: Fold) -> Sequence[FoldTrainer]:
-        return next(trainers for trainers in self.trainers if trainers[0].fold.number == fold.number)
-
     def check(self, heads: Sequence[Component], shifts: Sequence[bool], skip_unfit: bool) -> list[InputError]:
-        """Take on the heads that keep their contract, and give the errors of the others."""
+        """Takes on the heads that keep their contract, and gives the errors of the others."""
         width, failures = self.first.check_backbone(), list[InputError]()
         for head in heads:
             try:
@@ -143,29 +126,16 @@ class HeadGroup:
         return Profiler(first.factory, first.runtime, _COST_SECONDS, isolate, rows)
 
     def fitted(self, variant: Variant, fold: Fold) -> FittedNetwork:
-        if (fold.number, variant.name) not in self._members:
-            if self.train == "full":
-                # Full models are large, so only one head's are held at a time.
-                self._members = {key: value for key, value in self._members.items() if key[1] == variant.name}
-            variants = self.variants if self.train == "head" else [variant]
-            by_trainer = [self._fit(trainer, variants) for trainer in self.of_fold(fold)]
-            for each, *members in zip(variants, *by_trainer, strict=True):
-                self._members[fold.number, each.name] = members
-        members, first = self._members[fold.number, variant.name], self.first
-        models = tuple(member.model for member in members)
-        return FittedNetwork(models, first.task.patches.side, first.runtime, variant.name, fold, members)
-
-    def _fit(self, trainer: FoldTrainer, variants: Sequence[Variant]) -> list[Member]:
-        frozen, members = self.train == "head", []
-        heads = trainer.train_frozen(variants) if frozen else [trainer.train_full(variants[0])]
-        predicted, failed = trainer.predict(heads, frozen)
-        for head in heads:
-            encoders = cast(list[Encoder], list(head.model.encoders)) or [trainer.shared.encoder]
-            best_epochs = [state.progress.best_epoch for state in head.members]
-            error = head.error or (Diverged(head.name) if head.name in failed else None)
-            curves = {"backbone": trainer.shared.curve} | {state.name: state.curve for state in head.members}
-            members.append(Member(Model(encoders, head.model.head), best_epochs, predicted, error, curves))
-        return members
+        trainers = next(trainers for trainers in self.trainers if trainers[0].fold.number == fold.number)
+        if self.train == "full":
+            heads = [each.predict([each.train_full(variant)], frozen=False)[0] for each in trainers]
+        else:
+            if fold.number not in self._frozen:
+                trained = [each.predict(each.train_frozen(self.variants), frozen=True) for each in trainers]
+                self._frozen[fold.number] = trained
+            heads = [head for together in self._frozen[fold.number] for head in together if head.name == variant.name]
+        models = tuple(head.model for head in heads)
+        return FittedNetwork(models, self.first.task.patches.side, self.first.runtime, fold, heads)
 
 
 class HeadOnBackbone(Method):
@@ -198,7 +168,7 @@ class HeadOnBackbone(Method):
         about = self.identity.model.replaced(
             members=len(model.head.members()),
             backbones=len(model.encoders),
-            best_epochs=[[epoch for member in fold.members for epoch in member.best_epochs] for fold in folds],
+            best_epochs=[[state.best_epoch for head in fold.heads for state in head.members] for fold in folds],
         )
         same_start = len(model.encoders) > 1 and trainer.given
         notes = ("All members' backbones started from the same given weights.",) if same_start else ()
@@ -214,14 +184,15 @@ class HeadOnBackbone(Method):
 
     def save(self, folds: Sequence[FittedNetwork], folder: Path) -> None:
         heads, backbones, learnt = dict[str, Head](), dict[str, nn.Module](), []
-        for fitted, trainers in zip(folds, self.group.trainers, strict=True):
-            fold, first = fitted.fold, trainers[0]
-            names = network_names(fold.number, 0 if fold.inner is None else len(trainers))
-            for name, model, trainer in zip(names, fitted.models, trainers, strict=True):
-                heads[name] = model.head
-                backbones |= {f"{name}.encoder{index}": encoder for index, encoder in enumerate(model.encoders)}
-                backbones[f"{name}.point"] = trainer.shared.point.point
-            learnt.append(Footprint.of(first.task, fold, Role.TRAIN, Role.VALIDATION) + first.inherited_footprint)
+        for fitted in folds:
+            fold = fitted.fold
+            names = network_names(fold.number, 0 if fold.inner is None else len(fitted.heads))
+            for name, trained in zip(names, fitted.heads, strict=True):
+                heads[name] = trained.model.head
+                backbones |= {f"{name}.encoder{index}": each for index, each in enumerate(trained.model.encoders)}
+                backbones[f"{name}.point"] = trained.backbone.point.point
+            footprint = Footprint.of(self.group.first.task, fold, Role.TRAIN, Role.VALIDATION)
+            learnt.append(footprint + self.inherited_footprint)
         about = {"format": FORMAT, "targets": [asdict(head.target) for head in heads.values()]}
         save_weights(folder / HEAD_FILE, heads, about)
         about |= {"trained_on": [footprint.text() for footprint in learnt], "train": self.group.train}

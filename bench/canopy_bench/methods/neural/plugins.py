@@ -1,6 +1,6 @@
 """Finding heads and backbones: built in, installed through an entry point, or in a user's file."""
 
-import importlib.util
+import importlib
 import inspect
 import json
 import os
@@ -8,8 +8,8 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
-from importlib.metadata import entry_points
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -52,9 +52,9 @@ class Component:
     spec: str = ""
     """What the user typed to choose it."""
 
-    def __reduce__(self) -> tuple[Callable[..., "Component"], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         # A class from a user's file cannot be imported by name in another process, so it is found again.
-        return _found_again, (find_head if issubclass(self.factory, Head) else find_backbone, self.spec, self.options)
+        return find_head if issubclass(self.factory, Head) else find_backbone, (self.spec,), {"options": self.options}
 
     @property
     def built_in(self) -> bool:
@@ -78,13 +78,13 @@ class Component:
         return replace(self, options={**self.options, **given})
 
     def for_pixels(self, pixel_m: float) -> "Component":
-        """With the size of the task's pixels, for a backbone that asks for it."""
+        """Gives the size of the task's pixels to a backbone that asks for it."""
         if "pixel_m" not in self.defaults():
             return self
         return replace(self, options={"pixel_m": float(f"{pixel_m:.3g}"), **self.options})
 
     def describe(self) -> dict[str, Any]:
-        """All that decides what it computes, for records and cache keys."""
+        """Gives all that decides what it computes, for records and cache keys."""
         code = None if self.built_in else code_digest(self.factory)
         options = {**self.defaults(), **self.options}
         paths = {key: value for key, value in options.items() if isinstance(value, str) and not self.built_in}
@@ -92,9 +92,10 @@ class Component:
         return {"name": self.name, "options": options, "code": code, "files": files}
 
 
-def available_heads() -> dict[str, Callable[[], Component]]:
-    """A loader for each name. A plugin is not imported until its loader is called."""
-    return _available(_built_in_heads(), "canopy_bench.heads", Head)
+def available_heads() -> dict[str, type | EntryPoint]:
+    """Lists the heads that have a name, and imports no plugin."""
+    built_in = {name: head for name, head in registered().items() if Component(name, head).built_in}
+    return _with_installed(built_in, "canopy_bench.heads")
 
 
 def find_head(spec: str) -> Component:
@@ -113,12 +114,12 @@ def find_backbone(spec: str) -> Component:
         model = spec.removeprefix("frozen:")
         return Component(f"frozen-{model}", FrozenTimm, {"model": model}, spec)
     built_in = {DEFAULT_BACKBONE: LocalUNet, TABLE_BACKBONE: RowMLP, "small": SmallUNet, "unet3d": PaperUNet}
-    loaders = _available(built_in, "canopy_bench.backbones", Backbone)
-    return _find(spec, loaders, Backbone, "timm:MODEL, frozen:MODEL or ./my_backbone.py:MyBackbone")
+    known = _with_installed(built_in, "canopy_bench.backbones")
+    return _find(spec, known, Backbone, "timm:MODEL, frozen:MODEL or ./my_backbone.py:MyBackbone")
 
 
 def chosen_heads(specs: Sequence[str], options: Mapping[str, object]) -> tuple[list[Component], list[InputError]]:
-    """The heads that load, and an error for each plugin that does not."""
+    """Gives the heads that load, and an error for each plugin that does not."""
     heads: dict[str, Component] = {}
     broken: list[InputError] = []
     for spec in dict.fromkeys(name for given in specs for name in (available_heads() if given == ALL else [given])):
@@ -167,58 +168,46 @@ def _with_options(heads: Sequence[Component], options: Mapping[str, object]) -> 
     return [head.with_options(by_head[head.name]) for head in heads]
 
 
-@cache
-def _built_in_heads() -> dict[str, type]:
-    return {name: head for name, head in registered().items() if Component(name, head).built_in}
-
-
-def _available(built_in: Mapping[str, type], group: str, base: type) -> dict[str, Callable[[], Component]]:
-    loaders: dict[str, Callable[[], Component]] = {
-        name: partial(Component, name, factory) for name, factory in built_in.items()
-    }
+def _with_installed(built_in: Mapping[str, type], group: str) -> dict[str, type | EntryPoint]:
+    """A plugin whose name is taken is listed under its class, so that it can be refused by itself."""
+    known: dict[str, type | EntryPoint] = dict(built_in)
     for entry in entry_points(group=group):
-        if entry.name in (*loaders, ALL, *registry.registered()):
-            loaders[entry.value] = partial(_refuse_clash, entry.value, entry.name)
-        else:
-            loaders[entry.name] = partial(_load, entry.name, entry.load, base)
-    return loaders
+        known[entry.value if entry.name in (*known, ALL, *registry.registered()) else entry.name] = entry
+    return known
 
 
-def _refuse_clash(plugin: str, name: str) -> Component:
-    raise BrokenPlugin(plugin, f"the name '{name}' is taken. Give it another.")
-
-
-def _find(spec: str, loaders: Mapping[str, Callable[[], Component]], base: type, other_forms: str) -> Component:
-    if spec in loaders:
-        return replace(loaders[spec](), spec=spec)
+def _find(spec: str, known: Mapping[str, type | EntryPoint], base: type, other_forms: str) -> Component:
+    found = known.get(spec)
+    if isinstance(found, type):
+        return Component(spec, found, spec=spec)
+    if found is not None:
+        if found.name != spec:
+            raise BrokenPlugin(spec, f"the name '{found.name}' is taken. Give it another.")
+        return Component(spec, _load(spec, found.load, base), spec=spec)
     file, _, name = spec.rpartition(":")
     kind = base.__name__.lower()
     if not file.endswith(".py"):
-        names = [*loaders, *registry.registered()] if base is Head else list(loaders)
+        names = [*known, *registry.registered()] if base is Head else list(known)
         raise InputError(
             f"There is no {kind} '{spec}'.{did_you_mean(spec, names)} "
             f"Choose from {', '.join(names)}, or give {other_forms}."
         )
     if not Path(file).is_file():
         raise InputError(f"{file} does not exist. Check the path in --{kind}.")
-    loaded = _load(f"{Path(file).name}:{name}", lambda: getattr(_import_file(Path(file).resolve()), name), base)
+    factory = _load(f"{Path(file).name}:{name}", lambda: getattr(_import_file(Path(file).resolve()), name), base)
     # Letter case alone does not tell two result folders apart everywhere.
-    taken = name.lower() in (*loaders, ALL, *registry.registered())
-    return replace(loaded, name=f"{Path(file).stem}-{name}" if taken else name, spec=spec)
+    taken = name.lower() in (*known, ALL, *registry.registered())
+    return Component(f"{Path(file).stem}-{name}" if taken else name, factory, spec=spec)
 
 
-def _found_again(find: Callable[[str], Component], spec: str, options: Mapping[str, Any]) -> Component:
-    return replace(find(spec), options=options)
-
-
-def _load(name: str, load: Callable[[], object], base: type) -> Component:
+def _load(name: str, load: Callable[[], object], base: type) -> type:
     try:
         factory = load()
     except (Exception, SystemExit) as error:
         raise BrokenPlugin(name, error) from error
     if not (isinstance(factory, type) and issubclass(factory, base)):
         raise BrokenPlugin(name, f"it is not a subclass of {base.__module__.rpartition('.')[0]}.{base.__name__}.")
-    return Component(name, factory)
+    return factory
 
 
 @cache

@@ -53,9 +53,9 @@ class Runtime:
 
     @contextmanager
     def active(self) -> Iterator["Runtime"]:
-        """Around a whole command. No process leaves before the others: torchrun would kill those that stay."""
+        """Wraps a whole command. No process leaves before the others: torchrun would kill those that stay."""
         # Without determinism, a CPU adds the gradients of labels that share a pixel in any order.
-        with _determinism(self.device.type == "cpu"), _restoring_threads(), self.computing():
+        with _own_settings(deterministic=self.device.type == "cpu"), self.computing():
             if self.device.type == "cuda":
                 # From torch 2.15 each product would take a new workspace, which would count as the model's VRAM.
                 os.environ.setdefault("TORCH_CUBLAS_WORKSPACE_CACHE", "1")
@@ -70,9 +70,14 @@ class Runtime:
 
     @contextmanager
     def computing(self) -> Iterator[None]:
-        """Around any work on the device: float32 is float32, and a lack of memory is a MemoryError."""
-        with _as_memory_errors(), _without_tf32() if self.device.type == "cuda" else nullcontext():
-            yield
+        """Wraps any work on the device: float32 is float32, and a lack of memory is a MemoryError."""
+        try:
+            with _without_tf32() if self.device.type == "cuda" else nullcontext():
+                yield
+        except (RuntimeError, InputError) as error:
+            if is_out_of_memory(error):
+                raise MemoryError from error
+            raise
 
     def choose_threads(self, network: nn.Module) -> None:
         """A small network gets one thread while the runtime is active, unless the user has set their number.
@@ -97,13 +102,13 @@ class Runtime:
         return tensor
 
     def share(self, work: Callable[[], Value]) -> Value:
-        """Run `work` in the leading process, and give all its result or its InputError. They wait for it."""
+        """Runs `work` in the leading process, and gives all its result or its InputError. They wait for it."""
         if self.size == 1:
             return work()
         outcome: list[Any] = [None]
         if self.leads:
             try:
-                with as_input_errors(), _as_memory_errors():
+                with as_input_errors(), self.computing():
                     outcome = [work()]
             except InputError as error:
                 outcome = [InputError(str(error))]
@@ -114,7 +119,7 @@ class Runtime:
         return cast(Value, outcome[0])
 
     def collect(self, value: Value) -> list[Value]:
-        """Every process's value, in the leading process; the others get only their own."""
+        """Gives the leading process every process's value. The others get only their own."""
         if self.size == 1:
             return [value]
         values = [value] * self.size
@@ -163,37 +168,19 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 @contextmanager
-def _as_memory_errors() -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, InputError) as error:
-        if is_out_of_memory(error):
-            raise MemoryError from error
-        raise
-
-
-@contextmanager
-def _restoring_threads() -> Iterator[None]:
-    threads = torch.get_num_threads()
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-
-
-@contextmanager
-def _determinism(wanted: bool) -> Iterator[None]:
-    """The caller's own settings come back afterwards."""
+def _own_settings(deterministic: bool) -> Iterator[None]:
+    """The caller's determinism and number of threads come back afterwards."""
     settings: Any = torch.utils.deterministic
     enabled, fills = torch.are_deterministic_algorithms_enabled(), settings.fill_uninitialized_memory
-    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    torch.use_deterministic_algorithms(wanted, warn_only=True)
+    warn_only, threads = torch.is_deterministic_algorithms_warn_only_enabled(), torch.get_num_threads()
+    torch.use_deterministic_algorithms(deterministic, warn_only=True)
     settings.fill_uninitialized_memory = False
     try:
         yield
     finally:
         torch.use_deterministic_algorithms(enabled, warn_only=warn_only)
         settings.fill_uninitialized_memory = fills
+        torch.set_num_threads(threads)
 
 
 @contextmanager
@@ -211,7 +198,7 @@ def _without_tf32() -> Iterator[None]:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """In hardware: emulated, it is slower than float32."""
+    """Tells whether the hardware has it. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
@@ -233,8 +220,11 @@ def _device(name: str) -> torch.device:
             "Choose a lower one, or start fewer processes."
         )
     gpu = torch.device("cuda", index)
-    if not (fault := _fault_of(gpu)):
+    try:
+        torch.ones(1, device=gpu).item()  # `is_available` is true of any GPU that the driver knows, usable or not.
         return gpu
+    except RuntimeError as error:
+        fault = str(error).partition("\n")[0]
     if "no kernel image" not in fault:
         raise InputError(f"GPU {index} cannot be used ({fault}). Free it, choose another, or use --device cpu.")
     cause = f"torch {torch.__version__} has no kernels for {torch.cuda.get_device_name(gpu)}"
@@ -243,12 +233,3 @@ def _device(name: str) -> torch.device:
         raise InputError(f"{cause}. Install a build of torch for it, or use --device cpu.")
     log.warning(f"{cause}, so the CPU is used. Install a build of torch for it.")
     return torch.device("cpu")
-
-
-def _fault_of(gpu: torch.device) -> str | None:
-    """Only running a kernel tells: `is_available` is true of any GPU that the driver knows."""
-    try:
-        torch.ones(1, device=gpu).item()
-    except RuntimeError as error:
-        return str(error).partition("\n")[0]
-    return None

@@ -31,19 +31,22 @@ class Schedule:
     patience: int
     learning_rate: float
     seed: int
+    groups: int
+    """Of patches, in one process's epoch."""
+    repeats: int = 1
+    """Steps for each group in an epoch."""
     crop: int | None = None
     """The side of the crops to train on; None for whole patches, and 1 for single labels."""
-    repeats: int = 1
-    """Steps for each group of patches in an epoch."""
+    draws: int = 0
+    """The crops, or the single labels, of a batch."""
 
-    def draws_a_step(self, batch_size: int) -> int:
-        """Counts the crops, or the single labels, of a batch."""
-        assert self.crop
-        return batch_size * (_LABELS_A_PATCH if self.crop == 1 else max(_PIXELS_A_PATCH // self.crop**2, 2))
+    @property
+    def steps_an_epoch(self) -> int:
+        return self.groups * self.repeats
 
-    def rate(self, step: int, steps_an_epoch: int) -> float:
-        """Linear warm-up, then linear decay."""
-        total = self.epochs * steps_an_epoch
+    def rate(self, step: int) -> float:
+        """The learning rate warms up linearly, and then decays linearly."""
+        total = self.epochs * self.steps_an_epoch
         warm_up = max(round(WARM_UP_SHARE * total), 1)
         return self.learning_rate * min((step + 1) / warm_up, (total - step) / max(total - warm_up, 1))
 
@@ -52,10 +55,11 @@ def schedule_of(
     stage: Stage, backbone: Backbone, task: Task, settings: TrainingSettings, *, labels: int, groups: int, seed: int
 ) -> Schedule:
     """`labels` is the number of training labels, and `groups` that of one process's groups of patches."""
-    crop = None
+    crop, draws = None, 0
     # The shift loss needs a track's labels together, so a task with tracks trains on whole patches.
     if backbone.crop and not task.tracks:
         crop = 1 if stage == "heads" else min(backbone.crop, task.patches.side)
+        draws = settings.batch_size * (_LABELS_A_PATCH if crop == 1 else max(_PIXELS_A_PATCH // crop**2, 2))
     if stage != "backbone":
         steps = _CROPPED_HEAD_STEPS if crop else _HEAD_STEPS
     elif backbone.crop:
@@ -71,7 +75,7 @@ def schedule_of(
     epochs = given or _within(math.ceil(steps / groups / repeats), _EPOCH_RANGE)
     head_rate = _PIXELWISE_HEAD_LEARNING_RATE if backbone.crop else HEAD_LEARNING_RATE
     rate = settings.learning_rate or (head_rate if stage == "heads" else backbone.learning_rate)
-    return Schedule(epochs, settings.patience or max(epochs // 2, 3), rate, seed, crop, repeats)
+    return Schedule(epochs, settings.patience or max(epochs // 2, 3), rate, seed, groups, repeats, crop, draws)
 
 
 def _within(value: int, limits: tuple[int, int]) -> int:

@@ -21,14 +21,14 @@ from canopy_bench.methods.base import Split
 from canopy_bench.methods.neural.examples import Examples, PatchLabels
 from canopy_bench.methods.neural.inference import BatchPredictor, border_predictor, predict_labels, quantile_predictor
 from canopy_bench.methods.neural.loader import FrozenBackbone, Loader, SplitLoader
-from canopy_bench.methods.neural.loop import fit, groups_an_epoch
-from canopy_bench.methods.neural.model import Encoder, Model, ModelFactory, state_of
+from canopy_bench.methods.neural.loop import fit
+from canopy_bench.methods.neural.model import Encoder, Model, ModelFactory, channels_last, state_of
 from canopy_bench.methods.neural.optimism import optimism, with_unseen_errors
-from canopy_bench.methods.neural.plugins import TABLE_BACKBONE, BrokenPlugin, Component, find_head
+from canopy_bench.methods.neural.plugins import TABLE_BACKBONE, BrokenPlugin, Component
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.schedule import Schedule, Stage, schedule_of
 from canopy_bench.methods.neural.source_code import training_code_digest
-from canopy_bench.methods.neural.train_state import Losses, TrainState
+from canopy_bench.methods.neural.train_state import Diverged, Losses, TrainState
 from canopy_bench.methods.neural.weights import GivenBackbone
 from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.footprint import Footprint
@@ -62,19 +62,22 @@ class TrainedBackbone:
     curve: list[Losses]
 
 
-@dataclass
+@dataclass(frozen=True)
 class TrainedHead:
     name: str
     model: Model
-    """Without an encoder when the backbone is frozen."""
     members: list[TrainState]
+    backbone: TrainedBackbone
+    """The fold's shared one."""
+    predicted: RowFile
+    """`FoldTrainer.predict` writes the tables `name` and `BORDER`. Heads that were trained together share the file."""
 
     @property
     def error(self) -> InputError | None:
         return next((state.error for state in self.members if state.error), None)
 
-    def predictor(self, runtime: Runtime) -> BatchPredictor:
-        predict = quantile_predictor(self.model, runtime)
+    def predictor(self, runtime: Runtime, frozen: bool) -> BatchPredictor:
+        predict = quantile_predictor(Model([], self.model.head) if frozen else self.model, runtime)
 
         def guarded(inputs: Tensor, labels: SparseLabels) -> dict[str, Tensor]:
             with self.members[0].guarded():
@@ -86,6 +89,8 @@ class TrainedHead:
 
 @dataclass
 class FoldTrainer:
+    """It trains and predicts on one fold, or on one inner fold of it."""
+
     task: Task
     fold: Fold
     backbone: Component
@@ -130,7 +135,7 @@ class FoldTrainer:
         ).for_backbone()
 
     def check_backbone(self) -> int:
-        """Its feature width, once it is known to keep its contract."""
+        """Refuses a backbone that breaks its contract or does not suit the task, and gives its feature width."""
         encoder, shape = self.factory.encoder().eval(), self.factory.shape
         self.runtime.choose_threads(encoder)
         if self.task.is_table and encoder.backbone.crop != 1:
@@ -152,7 +157,7 @@ class FoldTrainer:
 
     @cached_property
     def shared(self) -> TrainedBackbone:
-        """The backbone that every head meets."""
+        """Every head stands on this backbone, or starts from it."""
         return self._pretrain(0)
 
     @cached_property
@@ -160,57 +165,56 @@ class FoldTrainer:
         return FrozenBackbone(self.shared.encoder, self.shared.key, self.cache, int(self.cache.limit * FEATURES_SHARE))
 
     def train_frozen(self, variants: Sequence[Variant]) -> list[TrainedHead]:
-        loaders = self._split_loaders(self.frozen)
+        train, validation = self._loader(Role.TRAIN, self.frozen), self._loader(Role.VALIDATION, self.frozen)
         if self.factory.target.pixelwise:
-            loaders[0].examples = self._without_optimism(loaders)
-        schedule = self._schedule("heads", self.shared.encoder, loaders[0])
-        trained = []
+            train.examples = self._without_optimism(train, validation)
+        shared, rows, trained = self.shared, RowFile(len(self.task.labels)), []
+        schedule = self._schedule("heads", shared.encoder, train)
         for variant in variants:
             head = self._head(variant)
             states = [
-                self._train_state(variant, number, Model([], member), self.shared, schedule)
+                self._train_state(variant, number, Model([], member), shared, schedule)
                 for number, member in enumerate(head.members())
             ]
-            trained.append(TrainedHead(variant.name, Model([], head), states))
-        fit(self._title("Heads"), [m for head in trained for m in head.members], *loaders, schedule, self.cache)
+            trained.append(TrainedHead(variant.name, Model([shared.encoder], head), states, shared, rows))
+        states = [state for head in trained for state in head.members]
+        fit(self._title("Heads"), states, train, validation, schedule, self.cache)
         return trained
 
     def train_full(self, variant: Variant) -> TrainedHead:
         """Each member goes on from a backbone of its own, pretrained from its own seed."""
-        loaders, head, states = self._split_loaders(None), self._head(variant), []
-        schedule = self._schedule("full", self.shared.encoder, loaders[0])
+        train, validation, head = self._loader(Role.TRAIN), self._loader(Role.VALIDATION), self._head(variant)
+        schedule, encoders, states = self._schedule("full", self.shared.encoder, train), [], []
         for number, member in enumerate(head.members()):
             start = self._pretrain(number) if number else self.shared
-            model = Model([copy.deepcopy(start.encoder)], member)
-            states.append(self._train_state(variant, number, model, start, schedule))
-            fit(self._title(states[-1].name), states[-1:], *loaders, schedule, self.cache)
-        return TrainedHead(variant.name, Model([cast(Encoder, t.model.encoders[0]) for t in states], head), states)
+            encoders.append(copy.deepcopy(start.encoder))
+            states.append(self._train_state(variant, number, Model(encoders[-1:], member), start, schedule))
+            fit(self._title(states[-1].name), states[-1:], train, validation, schedule, self.cache)
+        return TrainedHead(variant.name, Model(encoders, head), states, self.shared, RowFile(len(self.task.labels)))
 
-    def predict(self, heads: Sequence[TrainedHead], frozen: bool) -> tuple[RowFile, set[str]]:
-        """A table for each head, at all labels but those of training, and the heads that failed there.
+    def predict(self, heads: list[TrainedHead], frozen: bool) -> list[TrainedHead]:
+        """Predicts all labels but those of training, for heads that were trained together, and gives them back.
 
         The table `BORDER` comes from the shared backbone, so all heads have the same border labels. A table has none.
         """
-        rows, failed = RowFile(len(self.task.labels)), set[str]()
+        rows, failed = heads[0].predicted, set[str]()
         point, step = Model([], self.shared.point), self.task.scheme.border_step
         border = {} if self.task.is_table else {BORDER: border_predictor(point, step)}
         for role in (Role.VALIDATION, Role.CALIBRATION, Role.TEST):
             if not self.fold.holds(role).any():
                 continue
-            predictors = {head.name: head.predictor(self.runtime) for head in heads if not head.error}
-            features = self._split_loader(self.examples(role), self.frozen)
+            predictors = {head.name: head.predictor(self.runtime, frozen) for head in heads if not head.error}
             if not frozen:
-                failed |= predict_labels(self._split_loader(features.examples, None), predictors, rows)
-            failed |= predict_labels(features, predictors | border if frozen else border, rows)
-        return rows, failed
-
-    @cached_property
-    def _splits(self) -> tuple[Examples, Examples]:
-        return self.examples(Role.TRAIN), self.examples(Role.VALIDATION)
+                failed |= predict_labels(self._loader(role), predictors, rows)
+            failed |= predict_labels(self._loader(role, self.frozen), predictors | border if frozen else border, rows)
+        for head in heads:
+            if head.name in failed and not head.error:
+                head.members[0].error = Diverged(head.name)
+        return heads
 
     @cached_property
     def _key(self) -> str:
-        """Of all that every model of this fold depends on."""
+        """It covers all that every model of this fold depends on."""
         runtime = self.runtime
         return digest(
             self.task.statistics(self.fold).learnt_from,
@@ -219,17 +223,14 @@ class FoldTrainer:
             [torch.__version__, training_code_digest()],
         )
 
-    def _split_loaders(self, frozen: FrozenBackbone | None) -> tuple[SplitLoader, SplitLoader]:
-        return self._split_loader(self._splits[0], frozen), self._split_loader(self._splits[1], frozen)
-
-    def _split_loader(self, examples: Examples, frozen: FrozenBackbone | None) -> SplitLoader:
-        return SplitLoader(examples, self.runtime, frozen, self.loader)
+    def _loader(self, role: Role, frozen: FrozenBackbone | None = None) -> SplitLoader:
+        return SplitLoader(self.examples(role), self.runtime, frozen, self.loader)
 
     def _pretrain(self, number: int) -> TrainedBackbone:
         seed = derived_seed(self.seed, "backbone", number)
         torch.manual_seed(seed)
         encoder = self.factory.encoder()
-        point = cast(PointHead, self.factory.head(find_head("point"), encoder.backbone.width))
+        point = channels_last(PointHead(encoder.backbone.width, self.factory.target))
         statistics = self.task.statistics(self.fold)
         mean, sd = statistics.band_mean, statistics.band_sd
         if encoder.backbone.caches:
@@ -248,7 +249,7 @@ class FoldTrainer:
         return TrainedBackbone(encoder, point, digest(self._key, *weights), curve)
 
     def _fit_backbone(self, model: Model, number: int, seed: int) -> list[Losses]:
-        loaders = self._split_loaders(None)
+        loaders = self._loader(Role.TRAIN), self._loader(Role.VALIDATION)
         schedule = self._schedule("backbone", cast(Encoder, model.encoders[0]), loaders[0], number)
         radius = self.settings.shift_radius if self.task.tracks else 0
         key = digest(self._key, asdict(schedule), radius)
@@ -274,15 +275,15 @@ class FoldTrainer:
         name = f"{variant.name}, member {number + 1}" if number else variant.name
         return TrainState(name, key, model, radius, seed, self.runtime, not variant.head.built_in)
 
-    def _without_optimism(self, loaders: tuple[SplitLoader, SplitLoader]) -> Examples:
-        """The training examples, with errors as large as the backbone makes on the validation labels."""
+    def _without_optimism(self, train: SplitLoader, validation: SplitLoader) -> Examples:
+        """Gives the training examples, with errors as large as the backbone makes on the validation labels."""
         point = {"point": quantile_predictor(Model([], self.shared.point), self.runtime)}
         rows, statistics = RowFile(len(self.task.labels)), self.task.statistics(self.fold)
-        for loader in loaders:
+        for loader in (train, validation):
             predict_labels(loader, point, rows, gathered=False)
 
         def medians(numbers: np.ndarray) -> np.ndarray:
-            """0 for the labels of other processes."""
+            """The labels of other processes get 0."""
             if "point" not in rows:
                 return np.zeros(len(numbers))
             return rows.read("point", numbers)[column_of(0.5)].astype(float)
@@ -305,10 +306,10 @@ class FoldTrainer:
                 medians(labels.number), labels.height, factor, (statistics.least, statistics.greatest)
             )
 
-        return replace(loaders[0].examples, relabel=relabel)
+        return replace(train.examples, relabel=relabel)
 
     def _schedule(self, stage: Stage, encoder: Encoder, train: SplitLoader, member: int = 0) -> Schedule:
-        sizes = {"labels": self.task.count(self.fold, Role.TRAIN), "groups": groups_an_epoch(train)}
+        sizes = {"labels": self.task.count(self.fold, Role.TRAIN), "groups": train.groups_an_epoch}
         seed = derived_seed(self.seed, stage, member)
         return schedule_of(stage, encoder.backbone, self.task, self.settings, **sizes, seed=seed)
 

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,35 +18,30 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from canopy_bench.backbones import Backbone
 from canopy_bench.core.errors import InputError
 from canopy_bench.methods.base import MethodFailed
-from canopy_bench.methods.neural.model import Model, state_of, stored_copy
+from canopy_bench.methods.neural.batches import Batch
+from canopy_bench.methods.neural.model import Model, state_of
 from canopy_bench.methods.neural.muon import Muon
 from canopy_bench.methods.neural.plugins import BrokenPlugin
 from canopy_bench.methods.neural.runtime import Runtime, is_out_of_memory
-from canopy_heads import Head, SparseLabels
+from canopy_bench.methods.neural.weights import joined_parts, part_of
+from canopy_heads import Head
 from canopy_heads.shift import loss_nearby, nearby
 
 WEIGHT_DECAY = 1e-2
 MAX_GRADIENT_NORM = 1.0
 AVERAGED_SHARE = 0.15
-"""Of the steps so far: how far back the average of the weights reaches."""
+"""The average of the weights reaches back over this share of the steps so far."""
 
 
-def batch_loss(
-    forward: Callable[[Tensor, SparseLabels], Tensor],
-    head: Head,
-    inputs: Tensor,
-    labels: SparseLabels,
-    label_sd: Tensor | None,
-    radius: int,
-    runtime: Runtime,
-) -> Tensor:
+def batch_loss(forward: Callable[..., Tensor], head: Head, batch: Batch, radius: int, runtime: Runtime) -> Tensor:
+    inputs, labels, label_sd = batch
     with runtime.autocast():
         parameters = forward(inputs, nearby(labels, radius, inputs.shape))
     return loss_nearby(head.loss, parameters, labels, inputs.shape, label_sd)
 
 
 class Stepper:
-    """The optimisers of a model's weights. Nothing in a step reads a value back from the device."""
+    """It holds the optimisers of a model's weights. Nothing in a step reads a value back from the device."""
 
     def __init__(self, model: Model, radius: int, runtime: Runtime) -> None:
         self.model, self.radius, self.runtime = model.to(runtime.device), radius, runtime
@@ -60,13 +55,11 @@ class Stepper:
         forward = DistributedDataParallel(model, static_graph=True) if runtime.size > 1 else model
         self.forward: Callable[..., Tensor] = torch.compile(forward) if runtime.compile else forward
 
-    def step(
-        self, inputs: Tensor, labels: SparseLabels, learning_rate: float, label_sd: Tensor | None = None
-    ) -> Tensor:
-        loss = batch_loss(self.forward, self.model.head, inputs, labels, label_sd, self.radius, self.runtime)
+    def step(self, batch: Batch, learning_rate: float) -> Tensor:
+        loss = batch_loss(self.forward, self.model.head, batch, self.radius, self.runtime)
         if self.runtime.size > 1:
             # Processes' gradients are averaged; weigh them so that every label counts alike.
-            count = len(labels.height)
+            count = len(batch.labels.height)
             total = self.runtime.add_up(torch.full((), float(count), device=self.runtime.device))
             loss = loss * (count * self.runtime.size / total.clamp(min=1))
         loss.backward()
@@ -78,7 +71,7 @@ class Stepper:
         return loss.detach()
 
     def moments(self) -> list[tuple[Tensor, dict[str, Tensor]]]:
-        """Each weight with what its optimiser remembers of it."""
+        """Pairs each weight with what its optimiser remembers of it."""
         return [(weight, o.state[weight]) for o in self.optimisers for weight in o.param_groups[0]["params"]]
 
 
@@ -98,25 +91,17 @@ class Losses(NamedTuple):
 
 
 @dataclass
-class Progress:
-    steps: int = 0
-    best_loss: float = math.inf
-    best_epoch: int = 0
-    epochs: int = 0
-    finished: bool = False
-
-
-@dataclass
 class TrainState:
     name: str
     key: str
-    """Of its cache entry: a digest of all that decides its weights."""
+    """Names its checkpoint in the cache. It is a digest of all that decides the weights."""
     model: Model
     radius: int
     seed: int
     runtime: Runtime
     is_plugin: bool = False
-    progress: Progress = field(default_factory=Progress)
+    steps: int = 0
+    finished: bool = False
     best: dict[str, Tensor] = field(default_factory=dict)
     error: InputError | None = None
     curve: list[Losses] = field(default_factory=list)
@@ -124,7 +109,7 @@ class TrainState:
 
     @cached_property
     def summed_loss(self) -> Tensor:
-        """Over this epoch's steps so far. It stays on the device."""
+        """The sum over this epoch's steps stays on the device."""
         return torch.zeros((), device=self.runtime.device)
 
     @cached_property
@@ -133,7 +118,7 @@ class TrainState:
 
     @cached_property
     def average(self) -> Model:
-        """What is validated and kept. The weights themselves follow the last few batches, which is enough
+        """This is validated and kept. The weights themselves follow the last few batches, which is enough
         to move a coverage by 0.02 where intervals are a few decimetres wide."""
         return copy.deepcopy(self.stepper.model).eval().requires_grad_(False)
 
@@ -142,17 +127,23 @@ class TrainState:
         pairs = zip(self.average.parameters(), self.model.parameters(), strict=True)
         return [averaged for averaged, weight in pairs if weight.requires_grad]
 
-    def learn(self, inputs: Tensor, labels: SparseLabels, learning_rate: float, label_sd: Tensor | None = None) -> None:
-        self.summed_loss.add_(self.stepper.step(inputs, labels, learning_rate, label_sd))
-        blend = get_ema_multi_avg_fn(1 - 1 / (1 + AVERAGED_SHARE * self.progress.steps))
+    def learn(self, batch: Batch, learning_rate: float) -> None:
+        self.summed_loss.add_(self.stepper.step(batch, learning_rate))
+        blend = get_ema_multi_avg_fn(1 - 1 / (1 + AVERAGED_SHARE * self.steps))
         blend(self._averaged_weights, self.stepper.weights, None)
         for kept, current in zip(self.average.buffers(), self.model.buffers(), strict=True):
             kept.copy_(current)
-        self.progress.steps += 1
+        self.steps += 1
 
     @property
     def active(self) -> bool:
-        return not self.progress.finished and self.error is None
+        return not self.finished and self.error is None
+
+    @property
+    def best_epoch(self) -> int:
+        """Epochs count from 1."""
+        losses = [math.inf, *(epoch.validation for epoch in self.curve)]
+        return losses.index(min(losses))
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -174,15 +165,12 @@ class TrainState:
             raise Diverged(self.name)
         self.curve.append(losses)
         self.summed_loss.zero_()
-        progress = self.progress
-        progress.epochs += 1
-        if losses.validation < progress.best_loss:
-            progress.best_loss, progress.best_epoch = losses.validation, progress.epochs
+        if self.best_epoch == len(self.curve):
             self.best = state_of(self.average)
-        progress.finished = progress.epochs in (epochs, progress.best_epoch + patience)
+        self.finished = len(self.curve) in (epochs, self.best_epoch + patience)
 
     def finish(self) -> None:
-        """Go back to the best weights, and free what training held."""
+        """Goes back to the best weights, and frees what training held."""
         self.model.load_state_dict(self.runtime.share(lambda: self.best))
         self.model.to(self.runtime.device).eval()
         self.best = {}
@@ -190,34 +178,27 @@ class TrainState:
             vars(self).pop(held, None)
 
     def checkpoint(self) -> bytes:
-        tensors = {f"best.{name}": value for name, value in self.best.items()}
-        tensors["progress"] = torch.tensor(astuple(self.progress), dtype=torch.float64)
-        tensors["curve"] = torch.tensor(self.curve, dtype=torch.float64)
-        if not self.progress.finished:
-            tensors["summed_loss"] = stored_copy(self.summed_loss)
-            for part in ("model", "average"):
-                tensors |= {f"{part}.{name}": value for name, value in state_of(getattr(self, part)).items()}
-            for index, (_, moments) in enumerate(self.stepper.moments()):
-                tensors |= {f"moments{index}.{name}": stored_copy(value) for name, value in moments.items()}
-        return safetensors.torch.save(tensors)
+        """That of a finished model holds only its best weights and its curve."""
+        parts = {"best": self.best}
+        if not self.finished:
+            parts["progress"] = {"steps": torch.tensor(self.steps), "summed_loss": self.summed_loss}
+            parts |= {"model": self.model.state_dict(), "average": self.average.state_dict()}
+            parts |= {f"moments{index}": moments for index, (_, moments) in enumerate(self.stepper.moments())}
+        return safetensors.torch.save({"curve": torch.tensor(self.curve, dtype=torch.float64), **joined_parts(parts)})
 
     def resume(self, checkpoint: bytes) -> None:
-        parts: dict[str, dict[str, Tensor]] = {}
-        for name, value in safetensors.torch.load(checkpoint).items():
-            part, _, rest = name.partition(".")
-            parts.setdefault(part, {})[rest] = value
-        steps, best_loss, best_epoch, epochs, finished = parts["progress"][""].tolist()
-        self.progress = Progress(int(steps), best_loss, int(best_epoch), int(epochs), bool(finished))
-        self.best = parts.get("best", {})
-        self.curve = [Losses(*epoch) for epoch in parts["curve"][""].tolist()]
-        if self.progress.finished:
+        tensors = safetensors.torch.load(checkpoint)
+        self.best, self.curve = part_of(tensors, "best"), [Losses(*epoch) for epoch in tensors["curve"].tolist()]
+        self.finished = "progress.steps" not in tensors
+        if self.finished:
             return
-        self.summed_loss.copy_(parts["summed_loss"][""])
-        self.model.load_state_dict(parts["model"])
-        self.average.load_state_dict(parts["average"])
+        self.steps = int(tensors["progress.steps"])
+        self.summed_loss.copy_(tensors["progress.summed_loss"])
+        self.model.load_state_dict(part_of(tensors, "model"))
+        self.average.load_state_dict(part_of(tensors, "average"))
         for index, (weight, moments) in enumerate(self.stepper.moments()):
             # The fused optimiser needs its moments in the same memory layout as their weight.
             moments |= {
                 name: value.to(weight.device) if name == "step" else torch.empty_like(weight).copy_(value)
-                for name, value in parts.get(f"moments{index}", {}).items()
+                for name, value in part_of(tensors, f"moments{index}").items()
             }

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from canopy_bench.core.digests import file_digest
 from canopy_bench.core.errors import InputError
-from canopy_bench.methods.neural.model import Encoder, state_of
+from canopy_bench.methods.neural.model import Encoder, stored_copy
 from canopy_bench.results.folder import BACKBONE_FILE
 from canopy_bench.results.record import FORMAT, newer_format
 from canopy_bench.tasks import Role, Task
@@ -27,7 +27,7 @@ _WRAPPERS = re.compile(r"^(?:(?:module|model|_orig_mod)\.)+")
 
 
 def save_weights(path: Path, modules: Mapping[str, nn.Module], about: Mapping[str, Any]) -> None:
-    tensors = {f"{part}.{name}": v for part, module in modules.items() for name, v in state_of(module).items()}
+    tensors = joined_parts({part: module.state_dict() for part, module in modules.items()})
     path.write_bytes(safetensors.torch.save(tensors, {"canopy_bench": json.dumps(about)}))
 
 
@@ -42,13 +42,18 @@ def join_weights(paths: Sequence[Path], path: Path) -> None:
 
 
 def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any] | None]:
-    """The tensors of a safetensors file, and what `save_weights` said about them."""
+    """Gives the tensors of a safetensors file, and what `save_weights` said about them."""
     try:
         with safetensors.safe_open(path, "pt") as file:
             about = (file.metadata() or {}).get("canopy_bench")
             return {name: file.get_tensor(name) for name in file.keys()}, about and json.loads(about)  # noqa: SIM118
     except (safetensors.SafetensorError, OSError, ValueError) as error:
         raise InputError(f"{path} is missing, truncated or not a safetensors file. ({error})") from error
+
+
+def joined_parts(parts: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """Copies the tensors for safetensors, each named after its part. `part_of` takes one part out again."""
+    return {f"{part}.{name}": stored_copy(value) for part, named in parts.items() for name, value in named.items()}
 
 
 def part_of(tensors: Mapping[str, Tensor], part: str) -> dict[str, Tensor]:
@@ -69,7 +74,7 @@ def load_exactly(module: nn.Module, tensors: Mapping[str, Tensor], source: Path)
 
 
 def rename_authors_tensor(name: str) -> str | None:
-    """Our name, within the backbone, for a tensor of the authors' UNet."""
+    """Gives our name, within the backbone, for a tensor of the authors' UNet."""
     if match := re.fullmatch(r"(?:conv1|(down|up)(\d)\.conv)\.conv\.([0134])\.(\w+)", name):
         side, level = match[1], int(match[2] or 0)
         block = f"decoder.{level - 1}" if side == "up" else f"encoder.{level}"
@@ -105,7 +110,7 @@ class GivenBackbone:
 
     @property
     def default_backbone(self) -> str | None:
-        """That of the release that wrote the file, where it is not today's."""
+        """Names the default backbone of the release that wrote the file, where it is not today's."""
         return "small" if self.about and self.about["format"] == 1 else None
 
     @property

@@ -7,23 +7,26 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
 
-from canopy_bench.core.errors import InputError
 from canopy_bench.results.provenance import reason_of
 
-Measurement = Callable[[], dict[str, Any]]
+Outcome = dict[str, Any] | str | None
+"""A measurement gives its figures, the reason why it failed, or None if it ran out of memory."""
+Measurement = Callable[[], Outcome]
 
 
-def in_this_process(measure: Measurement) -> dict[str, Any] | None:
-    """None when it ran out of memory."""
+def attempt(measure: Measurement) -> Outcome:
     try:
         return measure()
     except MemoryError:
         return None
+    except Exception as error:
+        return reason_of(error)
 
 
 class MeasuringProcess:
@@ -32,23 +35,20 @@ class MeasuringProcess:
     def __init__(self) -> None:
         self._process: Any = None
 
-    def measure(self, measure: Measurement) -> dict[str, Any] | None:
-        """None when it ran out of memory, or the system killed it, which is how Linux reports that of the host."""
+    def measure(self, measure: Measurement) -> Outcome:
         if self._process is None:
             self._start()
-        process = self._process
         try:
             self._pipe.send_bytes(pickle.dumps(measure))
-            answer: dict[str, Any] | str | None = self._pipe.recv()
+            outcome: Outcome = self._pipe.recv()
         except (EOFError, ConnectionError):
-            process.join()
-            killed = process.exitcode == -getattr(signal, "SIGKILL", 9)
-            answer = None if killed else f"its process ended with status {process.exitcode}"
-        if not isinstance(answer, dict):
+            self._process.join()
+            # Linux kills a process when the host runs out of memory.
+            killed = self._process.exitcode == -getattr(signal, "SIGKILL", 9)
+            outcome = None if killed else f"its process ended with status {self._process.exitcode}"
+        if not isinstance(outcome, dict):
             self.close()  # An error can leave CUDA unusable.
-        if isinstance(answer, str):
-            raise InputError(answer)
-        return answer
+        return outcome
 
     def close(self) -> None:
         if self._process is not None:
@@ -72,15 +72,14 @@ def _serve(pipe: Connection) -> None:
     sys.stdout = sys.stderr  # a plugin may print
     with suppress(EOFError, ConnectionError, KeyboardInterrupt):
         while True:
-            answer = _answer(pipe.recv_bytes())
-            if torch.cuda.is_initialized() and isinstance(answer, dict):
+            outcome = attempt(partial(_call, pipe.recv_bytes()))
+            if torch.cuda.is_initialized() and isinstance(outcome, dict):
                 gc.collect()
                 torch.cuda.empty_cache()  # The run needs that memory back.
-            pipe.send(answer)
+            pipe.send(outcome)
 
 
-def _answer(measure: bytes) -> dict[str, Any] | str | None:
-    try:
-        return in_this_process(pickle.loads(measure))
-    except Exception as error:
-        return reason_of(error)
+def _call(pickled: bytes) -> Outcome:
+    """Unpickling imports any plugin, so it can fail as a measurement can."""
+    measure: Measurement = pickle.loads(pickled)
+    return measure()

@@ -1,6 +1,5 @@
 """The `cost` of a record: the paper's Table 5 for heads on one backbone."""
 
-import traceback
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
@@ -11,21 +10,18 @@ import torch
 
 from canopy_bench.core.digests import digest
 from canopy_bench.core.progress import bar
-from canopy_bench.methods.neural.cost.isolation import Measurement, MeasuringProcess, in_this_process
+from canopy_bench.methods.neural.cost.isolation import Measurement, MeasuringProcess, Outcome, attempt
 from canopy_bench.methods.neural.cost.workloads import Workload, time_in_turns
 from canopy_bench.methods.neural.model import ModelFactory
 from canopy_bench.methods.neural.plugins import Component
 from canopy_bench.methods.neural.runtime import Runtime
-from canopy_bench.results.provenance import package_versions, reason_of
+from canopy_bench.results.provenance import package_versions
 from canopy_bench.results.record import Cost, Hardware
 from canopy_evaluators.hardware import describe_host
 
 _COUNTS = ("params", "macs", "flops", "executed_macs", "executed_flops", "macs_partial", "uncounted_operators")
 _MEMORY = ("vram_mib", "nvml_mib", "host_mib")
 _TIMES = ("ms", "ms_sd", "ms_median", "repeats", "rounds", "timing_id")
-
-Outcome = dict[str, Any] | Exception | None
-"""Figures, or the error that measuring ended in. None is out of memory."""
 
 
 class Row(NamedTuple):
@@ -44,9 +40,9 @@ class Profiler:
     factory: ModelFactory
     runtime: Runtime
     seconds: float
-    """Of calls for each workload, on average."""
+    """Each workload is timed for so long, on average."""
     isolate: bool
-    """Measure in another process. NVML's figure needs that, being per process."""
+    """Whether to measure in another process. NVML's figure needs that, being per process."""
     rows: Sequence[Row] = ()
     """All that will be asked for. The first question measures them, so that they are timed in turns."""
     process: MeasuringProcess = field(default_factory=MeasuringProcess)
@@ -64,12 +60,12 @@ class Profiler:
         return self._cost(whole).replaced(head=self._cost(alone), input_shape=tuple(self.factory.shape))
 
     def whole_model(self, row: Row) -> _Stages:
-        """Raises if the head cannot be built."""
+        """Gives the workloads of a head with its backbones. It raises if the head cannot be built."""
         members = len(self.factory.head(row.head, self._width).members())
         return self._stages(row, encoders=members if row.train == "full" else 1)
 
     def environment(self) -> tuple[dict[str, str | None], Hardware]:
-        """The `versions` and `hardware` of a record."""
+        """Gives the `versions` and `hardware` of a record."""
         device = self.runtime.device
         hardware = {
             "device": device.type,
@@ -105,8 +101,8 @@ class Profiler:
             figures |= {prefix + key: outcome[key] if isinstance(outcome, dict) else None for key in keys}
             if outcome is None:
                 short_of_memory.add(stage)
-            elif isinstance(outcome, Exception):
-                failed[stage] = reason_of(outcome)
+            elif isinstance(outcome, str):
+                failed[stage] = outcome
         return Cost(**figures, out_of_memory=tuple(sorted(short_of_memory)), not_measured=failed)
 
     def _measure(self, rows: Sequence[Row]) -> None:
@@ -132,21 +128,15 @@ class Profiler:
             self._time(timed)  # The search for what failed has split them up.
 
     def _time(self, workloads: Sequence[Workload]) -> None:
-        """All in turns; if they do not fit or one fails, each half by itself."""
+        """Times all in turns. If they do not fit or one fails, it times each half by itself."""
         if not workloads:
             return
         outcome = self._attempt(partial(time_in_turns, workloads, self.seconds))
         if isinstance(outcome, dict):
             timing_id = digest(repr(outcome))[:8]
             for workload, latency in zip(workloads, outcome["latencies"], strict=True):
-                self._times[workload] = {
-                    "ms": latency.mean_ms,
-                    "ms_sd": latency.sd_ms,
-                    "ms_median": latency.median_ms,
-                    "repeats": latency.repeats,
-                    "rounds": latency.rounds,
-                    "timing_id": timing_id,
-                }
+                figures = latency.mean_ms, latency.sd_ms, latency.median_ms, latency.repeats, latency.rounds, timing_id
+                self._times[workload] = dict(zip(_TIMES, figures, strict=True))
         elif len(workloads) == 1:
             self._times[workloads[0]] = outcome
         else:
@@ -156,14 +146,10 @@ class Profiler:
 
     def _attempt(self, measure: Measurement) -> Outcome:
         measure = partial(_on_device, replace(self.runtime, rank=0, size=1), measure)
-        try:
-            if self.isolate:
-                return self.process.measure(measure)
-            measured = in_this_process(measure)
-            return measured and {**measured, "nvml_mib": None}
-        except Exception as error:
-            traceback.clear_frames(error.__traceback__)  # They hold the model.
-            return error
+        if self.isolate:
+            return attempt(partial(self.process.measure, measure))
+        outcome = attempt(measure)
+        return outcome | {"nvml_mib": None} if isinstance(outcome, dict) else outcome
 
 
 def _like_beside_like(workload: Workload) -> tuple[int, str]:
@@ -174,6 +160,6 @@ def _touch(device: torch.device) -> dict[str, Any]:
     return {"value": torch.ones(1, device=device).item()}
 
 
-def _on_device(runtime: Runtime, measure: Measurement) -> dict[str, Any]:
+def _on_device(runtime: Runtime, measure: Measurement) -> Outcome:
     with runtime.active():
         return measure()

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from canopy_bench.backbones import Backbone
-from canopy_bench.methods.neural.examples import PatchLabels, sparse_labels
+from canopy_bench.methods.neural.batches import batch_of_patches
+from canopy_bench.methods.neural.examples import PatchLabels
 from canopy_bench.methods.neural.model import Encoder, Model, ModelFactory
 from canopy_bench.methods.neural.plugins import Component
 from canopy_bench.methods.neural.runtime import Runtime
@@ -26,7 +27,7 @@ _LABELS_A_TRACK = 20
 
 
 class Parts:
-    """Encoders, their optimisers' moments and random inputs, each made when it is first asked for.
+    """It makes encoders, their optimisers' moments and random inputs, each when it is first asked for.
 
     Workloads that are timed in turns share them, and so hold no more memory than the largest.
     """
@@ -102,7 +103,7 @@ class Workload:
         }
 
     def memory(self) -> dict[str, Any]:
-        """On parts that nothing else uses."""
+        """Measures the peak on parts that nothing else uses."""
         device = self.runtime.device
         with _as_in_use(self.runtime, models=2):
             if device.type == "cuda":
@@ -150,12 +151,12 @@ class Workload:
         return infer
 
     def _step(self, model: Model, parts: Parts) -> Callable[[], Tensor]:
-        stepper, inputs = Stepper(model, self.radius, self.runtime), self._inputs(parts)
+        stepper = Stepper(model, self.radius, self.runtime)
         if self.train == "full":
             for optimiser in stepper.optimisers:
                 optimiser.state = parts.moments
-        labels, _ = sparse_labels([self._labels()], self.runtime)
-        return lambda: stepper.step(inputs, labels, 1e-6)
+        batch = batch_of_patches(self._inputs(parts), [self._labels()], self.runtime)
+        return lambda: stepper.step(batch, 1e-6)
 
     def _labels(self) -> PatchLabels:
         shape, target, random = self.factory.shape, self.factory.target, np.random.RandomState(0)
@@ -166,7 +167,7 @@ class Workload:
 
 
 def time_in_turns(workloads: Sequence[Workload], seconds: float) -> dict[str, Any]:
-    """The `latencies` of workloads that have one factory and one runtime."""
+    """Gives the `latencies` of workloads that have one factory and one runtime."""
     parts, runtime = workloads[0].new_parts(), workloads[0].runtime
     with _as_in_use(runtime, models=len(workloads)):
         works = [workload.work(parts) for workload in workloads]
