@@ -58,7 +58,7 @@ class Head(nn.Module, ABC):
     def from_point_layer(
         cls, layer: nn.Module, *, levels: Sequence[float] = _PAPER_LEVELS, scale: float | None = None, **options: Any
     ) -> Self:
-        """A head that takes what a model's last layer took, and starts with its prediction as the median.
+        """Builds a head that takes what a model's last layer took, and starts with its prediction as the median.
 
         The layer gives metres. For any other unit, `scale` is roughly the SD of the labels.
         """
@@ -84,11 +84,11 @@ class Head(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, features: Tensor) -> Tensor:
-        """Features (patches, width, rows, columns) to parameters (patches, P, rows, columns)."""
+        """Turns features (patches, width, rows, columns) into parameters (patches, P, rows, columns)."""
 
     @abstractmethod
     def loss(self, parameters: Tensor, labels: Tensor) -> Tensor:
-        """Parameters (N, P) and labels (N,) to unreduced losses (N,), or (N, members) for an ensemble.
+        """Turns parameters (N, P) and labels (N,) into unreduced losses (N,), or (N, members) for an ensemble.
 
         A loss with a further argument `label_sd` gets the labels' SDs (N,) where they have any. The head's
         quantiles are then taken as those of the true value.
@@ -96,7 +96,7 @@ class Head(nn.Module, ABC):
 
     @abstractmethod
     def quantiles(self, parameters: Tensor, levels: Sequence[float]) -> Tensor:
-        """Parameters (N, P) to quantiles (N, len(levels)), in the labels' unit."""
+        """Turns parameters (N, P) into quantiles (N, len(levels)), in the labels' unit."""
 
     @property
     def levels(self) -> tuple[float, ...]:
@@ -108,19 +108,19 @@ class Head(nn.Module, ABC):
         return gather(self(features), labels)
 
     def start_from(self, point_layer: nn.Conv2d) -> None:
-        """Take a start from the backbone's 1x1 layer, which gives (label - centre) / scale."""
+        """Takes a start from the backbone's 1x1 layer, which gives (label - centre) / scale."""
 
     def members(self) -> Sequence["Head"]:
-        """The heads that are trained apart. `forward` concatenates their parameters."""
+        """Gives the heads that are trained apart. `forward` concatenates their parameters."""
         return [self]
 
     def spread(self, parameters: Tensor) -> tuple[Tensor, Tensor] | None:
-        """The aleatoric and the epistemic SD, each (N,), for a head that tells them apart."""
+        """Gives the aleatoric and the epistemic SD, each (N,), for a head that tells them apart."""
         return None
 
 
 def described(value: object) -> str:
-    """What a message calls a value that is not the tensor expected."""
+    """Describes, for a message, a value that is not the tensor expected."""
     return f"{tuple(value.shape)} of {value.dtype}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
 
 

@@ -28,7 +28,7 @@ class CheckResult(NamedTuple):
 
 
 def check_head(build: Build, levels: tuple[float, ...]) -> list[CheckResult]:
-    """Run every check on a fresh head. One that raises has failed, and the others still run."""
+    """Runs every check on a fresh head. One that raises has failed, and the others still run."""
     target = Target(levels, centre=18.0, scale=6.4)
     checks = {
         "shapes": _shapes,
@@ -51,7 +51,7 @@ def check_head(build: Build, levels: tuple[float, ...]) -> list[CheckResult]:
 
 
 def check_shapes(head: Head) -> None:
-    """A quick check, fit to run before any training."""
+    """Checks only shapes, so it is quick enough to run before any training."""
     for member in head.members():
         member.start_from(torch.nn.Conv2d(head.width, 1, kernel_size=1))
     features, labels = _sample(head.width)
@@ -78,7 +78,7 @@ def _require(condition: bool | Tensor, problem: str) -> None:
 
 
 def _sample(width: int, patches: int = 4) -> tuple[Tensor, SparseLabels]:
-    """Pixels of two kinds, told apart by the features, each with its own Gaussian labels."""
+    """Draws pixels of two kinds, told apart by the features, each with its own Gaussian labels."""
     kind = torch.rand(patches, 1, _SIDE, _SIDE) < 0.5
     features = (kind == (torch.arange(width) % 2 == 0)[:, None, None]).float()
     patch, row, col = torch.ones(patches, _SIDE, _SIDE).nonzero().unbind(dim=1)

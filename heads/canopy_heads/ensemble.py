@@ -17,7 +17,7 @@ WEIGHTINGS = ("equal", "inverse-variance")
 
 
 def merge(means: Tensor, variances: Tensor, weighting: str) -> tuple[Tensor, Tensor, Tensor]:
-    """Members (N, M) to the mixture's mean, and its aleatoric and epistemic variance, each (N,)."""
+    """Turns members (N, M) into the mixture's mean, and its aleatoric and epistemic variance, each (N,)."""
     weights = 1 / variances if weighting == "inverse-variance" else torch.ones_like(variances)
     weights = weights / weights.sum(dim=1, keepdim=True)
     mean = (weights * means).sum(dim=1)

@@ -22,7 +22,7 @@ class OutputLayer(nn.Conv2d):
             return _on_pixels(self, input.to(self.weight.dtype).movedim(1, -1)).movedim(-1, 1)
 
     def checked(self, features: Tensor) -> Tensor:
-        """Features as a head with this layer takes them. Only their shape and type are read, never a value."""
+        """Gives features as a head with this layer takes them. Only their shape and type are read, never a value."""
         if torch.jit.is_tracing():
             return features
         if isinstance(features, Tensor) and features.ndim == 5:
@@ -102,7 +102,7 @@ class TwoBranchHead(Head):
 
 
 def check_pixels(parameters: Tensor, labels: Tensor | None = None) -> None:
-    """Refuse a map, or labels that would broadcast, where a head works on a list of pixels."""
+    """Refuses a map, or labels that would broadcast, where a head works on a list of pixels."""
     if parameters.ndim != 2:
         raise HeadError(f"Expected parameters (N, P), not {described(parameters)}. For maps: shift_loss, quantile_map.")
     if labels is not None and labels.shape != parameters.shape[:1]:
@@ -110,7 +110,7 @@ def check_pixels(parameters: Tensor, labels: Tensor | None = None) -> None:
 
 
 def normal_quantiles(mean: Tensor, sd: Tensor, levels: Sequence[float]) -> Tensor:
-    """Means and SDs (N,) to quantiles (N, len(levels))."""
+    """Turns means and SDs (N,) into quantiles (N, len(levels))."""
     return torch.stack([mean + sd * NormalDist().inv_cdf(level) for level in levels], dim=1)
 
 
@@ -149,6 +149,6 @@ def _hidden_pixelwise(width: int) -> list[nn.Module]:
 
 
 def _relief(point: Tensor) -> Tensor:
-    """How far the prediction rises and falls within a pixel's reach: what a misplaced label could read instead."""
+    """Gives how far the prediction rises and falls within one pixel, where a misplaced label could lie."""
     both_ways = torch.cat([point, -point], dim=1).contiguous(memory_format=torch.channels_last)
     return nn.functional.max_pool2d(both_ways, 3, 1, 1) - both_ways

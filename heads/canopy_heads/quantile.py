@@ -52,7 +52,7 @@ class QuantileHead(TwoBranchHead):
         return self._ordered(parameters)[:, [known.index(round(level, 6)) for level in levels]]
 
     def _with_noise(self, quantiles: Tensor, label_sd: Tensor) -> Tensor:
-        """Those of the labels: noise adds to each distance from the median in quadrature, as it does to an SD."""
+        """Gives the labels' quantiles. Noise adds to each distance from the median in quadrature, as to an SD."""
         distance = quantiles - quantiles[:, self.below, None].detach()
         noise = label_sd[:, None] * self.normal_scores
         # The small term keeps the gradient finite where both are 0.
@@ -60,7 +60,7 @@ class QuantileHead(TwoBranchHead):
         return quantiles + self.normal_scores.sign() * (widened - distance.abs())
 
     def _ordered(self, parameters: Tensor) -> Tensor:
-        """Positive gaps, summed outwards from the median.
+        """Sums positive gaps outwards from the median.
 
         Each output learns from its own level alone. Pulled by the levels beyond it too, it would drift
         off its own coverage to make up for their errors.

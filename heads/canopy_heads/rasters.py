@@ -22,7 +22,7 @@ def shift_loss(
     radius: int = 1,
     label_sd: Tensor | None = None,
 ) -> Tensor:
-    """The head's mean loss over the labels, each track of each patch read at its best offset within `radius`.
+    """Gives the head's mean loss over the labels, each track of each patch read at its best offset within `radius`.
 
     `labels` is (patches, rows, columns) or (patches, layers, rows, columns), with NaN or `no_label` between labels.
     `tracks` is a raster like it of any integers, or "layers" if each layer is one track. No labels give 0.
@@ -57,7 +57,7 @@ def shift_loss(
 
 
 def quantile_map(head: Head, outputs: Tensor, levels: Sequence[float] | None = None) -> Tensor:
-    """The head's outputs to (patches, levels, rows, columns) in the labels' unit, by default at `head.levels`."""
+    """Gives quantiles (patches, levels, rows, columns) in the labels' unit, by default at `head.levels`."""
     pixels = _checked_outputs(head, outputs).movedim(1, -1)
     levels = head.levels if levels is None else levels
     if not hasattr(levels, "__len__") or len(levels) == 0 or not all(0 < level < 1 for level in levels):
@@ -77,7 +77,7 @@ def _checked_outputs(head: Head, outputs: Tensor) -> Tensor:
 
 
 def _layers(name: str, raster: object, outputs: Tensor, layer_a_track: bool = False) -> Tensor:
-    """A raster as (patches, layers, rows, columns)."""
+    """Gives a raster as (patches, layers, rows, columns)."""
     patches, _, rows, cols = outputs.shape
     flat = "" if layer_a_track else f"{(patches, rows, cols)} or "
     expected = f"{name} must be numbers of shape {flat}({patches}, layers, {rows}, {cols})"

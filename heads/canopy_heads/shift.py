@@ -11,7 +11,7 @@ from torch import Tensor
 MIN_TRACK_LABELS = 5
 
 Loss = Callable[..., Tensor]
-"""A head's."""
+"""The `loss` method of a head."""
 
 
 class SparseLabels(NamedTuple):
@@ -49,7 +49,7 @@ def takes_label_sd(loss: Loss) -> bool:
 def sparse_loss(
     loss: Loss, parameters: Tensor, labels: SparseLabels, radius: int = 0, label_sd: Tensor | None = None
 ) -> Tensor:
-    """The mean loss over labels, each track read at its best offset within `radius`. No labels give 0.
+    """Gives the mean loss over labels, each track read at its best offset within `radius`. No labels give 0.
 
     `label_sd` goes to a loss that takes it.
     """

@@ -36,7 +36,7 @@ class Backbone(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, images: Tensor) -> Tensor:
-        """Standardised images (patches, bands, dates, rows, columns) to (patches, width, rows, columns)."""
+        """Turns standardised images (patches, bands, dates, rows, columns) into (patches, width, rows, columns)."""
 
     def at_labels(self, images: Tensor, labels: SparseLabels) -> Tensor:
         """Gives what `forward` does at the labels, with the width last. A backbone may have a cheaper way."""

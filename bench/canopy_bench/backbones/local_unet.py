@@ -85,7 +85,7 @@ def _first_channels(x: Tensor, count: int) -> Tensor:
 
 
 def _with_surroundings(x: Tensor) -> Tensor:
-    """Each pixel with the mean and the mean deviation of its 3 x 3. At an edge, those of the pixels that exist."""
+    """Adds the mean and the mean deviation of each pixel's 3 x 3. At an edge, only pixels that exist count."""
     # A convolution adds up eight times as fast as a pool, whose gradient CUDA also gets wrong (pytorch#188344).
     sums = partial(functional.conv2d, weight=x.new_ones(x.shape[1], 1, 3, 3), padding=1, groups=x.shape[1])
     counts = sums(torch.ones_like(x[:1]))

@@ -63,7 +63,7 @@ class TimmUNet(Backbone):
 
     @torch.no_grad()
     def _try_out(self, shape: InputShape) -> list[nn.Module]:
-        """Run one patch, and find the batch norms that meet a single pixel."""
+        """Runs one patch, and finds the batch norms that meet a single pixel."""
         pooled: list[nn.Module] = []
 
         def note(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:

@@ -28,7 +28,7 @@ class DoubleConvolution(nn.Module):
         return x
 
     def one_date(self, x: Tensor) -> Tensor:
-        """The same on (patches, width, rows, columns). Only a kernel's middle tap meets a lone date."""
+        """Runs the block on (patches, width, rows, columns). Only a kernel's middle tap meets a lone date."""
         for convolution, norm in self._layers():
             middle = convolution.weight[:, :, convolution.kernel_size[0] // 2]
             x = norm(functional.conv2d(x, middle, convolution.bias, padding=1)).relu_()
@@ -88,7 +88,7 @@ def _upsampling(inputs: int, outputs: int) -> nn.ConvTranspose3d:
 
 
 def _plane(x: Tensor) -> Tensor:
-    """Without its axis of one date, and with strides that convolutions recognise as channels last."""
+    """Drops the axis of one date, leaving strides that convolutions recognise as channels last."""
     return x if x.ndim == 4 else x.movedim(1, -1).flatten(0, 1).contiguous().movedim(-1, 1)
 
 

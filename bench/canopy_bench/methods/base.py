@@ -30,7 +30,7 @@ class MethodFailed(InputError):
 
 @dataclass(frozen=True)
 class Split:
-    """One fold of a task, in which only the labels that train or validate can be read."""
+    """A split is one fold of a task, in which only the labels that train or validate can be read."""
 
     task: Task
     fold: Fold
@@ -48,22 +48,22 @@ class Split:
 
 
 class Predictor(Protocol):
-    """A fitted method, also once it has been stored and loaded."""
+    """A predictor is a fitted method, or one that was stored and loaded."""
 
     @property
     def levels(self) -> tuple[float, ...]: ...
 
     @property
     def margin(self) -> int:
-        """How many pixels beyond a window `predict_window` reads."""
+        """`predict_window` reads so many pixels beyond a window."""
 
     def predict_window(self, scene: Scene, window: Window) -> np.ndarray:
-        """Quantiles (levels, rows, columns)."""
+        """Gives quantiles (levels, rows, columns)."""
 
 
 class Fitted(Predictor, Protocol):
     def predict_labels(self, labels: pd.DataFrame) -> Columns:
-        """Columns of a prediction table, for some of the task's labels of any role but training.
+        """Gives columns of a prediction table, for some of the task's labels of any role but training.
 
         With inner folds it is asked for all, and predicts each from a model that left its inner fold out.
         They come in the task's order, indexed by their numbers, and a part at a time.
@@ -93,14 +93,14 @@ class RunContext(Protocol):
     cache: Cache
 
     def method(self, name: str) -> "Method":
-        """The head or method of this name, which the asking method lists under `builds_on`."""
+        """Gives the head or method of this name, which the asking method lists under `builds_on`."""
 
     def fitted(self, method: "Method", split: Split) -> Fitted:
-        """Such a method, as it was fitted for its own rows."""
+        """Gives such a method as it was fitted for its own rows."""
 
 
 class Method(Protocol):
-    """Anything that gets a row. Subclass it for the defaults, and list it with `register`.
+    """A method is anything that gets a row in a ranking. Subclass this for the defaults, and `register` it.
 
     Each fold is a job with a method of its own, so `describe` and `save` get one fold. The run joins what they give.
     """
@@ -111,23 +111,23 @@ class Method(Protocol):
     builds_on: tuple[str, ...] = ()
     """Heads and methods that must be in its run."""
     inherited_footprint: Footprint = Footprint()
-    """Where it had learnt before this run."""
+    """The training footprint of any weights that it was given."""
 
     def __init__(self, run: RunContext) -> None: ...
 
     @classmethod
     def joins(cls, task: Task, everything: bool) -> bool:
-        """Whether it is in a run of this task without being named. `everything` is `--head all`."""
+        """Tells whether it is in a run of this task without being named. `everything` is `--head all`."""
         return everything
 
     def fit(self, split: Split) -> Fitted: ...
 
     def learns_true_value(self, folds: Sequence[Any]) -> bool:
-        """Where labels have an SD: whether its quantiles leave their noise out. Otherwise it is taken out for it."""
+        """Tells whether its quantiles leave out the noise of labels that have an SD. If not, scoring takes it out."""
         return False
 
     def describe(self, folds: Sequence[Any]) -> Description:
-        """Its identity, with whatever fitting these folds showed. A list in its `model` has one item a fold."""
+        """Gives its identity, with what fitting these folds showed. A list in its `model` has one item a fold."""
         return Description(self.identity)
 
     def cost(self, result: Result, loading: Loading) -> Cost:
@@ -135,7 +135,7 @@ class Method(Protocol):
         return Cost()
 
     def save(self, folds: Sequence[Any], folder: Path) -> None:
-        """Write what `load` needs into a result's folder. Never a pickle."""
+        """Writes what `load` needs into a result's folder, and never as a pickle."""
 
     @classmethod
     def load(cls, result: Result, fold: int, loading: Loading) -> Predictor:
@@ -143,7 +143,7 @@ class Method(Protocol):
 
 
 def training_digest(task: Task) -> str | None:
-    """Of the imagery and the labels that a method learns from. The simulator's follow from the fingerprint."""
+    """Covers the imagery and the labels that a method learns from. The simulator's follow from the fingerprint."""
     if task.simulation:
         return None
     if task.has_label_sd:

@@ -52,14 +52,14 @@ class Domain:
             raise InputError(f"{path} is damaged, or is not this result's. Train again.") from error
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """What `load` reads."""
+        """Gives what `load` reads."""
         named = dict(vars(self))
         familiarity = named.pop("familiarity")
         texts = {use: np.frombuffer(named[use].text().encode(), np.uint8) for use in _FOOTPRINTS}
         return named | texts | vars(familiarity)
 
     def refuse_other_values(self, medians: np.ndarray, spreads: np.ndarray) -> None:
-        """Bands in another order or unit, judged by each one's median and SD over a sample."""
+        """Refuses bands in another order or unit, judged by each one's median and SD over a sample."""
         mean, sd = self.mean, self.sd
         far = np.abs(medians - mean) > _FURTHEST_SDS * sd
         shrunk = (np.abs(medians) + spreads < np.abs(mean) / 100) & (np.abs(mean) > sd) & (spreads > 0)

@@ -67,11 +67,11 @@ class Familiarity:
         return int(self.cell[0]) - 1
 
     def in_window(self, scene: Scene, window: Window) -> np.ndarray:
-        """True (rows, columns) where it is unfamiliar."""
+        """Gives (rows, columns), with True where a pixel is unfamiliar."""
         return self._of_cells(scene, window, self.unfamiliar)
 
     def signatures_in(self, scene: Scene, window: Window) -> np.ndarray:
-        """The `signature` of each pixel, as (rows, columns)."""
+        """Gives the `signature` of each pixel, as (rows, columns)."""
         return self._of_cells(scene, window, self.signature)
 
     def _of_cells(self, scene: Scene, window: Window, of_values: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -85,13 +85,13 @@ class Familiarity:
         return np.asarray(found[np.ix_(rows - top, cols - left)])
 
     def unfamiliar(self, values: np.ndarray) -> np.ndarray:
-        """(features, dates, pixels) to True or False for each pixel."""
+        """Turns (features, dates, pixels) into True or False for each pixel."""
         step = max(_VALUES_AT_ONCE // self.centre.size, 1)
         parts = [self._points(values[..., first : first + step]) for first in range(0, values.shape[2], step)]
         return self._far(np.concatenate(parts))
 
     def signature(self, values: np.ndarray) -> np.ndarray:
-        """(features, dates, pixels) to a number for each pixel that moves with any of its values, in SDs.
+        """Turns (features, dates, pixels) into a number for each pixel that moves with any of its values, in SDs.
 
         A hash would not do: the last digit of a resampled value depends on the window that was read.
         """
@@ -103,7 +103,7 @@ class Familiarity:
         return np.asarray(total / np.linalg.norm(weights))
 
     def _points(self, values: np.ndarray) -> np.ndarray:
-        """The principal components, and the length of what they leave out: an oddity may lie all in that."""
+        """Gives the principal components, and the length of what they leave out: an oddity may lie all in that."""
         anomalies = _anomalies(values, self.centre, self.spread)
         components = self.axes @ anomalies
         rest = np.linalg.norm(anomalies - self.axes.T @ components, axis=0)
@@ -137,7 +137,7 @@ def familiarity_of(task: Task, fold: Fold) -> Familiarity:
 
 
 def imagery_at_labels(task: Task, labels: pd.DataFrame, familiarity: Familiarity) -> dict[str, np.ndarray]:
-    """For some labels, in the task's order: whether each is `unfamiliar`, its `signature`, and its scene's `year`."""
+    """Gives `unfamiliar`, `signature` and the scene's `year` for some labels, which come in the task's order."""
 
     def of_values(values: np.ndarray) -> np.ndarray:
         return np.array([familiarity.unfamiliar(values), familiarity.signature(values)])
@@ -148,7 +148,7 @@ def imagery_at_labels(task: Task, labels: pd.DataFrame, familiarity: Familiarity
 
 
 def _cell_side(task: Task) -> int:
-    """It divides a patch, so that a run and a map see the same cells."""
+    """A cell divides a patch, so that a run and a map see the same cells."""
     side, pixel_m = task.patches.side, task.patches.scenes[0].grid.ground_pixel_m
     return max(cell for cell in range(1, side + 1) if cell == 1 or (side % cell == 0 and cell * pixel_m <= _CELL_M))
 
@@ -156,7 +156,7 @@ def _cell_side(task: Task) -> int:
 def _at_labels(
     task: Task, labels: pd.DataFrame, cell: int, then: Callable[[np.ndarray], np.ndarray] = np.asarray
 ) -> Iterator[np.ndarray]:
-    """`then` of the (features, dates, labels) of each patch."""
+    """Yields what `then` makes of each patch's values at its labels, which are (features, dates, labels)."""
     patch = labels["patch"].to_numpy()
     down, across = labels[["row", "col"]].to_numpy().T % task.patches.side // cell
 
@@ -167,7 +167,7 @@ def _at_labels(
 
 
 def _cells(image: np.ndarray, cell: int) -> np.ndarray:
-    """(features, dates, rows, columns): the bands or, in cells of several pixels, their means and their SDs."""
+    """Gives (features, dates, rows, columns): the bands or, in cells of several pixels, their means and their SDs."""
     if cell == 1:
         return image
 
@@ -184,7 +184,7 @@ def _cells(image: np.ndarray, cell: int) -> np.ndarray:
 
 
 def _anomalies(values: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
-    """(features, pixels): the mean over the dates that are there, in SDs. An odd date, as of a cloud, counts little."""
+    """Gives (features, pixels): the mean of the known dates, in SDs. An odd date, as of a cloud, counts little."""
     scores = (values - centre) / spread
     known = np.isfinite(scores)
     scores[~known] = 0

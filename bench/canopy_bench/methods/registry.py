@@ -21,7 +21,7 @@ def register(name: str) -> Callable[[AnyMethod], AnyMethod]:
 
 
 def registered() -> dict[str, type[Method]]:
-    """All but the heads on a backbone, which `neural.plugins` finds."""
+    """Gives all methods but the heads on a backbone, which `neural.plugins` finds."""
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         import_module(f"{__package__}.{module.name}")
     return dict(_methods)

@@ -26,7 +26,7 @@ _BATCH = 2048
 
 
 def square_sides(pixel_m: float) -> tuple[int, ...]:
-    """In pixels. Fine imagery gets further squares, until one spans a large crown."""
+    """Gives sides in pixels. Fine imagery gets further squares, until one spans a large crown."""
     sides = list(_SIDES)
     while sides[-1] * pixel_m < _CROWN_M and sides[-1] < _WIDEST:
         sides.append(2 * sides[-1] + 1)
@@ -64,7 +64,7 @@ class Features:
         return [f"{layer}_{kind}" for kind in kinds for layer in (*layers, *(TERRAIN if self.terrain else ()))]
 
     def at(self, scene: Scene, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-        """Float32 (pixels, features), with NaN where there is no data. The pixels should lie near each other."""
+        """Gives float32 (pixels, features), with NaN for no data. The pixels should lie near each other."""
         top, left = int(rows.min()) - self.margin, int(cols.min()) - self.margin
         window = Window.between(top, left, int(rows.max()) + self.margin + 1, int(cols.max()) + self.margin + 1)
         image = scene.read(window).reshape(-1, window.height, window.width)
@@ -152,7 +152,7 @@ class LabelFeatures:
 
 
 def label_features(task: Task) -> pd.DataFrame:
-    """A row for each label, in the task's order."""
+    """Gives a row for each label, in the task's order."""
     labels, features = task.labels.frame(["patch", "row", "col"]), Features.of_task(task)
     values = LabelFeatures(task, features, labels).of(labels)
     return pd.DataFrame(values, columns=features.names(task.layout), copy=False)

@@ -137,7 +137,7 @@ class Forest(Method):
         return forests
 
     def _features(self, labels: pd.DataFrame) -> LabelFeatures:
-        """All labels' features serve every fold, unless they are too many to keep."""
+        """Fitting, predicting and a blend's ridge share all labels' features, unless they are too many to keep."""
         fit = len(self.task.labels) <= min(_KEPT_LABELS, _KEPT_VALUES // self._width)
         return self._all_features if fit else LabelFeatures(self.task, self.features, labels)
 
@@ -181,7 +181,7 @@ def _slope_digest(task: Task) -> str:
 
 
 def _patch_cost(fitted: ForestPredictor, task: Task) -> Cost:
-    """On one real patch, since a tree's depth depends on its input. Memory is the model's and the work's peak."""
+    """Measures one real patch, since a tree's depth depends on its input. Memory is the model's and the work's peak."""
     import torch
 
     from canopy_evaluators.cost.latency import measure_latency

@@ -38,12 +38,12 @@ class QuantileForest:
         return np.bincount(self._feature[~self._is_leaf], minlength=len(self.arrays["fill"]))
 
     def quantiles(self, features: np.ndarray, levels: Sequence[float]) -> np.ndarray:
-        """(rows, features) to (levels, rows): quantiles of the labels that share a leaf with each row."""
+        """Turns (rows, features) into (levels, rows): quantiles of the labels that share a leaf with each row."""
         parts = [self._quantiles(features[start : start + _BATCH], levels) for start in range(0, len(features), _BATCH)]
         return np.concatenate(parts, axis=1)
 
     def leaves(self, features: np.ndarray) -> np.ndarray:
-        """(rows, features) to (rows, trees): the node in which each row ends."""
+        """Turns (rows, features) into (rows, trees): the node in which each row ends."""
         if features.shape[1] != len(self.arrays["fill"]):
             raise ValueError(f"The forest was grown on {len(self.arrays['fill'])} features, not {features.shape[1]}.")
         features = np.where(np.isnan(features), self.arrays["fill"], features)
@@ -86,7 +86,7 @@ def _histograms(arrays: Mapping[str, np.ndarray]) -> csr_array:
 
 
 def _children(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
-    """(nodes, 2), numbered through all the trees. A leaf is its own child, so that a row can wait in it."""
+    """Gives (nodes, 2), numbered through all the trees. A leaf is its own child, so that a row can wait in it."""
     starts, sizes = arrays["starts"], np.diff(arrays["starts"])
     own = np.arange(len(arrays["feature"]))[:, None]
     children = np.stack([arrays["left_child"], arrays["right_child"]], axis=1) + starts[:-1].repeat(sizes)[:, None]

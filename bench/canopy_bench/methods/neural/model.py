@@ -19,7 +19,7 @@ _FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 class Encoder(nn.Module):
-    """Images in physical units, with NaN for nodata, to features. Nodata becomes the band's mean."""
+    """It turns images in physical units, with NaN for nodata, into features. Nodata becomes the band's mean."""
 
     mean: Tensor
     sd: Tensor
@@ -65,7 +65,7 @@ class ModelFactory:
     target: Target
 
     def for_backbone(self) -> "ModelFactory":
-        """With the heads that suit its backbone."""
+        """Gives a factory whose target says how far the backbone looks, so that the heads suit it."""
         with torch.random.fork_rng(devices=[]):
             crop = self.encoder().backbone.crop
         return replace(self, target=replace(self.target, pixelwise=crop is not None, isolated=crop == 1))
@@ -99,7 +99,7 @@ def channels_last(module: Module) -> Module:
 
 
 def state_of(module: nn.Module) -> dict[str, Tensor]:
-    """A copy of the weights, fit for safetensors."""
+    """Copies the weights, in a form that safetensors takes."""
     return {name: stored_copy(value) for name, value in module.state_dict().items()}
 
 

@@ -38,7 +38,7 @@ class Muon(torch.optim.Optimizer):
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """The same singular vectors, with singular values near 1."""
+    """Gives a matrix with the same singular vectors, and with singular values near 1."""
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalised(matrix.T).T
     linear, cubic, quintic = _NEWTON_SCHULZ

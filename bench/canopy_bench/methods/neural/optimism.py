@@ -12,10 +12,9 @@ _LEAST_SHARE = 0.1
 
 
 def optimism(trained: pd.DataFrame, validated: pd.DataFrame) -> float:
-    """How many times larger the errors are on validation labels, at like predictions. At least 1.
+    """Estimates how many times larger the errors are on validation labels, at like predictions. It is at least 1.
 
-    From the columns `median`, `label`, `block` and any `label_sd`. A ratio within the noise of the blocks is drawn
-    towards 1.
+    It reads `median`, `label`, `block` and any `label_sd`. A ratio within the blocks' noise is drawn towards 1.
     """
     edges = np.quantile(trained["median"], np.arange(1, _CLASSES) / _CLASSES)
 
@@ -23,7 +22,7 @@ def optimism(trained: pd.DataFrame, validated: pd.DataFrame) -> float:
         return np.asarray(np.searchsorted(edges, labels["median"]))
 
     def as_in_training(values: np.ndarray, labels: pd.DataFrame) -> np.ndarray:
-        """For each of the labels, the mean of these values over the training labels of its class."""
+        """Gives each label the mean of these values over the training labels of its class."""
         sizes = np.maximum(np.bincount(class_of(trained), minlength=_CLASSES), 1)
         return np.asarray((np.bincount(class_of(trained), values, _CLASSES) / sizes)[class_of(labels)])
 
@@ -57,7 +56,7 @@ def _shrunk_ratio(errors: np.ndarray, usual: np.ndarray, block: np.ndarray) -> f
 def with_unseen_errors(
     predicted: np.ndarray, labels: np.ndarray, factor: float, ends: tuple[float, float]
 ) -> np.ndarray:
-    """The labels, each `factor` times as far from its prediction, within the `ends` of all labels."""
+    """Moves each label `factor` times as far from its prediction, within the `ends` of all labels."""
     least, most = np.minimum(ends[0], labels), np.maximum(ends[1], labels)
     predicted = np.clip(predicted, least, most)
     return np.asarray(np.clip(predicted + factor * (labels - predicted), least, most))

@@ -21,7 +21,7 @@ class Tiling:
     side: int
 
     def blend(self, window: Window, predict: Callable[[np.ndarray], np.ndarray], bands: int) -> np.ndarray:
-        """(bands, rows, columns), NaN where the imagery has no data."""
+        """Gives (bands, rows, columns), with NaN where the imagery has no data."""
         rows = self._starts(window.row, window.height, self.scene.grid.height)
         cols = self._starts(window.col, window.width, self.scene.grid.width)
         reach = Window(rows[0], cols[0], rows[-1] - rows[0] + self.side, cols[-1] - cols[0] + self.side)
