@@ -1,4 +1,4 @@
-"""Independent jobs, run by joblib on this machine's cores or by a Dask cluster that shares its file system."""
+"""Independent jobs, run on this machine's cores or by a Dask cluster that shares its file system."""
 
 import logging
 import multiprocessing
@@ -8,8 +8,10 @@ import sys
 import threading
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import Future
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import chdir, redirect_stdout
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -23,14 +25,17 @@ from canopy_bench.core.progress import bar, log
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 _MOST_JOBS = 4096
+_MOST_SUBMITTED = 8192  # Each job that waits for a forked worker takes about 2 kB.
 _CONNECT_S = 10
 _TRIAL_S = 0.1
 """Jobs are timed in this process for so many CPU seconds before their pace is believed."""
 _FORKING_S, _IMPORTING_S, _IMPORTING_TORCH_S = 0.05, 1.5, 5.0
-"""About what a new worker needs before its first job."""
+"""A new worker needs about so many seconds before its first job."""
 _SETTINGS = ("CANOPY_BENCH_CACHE", "CANOPY_BENCH_CACHE_GIB", "CANOPY_BENCH_DATA")
+_INHERITED = "inherited"
 
 _loaded: dict[str, Callable[[Any], Any]] = {}
+"""In a worker, the function of the current jobs, by the name of their `_Work` or as `_INHERITED`."""
 # Torch's seed, the working folder and the environment belong to a process, so its threads take turns.
 _one_job_at_a_time = threading.Lock()
 
@@ -80,7 +85,7 @@ class Executor:
 
 
 class _Work(NamedTuple):
-    """What all jobs of one call share."""
+    """What all jobs of one call share, for workers that did not inherit it by a fork."""
 
     name: str
     pickled: np.ndarray
@@ -90,7 +95,7 @@ class _Work(NamedTuple):
     code: str | None
 
     @classmethod
-    def of(cls, function: Callable[[Any], Any] | None, code: str | None = None) -> "_Work":
+    def of(cls, function: Callable[[Any], Any], code: str | None = None) -> "_Work":
         import cloudpickle
 
         settings = {name: os.environ.get(name, "") for name in _SETTINGS}
@@ -122,7 +127,13 @@ def _on_this_machine(
         workers = min(processes, left)
         saving = left * (1 - 1 / workers) * spent / done if spent > _TRIAL_S else 0.0
         if workers > 1 and (at_once or saving > start_s):
-            yield from _in_processes(function, items[done:], workers, fork)
+            try:
+                yield from (_forked if fork else _spawned)(function, items[done:], workers)
+            except BrokenProcessPool as error:
+                raise InputError(
+                    "A worker process was killed, perhaps for lack of memory. "
+                    "The same command with a smaller --jobs goes on from there."
+                ) from error
             return
         began = time.process_time()
         value = function(item)
@@ -130,26 +141,32 @@ def _on_this_machine(
         yield value
 
 
-def _in_processes(
-    function: Callable[[Item], Value], items: Sequence[Item], workers: int, fork: bool
-) -> Iterator[Value]:
+def _forked(function: Callable[[Item], Value], items: Sequence[Item], workers: int) -> Iterator[Value]:
+    """Forked workers need no imports and no copy of the jobs. joblib's would wait for ever for one that was killed."""
+    inherited, submitted = {_INHERITED: lambda number: function(items[number])}, deque[Future[Value]]()
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (os.getpid(), inherited))
+    try:
+        for number in range(len(items)):
+            submitted.append(pool.submit(_run_inherited, number))
+            if len(submitted) == _MOST_SUBMITTED:
+                yield submitted.popleft().result()
+        while submitted:
+            yield submitted.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _run_inherited(number: int) -> Any:
+    with _one_job_at_a_time, redirect_stdout(sys.stderr):
+        return _loaded[_INHERITED](number)
+
+
+def _spawned(function: Callable[[Item], Value], items: Sequence[Item], workers: int) -> Iterator[Value]:
     from joblib import Parallel, delayed
 
-    from canopy_bench.core.forking import ForkingBackend
-
-    # A forked worker inherits the function, so it is not pickled.
-    work = _Work.of(None if fork else function)
-    backend, inherited = (ForkingBackend(), {work.name: function}) if fork else ("loky", {})
-    start = {"initializer": _start_worker, "initargs": (os.getpid(), inherited)}
-    try:
-        yield from Parallel(workers, backend, return_as="generator", **start)(
-            delayed(_run)(item, work) for item in items
-        )
-    except BrokenProcessPool as error:
-        raise InputError(
-            "A worker process was killed, perhaps for lack of memory. "
-            "The same command with a smaller --jobs goes on from there."
-        ) from error
+    work = _Work.of(function)
+    parallel = Parallel(workers, "loky", return_as="generator", initializer=_start_worker, initargs=(os.getpid(), {}))
+    yield from parallel(delayed(_run)(item, work) for item in items)
 
 
 def _start_worker(parent: int, inherited: dict[str, Callable[[Any], Any]]) -> None:
