@@ -146,7 +146,7 @@ def test_when_a_cluster_loses_a_worker_then_it_prepares_the_same_task(cluster, s
     monkeypatch.setenv("CANOPY_BENCH_CACHE", str(private_cache / "another"))
     local = load_task(str(site), 3, Executor(jobs=1))
     pd.testing.assert_frame_equal(spread.labels.frame(), local.labels.frame(), check_exact=True)
-    assert (spread.fingerprint, spread.patches.are_streamed) == (local.fingerprint, False)
+    assert (spread.fingerprint, spread.patches.rereading) == (local.fingerprint, None)
     manifests = [json.loads((task.patches.scenes.folder / "manifest.json").read_text()) for task in (spread, local)]
     assert manifests[0]["files"]["pixels.parquet"] == manifests[1]["files"]["pixels.parquet"]
     for patch in range(len(local.patches.corners)):

@@ -49,7 +49,7 @@ def test_when_tiles_of_bonanza_creek_are_labelled_then_an_interval_holds_or_they
             {"east_m": part["x"], "north_m": part["y"], "block": squares, "error": errors[part.index]}
         )
         clustered = clustered_in_hull(labels)
-        clusters = Clusters.found(clustered, SplitSettings(), labels["block"].value_counts)
+        clusters = Clusters.found(clustered, SplitSettings(), [labels])
         sums = clusters.merged(labels).groupby("block")["error"].agg(["sum", "size"])
         left_out = (sums["sum"].sum() - sums["sum"]) / (sums["size"].sum() - sums["size"])
         margin = t.ppf(0.975, len(sums) - 1) * np.sqrt((len(sums) - 1) * left_out.var(ddof=0))

@@ -33,15 +33,12 @@ class Patches:
     files: InputFiles | None = None
     """None for scenes in memory, which cannot change."""
     rereading: Executor | None = None
-    """Where to decode those that must come from their files whenever they are read. None if there are none."""
+    """It decodes the patches that the cache has no room for. It is None if all are kept."""
     moment_rows: np.ndarray | None = None
     """Each patch's row in `moments`, once a hold-out has dropped some."""
 
-    @property
-    def are_streamed(self) -> bool:
-        return self.rereading is not None
-
     def only(self, kept: np.ndarray) -> "Patches":
+        """Keeps the patches with these numbers."""
         return replace(self, corners=self.corners[kept], digests=self.digests[kept], moment_rows=kept)
 
     def read(self, patch: int) -> np.ndarray:
@@ -52,7 +49,7 @@ class Patches:
         return self.scenes[scene].read(Window(row, col, self.side, self.side))
 
     def each(self, work: Callable[[np.ndarray], np.ndarray], patch: np.ndarray) -> Iterator[np.ndarray]:
-        """Yields `work` of each of `runs_of(patch)`. These are jobs if they may have to decode."""
+        """Calls `work` with the indices of each run of equal numbers in `patch`, as jobs if patches need decoding."""
         runs = runs_of(patch)
         return self.rereading.map("Reading patches", work, runs) if self.rereading else map(work, runs)
 

@@ -184,7 +184,7 @@ def test_when_no_patch_is_kept_then_all_cores_give_the_same_forest_and_marks(ben
 
     kept = predictions("kept")
     monkeypatch.setenv("CANOPY_BENCH_CACHE_GIB", "0")
-    assert load_task(series).patches.are_streamed
+    assert load_task(series).patches.rereading
     pd.testing.assert_frame_equal(predictions("streamed"), kept, atol=1e-4)
 
 
@@ -360,7 +360,8 @@ def test_when_the_cache_is_cleared_then_a_folder_in_use_stays_until_it_is_let_go
 
 
 @pytest.mark.parametrize(
-    "pattern", ["manifest.json", "*.parquet", "labels/*", "scenes/*/*", "pixels/*/*", "statistics/*/*"]
+    "pattern",
+    ["manifest.json", "*.parquet", "blocks.parquet", "labels/*", "scenes/*/*", "pixels/*/*", "statistics/*/*"],
 )
 @pytest.mark.parametrize("is_deleted", [False, True])
 def test_when_part_of_a_folder_is_damaged_then_it_costs_only_time(series, private_cache, pattern, is_deleted):

@@ -24,6 +24,7 @@ from canopy_bench.tasks.preparing.steps import Step, Workspace, key_of
 
 _MOST_OPEN_SCENES = 256
 _OPENED_AT_ONCE = 64
+_STORAGE_OVERHEAD = 1.1
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class SceneTable:
     pixel_bytes: np.ndarray
     imagery: np.ndarray
     terrain: np.ndarray
-    """These two change whenever the scene's values, or its slope or mask, may have."""
+    """These two are digests, of what decides the scene's values and of what decides its slope and mask."""
 
 
 @dataclass
@@ -82,6 +83,10 @@ class Catalogue:
                 same[number] = first.setdefault(spec.chip, number)
         return same
 
+    def patch_bytes(self, scenes: np.ndarray, side: int) -> np.ndarray:
+        """Estimates what a patch of each of these scenes takes in the cache."""
+        return np.asarray(self.table.pixel_bytes[scenes] * side**2 * _STORAGE_OVERHEAD)
+
     def sample(self, number: int) -> NpzSample:
         assert self.npz_folder
         tile, sample_id = self.table.samples[number]
@@ -91,7 +96,7 @@ class Catalogue:
         return [self.sample(number).path] if self.npz_folder else self.specs[number].imagery_paths()
 
     def opener(self, number: int) -> Callable[[], FileScene]:
-        """Gives a call that is small enough to send to a worker."""
+        """Gives a call that opens the scene, and is small enough to send to a worker."""
         table = self.table
         if self.npz_folder:
             return partial(self.sample(number).scene, self.grid(number).height, table.whole_numbers[number])

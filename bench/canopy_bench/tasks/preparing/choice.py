@@ -17,8 +17,8 @@ from canopy_bench.core.sorting import Sorter
 from canopy_bench.io.imagery.scene import Window
 from canopy_bench.tasks.label_shards import read_parquet
 from canopy_bench.tasks.patches import codes_of, corners_of, runs_of
-from canopy_bench.tasks.preparing.decoded_patches import DecodedPatches
-from canopy_bench.tasks.preparing.placement import IN_SEVERAL, MOSAIC_ADVICE, NUMBER, Placement
+from canopy_bench.tasks.preparing.decoding import DecodedPatches
+from canopy_bench.tasks.preparing.placement import IN_SEVERAL, MOSAIC_ADVICE, NUMBER, CandidateFile, Placement
 from canopy_bench.tasks.preparing.prepared_scenes import PreparedScenes
 from canopy_bench.tasks.preparing.steps import Step, Workspace, key_of
 
@@ -53,10 +53,14 @@ class Choice:
     def __init__(
         self, workspace: Workspace, placement: Placement, scenes: PreparedScenes, decoded: DecodedPatches
     ) -> None:
-        self._workspace, self._placement, self._scenes = workspace, placement, scenes
-        self._statuses = np.zeros(placement.first_row[-1], np.uint8)
-        self._lookups: list[Path] = []
-        self._take_first_scenes(self._examine(decoded))
+        self._workspace, self._files, self._scenes = workspace, placement.files, scenes
+        self._statuses = np.zeros(placement.rows, np.uint8)
+        self._lookups: dict[Path, Path] = {}
+        for file in self._files:
+            pixels = _read(file, _PIXEL)
+            self._statuses[pixels.index[~decoded.has_data(pixels)]] = _Status.NODATA
+        if placement.has_overlaps or scenes.catalogue.table.terrain.any():
+            self._take_first_scenes(self._look_up(placement.has_overlaps))
         if not self._count(_Status.USED) + self._count(_Status.OUTSIDE_MASK):
             raise InputError(
                 f"Every label of {workspace.path} lies on nodata in its first raster. Check that raster's nodata."
@@ -68,50 +72,44 @@ class Choice:
             )
         self._drop_copied_chips()
         reasons = (_Status.NODATA, _Status.OUTSIDE_MASK, _Status.DUPLICATE)
-        self.dropped = Counter({status.name.lower(): self._count(status) for status in reasons})
+        self.dropped = placement.findings.dropped + Counter({each.name.lower(): self._count(each) for each in reasons})
         self.count = self._count(_Status.USED)
 
     def parts(self, columns: Sequence[str] | None = None) -> Iterator[pd.DataFrame]:
         """Yields the labels in the task's order, and in whole patches."""
-        for shard, labels in enumerate(self._candidates(columns and list({*columns, "scene"}))):
+        for file in self._files:
+            labels = _read(file, columns)
             if columns is None or "slope" in columns:
-                labels["slope"] = self._slopes(shard)
+                labels["slope"] = self._slopes(file)
             used = labels[self._statuses[labels.index] == _Status.USED]
             if len(used):
                 yield used.drop(columns=[NUMBER, IN_SEVERAL], errors="ignore")
 
-    def _candidates(self, columns: Sequence[str] | None) -> Iterator[pd.DataFrame]:
-        for shard, first in enumerate(self._placement.first_row[:-1].tolist()):
-            candidates = read_parquet(self._placement.file(self._workspace, shard), columns)
-            candidates.index += first
-            yield candidates
-
-    def _slopes(self, shard: int) -> np.ndarray | float:
+    def _slopes(self, file: CandidateFile) -> np.ndarray | float:
         if not self._lookups:
             return np.nan
-        with np.load(self._lookups[shard] / ARRAYS) as lookup:
+        with np.load(self._lookups[file.path] / ARRAYS) as lookup:
             return np.asarray(lookup["slope"], np.float64)
 
     def _count(self, status: _Status) -> int:
         return int(np.count_nonzero(self._statuses == status))
 
-    def _examine(self, decoded: DecodedPatches) -> Sorter:
-        """Gives each candidate its status, and collects those whose label has others."""
-        alternatives = Sorter(NUMBER, self._workspace.scratch)
-        lookups = _lookups(self._workspace, self._placement, self._scenes)
-        for labels in self._candidates([*_PIXEL, NUMBER, IN_SEVERAL]):
-            if found := next(lookups, None):
-                folder, lookup = found
-                self._lookups.append(folder)
-                self._statuses[labels.index[~lookup.in_mask]] = _Status.OUTSIDE_MASK
-                several = labels.loc[labels[IN_SEVERAL], [NUMBER, "scene"]]
-                alternatives.add(several.assign(**dict(zip(_CHECKSUMS, lookup.checksums.T, strict=True))))
-            self._statuses[labels.index[~decoded.has_data(labels)]] = _Status.NODATA
-        next(lookups, None)  # The jobs' generator must end, or joblib takes them for cancelled.
+    def _look_up(self, has_overlaps: bool) -> Sorter:
+        """Marks the candidates outside the mask, and collects those whose label has others."""
+        workspace, alternatives = self._workspace, Sorter(NUMBER, self._workspace.scratch)
+        steps = [_lookup_step(workspace, self._scenes, file, has_overlaps) for file in self._files]
+        lookups = workspace.run("Slope, mask and overlaps", _Lookup, partial(_lookup_of, self._scenes), steps)
+        for file, step, lookup in zip(self._files, steps, lookups, strict=True):
+            self._lookups[file.path] = workspace.folder / step.name
+            candidates = _read(file, [NUMBER, "scene", IN_SEVERAL])
+            has_data = self._statuses[candidates.index] != _Status.NODATA
+            self._statuses[candidates.index[has_data & ~lookup.in_mask]] = _Status.OUTSIDE_MASK
+            several = candidates.loc[candidates[IN_SEVERAL], [NUMBER, "scene"]]
+            alternatives.add(several.assign(**dict(zip(_CHECKSUMS, lookup.checksums.T, strict=True))))
         return alternatives
 
     def _take_first_scenes(self, alternatives: Sorter) -> None:
-        """All candidates of a label but its best are passed over, if another would do no differently."""
+        """Passes over all candidates of a label but its best. Unless they are a mosaic, their pixels must agree."""
         compared = []
         for candidates in alternatives.parts():
             statuses = self._statuses[candidates.index]
@@ -128,12 +126,10 @@ class Choice:
             return
         contents, is_labelled = np.zeros(len(scenes), np.uint64), np.zeros(len(scenes), bool)
         for labels in self.parts([*_PIXEL, "label"]):
-            pixels = scenes.digests[scenes.codes.searchsorted(codes_of(labels, scenes.side))]
-            content = row_hashes(
-                pixels, *labels[["row", "col"]].to_numpy().T, labels["label"].to_numpy().view(np.uint64)
-            )
-            np.add.at(contents, labels["scene"].to_numpy(), content)
-            is_labelled[labels["scene"]] = True
+            scene, row, col = labels[_PIXEL].to_numpy().T
+            pixels, values = scenes.digests_of(codes_of(labels, scenes.side)), labels["label"].to_numpy()
+            np.add.at(contents, scene, row_hashes(pixels, row, col, values.view(np.uint64)))
+            is_labelled[scene] = True
         unlocated = np.array([text is None for text in table.crs_texts])[table.crs] & is_labelled
         is_copy = np.zeros(len(scenes), bool)
         is_copy[unlocated] = pd.Series(contents[unlocated]).duplicated()
@@ -141,26 +137,25 @@ class Choice:
             self._statuses[labels.index[is_copy[labels["scene"]]]] = _Status.DUPLICATE
 
 
-def _lookups(workspace: Workspace, placement: Placement, scenes: PreparedScenes) -> Iterator[tuple[Path, _Lookup]]:
-    """Yields a folder and its record for each shard of candidates, or nothing if there is nothing to look up."""
-    catalogue, steps = scenes.catalogue, []
-    if not placement.in_several and not catalogue.table.terrain.any():
-        return
-    for shard, codes in enumerate(np.split(placement.codes, placement.first_patch[1:-1])):
-        numbers = np.unique(corners_of(codes, scenes.side)[:, 0])
-        imagery = scenes.digests[scenes.codes.searchsorted(codes)] if placement.in_several else None
-        key = key_of(placement.shards[shard], scenes.side, catalogue.table.terrain[numbers], imagery)
-        reads = workspace.files.only(path for number in numbers.tolist() for path in catalogue.paths(number))
-        steps.append(Step(f"lookups/{key}", reads, (placement.file(workspace, shard),)))
-    found = workspace.run("Slope, mask and overlaps", _Lookup, partial(_look_up, scenes), steps)
-    yield from zip((workspace.folder / step.name for step in steps), found, strict=True)
+def _read(file: CandidateFile, columns: Sequence[str] | None) -> pd.DataFrame:
+    candidates = read_parquet(file.path, columns)
+    candidates.index += file.first_row
+    return candidates
 
 
-def _look_up(scenes: PreparedScenes, _: Path, candidates: Path) -> _Lookup:
-    labels, side = read_parquet(candidates, ["scene", "row", "col", IN_SEVERAL]), scenes.side
+def _lookup_step(workspace: Workspace, scenes: PreparedScenes, file: CandidateFile, has_overlaps: bool) -> Step:
+    catalogue, numbers = scenes.catalogue, np.unique(corners_of(file.codes, scenes.side)[:, 0])
+    imagery = scenes.digests_of(file.codes) if has_overlaps else None
+    key = key_of(file.digest, scenes.side, catalogue.table.terrain[numbers], imagery)
+    reads = workspace.files.only(path for number in numbers.tolist() for path in catalogue.paths(number))
+    return Step(f"lookups/{key}", reads, (file.path,))
+
+
+def _lookup_of(scenes: PreparedScenes, _: Path, candidates: Path) -> _Lookup:
+    labels, side = read_parquet(candidates, [*_PIXEL, IN_SEVERAL]), scenes.side
     codes, several = codes_of(labels, side), labels[IN_SEVERAL].to_numpy()
     in_mask, slope, checksums = np.ones(len(labels), bool), np.full(len(labels), np.nan, np.float32), [np.empty((0, 2))]
-    scene, row, col = labels[["scene", "row", "col"]].to_numpy().T
+    scene, row, col = labels[_PIXEL].to_numpy().T
     for rows in runs_of(codes):
         source, down, across = scenes[int(scene[rows[0]])], row[rows] % side, col[rows] % side
         window = Window(int(row[rows[0]] - down[0]), int(col[rows[0]] - across[0]), side, side)

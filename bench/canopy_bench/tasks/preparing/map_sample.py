@@ -40,7 +40,7 @@ def clustered_in_scenes(
 
 
 def _pixels(catalogue: Catalogue, finder: BlockFinder) -> pd.DataFrame:
-    """They are in the order of the files' rows, so that few of their blocks are decoded twice."""
+    """Samples the map, in the order of the files' rows, so that few of their blocks are decoded twice."""
     scene, down, across = even_sample(finder.areas)
     row, col = (catalogue.table.shapes[scene].T * [down, across]).astype(np.int64)
     lon, lat = np.full((2, len(scene)), np.nan)

@@ -33,7 +33,7 @@ class ShardWriter:
         self._runs: list[list[np.ndarray]] = []
 
     def add(self, stored: np.ndarray, slot: Slot, dtype: np.dtype, has_gaps: bool) -> np.ndarray:
-        """Gives (patches, 3): each one's shard, its position there, and its checksum."""
+        """Takes a run of patches, and gives each one's shard, its position there, and its checksum."""
         values, nodata = _narrowed(stored, dtype, has_gaps)
         bands, dates = [slot.bands.start, slot.bands.stop], [slot.dates.start, slot.dates.stop]
         scales, offsets = slot.scales.tolist(), slot.offsets.tolist()
@@ -86,7 +86,7 @@ def _narrowed(stored: np.ndarray, dtype: np.dtype, has_gaps: bool) -> tuple[np.n
 
 
 def _checksums(patches: Any) -> list[int]:
-    """Each covers the type too, and fits a signed integer."""
+    """A checksum covers the patch's type too, and fits a signed integer."""
     seed = xxhash.xxh3_64_intdigest(patches.dtype.str.encode())
     return [xxhash.xxh3_64_intdigest(patch, seed) >> 1 for patch in patches]
 

@@ -1,9 +1,11 @@
-"""Putting labels on the imagery: every scene and pixel that each could meet, stored in runs of whole patches."""
+"""Putting labels on the imagery: every scene and pixel that each could meet, stored in runs of whole patches.
+
+A candidate is one label in one scene that holds it.
+"""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,14 +17,15 @@ from canopy_bench.io.crs import LON_LAT
 from canopy_bench.io.labels.duplicates import IS_GEDI
 from canopy_bench.io.labels.extraction import YEAR
 from canopy_bench.io.labels.reading import nothing_left
+from canopy_bench.io.labels.source import Findings
 from canopy_bench.io.rasters.geometry import positions
 from canopy_bench.io.rasters.point_index import GridFinder
 from canopy_bench.tasks.label_shards import write_parquet
 from canopy_bench.tasks.patches import codes_of
 from canopy_bench.tasks.preparing.catalogue import Catalogue
-from canopy_bench.tasks.preparing.label_files import SURVEY, ReadLabels
-from canopy_bench.tasks.preparing.repeats import distinct_labels, labels_of_chips
-from canopy_bench.tasks.preparing.steps import WORK, Step, Workspace
+from canopy_bench.tasks.preparing.duplicates import distinct_labels, labels_of_chips
+from canopy_bench.tasks.preparing.label_files import SURVEY, LabelFiles
+from canopy_bench.tasks.preparing.steps import Workspace
 
 # These are working columns. The user's are in lower case.
 NUMBER, IN_SEVERAL, _PATCH = "Number of the label", "Is in several scenes", "Code of the patch"
@@ -31,54 +34,63 @@ MOSAIC_ADVICE = (
 )
 
 
-@dataclass(frozen=True)
-class Placement:
+class CandidateFile(NamedTuple):
+    path: Path
+    first_row: int
+    """Among the candidates of all files."""
     codes: np.ndarray
-    """The patches that hold candidates. A candidate is one label in one scene that holds it."""
-    shards: list[str]
-    """A digest of each one's pixels."""
-    first_patch: np.ndarray
-    """Of each shard, and then the number of patches."""
-    first_row: np.ndarray
-    """Of each shard, and then the number of candidates."""
-    in_several: int
-    dropped: dict[str, int]
-    notes: list[str]
-    reduction: str | None
+    """The `patch_codes` of its patches."""
+    digest: str
+    """Of its candidates' pixels, and which of them are `IN_SEVERAL` scenes."""
 
-    def file(self, workspace: Workspace, shard: int) -> Path:
-        return workspace.folder / _step_name(workspace) / f"{shard}.parquet"
+
+class Placement(NamedTuple):
+    files: list[CandidateFile]
+    rows: int
+    has_overlaps: bool
+    """Whether any label has several candidates."""
+    findings: Findings
 
 
 def place_labels(workspace: Workspace, catalogue: Catalogue, side: int) -> Placement:
-    file = workspace.file
-    if file.label_paths and not any(catalogue.table.crs_texts):
+    """Reads the labels, and writes their candidates to the scratch folder in the task's order."""
+    if workspace.file.label_paths and not any(catalogue.table.crs_texts):
         raise InputError(
-            f"The imagery has no CRS, so the labels of {file.label_paths[0]} cannot be placed on it. Give it one, "
-            'or give each chip a label raster, as in path = "labels/{chip}.tif".'
+            f"The imagery has no CRS, so the labels of {workspace.file.label_paths[0]} cannot be placed on it. "
+            'Give it one, or give each chip a label raster, as in path = "labels/{chip}.tif".'
         )
-    step = Step(_step_name(workspace), workspace.files)
-    return workspace.run_here(Placement, partial(_write_candidates, workspace, catalogue, side), step)
+    files, by_patch, has_overlaps = LabelFiles(workspace, catalogue), Sorter(_PATCH, workspace.scratch), False
+    for part in _candidates(workspace, catalogue, files):
+        several = part.index.duplicated(keep=False)
+        by_patch.add(part.drop(columns=SURVEY).assign(**{IN_SEVERAL: several, _PATCH: codes_of(part, side)}))
+        has_overlaps |= bool(several.any())
+    written, count = [], 0
+    for part in by_patch.parts():
+        codes, path = np.unique(part.pop(_PATCH)), workspace.scratch / f"candidates-{count}.parquet"
+        part = _in_task_order(part.rename_axis(NUMBER).reset_index(), side)
+        write_parquet(part, path)
+        pixels = part[["scene", "row", "col", IN_SEVERAL]].to_numpy(np.int64)
+        written.append(CandidateFile(path, count, codes, digest(pixels)))
+        count += len(part)
+    return Placement(written, count, has_overlaps, files.findings)
 
 
-def _step_name(workspace: Workspace) -> str:
-    """Candidates outlast a kill, but are removed once the folder is complete."""
-    return f"{WORK}/candidates-{workspace.folder.stem}"
-
-
-def _candidates(workspace: Workspace, catalogue: Catalogue, read: ReadLabels) -> Iterator[pd.DataFrame]:
+def _candidates(workspace: Workspace, catalogue: Catalogue, files: LabelFiles) -> Iterator[pd.DataFrame]:
     """Candidates are indexed by label. All the rows of a label are in one part."""
-    file, dropped = workspace.file, read.findings.dropped
+    file, dropped = workspace.file, files.findings.dropped
     if file.npz_folder:
-        if not read.rows:
+        if not files.rows:
             raise InputError(
                 f"{file.npz_folder} has no label: metadata.csv lists no sample whose gedi_data is not all 0."
             )
-        yield from read.frames()
+        yield from files.frames()
         return
-    if not read.rows:
+    if not files.rows:
         raise nothing_left(file.label_paths or [path for spec in file.scenes for path in spec.labels], +dropped)
-    parts = _by_position(workspace, catalogue, read) if file.label_paths else _of_chips(workspace, catalogue, read)
+    if file.label_paths:
+        parts = _by_position(workspace, catalogue, files)
+    else:
+        parts = labels_of_chips(files, catalogue, workspace.scratch)
     yield from _in_their_years(workspace, np.array(catalogue.table.years, float), parts, dropped)
 
 
@@ -120,16 +132,10 @@ def _listed(years: Iterable[float]) -> str:
     return ", ".join(f"{year:.0f}" for year in sorted(years))
 
 
-def _of_chips(workspace: Workspace, catalogue: Catalogue, read: ReadLabels) -> Iterator[pd.DataFrame]:
-    for part in labels_of_chips(read, catalogue, workspace.scratch):
-        read.findings.dropped["duplicate"] += len(part) - part.index.nunique()
-        yield part
-
-
-def _by_position(workspace: Workspace, catalogue: Catalogue, read: ReadLabels) -> Iterator[pd.DataFrame]:
+def _by_position(workspace: Workspace, catalogue: Catalogue, files: LabelFiles) -> Iterator[pd.DataFrame]:
     finder = GridFinder({number: grid for number, grid in enumerate(catalogue.grids) if grid.crs})
     count, placed, swapped, ends = 0, 0, False, []
-    for labels in distinct_labels(read, catalogue, workspace.scratch):
+    for labels in distinct_labels(files, catalogue, workspace.scratch):
         lon, lat = labels["lon"].to_numpy(), labels["lat"].to_numpy()
         found = finder.pixels(lon, lat)
         count, placed = count + len(labels), placed + found.index.nunique()
@@ -143,7 +149,7 @@ def _by_position(workspace: Workspace, catalogue: Catalogue, read: ReadLabels) -
             f"None of the {count:,} labels in {workspace.file.label_paths[0]} falls on the imagery: "
             + _why_nothing_fits(catalogue, swapped, *np.transpose(ends))
         )
-    read.findings.dropped["outside_raster"] += count - placed
+    files.findings.dropped["outside_raster"] += count - placed
 
 
 def _why_nothing_fits(catalogue: Catalogue, swapped: bool, lon: np.ndarray, lat: np.ndarray) -> str:
@@ -155,31 +161,6 @@ def _why_nothing_fits(catalogue: Catalogue, swapped: bool, lon: np.ndarray, lat:
         f"they span longitude {lon.min():.3f} to {lon.max():.3f} and latitude {lat.min():.3f} to "
         f"{lat.max():.3f}, and the imagery {x.min():.3f} to {x.max():.3f} and {y.min():.3f} to {y.max():.3f}. "
         "Give labels of this area, or their `crs` under [labels]."
-    )
-
-
-def _write_candidates(workspace: Workspace, catalogue: Catalogue, side: int, folder: Path) -> Placement:
-    read, by_patch, in_several = ReadLabels(workspace, catalogue), Sorter(_PATCH, workspace.scratch), 0
-    for part in _candidates(workspace, catalogue, read):
-        several = part.index.duplicated(keep=False)
-        by_patch.add(part.drop(columns=SURVEY).assign(**{IN_SEVERAL: several, _PATCH: codes_of(part, side)}))
-        in_several += int(several.sum())
-    codes, sizes, digests = [], [], list[str]()
-    for part in by_patch.parts():
-        codes.append(np.unique(part.pop(_PATCH)))
-        sizes.append(len(part))
-        part = _in_task_order(part.rename_axis(NUMBER).reset_index(), side)
-        write_parquet(part, folder / f"{len(digests)}.parquet")
-        digests.append(digest(part[["scene", "row", "col", IN_SEVERAL]].to_numpy(np.int64)))
-    return Placement(
-        codes=np.concatenate(codes),
-        shards=digests,
-        first_patch=np.cumsum([0, *map(len, codes)]),
-        first_row=np.cumsum([0, *sizes]),
-        in_several=in_several,
-        dropped=read.findings.dropped,
-        notes=list(dict.fromkeys(read.findings.notes)),
-        reduction=read.findings.reduction,
     )
 
 

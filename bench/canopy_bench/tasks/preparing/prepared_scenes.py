@@ -14,7 +14,7 @@ from canopy_bench.io.rasters.files import bounded_cache
 from canopy_bench.tasks.label_shards import read_parquet
 from canopy_bench.tasks.patches import codes_of, patch_codes
 from canopy_bench.tasks.preparing.catalogue import Catalogue
-from canopy_bench.tasks.preparing.decoding import kept_bytes, layer_digests
+from canopy_bench.tasks.preparing.decoder import layer_digests
 from canopy_bench.tasks.preparing.pixel_shards import Shard, read_patch
 
 PIXEL_TABLE = "pixels.parquet"
@@ -45,7 +45,10 @@ class PreparedScenes(Sequence[Scene]):
         """Counts those of these patches that are not kept, and the bytes that keeping all would take."""
         scene, row, col = corners.T
         are_kept = np.isin(patch_codes(scene, row, col, self.side), self._kept_codes)
-        return int((~are_kept).sum()), float(kept_bytes(self.catalogue, scene, self.side).sum())
+        return int((~are_kept).sum()), float(self.catalogue.patch_bytes(scene, self.side).sum())
+
+    def digests_of(self, codes: np.ndarray) -> np.ndarray:
+        return np.asarray(self.digests[self.codes.searchsorted(codes)])
 
     def fill(self, image: np.ndarray, code: int, rows: slice, cols: slice) -> bool:
         """Copies these rows and columns of a kept patch, and tells whether all of it was there, undamaged."""

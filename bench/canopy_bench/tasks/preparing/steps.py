@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from canopy_bench.tasks.file.reading import TaskFile
 
 Item = TypeVar("Item")
-WORK = ".work"
 _LIBRARIES = ("rasterio", "pyproj", "numpy", "pandas")
 
 
@@ -31,11 +30,14 @@ class Step(NamedTuple):
     name: str
     """Its folder, within the prepared one."""
     reads: InputFiles
+    """If one of these changes meanwhile, the step is refused and leaves no folder."""
     arguments: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True)
 class Workspace:
+    """A workspace is one attempt to fill the prepared folder of a task file."""
+
     file: "TaskFile"
     path: Path
     """As the user named the task."""
@@ -60,7 +62,7 @@ class Workspace:
         return _do(self.folder, kind, make, step)
 
     def _take_over(self, step: Step) -> None:
-        """An earlier version of the task may have done it. With hard links, either folder can be removed whole."""
+        """Links to the step if an earlier version of the task did it. Either folder can then be removed whole."""
         done = next((other / step.name for other in self._other_folders if (other / step.name).is_dir()), None)
         if done:
             with suppress(OSError):
@@ -85,12 +87,12 @@ def _do(folder: Path, kind: type[Record], make: Callable[..., Record], step: Ste
 
 
 def key_of(*parts: object) -> str:
+    """Names a folder after these parts and the code. Another release, or another GDAL, never meets it."""
     return digest(_code_digest(), *parts)
 
 
 @cache
 def _code_digest() -> str:
-    """Another release, or another GDAL, never meets what this one prepared."""
     return digest(source_digest("core", "io", "tasks"), list(map(version, _LIBRARIES)))
 
 

@@ -15,7 +15,6 @@ from pydantic import TypeAdapter
 from canopy_bench.core.cache import Cache
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
-from canopy_bench.core.records import save_record
 from canopy_bench.core.storage import whole_file
 from canopy_bench.core.text import first_few, printable
 from canopy_bench.io.imagery.features import Feature
@@ -32,12 +31,11 @@ from canopy_bench.io.values import Target
 from canopy_bench.tasks.file.reading import TaskFile
 from canopy_bench.tasks.input_files import InputFiles
 from canopy_bench.tasks.label_ids import LabelIds
-from canopy_bench.tasks.label_shards import LabelIndex, LabelShards, read_parquet, write_parquet, write_shards
+from canopy_bench.tasks.label_shards import write_parquet, write_shards
 from canopy_bench.tasks.patches import Patches
-from canopy_bench.tasks.preparing.finishing import BLOCK_TABLE
+from canopy_bench.tasks.preparing.manifest import BLOCK_TABLE, Manifest
 from canopy_bench.tasks.preparing.steps import key_of
 from canopy_bench.tasks.splitting.clusters import Clusters, clustered_in_hull
-from canopy_bench.tasks.splitting.folds import split_blocks
 from canopy_bench.tasks.splitting.table_blocks import TableBlocks
 from canopy_bench.tasks.task import Task
 
@@ -46,44 +44,22 @@ _SHARD_ROWS = 64 * SIDE**2
 
 
 @dataclass(frozen=True)
-class _Manifest(LabelIndex):
+class _TableManifest(Manifest):
     features: list[dict[str, Any]]
-    digests: np.ndarray
-    block_m: float
-    clustered: bool
-    clusters_are_blocks: bool
-    dropped: dict[str, int]
-    notes: list[str]
 
 
 def prepare_table(file: TaskFile, folds: int | None) -> Task:
     files = InputFiles(file.label_paths)
     settings = repr((file.label_paths, file.label_options, Target.of(file.scheme), file.split.block_m))
     key = key_of(settings, files.version(file.label_paths))
-    held, manifest = Cache().held_folder(key, _Manifest, lambda folder, _: _fill(file, files, folder))
-    for note in manifest.notes:
-        log.info(note)
+    held, manifest = Cache().held_folder(key, _TableManifest, lambda folder, _: _fill(file, files, folder))
     layout, count = layout_of(TypeAdapter(list[Feature]).validate_python(manifest.features)), len(manifest.digests)
     scene = PackedFile(file.name, Grid(count * SIDE, SIDE), layout, held.path / _BANDS)
     corners = np.arange(count)[:, None] * [0, SIDE, 0]
     # The bands are scaled already, and a category's must stay 0 where it is absent. So each has mean 0 and SD 1.
     moments = np.broadcast_to(np.array([[1.0], [0.0], [1.0]]), (count, 3, len(layout.bands)))
-    split = replace(file.split, block_m=None, patch=SIDE)
-    return Task(
-        name=file.name,
-        scheme=file.scheme,
-        split=split,
-        training=file.training,
-        patches=Patches([scene], SIDE, corners, manifest.digests, [moments], files),
-        labels=LabelShards(manifest, held),
-        outlines=read_parquet(held.path / BLOCK_TABLE),
-        folds=split_blocks(manifest.blocks, split, folds),
-        block_m=manifest.block_m,
-        clustered=manifest.clustered,
-        clusters_are_blocks=manifest.clusters_are_blocks,
-        dropped=manifest.dropped,
-        credit=file.credit,
-    )
+    patches = Patches([scene], SIDE, corners, manifest.digests, [moments], files)
+    return manifest.task(file, held, patches, replace(file.split, block_m=None, patch=SIDE), folds)
 
 
 def predictors_of(task: Task) -> pa.Table:
@@ -100,14 +76,14 @@ def predictors_at(task: Task, labels: pd.DataFrame) -> pd.DataFrame:
     return rows.to_pandas().assign(**numbers).set_axis(labels.index)
 
 
-def _fill(file: TaskFile, files: InputFiles, folder: Path) -> _Manifest:
+def _fill(file: TaskFile, files: InputFiles, folder: Path) -> _TableManifest:
     log.info(f"Preparing {file.name}.")
     findings = Findings()
     labels, predictors = _read(file, findings)
     labels, blocks = _placed(labels, file, findings)
     # The order follows from the labels alone, so other predictors or another order of rows keep the fingerprint.
     clustered = clustered_in_hull(labels.sort_values("label_id"))
-    clusters = Clusters.found(clustered, file.split, labels["block"].value_counts)
+    clusters = Clusters.found(clustered, file.split, [labels])
     labels = clusters.merged(labels).sort_values(["block", "label_id"])
     predictors, features = predictors.take(labels.index.to_numpy()), []
     for name in predictors.column_names:
@@ -119,7 +95,7 @@ def _fill(file: TaskFile, files: InputFiles, folder: Path) -> _Manifest:
     index = write_shards((labels[first : first + _SHARD_ROWS] for first in range(0, len(labels), _SHARD_ROWS)), folder)
     write_parquet(clusters.merged(blocks.outlines()), folder / BLOCK_TABLE)
     write_parquet(predictors, folder / _PREDICTORS)
-    manifest = _Manifest(
+    manifest = _TableManifest(
         **vars(index),
         features=list(map(asdict, features)),
         digests=np.array(list(_write_bands(folder / _BANDS, features, predictors)), np.uint64),
@@ -128,11 +104,10 @@ def _fill(file: TaskFile, files: InputFiles, folder: Path) -> _Manifest:
         clusters_are_blocks=clusters.are_blocks,
         dropped=dict(+findings.dropped),
         notes=list(dict.fromkeys(findings.notes)),
+        reduction=None,
     )
     files.refuse_if_changed()
-    save_record(
-        folder, manifest, [*index.files(folder), *(folder / name for name in (BLOCK_TABLE, _PREDICTORS, _BANDS))]
-    )
+    manifest.save(folder, [folder / _BANDS])
     return manifest
 
 

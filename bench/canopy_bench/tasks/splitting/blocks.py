@@ -19,6 +19,7 @@ from canopy_bench.io.imagery.scene import Grid, Window
 from canopy_bench.io.rasters.geometry import pixel_metres, pixels_at
 from canopy_bench.io.rasters.point_index import GridFinder
 from canopy_bench.tasks.settings import SplitSettings
+from canopy_bench.tasks.splitting.clusters import first_linked
 
 WANTED_BLOCKS = 64
 """This is about twice what an interval needs, so that validation and calibration get several blocks each."""
@@ -131,7 +132,7 @@ class BlockFinder:
     def _squares(self, side: Side) -> Squares:
         block_shapes, first = self._block_shapes(side), self._labelled[0]
         margins = -self._shapes % block_shapes
-        anchors = self._first_linked(margins) if margins.any() else self._plots
+        anchors = self._anchors(margins) if margins.any() else self._plots
         ends = self._ends_of_plots(anchors) if len(self._labelled) > 1 else None
 
         def placed(labels: pd.DataFrame) -> pd.DataFrame:
@@ -153,13 +154,10 @@ class BlockFinder:
         pixels = int(block_shapes[first, 0])
         return Squares(placed, pixels, round(float(pixels * self._pixel_m[first, 0]), 3))
 
-    def _first_linked(self, margins: np.ndarray) -> np.ndarray:
+    def _anchors(self, margins: np.ndarray) -> np.ndarray:
         """Gives each scene the first of those that are linked by holding each other's labels within these margins."""
         if len(self._labelled) == 1:
             return np.arange(len(self._grids))
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
-
         chips: dict[int, int] = {}
         links = {(scene, chips.setdefault(self._same_chip[scene], scene)) for scene in self._labelled}
         if len(self._located) > 1:
@@ -170,10 +168,7 @@ class BlockFinder:
                 found = finder.pixels(*self._degrees(labels))
                 pairs = pd.unique(found["grid"].to_numpy() * len(self._grids) + labels["scene"].to_numpy()[found.index])
                 links.update(divmod(pair, len(self._grids)) for pair in pairs.tolist())
-        graph = coo_array((np.ones(len(links)), tuple(np.transpose(list(links)))), shape=(len(self._grids),) * 2)
-        _, group = connected_components(graph, directed=False)
-        _, first_of_group = np.unique(group, return_index=True)
-        return np.asarray(first_of_group[group])
+        return first_linked(len(self._grids), *np.transpose(list(links)))
 
     def _pixels_on(self, labels: pd.DataFrame, anchor: np.ndarray) -> np.ndarray:
         """Gives each label's row and column on the grid of its anchor, which goes on beyond that scene."""
@@ -198,7 +193,7 @@ class BlockFinder:
     @cached_property
     def _plots(self) -> np.ndarray:
         """Scenes that overlap are one plot."""
-        return self._first_linked(margins=np.zeros_like(self._shapes))
+        return self._anchors(margins=np.zeros_like(self._shapes))
 
     @staticmethod
     def _degrees(labels: pd.DataFrame) -> np.ndarray:

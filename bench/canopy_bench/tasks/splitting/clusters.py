@@ -1,6 +1,6 @@
 """Clustered labels. Where there are enough clusters, each becomes a block, since its squares are not independent."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -22,16 +22,20 @@ class Clusters:
     """It is None where the squares stay the blocks."""
 
     @classmethod
-    def found(cls, clustered: bool | None, split: SplitSettings, labels_by_square: Callable[[], pd.Series]) -> Self:
-        """A cluster is a group of squares that touch. It takes the least of their numbers."""
+    def found(cls, clustered: bool | None, split: SplitSettings, parts: Iterable[pd.DataFrame]) -> Self:
+        """A cluster is a group of squares that touch, numbered as the least. `parts` have their squares as `block`."""
         if not clustered or split.block or split.block_m:
             return cls()
         # These bring in SciPy, which takes as long as preparing a small task.
         from canopy_evaluators.intervals import MIN_BLOCKS
         from canopy_evaluators.noise import effective_count
 
-        labels = labels_by_square().sort_index()
-        block = labels.index.to_series().groupby(_touching(labels.index)).transform("min")
+        labels = pd.concat(part["block"].value_counts() for part in parts).groupby(level=0).sum()
+        squares = labels.index
+        steps = square_numbers(0, np.array([0, 1, 1, 1]), np.array([1, -1, 0, 1]))  # Corners count as touching.
+        neighbours = np.array([squares.get_indexer(squares + step) for step in steps])
+        links = np.nonzero(neighbours >= 0)[1], neighbours[neighbours >= 0]
+        block = pd.Series(squares[first_linked(len(squares), *links)], squares)
         sizes = labels.groupby(block).sum().to_numpy()
         # One large cluster among specks would make one fold of most labels.
         are_enough = len(sizes) >= MIN_BLOCKS and effective_count(sizes) >= MIN_BLOCKS / 2
@@ -70,13 +74,11 @@ def even_sample(areas: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return shape, (ends[shape] - along) / areas[shape] % 1, steps * _GOLDEN_RATIO % 1
 
 
-def _touching(squares: pd.Index) -> np.ndarray:
-    """Gives each square the number of its group. Corners count as touching."""
+def first_linked(count: int, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Gives each of `count` things the first that a chain of links, each between `one` and `other`, joins it to."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    steps = square_numbers(0, np.array([0, 1, 1, 1]), np.array([1, -1, 0, 1]))
-    neighbours = np.array([squares.get_indexer(squares + step) for step in steps])
-    links = np.nonzero(neighbours >= 0)[1], neighbours[neighbours >= 0]
-    graph = coo_array((np.ones(len(links[0])), links), shape=(len(squares), len(squares)))
-    return np.asarray(connected_components(graph, directed=False)[1])
+    _, group = connected_components(coo_array((np.ones(len(one)), (one, other)), (count, count)), directed=False)
+    _, first_of_group = np.unique(group, return_index=True)
+    return np.asarray(first_of_group[group])

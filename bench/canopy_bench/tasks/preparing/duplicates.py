@@ -14,7 +14,7 @@ from canopy_bench.core.sorting import Sorter
 from canopy_bench.io.labels.duplicates import Duplicates
 from canopy_bench.io.labels.extraction import YEAR
 from canopy_bench.tasks.preparing.catalogue import Catalogue
-from canopy_bench.tasks.preparing.label_files import SURVEY, ReadLabels
+from canopy_bench.tasks.preparing.label_files import SURVEY, LabelFiles
 
 _DECIMALS_OF_A_CENTIMETRE = 7
 _KEY = "Key"  # A working column; the user's are in lower case.
@@ -23,28 +23,28 @@ _ROUNDING = 0.005
 _MOST_CONFLICTING = 0.25  # of the places; the buffers around tiles overlap by less
 
 
-def distinct_labels(read: ReadLabels, catalogue: Catalogue, scratch: Path) -> Iterator[pd.DataFrame]:
+def distinct_labels(files: LabelFiles, catalogue: Catalogue, scratch: Path) -> Iterator[pd.DataFrame]:
     """Yields labels with a position, each once."""
-    duplicates, frames, surveys = Duplicates(), read.frames(), defaultdict[int, Counter[str]](Counter)
-    if read.has_shot_numbers:
-        frames = _regrouped(read, frames, _number_keys, scratch)
-    for frame in _regrouped(read, map(duplicates.by_number, frames), partial(_place_keys, catalogue), scratch):
+    duplicates, frames, surveys = Duplicates(), files.frames(), defaultdict[int, Counter[str]](Counter)
+    if files.has_shot_numbers:
+        frames = _regrouped(files, frames, _number_keys, scratch)
+    for frame in _regrouped(files, map(duplicates.by_number, frames), partial(_place_keys, catalogue), scratch):
         yield _each_place_once(duplicates.by_position(frame, noted=frame[SURVEY].to_numpy() < 0), surveys)
-    duplicates.report(read.findings)
+    duplicates.report(files.findings)
     for survey, places in sorted(surveys.items()):
         if places["conflicting"] > _MOST_CONFLICTING * places["distinct"]:
-            paths = read.rasters_of(survey)
+            paths = files.rasters_of_survey[survey]
             raise InputError(
                 f"{paths[0]} and {len(paths) - 1} more label rasters cover the same ground with other values. Give one "
                 'survey of each place or, for surveys of different years, year = "filename" under [labels].'
             )
-        read.findings.dropped["duplicate"] += places["copied"]
+        files.findings.dropped["duplicate"] += places["copied"]
 
 
-def labels_of_chips(read: ReadLabels, catalogue: Catalogue, scratch: Path) -> Iterator[pd.DataFrame]:
+def labels_of_chips(files: LabelFiles, catalogue: Catalogue, scratch: Path) -> Iterator[pd.DataFrame]:
     """Where chips overlap, the same value at the same place and year is one label: rows with the same index."""
     chip_years = np.array(catalogue.table.years, float)
-    for frame in _regrouped(read, read.frames(), partial(_place_keys, catalogue), scratch):
+    for frame in _regrouped(files, files.frames(), partial(_place_keys, catalogue), scratch):
         scene, located = frame["scene"].to_numpy(), frame["lon"].notna()
         years = np.where(frame[YEAR].isna(), chip_years[scene], frame[YEAR])
         identity = pd.DataFrame(
@@ -58,15 +58,16 @@ def labels_of_chips(read: ReadLabels, catalogue: Catalogue, scratch: Path) -> It
         )
         identity["within_chip"] = identity.groupby([scene, *identity], sort=False).cumcount()
         first = frame.index.to_series().groupby([identity[name] for name in identity], sort=False).transform("first")
+        files.findings.dropped["duplicate"] += len(frame) - first.nunique()
         yield frame.assign(**{YEAR: years}).set_axis(first.to_numpy())
 
 
 def _regrouped(
-    read: ReadLabels, frames: Iterable[pd.DataFrame], keys_of: Callable[[pd.DataFrame], np.ndarray], scratch: Path
+    files: LabelFiles, frames: Iterable[pd.DataFrame], keys_of: Callable[[pd.DataFrame], np.ndarray], scratch: Path
 ) -> Iterator[pd.DataFrame]:
     """Yields the rows of `frames` so that equal keys are in one frame. Rows with a key of their own pass by."""
-    keys, is_shared = Sorter(_KEY, scratch), np.zeros(read.rows, bool)
-    for frame in read.frames(_PLACING):
+    keys, is_shared = Sorter(_KEY, scratch), np.zeros(files.rows, bool)
+    for frame in files.frames(_PLACING):
         keys.add(pd.DataFrame({_KEY: keys_of(frame)}, frame.index))
     for part in keys.parts():
         is_shared[part.index[part[_KEY].duplicated(keep=False)]] = True
@@ -95,7 +96,7 @@ def _place_keys(catalogue: Catalogue, frame: pd.DataFrame) -> np.ndarray:
 
 
 def _each_place_once(frame: pd.DataFrame, surveys: dict[int, Counter[str]]) -> pd.DataFrame:
-    """This is for label rasters that overlap. Shots of several tracks may well share a pixel."""
+    """Drops the copies where label rasters overlap, and counts them. Shots of several tracks may share a pixel."""
     surveyed = frame[frame[SURVEY] >= 0]
     if surveyed.empty:
         return frame
