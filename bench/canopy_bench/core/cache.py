@@ -26,7 +26,7 @@ from canopy_bench.core.storage import whole_file, writing_temporary_files
 
 DEFAULT_GIB = 10.0
 DECODED_SHARE = FEATURES_SHARE = 0.4
-"""Of the limit. Labels and models have the rest."""
+"""Decoded patches and frozen features may each take this share of the limit. Labels and models have the rest."""
 FOLDER_SUFFIX = ".task"
 _CHECKSUM_BYTES = 8
 _ENTRY = re.compile(r"[0-9a-f]{32}\.(canopy|task)")
@@ -51,14 +51,14 @@ class HeldFolder:
         with suppress(OSError, NotImplementedError):
             lock.acquire()
             os.utime(path)
-        weakref.finalize(self, _let_go, lock, afterwards)
+        weakref.finalize(self, _release, lock, afterwards)
 
 
 class Cache:
-    def __init__(self, folder: Path | None = None, limit: int | None = None) -> None:
+    def __init__(self) -> None:
         given = os.environ.get("CANOPY_BENCH_CACHE")
-        self.folder = folder or Path(given or platformdirs.user_cache_dir("canopy-bench")).absolute()
-        self.limit = _given_limit() if limit is None else limit
+        self.folder = Path(given or platformdirs.user_cache_dir("canopy-bench")).absolute()
+        self.limit = _given_limit()
         self._writable = True
         self._room = 0
 
@@ -75,15 +75,15 @@ class Cache:
         return payload if checksum == _checksum(key, payload) else None
 
     def put(self, key: str, payload: bytes) -> bool:
-        """Tells whether it was stored."""
+        """Stores an entry if the cache can take it, and tells whether it did."""
         size = _CHECKSUM_BYTES + len(payload)
         if not self._writable or size > self.limit:
             return False
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             if size > self._room:
-                # A tenth to spare, so that the folder is not listed again for every entry. No more is counted on,
-                # as other processes may be writing too.
+                # Room is made for a tenth of the limit, so that the folder is not listed again for every entry.
+                # No more is counted on, as other processes may be writing too.
                 self._room = max(size, self.limit // 10)
                 self.trim(self.limit - self._room)
             with whole_file(self.folder / f"{key}.canopy", durable=False) as path, path.open("wb") as file:
@@ -168,7 +168,7 @@ def _locked(path: Path, wait: bool = True) -> Iterator[None]:
         yield
 
 
-def _let_go(lock: FileLock, afterwards: Callable[[], object]) -> None:
+def _release(lock: FileLock, afterwards: Callable[[], object]) -> None:
     lock.release()
     with suppress(OSError):
         Path(lock.lock_file).unlink()

@@ -22,7 +22,7 @@ MANIFEST, ARRAYS, DRAFT = "manifest.json", "arrays.npz", ".draft-"
 
 
 def save_record(folder: Path, record: Any, files: Iterable[Path]) -> None:
-    """The manifest is written last, and vouches for `files`."""
+    """Saves a dataclass in `folder`. Its manifest is written last, with a checksum of each of `files`."""
     arrays = {name: value for name, value in vars(record).items() if isinstance(value, np.ndarray)}
     content = {name: value for name, value in vars(record).items() if name not in arrays}
     files = list(files)

@@ -35,7 +35,7 @@ class RowFile:
         return table in self._tables
 
     def write(self, table: str, numbers: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
-        """`numbers` rise."""
+        """Writes the rows with these numbers, which must rise."""
         if table not in self._tables:
             kind = np.dtype([(name, values.dtype, values.shape[1:]) for name, values in columns.items()])
             self._tables[table] = (self._end, kind)
@@ -51,7 +51,7 @@ class RowFile:
                 file.flush()
 
     def read(self, table: str, numbers: np.ndarray) -> dict[str, np.ndarray]:
-        """`numbers` rise."""
+        """Reads the rows with these numbers, which must rise."""
         kind = self._tables[table][1]
         rows = np.empty(len(numbers), kind)
         for part in _spans(numbers, kind.itemsize):

@@ -29,29 +29,24 @@ class InputFiles:
 
     def __init__(self, paths: Iterable[Path | str]) -> None:
         self._folder = Path.cwd()
-        self._behind: dict[str, list[str]] = {}
-        names = list(dict.fromkeys(map(str, paths)))
-        for name in names:  # which grows as mosaics are found
-            if name[-4:].lower() in _MOSAICS and name not in self._behind:
-                self._behind[name] = _mosaic_parts(name)
-                names += self._behind[name]
-        self._numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        self._parts_of_mosaic: dict[str, list[str]] = {}
+        self._numbers = {name: number for number, name in enumerate(self._with_parts(paths))}
         self._states = np.array([file_state(name) for name in self._numbers], np.int64).reshape(-1, 4)
         self._sidecars = _sidecars({os.path.dirname(name) for name in self._numbers})  # noqa: PTH120
         self._next_check = 0.0
 
     def version(self, paths: Iterable[Path | str] | None = None) -> str:
-        """Unlike a file's date, this changes whenever its content may have. By default it is of all the files."""
+        """Gives a digest that changes whenever the content of these files, or of all, may have."""
         names = list(self._numbers) if paths is None else self._with_parts(paths)
         beside = [self._sidecars.get(stem) for name in names for stem in _stems(name)] if self._sidecars else []
         return digest(self._states[[self._numbers[name] for name in names]], list(filter(None, beside)))
 
     def only(self, paths: Iterable[Path | str]) -> "InputFiles":
         """Gives a small copy, with which a job notices that one of these has changed."""
-        some, names = copy.copy(self), dict.fromkeys(self._with_parts(paths))
+        some, names = copy.copy(self), self._with_parts(paths)
         some._numbers = {name: number for number, name in enumerate(names)}
         some._states = self._states[[self._numbers[name] for name in names]]
-        some._behind, some._sidecars = {}, {}
+        some._parts_of_mosaic, some._sidecars = {}, {}
         return some
 
     def refuse_if_changed(self) -> None:
@@ -66,13 +61,15 @@ class InputFiles:
             self._next_check = started + 1000 * (time.monotonic() - started)
 
     def _with_parts(self, paths: Iterable[Path | str]) -> list[str]:
-        names = list(map(str, paths))
-        mosaics: set[str] = set()
-        for name in names if self._behind else ():
-            if name in self._behind and name not in mosaics:
+        """Gives each of these files once, and those that the mosaics among them list."""
+        names, mosaics = list(map(str, paths)), set[str]()
+        for name in names:  # which grows as mosaics are found
+            if name[-4:].lower() in _MOSAICS and name not in mosaics:
                 mosaics.add(name)
-                names += self._behind[name]
-        return names
+                if name not in self._parts_of_mosaic:
+                    self._parts_of_mosaic[name] = _mosaic_parts(name)
+                names += self._parts_of_mosaic[name]
+        return list(dict.fromkeys(names))
 
 
 def _stems(path: str) -> list[str]:

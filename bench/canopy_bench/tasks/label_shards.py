@@ -95,7 +95,7 @@ class LabelShards:
         return rows
 
     def remembered(self, key: str, kind: type[Record], make: Callable[[], Record]) -> Record:
-        """Keeps something that takes a pass over the labels in their folder, if that can be written."""
+        """Caches the outcome of a pass over the labels in their folder, if that can be written."""
         if isinstance(self.store, HeldFolder):
             with suppress(OSError):
                 return made_once(self.store.path / "statistics" / key, kind, lambda _: make())

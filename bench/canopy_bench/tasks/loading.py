@@ -16,7 +16,7 @@ from canopy_bench.io.imagery.spec import RasterSpec, SceneSpec
 from canopy_bench.tasks.built_in.catalogue import DEMO, HELD_OUT_SITES, REAL_TASKS, SIMULATED_TASKS
 from canopy_bench.tasks.settings import SplitSettings
 from canopy_bench.tasks.splitting.folds import Role
-from canopy_bench.tasks.splitting.hold_out import held_out, refuse_folds
+from canopy_bench.tasks.splitting.hold_out import held_out
 from canopy_bench.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -42,7 +42,8 @@ def load_task(source: str, folds: int | None = None, executor: Executor | None =
     from canopy_bench.tasks.preparing.table import prepare_table
 
     file = _task_file(source, need_labels=True)
-    refuse_folds(file.split, folds)
+    if file.split.holds_out and folds not in (None, 1):
+        raise InputError("This task holds out its test labels, and tests them all at once. Leave out --folds.")
     is_table = bool(file.label_options.features)
     task = prepare_table(file, folds) if is_table else prepare(file, Path(source), folds, executor or Executor())
     return replace(held_out(task), noisy_labels=file.label_options.noisy)
@@ -102,10 +103,11 @@ def states_noisy_labels(source: str) -> bool | None:
 
 
 def _task_file(source: str, need_labels: bool) -> "TaskFile":
-    from canopy_bench.tasks.built_in.fetching import checked_task_file
     from canopy_bench.tasks.file.reading import read_task_file
 
     if source in REAL_TASKS:
+        from canopy_bench.tasks.built_in.fetching import checked_task_file
+
         return checked_task_file(REAL_TASKS[source], need_labels)
     if source in HELD_OUT_SITES:
         whole, scenes = HELD_OUT_SITES[source]

@@ -21,7 +21,7 @@ from canopy_evaluators.statistics import LABEL_SD
 PART_LABELS = 65_536
 VALIDATION = "-validation"
 _MOST_LABELS = 500_000
-"""A quantile of this many is off by less than 0.001 in coverage."""
+"""The climatology is of so many labels at most. Its quantiles are then off by less than 0.001 in coverage."""
 _PIXEL = ["scene", "row", "col", "block"]
 
 
@@ -37,7 +37,7 @@ class FoldStatistics:
     """A run needs these before its first step. They take passes over the labels, so they are cached."""
 
     holds_role: np.ndarray
-    """(roles, patches)."""
+    """(roles, patches): whether the patch has a label of that role."""
     band_mean: np.ndarray
     band_sd: np.ndarray
     """These two are of the training patches."""
@@ -94,6 +94,7 @@ class Task:
     deal: int = 0
     """Which deal of the blocks its folds are. Each of a run's repeats has its own."""
     first_deal: "Task | None" = None
+    """The task that a later deal was made from."""
     tuning_for: "Task | None" = None
     """The task whose test labels this one withholds."""
     _by_fold: dict[str, FoldStatistics] = field(default_factory=dict, init=False, repr=False)
@@ -104,7 +105,7 @@ class Task:
 
     @property
     def is_table(self) -> bool:
-        """Then its one scene only packs the rows, and a label's `row` and `col` say nothing of its place."""
+        """A table's one scene only packs its rows, so a label's `row` and `col` say nothing of its place."""
         return bool(self.layout.features)
 
     @property

@@ -40,10 +40,6 @@ class RealTask:
         return self.definitions / f"{self.name}.toml"
 
     @property
-    def sources_file(self) -> Path:
-        return self.definitions / f"{self.name}.csv"
-
-    @property
     def credit(self) -> str:
         return str(tomllib.loads(self.task_file.read_text("utf-8"))["credit"])
 
@@ -64,7 +60,7 @@ class RealTask:
         return bool(files) and all((self.folder / file.name).is_file() for file in files)
 
     def _pinned(self) -> list[PinnedFile]:
-        rows = csv.DictReader(self.sources_file.read_text("utf-8").splitlines())
+        rows = csv.DictReader(self.task_file.with_suffix(".csv").read_text("utf-8").splitlines())
         return [PinnedFile(row["file"], row["sha256"], int(row["bytes"]), _address(row)) for row in rows]
 
 

@@ -63,7 +63,7 @@ class TrainingBlocks:
 class Footprint:
     parts: tuple[TrainingBlocks, ...] = ()
     hashes: tuple[int, ...] = ()
-    """Format 1 kept only these."""
+    """Format 1 kept no polygons, but only these hashes of some labels' positions."""
 
     @classmethod
     def of(cls, task: Task, fold: Fold, *roles: Role) -> Self:
@@ -123,7 +123,7 @@ class Footprint:
             if self.hashes and self._hashes_reach(task, fold, roles):
                 return True
             for part in task.parts(fold, *roles, columns=_COLUMNS) if to_search.parts else ():
-                if to_search._holds_all_around(task, part[to_search.holds(task, part)]):
+                if to_search._holds_clear_of_edges(task, part[to_search.holds(task, part)]):
                     return True
         return False
 
@@ -143,7 +143,8 @@ class Footprint:
             held |= blocks.contain(partial(points_inside, LON_LAT, lon, lat))
         return held
 
-    def _holds_all_around(self, task: Task, held: pd.DataFrame) -> bool:
+    def _holds_clear_of_edges(self, task: Task, held: pd.DataFrame) -> bool:
+        """Tells whether any of these held labels lies clear of the polygons' edges."""
         for east, north in product((-EDGE_DEGREES, EDGE_DEGREES), repeat=2) if "lon" in held else ():
             held = held[self.holds(task, held.assign(lon=held["lon"] + east, lat=held["lat"] + north))]
         return len(held) > 0

@@ -76,12 +76,10 @@ class Fold:
 
 def split_blocks(blocks: np.ndarray, settings: SplitSettings, folds: int | None, deal: int = 0) -> list[Fold]:
     """Splits rising block numbers once, or into `folds` whose test sets hold every block once."""
-    order, is_single = _shuffled(blocks, settings, deal), folds in (None, 1)
-    if folds is None or is_single:
-        tests = [order[: max(round(settings.test * len(blocks)), 1)]]
-    else:
-        require_between("--folds", folds, 1, MAX_FOLDS)
-        tests = np.array_split(order, folds)
+    folds = 1 if folds is None else folds
+    require_between("--folds", folds, 1, MAX_FOLDS)
+    order, is_single = _shuffled(blocks, settings, deal), folds == 1
+    tests = [order[: max(round(settings.test * len(blocks)), 1)]] if is_single else np.array_split(order, folds)
     result, start = [], 0
     for number, test in enumerate(tests):
         # Each fold validates and calibrates on the blocks that follow its test blocks.

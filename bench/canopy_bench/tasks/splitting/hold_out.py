@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 BESIDE = "beside_held_out"
 _OF_A_HELD_OUT_YEAR = 2**62
 """Added to the number of a block. No square's number is as large."""
-_COLUMNS = ["scene", "patch", "lon", "lat"]
 
 
 @dataclass(frozen=True)
@@ -37,14 +36,10 @@ class _Rule:
     """The numbers of the scenes that are held out by their name, and by their year."""
     areas: "HeldOutAreas | None"
 
-    def by_place(self, labels: pd.DataFrame) -> np.ndarray:
-        held = np.isin(labels["scene"], self.named)
+    def in_areas(self, labels: pd.DataFrame) -> np.ndarray:
         if self.areas and "lon" in labels:
-            held |= self.areas.hold(labels["lon"].to_numpy(), labels["lat"].to_numpy())
-        return held
-
-    def holds(self, labels: pd.DataFrame) -> np.ndarray:
-        return np.asarray(self.by_place(labels) | np.isin(labels["scene"], self.dated))
+            return self.areas.hold(labels["lon"].to_numpy(), labels["lat"].to_numpy())
+        return np.zeros(len(labels), bool)
 
 
 @dataclass(frozen=True)
@@ -58,12 +53,8 @@ class _HeldOutBlocks:
     """The patches that keep a label."""
     beside: int
     in_shared_blocks: int
-    in_areas: bool
-
-
-def refuse_folds(split: SplitSettings, folds: int | None) -> None:
-    if split.holds_out and folds not in (None, 1):
-        raise InputError("This task holds out its test labels, and tests them all at once. Leave out --folds.")
+    """These two count the labels that `cut` lose, and the held-out labels of `shared`."""
+    in_areas: int
 
 
 def held_out(task: Task) -> Task:
@@ -126,10 +117,11 @@ def _areas(split: SplitSettings) -> "HeldOutAreas | None":
 
 
 def _held_out_blocks(task: Task, rule: _Rule) -> _HeldOutBlocks:
-    parts, in_areas = [], False
-    for shard in task.labels.shards(_COLUMNS):
-        by_place = rule.by_place(shard)
-        in_areas = in_areas or bool(replace(rule, named=rule.named[:0]).by_place(shard[by_place]).any())
+    parts, in_areas = [], 0
+    for shard in task.labels.shards(["scene", "patch", "lon", "lat"]):
+        inside = rule.in_areas(shard)
+        in_areas += int(inside.sum())
+        by_place = inside | np.isin(shard["scene"], rule.named)
         by_year = np.isin(shard["scene"], rule.dated) & ~by_place
         kinds = shard[["block", "patch"]].assign(by_place=by_place, by_year=by_year, other=~by_place & ~by_year)
         parts.append(kinds.groupby(["block", "patch"]).sum())
@@ -152,7 +144,8 @@ def _held_out_blocks(task: Task, rule: _Rule) -> _HeldOutBlocks:
 def _rewritten(task: Task, rule: _Rule, found: _HeldOutBlocks, key: str) -> LabelShards:
     def shards() -> Iterator[pd.DataFrame]:
         for shard in task.labels.shards():
-            held, block = rule.holds(shard), shard["block"].to_numpy()
+            held = rule.in_areas(shard) | np.isin(shard["scene"], np.union1d(rule.named, rule.dated))
+            block = shard["block"].to_numpy()
             shard["block"] = np.where(held & np.isin(block, found.shared), block + _OF_A_HELD_OUT_YEAR, block)
             shard["patch"] = found.patches.searchsorted(shard["patch"])
             if (kept := held | ~np.isin(block, found.cut)).any():
