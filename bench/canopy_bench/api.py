@@ -38,10 +38,11 @@ def run(
     """
     from canopy_bench.workflows.run import run
 
-    outcome = run(request := RunRequest(task=task, heads=heads, **options))
-    if outcome.failures:
-        raise InputError(" ".join(map(str, outcome.failures)))
-    results = {name: ResultSet(of_task) for name, of_task in outcome.results.items()}
+    request = RunRequest(task=task, heads=heads, **options)
+    by_task, failures = run(request)
+    if failures:
+        raise InputError(" ".join(map(str, failures)))
+    results = {name: ResultSet(of_task) for name, of_task in by_task.items()}
     return results if request.is_suite else next(iter(results.values()), ResultSet([]))
 
 

@@ -14,8 +14,8 @@ from canopy_bench.methods.climatology import Climatology
 from canopy_bench.report.leaderboard import terminal_standings
 from canopy_bench.results import find_results, load_result
 from canopy_bench.tasks import Role, load_task
-from canopy_bench.workflows import run_sources
-from canopy_bench.workflows.run_progress import Progress, in_words
+from canopy_bench.workflows.running import sources
+from canopy_bench.workflows.running.progress import Progress, in_words
 from canopy_evaluators.levels import STANDARD_LEVELS
 from tests.bench.io.raster_fixtures import centres
 from tests.sites import TASK, values, write_site
@@ -157,7 +157,7 @@ def test_when_a_head_is_misspelt_then_that_is_said_once_before_any_task_is_read(
 
 
 def test_when_python_runs_the_real_tasks_then_it_gets_each_ones_results(bench, quick, tmp_path, monkeypatch):
-    monkeypatch.setattr(run_sources, "REAL_TASKS", [str(small_site(tmp_path / name, name)) for name in "ab"])
+    monkeypatch.setattr(sources, "REAL_TASKS", [str(small_site(tmp_path / name, name)) for name in "ab"])
     results = canopy_bench.run("real", "climatology", forest=False)
     assert {task: list(of_task) for task, of_task in results.items()} == {"a": ["climatology"], "b": ["climatology"]}
     assert results["b"]["climatology"].folder == Path("results/b/climatology")

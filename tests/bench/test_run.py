@@ -248,7 +248,7 @@ def test_when_a_run_is_dry_then_it_describes_the_task_and_draws_its_split(bench,
 
 def test_when_the_demo_runs_then_no_geospatial_library_is_imported(tmp_path):
     program = (
-        "import sys, canopy_bench.workflows.run_sources as run, canopy_bench.tasks.simulators.demo as demo\n"
+        "import sys, canopy_bench.workflows.running.sources as run, canopy_bench.tasks.simulators.demo as demo\n"
         "from canopy_bench import cli\n"
         "run.load_for_run = lambda *_: demo.demo_task(side=256)\n"
         "assert cli.main('run --no-shift --epochs 1 --head-epochs 1 --quiet'.split()) == 0\n"

@@ -31,9 +31,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     with showing_messages("quiet" in typed), redirect_stdout(printed):
         try:
             with as_input_errors(command):
+                from canopy_bench.results.provenance import command_line  # `--help` does not wait for NumPy.
+
                 request = commands()[command](**typed)
-                request.argv = argv
-                status = int(import_module(f"canopy_bench.cli.{command}").execute(request) or 0)
+                request.command = command_line(argv)
+                status = import_module(f"canopy_bench.cli.{command}").execute(request) or 0
         except InputError as error:
             log.error(f"error: {error}")
         except KeyboardInterrupt:
@@ -44,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _deliver(text: str, stream: TextIO | None) -> bool:
-    """False if the text was lost, unless its reader had left."""
+    """Prints the text. Returns False if that failed, unless the cause is a reader that closed its pipe."""
     if isinstance(stream, io.TextIOWrapper):
         stream.reconfigure(errors="replace")
     try:

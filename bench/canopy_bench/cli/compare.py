@@ -7,7 +7,7 @@ from tabulate import tabulate
 from canopy_bench.cli.common import print_json
 from canopy_bench.core.text import printable
 from canopy_bench.workflows.compare import Comparison, Pair, compare, results_at
-from canopy_bench.workflows.requests.comparing import CompareRequest
+from canopy_bench.workflows.requests.results import CompareRequest
 from canopy_evaluators.bins import LABEL
 from canopy_evaluators.intervals import MIN_BLOCKS, Estimate
 

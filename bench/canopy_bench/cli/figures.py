@@ -8,7 +8,7 @@ from canopy_bench.results.folder import task_folders
 from canopy_bench.workflows.requests.results import FiguresRequest
 
 
-def execute(request: FiguresRequest) -> int:
+def execute(request: FiguresRequest) -> None:
     results: list[Result] = []
     for folder in request.results:
         if (folder / MANIFEST).exists():
@@ -17,4 +17,3 @@ def execute(request: FiguresRequest) -> int:
             results += [result for of_task in task_folders(folder) for result in find_results(of_task)]
     paths = save_figures(sections_of(results), request.out, request.format)
     print(f"Wrote {len(paths)} figures to {request.out}.")
-    return 0

@@ -1,24 +1,39 @@
-"""`bench prepare`."""
+"""`bench prepare` does all the reading that a run needs, ahead of it."""
 
+import math
 import os
 
 from canopy_bench.cli.common import print_json
+from canopy_bench.core.cache import DECODED_SHARE
 from canopy_bench.core.text import printable
-from canopy_bench.workflows.prepare import prepare
+from canopy_bench.tasks import load_for_run
+from canopy_bench.tasks.preparing.prepared_scenes import PreparedScenes
 from canopy_bench.workflows.requests.tasks import PrepareRequest
 
 
 def execute(request: PrepareRequest) -> None:
-    about = prepare(request)
+    task = load_for_run(str(request.task), request.folds, request.executor)
+    for fold in task.folds:
+        task.statistics(fold)
     if os.environ.get("RANK", "0") != "0":
         return
+    scenes, corners = task.patches.scenes, task.patches.corners
+    streamed, size = scenes.streamed(corners) if isinstance(scenes, PreparedScenes) else (0, 0.0)
+    about = {
+        "task": task.name,
+        "fingerprint": task.fingerprint,
+        "folder": str(scenes.folder) if isinstance(scenes, PreparedScenes) else None,
+        "labels": len(task.labels),
+        "patches": len(corners),
+        "streamed_patches": streamed,
+        "cache_gib_for_all": math.ceil(size / DECODED_SHARE / 2**30),
+    }
     if request.json:
         print_json(about)
         return
-    print(printable(f"Prepared {about['task']}: {about['labels']:,} labels in {about['patches']:,} patches."))
-    if about["streamed_patches"]:
+    print(printable(f"Prepared {task.name}: {len(task.labels):,} labels in {len(corners):,} patches."))
+    if streamed:
         print(
-            f"{about['streamed_patches']:,} of the patches will be decoded again on every pass. "
-            "Keeping them all takes a cache that can be written, with CANOPY_BENCH_CACHE_GIB of "
-            f"{about['cache_gib_for_all']:,} or more."
+            f"{streamed:,} of the patches will be decoded again on every pass. Keeping them all takes a cache that "
+            f"can be written, with CANOPY_BENCH_CACHE_GIB of {about['cache_gib_for_all']:,} or more."
         )

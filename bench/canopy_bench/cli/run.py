@@ -3,10 +3,9 @@
 from canopy_bench.cli.common import print_json, print_results, report_failures
 from canopy_bench.report.dry_run import as_text
 from canopy_bench.report.leaderboard import terminal_standings
-from canopy_bench.results.provenance import command_line
 from canopy_bench.workflows.dry_run import dry_run
 from canopy_bench.workflows.requests.models import RunRequest
-from canopy_bench.workflows.run_sources import sources_of
+from canopy_bench.workflows.running.sources import sources_of
 
 
 def execute(request: RunRequest) -> int:
@@ -19,9 +18,9 @@ def execute(request: RunRequest) -> int:
         return 0
     from canopy_bench.workflows.run import run
 
-    outcome = run(request, command_line(request.argv))
+    results_by_task, failures = run(request)
     # Tasks that differ only in their imagery have one fingerprint. Each gets a report, and one is in the standings.
-    by_task = list(outcome.results.values())
+    by_task = list(results_by_task.values())
     if request.json and by_task:
         print_results([result for results in by_task for result in results], request)
     elif request.is_suite and by_task:
@@ -32,4 +31,4 @@ def execute(request: RunRequest) -> int:
         print(terminal_standings([result for results in distinct.values() for result in results]))
     elif by_task:
         print_results(by_task[0], request)
-    return report_failures(outcome.failures)
+    return report_failures(failures)

@@ -2,12 +2,11 @@
 
 from canopy_bench.cli.common import print_results
 from canopy_bench.core.progress import log
-from canopy_bench.results.provenance import command_line
 from canopy_bench.workflows.requests.scoring import ScoreRequest
 from canopy_bench.workflows.score import score
 
 
 def execute(request: ScoreRequest) -> None:
-    results = score(request, command_line(request.argv))
+    results = score(request)
     log.info(f"The result is in {results[0].folder}.\n")
     print_results(results, request)

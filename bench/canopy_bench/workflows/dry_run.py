@@ -8,7 +8,7 @@ from canopy_bench.core.progress import log
 from canopy_bench.core.storage import write_whole
 from canopy_bench.report.dry_run import describe_task, split_picture
 from canopy_bench.workflows.requests.models import RunRequest
-from canopy_bench.workflows.run_sources import out_of, task_of
+from canopy_bench.workflows.running.sources import out_of, task_of
 
 
 def dry_run(request: RunRequest, source: str) -> dict[str, Any]:

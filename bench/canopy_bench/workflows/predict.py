@@ -1,4 +1,4 @@
-"""`bench predict`: a stored result's map of each scene of a task, or its quantiles for an array or a table."""
+"""`bench predict` maps each scene of a task with a stored result, or gives its quantiles for an array or a table."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,23 +10,21 @@ import pandas as pd
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.io.imagery.held import HeldScene
-from canopy_bench.io.imagery.raster_scene import RasterScene
-from canopy_bench.io.imagery.scene import Scene, Window
+from canopy_bench.io.imagery.scene import Scene
 from canopy_bench.io.tables import frame_table, open_table
 from canopy_bench.methods.base import GivenPlugin, Loading
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.results.folder import folder_name
 from canopy_bench.tasks import load_scenes
 from canopy_bench.tasks.loading import table_paths
-from canopy_bench.workflows.mapping.imagery_checks import refuse_unfamiliar
-from canopy_bench.workflows.mapping.mapper import Mapper
+from canopy_bench.workflows.mapping.imagery_checks import check_imagery, is_chip
+from canopy_bench.workflows.mapping.mapper import Mapper, write_maps
 from canopy_bench.workflows.mapping.rows import column_names, predicted_rows, write_rows
 from canopy_bench.workflows.mapping.stored import StoredModel
 from canopy_bench.workflows.requests.models import AppliesModel, LoadingOptions, PredictRequest
 from canopy_evaluators.true_value import describe
 
 _PICTURED_CHIPS = 3
-WITHOUT_SLOPE = "This result is recalibrated by slope. Without one, its intervals hold only on average over slopes."
 
 
 def loading_of(options: LoadingOptions) -> Loading:
@@ -39,16 +37,18 @@ def loading_of(options: LoadingOptions) -> Loading:
 
 def load_model(request: AppliesModel) -> tuple[StoredModel, Runtime]:
     loading = loading_of(request)
-    return StoredModel.load(request.result, loading, raw=request.raw, fold=request.fold), loading.runtime
+    stored = StoredModel.load(request.result, loading, request.raw, request.fold)
+    for note in describe(stored.true_value_rules):  # The labels' SDs may not have been trusted.
+        log.warning(note)
+    return stored, loading.runtime
 
 
 def map_task(request: PredictRequest) -> list[Path]:
     """Writes a map of each scene, or a table with its predictions. The leading process returns their paths."""
     stored, runtime = load_model(request)
-    if any(fold.recalibration and fold.recalibration.unbounded_levels for fold in stored.folds):
+    if any(fold.finish.recalibration and fold.finish.recalibration.unbounded_levels for fold in stored.folds):
         log.warning(" ".join(stored.result.record.notes))
     log.info(f"Model: {stored.title}.")
-    warn_of_untrusted_sds(stored)
     if request.out.suffix.lower() in (".csv", ".parquet"):
         runtime.share(lambda: _predict_files(stored, request))
         return [request.out] if runtime.leads else []
@@ -59,12 +59,9 @@ def map_task(request: PredictRequest) -> list[Path]:
         for scene, path in zip(scenes, _paths(scenes, request.out), strict=True)
     ]
     # A picture takes longer than a chip's map.
-    for mapper in [mapper for mapper in mappers if _is_chip(mapper.scene)][_PICTURED_CHIPS:]:
+    for mapper in [mapper for mapper in mappers if is_chip(mapper.scene)][_PICTURED_CHIPS:]:
         mapper.pictured = False
-    for mapper in mappers:
-        mapper.check()
-    with runtime.active():
-        Mapper.write_all(mappers, request.executor)
+    write_maps(mappers, request.executor)
     return [mapper.path for mapper in mappers] if runtime.leads else []
 
 
@@ -78,7 +75,6 @@ def _predict_files(stored: StoredModel, request: PredictRequest) -> None:
 
 def predict_frame(request: AppliesModel, frame: pd.DataFrame) -> pd.DataFrame:
     stored, _ = load_model(request)
-    warn_of_untrusted_sds(stored)
     table = frame_table(frame)
     parts, empty = list(predicted_rows(stored, table, request.allow_unfamiliar)), np.empty(0, np.float32)
     names = column_names(stored, table)
@@ -104,45 +100,19 @@ def predict_array(
         scene.elevation = _with_nan(elevation)
         if scene.elevation.shape != image.shape[2:] or ((scene.elevation < -500) | (scene.elevation > 9000)).any():
             raise InputError(f"`elevation` must have the shape {image.shape[2:]}, and be in metres, with NaN for gaps.")
-    stored.refuse_other_layout(scene)
-    if not request.allow_unfamiliar:
-        refuse_unfamiliar(stored, [scene])
-    if slope is None and stored.uses_slope:
-        log.warning(f"{WITHOUT_SLOPE} Give `slope`.")
-    warn_of_untrusted_sds(stored)
+    check_imagery(stored, [scene], request.allow_unfamiliar, slope_from="`slope`")
     return stored.predict(scene, scene.held).quantiles.astype(np.float32)
-
-
-def warn_of_untrusted_sds(stored: StoredModel) -> None:
-    for note in describe(stored.true_value_rules):
-        log.warning(note)
 
 
 def _with_nan(array: np.ndarray) -> np.ndarray:
     return np.asarray(np.ma.filled(np.ma.asarray(array, np.float32), np.nan))
 
 
-def _is_chip(scene: Scene) -> bool:
-    return isinstance(scene, RasterScene) and scene.is_chip
-
-
-def check_imagery(stored: StoredModel, scenes: Sequence[Scene], allow_unfamiliar: bool) -> None:
-    for scene in scenes:
-        stored.refuse_other_layout(scene)
-    if not allow_unfamiliar:
-        # Chips are judged together: one may well be all lake.
-        chips = [scene for scene in scenes if _is_chip(scene)]
-        for group in filter(None, [chips, *([scene] for scene in scenes if not _is_chip(scene))]):
-            refuse_unfamiliar(stored, group)
-    if stored.uses_slope and any(scene.slope(Window(0, 0, 1, 1)) is None for scene in scenes):
-        log.warning(f"{WITHOUT_SLOPE} Give `dem` under [imagery].")
-
-
 def _paths(scenes: Sequence[Scene], out: Path) -> list[Path]:
     """A chip's map has its name, and any other scene's its number."""
     if len(scenes) == 1:
         return [out]
-    ends = [folder_name(scene.name) if _is_chip(scene) else str(number) for number, scene in enumerate(scenes, 1)]
+    ends = [folder_name(scene.name) if is_chip(scene) else str(number) for number, scene in enumerate(scenes, 1)]
     if max(Counter(end.lower() for end in ends).values()) > 1:
         ends = [f"{number}-{folder_name(scene.name)}" for number, scene in enumerate(scenes, 1)]
     return [out.with_stem(f"{out.stem}-{end}") for end in ends]

@@ -1,11 +1,11 @@
-"""`bench run`: check the request, then fit, score and store each task's methods, as jobs side by side."""
+"""`bench run` checks its request, then fits, scores and stores each task's methods, as jobs side by side."""
 
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, redirect_stdout
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -18,42 +18,34 @@ from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.results import Result
 from canopy_bench.results.provenance import reason_of
 from canopy_bench.workflows.requests.models import RunRequest
-from canopy_bench.workflows.run_methods import Run, refuse_unknown_models
-from canopy_bench.workflows.run_progress import Progress
-from canopy_bench.workflows.run_sources import out_of, sources_of, task_of
-from canopy_bench.workflows.run_task import Job, TaskRun
+from canopy_bench.workflows.running.methods import Run, refuse_unknown_models
+from canopy_bench.workflows.running.progress import Progress
+from canopy_bench.workflows.running.sources import out_of, sources_of, task_of
+from canopy_bench.workflows.running.task import Job, TaskRun
 
 _CLUSTER_PROCESSES = 64
 """A cluster's size may change, so it is taken to be large."""
 
 
-class RunOutcome(NamedTuple):
-    results: dict[str, list[Result]]
-    """By the name of their task. Only the leading process has any."""
-    failures: list[InputError]
-
-
-class _Failed(NamedTuple):
-    reason: str
-
-
-def run(request: RunRequest, command: str | None = None) -> RunOutcome:
+def run(request: RunRequest) -> tuple[dict[str, list[Result]], list[InputError]]:
+    """Returns the results by the name of their task, and the failures. Only the leading process gets any results."""
     runtime = Runtime.choose(request.device, request.precision, request.compile, request.workers)
     # Whatever a plugin or a library prints must not end up among the results.
     with redirect_stdout(sys.stderr), runtime.active(), ExitStack() as stack:
-        suite = _Suite(request, runtime, command, stack)
+        suite = _Suite(request, runtime, stack)
         suite.plan()
         suite.execute()
-    return RunOutcome(suite.results() if runtime.leads else {}, list(map(InputError, suite.failures())))
+    results = {each.task.name: each.results for each in suite.tasks.values() if each.results and runtime.leads}
+    return results, list(map(InputError, suite.failures()))
 
 
 class _Suite:
     """It runs one task or several. Under torchrun every process takes the same steps, and ends with the same status."""
 
-    def __init__(self, request: RunRequest, runtime: Runtime, command: str | None, stack: ExitStack) -> None:
-        self.request, self.runtime, self.command, self.stack = request, runtime, command, stack
+    def __init__(self, request: RunRequest, runtime: Runtime, stack: ExitStack) -> None:
+        self.request, self.runtime, self.stack = request, runtime, stack
         self.tasks: dict[str, TaskRun] = {}
-        self.failed: dict[str, str] = {}
+        self.failed: dict[str, InputError] = {}
         """Both are by the tasks' sources."""
         self.progress = Progress()
         # Processes of torchrun may not fail alike, and one that went on would wait for the others.
@@ -63,7 +55,7 @@ class _Suite:
         """Prepares and checks every task before any is trained."""
         refuse_unknown_models(self.request)
         for source in sources_of(self.request):
-            if isinstance(planned := self.attempt(partial(self._planned, source)), _Failed):
+            if isinstance(planned := self.attempt(partial(self._planned, source)), InputError):
                 self._fail(source, planned)
             else:
                 self.tasks[source] = planned
@@ -95,9 +87,6 @@ class _Suite:
                 jobs.sort(key=lambda pair: pair[1].fits is None)  # The short ones then fill the gaps at the end.
             self._run(jobs, are_long)
 
-    def results(self) -> dict[str, list[Result]]:
-        return {task.task.name: task.results for task in self.tasks.values() if task.results}
-
     def failures(self) -> Iterator[str]:
         for task in self.tasks.values():
             for message in dict.fromkeys([*map(str, task.run.failures), *task.failures.values()]):
@@ -116,7 +105,7 @@ class _Suite:
             f"Task {printable(task.name)}: {len(task.labels):,} labels in {task.blocks_in_words}. "
             f"Running on {runtime.device} in {runtime.precision}."
         )
-        return TaskRun(run, runtime, out, scratch, self.command)
+        return TaskRun(run, runtime, out, scratch)
 
     def _processes(self) -> int:
         executor = self.request.executor
@@ -131,15 +120,15 @@ class _Suite:
         done = self.runtime.map(self.request.executor, "", timed, range(len(jobs)), are_long=are_long)
         for (source, job), (value, seconds) in zip(jobs, done, strict=True):
             job.value = value
-            if isinstance(value, _Failed):
+            if isinstance(value, InputError):
                 self._fail(source, value)
             elif job.fits and source not in self.failed:
                 self.progress.fitted(source, job.fits, seconds)
 
-    def _fail(self, source: str, failure: _Failed) -> None:
+    def _fail(self, source: str, failure: InputError) -> None:
         if source not in self.failed:
             log.warning(f"The task {printable(source)} failed, and the others go on.")
-            self.failed[source] = failure.reason
+            self.failed[source] = failure
             self.progress.left.pop(source, None)
 
 
@@ -151,14 +140,14 @@ def _timed(attempt: Callable[[Callable[[], Any]], Any], works: list[Callable[[],
 
 
 def _attempt(runtime: Runtime, others_go_on: bool, work: Callable[[], Any]) -> Any:
-    """Gives the value of `work` or, where other tasks can go on without it, its failure."""
+    """Gives the value of `work` or, where other tasks can go on without it, its failure as an InputError."""
     if not others_go_on:
         return work()
     try:
         with as_input_errors("run"), runtime.computing():
             return work()
     except InputError as error:
-        return _Failed(str(error))
+        return InputError(str(error))  # Without its traceback, which would keep the task's models in memory.
     except Exception as error:  # Hours of other tasks' work are worth more than stopping at a fault of ours.
         log.exception(error)
-        return _Failed(reason_of(error))
+        return InputError(reason_of(error))

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.files import expanded
 from canopy_bench.io.tables import Table, frame_table, open_table
 from canopy_bench.io.values import Encoding
 from canopy_bench.results import Result
@@ -24,8 +23,8 @@ if TYPE_CHECKING:
     from canopy_bench.tasks import Task
 
 
-def score(request: ScoreRequest, command: str | None = None) -> list[Result]:
-    """Returns the result and, if asked, its recalibrated variant. Only a `command` stores them without `out`."""
+def score(request: ScoreRequest) -> list[Result]:
+    """Returns the result and, if asked, its recalibrated variant. A Python call stores them only with `out`."""
     encodings = Encodings(
         Encoding(request.scale, tuple(request.nodata), request.valid_range),
         Encoding(request.prediction_scale, tuple(request.prediction_nodata), request.prediction_valid_range),
@@ -38,16 +37,19 @@ def score(request: ScoreRequest, command: str | None = None) -> list[Result]:
         # A table follows `bench split`, which gives folds only to those who ask.
         task = (load_for_run if request.map else load_task)(str(request.task), request.folds)
         default_folder = default_out(task.name)
-    out = request.out or (default_folder if command else None)
-    output = Output(out, request.overwrite, command, request.resamples)
+    out = request.out or (default_folder if request.command else None)
+    output = Output(out, request.overwrite, request.command, request.resamples)
+    options = _table_options(request)
     if request.map:
-        return _score_map(request, encodings, task, output)
-    options = replace(_table_options(request), encodings=encodings)
+        from canopy_bench.workflows.score_map import score_map
+
+        return score_map(request, encodings, task, options, output)
+    options = replace(options, encodings=encodings)
     source, name = request.predictions, request.name
     table = open_table(Path(source)) if isinstance(source, str | Path) else frame_table(source)
     table = with_meanings(table, options.columns)
     if name is None:
-        name = _name_of(Path(source)) if command else "predictions"
+        name = _name_of(Path(source)) if request.command else "predictions"
     if task is None:
         return _on_its_labels(name, table, options, output, request.recalibrate)
     return _on_task(name, table, task, options, output, request)
@@ -62,26 +64,6 @@ def _table_options(request: ScoreRequest) -> TableOptions:
         raise InputError(f"`scheme` and another keyword both give the {min(twice)}. Leave one out.")
     options = request.given("label", "block", "independent", "family", "task_name", "columns")
     return TableOptions(**options, scheme={**request.scheme, **given})
-
-
-def _score_map(request: ScoreRequest, encodings: Encodings, task: "Task | None", output: Output) -> list[Result]:
-    from canopy_bench.io.maps.published import PublishedMap
-    from canopy_bench.workflows.score_map import LabelFiles, score_map_on_files, score_map_on_task
-
-    published = PublishedMap(
-        paths=expanded(request.map),
-        sd_paths=expanded(request.sd),
-        levels=None if request.sd else request.levels,
-        encoding=encodings.predictions,
-        sd_encoding=encodings.sd,
-        overlap=request.overlap,
-        crs=request.map_crs,
-    )
-    name = published.paths[0].stem if request.name is None else request.name
-    if task:
-        return score_map_on_task(name, published, task, request.family, output, request.recalibrate)
-    files = LabelFiles(expanded(request.labels), request.label_options("reduce"))
-    return score_map_on_files(name, published, files, _table_options(request), output, request.recalibrate)
 
 
 def _on_its_labels(name: str, table: Table, options: TableOptions, output: Output, recalibrate: bool) -> list[Result]:

@@ -1,7 +1,6 @@
 """Scores a published map, against a file of labels or on a task's test labels."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,8 @@ import pandas as pd
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.io.crs import LON_LAT
-from canopy_bench.io.labels import LabelOptions, read_labels
+from canopy_bench.io.files import expanded
+from canopy_bench.io.labels import read_labels
 from canopy_bench.io.labels.extraction import YEAR
 from canopy_bench.io.labels.products import GEDI_BINS, GEDI_TARGETS
 from canopy_bench.io.labels.readers.reduction import reduction_note
@@ -28,10 +28,12 @@ from canopy_bench.scoring.prediction_table import Metadata, quantile_columns
 from canopy_bench.scoring.scorer import IN_TRAINING_FOOTPRINT
 from canopy_bench.scoring.user_tables.columns import PredictionColumns
 from canopy_bench.scoring.user_tables.reader import TableOptions, read_checked
+from canopy_bench.scoring.user_tables.values import Encodings
 from canopy_bench.scoring.variants import score_on_task
 from canopy_bench.tasks import Role, Task
 from canopy_bench.tasks.footprint import FORMAT_1_MAP_TAG, MAP_TAG, Footprint
 from canopy_bench.tasks.label_ids import LabelIds
+from canopy_bench.workflows.requests.scoring import ScoreRequest
 from canopy_evaluators.levels import is_true_column, level_of
 from canopy_evaluators.scheme import Scheme
 from canopy_evaluators.statistics import LABEL_SD
@@ -42,21 +44,32 @@ _WITHOUT_NOISE = (
 )
 
 
-@dataclass(frozen=True)
-class LabelFiles:
-    paths: Sequence[Path]
-    options: LabelOptions
-
-
-def score_map_on_files(
-    name: str, published: PublishedMap, files: LabelFiles, options: TableOptions, output: Output, recalibrate: bool
+def score_map(
+    request: ScoreRequest, encodings: Encodings, task: Task | None, options: TableOptions, output: Output
 ) -> list[Result]:
-    options = _with_gedi_target(options, files.options.height)
+    published = PublishedMap(
+        paths=expanded(request.map),
+        sd_paths=expanded(request.sd),
+        levels=None if request.sd else request.levels,
+        encoding=encodings.predictions,
+        sd_encoding=encodings.sd,
+        overlap=request.overlap,
+        crs=request.map_crs,
+    )
+    name = published.paths[0].stem if request.name is None else request.name
+    if task:
+        return _on_task(name, published, task, request, output)
+    return _on_files(name, published, _with_gedi_target(options, request.height), request, output)
+
+
+def _on_files(
+    name: str, published: PublishedMap, options: TableOptions, request: ScoreRequest, output: Output
+) -> list[Result]:
     scheme = Scheme(**options.scheme)
-    columns = [column for column in (*scheme.columns, options.block) if column and column != "track"]
-    reading = replace(files.options, keep=(*files.options.keep, *columns))
+    columns = tuple(column for column in (*scheme.columns, options.block) if column and column != "track")
+    paths, reading = expanded(request.labels), replace(request.label_options("reduce"), keep=columns)
     grids = map_grids(published)
-    labels = read_labels(files.paths, reading, Target.of(scheme), grids)
+    labels = read_labels(paths, reading, Target.of(scheme), grids)
     for note in labels.notes:
         log.info(note)
     dated = labels.frame.assign(**{YEAR: labels.years})
@@ -71,13 +84,11 @@ def score_map_on_files(
     table = read_checked(rows, options, metadata, _bands(sample, scheme, options.family))
     # Labels with no block are dropped first, and which of the gaps they were is not known.
     table = replace(table, gap_reasons=sample.gaps if table.count == len(frame) else {})
-    return output.add_outside(name, table.with_task(reduction=labels.reduction), recalibrate)
+    return output.add_outside(name, table.with_task(reduction=labels.reduction), request.recalibrate)
 
 
-def score_map_on_task(
-    name: str, published: PublishedMap, task: Task, family: str | None, output: Output, recalibrate: bool
-) -> list[Result]:
-    labels = _positions(task)
+def _on_task(name: str, published: PublishedMap, task: Task, request: ScoreRequest, output: Output) -> list[Result]:
+    labels, recalibrate = _positions(task), request.recalibrate
     used = (Role.TEST, Role.CALIBRATION) if recalibrate else (Role.TEST,)
     roles = np.array([fold.roles_of(labels["block"].to_numpy()) for fold in task.folds])
     tested = (roles == Role.TEST).any(axis=0)
@@ -89,7 +100,7 @@ def score_map_on_task(
         )
     wanted = np.isin(roles, used).any(axis=0)
     sample = _sample(published, labels[wanted], task.scheme)
-    bands, numbers = _bands(sample, task.scheme, family), labels.index[wanted]
+    bands, numbers = _bands(sample, task.scheme, request.family), labels.index[wanted]
     quantiles = bands.quantiles(sample.columns)
     missing = int(np.isnan(quantiles[0, tested[wanted]]).sum())
     gaps = sample.gaps if np.array_equal(wanted, tested) else {"not_on_map": missing}
@@ -118,7 +129,7 @@ def _without_training(sample: MapSample, in_footprint: np.ndarray, name: str) ->
 
 
 def _bands(sample: MapSample, scheme: Scheme, family: str | None) -> PredictionColumns:
-    """A sample holds a mean and an SD, or a prediction alone, or quantiles."""
+    """Says what the sample's columns are: a mean and an SD, or a prediction alone, or quantiles."""
     if "sd" in sample.columns:
         return PredictionColumns(("mean", "sd"), scheme.levels, "sd", family or "gaussian")
     if family:

@@ -207,7 +207,7 @@ def test_when_scenes_overlap_and_windows_cut_then_the_estimates_are_those_of_one
     forest, stands, tmp_path, monkeypatch
 ):
     whole = forest.estimate(imagery(tmp_path, (BANDS, 0, "")), stands, threshold=20)
-    monkeypatch.setattr("canopy_bench.workflows.estimating.placing.WINDOW", 32)
+    monkeypatch.setattr("canopy_bench.workflows.mapping.mapper.WINDOW", 32)
     windows, predict = [], StoredModel.predict
     monkeypatch.setattr(StoredModel, "predict", lambda *given: windows.append(given[1:]) or predict(*given))
     (tmp_path / "two").mkdir()

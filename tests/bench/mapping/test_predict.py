@@ -83,7 +83,7 @@ def test_when_interrupted_then_it_resumes_and_redoes_only_windows_that_are_missi
     monkeypatch.setattr(mapper, "WINDOW", 80)
     imagery()
     with monkeypatch.context() as patch:
-        patch.setattr(mapper.Mapper, "_assemble", lambda _: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(mapper.Mapper, "assemble", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         assert bench(*options, "map.tif").status == 130
     assert not Path("map.tif").exists()
     imagery(changed)
@@ -136,7 +136,7 @@ def test_when_a_scene_has_a_mask_then_the_map_is_blank_outside_it_and_the_same_i
 
 
 def test_when_a_raster_changes_while_it_is_mapped_then_no_map_is_written(bench, trained, monkeypatch):
-    predict = mapper.Mapper._predict
+    predict = mapper.Mapper.predict
 
     def predict_and_change(self, window):
         reused = predict(self, window)
@@ -144,7 +144,7 @@ def test_when_a_raster_changes_while_it_is_mapped_then_no_map_is_written(bench, 
         return reused
 
     monkeypatch.setattr(mapper, "WINDOW", 20)
-    monkeypatch.setattr(mapper.Mapper, "_predict", predict_and_change)
+    monkeypatch.setattr(mapper.Mapper, "predict", predict_and_change)
     ran = bench("predict", trained[0] / "quantile", "--task", imagery(BANDS[:, :40, :40]), "--out", "map.tif")
     assert ran.refused("new.tif changed")
     assert not Path("map.tif").exists()

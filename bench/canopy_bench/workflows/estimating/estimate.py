@@ -1,4 +1,4 @@
-"""`bench estimate`: each polygon's mean, total and area above a threshold, with intervals."""
+"""`bench estimate` gives each polygon's mean, total and area above a threshold, with intervals."""
 
 import re
 from collections import defaultdict
@@ -20,8 +20,9 @@ from canopy_bench.tasks import load_scenes
 from canopy_bench.workflows.estimating import evidence, output
 from canopy_bench.workflows.estimating.held_out import HeldOutMaps
 from canopy_bench.workflows.estimating.placing import Placing
+from canopy_bench.workflows.mapping.imagery_checks import check_imagery
 from canopy_bench.workflows.mapping.stored import StoredModel
-from canopy_bench.workflows.predict import check_imagery, load_model, warn_of_untrusted_sds
+from canopy_bench.workflows.predict import load_model
 from canopy_bench.workflows.requests.models import EstimateRequest
 from canopy_evaluators.stands.estimators import Estimates
 from canopy_evaluators.stands.sums import StandSums
@@ -39,7 +40,7 @@ _STATE_NOISE = (
 
 
 class _Shares(NamedTuple):
-    """Of each whole polygon."""
+    """These are shares of each polygon's area. `far` is the share that has no test label near it."""
 
     mapped: np.ndarray
     unfamiliar: np.ndarray
@@ -62,7 +63,6 @@ def estimate(request: EstimateRequest) -> pd.DataFrame:
     _refuse_if_none_is_placed(areas, placing)
     visited = [placing.scenes[number] for number in sorted({visit.scene for visit in placing.visits})]
     check_imagery(stored, visited, request.allow_unfamiliar)
-    warn_of_untrusted_sds(stored)
     rows = evidence.tested_rows(stored)
     model = _error_model(stored, rows, request)
     sums = StandSums(placing.pieces, model, request.threshold)

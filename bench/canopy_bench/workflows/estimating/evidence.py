@@ -1,11 +1,10 @@
-"""What a stored result's test labels say of its map."""
+"""Reads a stored result's test labels, whose residuals say how its map errs."""
 
 import numpy as np
 import pandas as pd
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.geodesy import Plane
-from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.results import Record
 from canopy_bench.results.folder import PREDICTIONS_FILE, file_of
 from canopy_bench.tasks.loading import states_noisy_labels
@@ -18,22 +17,14 @@ from canopy_evaluators.statistics import LABEL_SD
 _SHOTS_A_TRACK, _LEAST_SHOT_NUMBER = 10**11, 10**15
 
 
-def predicted(stored: StoredModel, scene: Scene, window: Window) -> np.ndarray:
-    """Gives the mean, the width and the unfamiliar mark, as (3, rows, columns). What is not known is NaN."""
-    found = stored.predict(scene, window)
-    mean = integral(stored.levels, found.quantiles) if found.mean is None else found.mean
-    unfamiliar = np.full(mean.shape, np.nan) if found.unfamiliar is None else found.unfamiliar
-    return np.array([mean, _width(stored.levels, found.quantiles), unfamiliar])
-
-
-def _width(levels: tuple[float, ...], quantiles: np.ndarray) -> np.ndarray:
-    """Between the levels nearest to 0.1 and 0.9. A lone median has none."""
+def width_of(levels: tuple[float, ...], quantiles: np.ndarray) -> np.ndarray:
+    """Gives the distance between the levels nearest to 0.1 and 0.9, which is 0 for a lone median."""
     low, high = (np.argmin(np.abs(np.subtract(levels, level))) for level in (0.1, 0.9))
     return np.asarray(np.abs(quantiles[high] - quantiles[low]))
 
 
 def tested_rows(stored: StoredModel) -> pd.DataFrame:
-    """Of the folds that map. Each label was predicted by a model that had seen nothing of its block."""
+    """Reads the predictions of the folds in use. Each was predicted by a model that had seen nothing of its block."""
     path = file_of(stored.result, PREDICTIONS_FILE)
     try:
         rows = pd.read_parquet(path)
@@ -58,7 +49,7 @@ def residuals_of(stored: StoredModel, rows: pd.DataFrame) -> Residuals:
     return Residuals(
         label=rows["label"].to_numpy(),
         mean=means_of_rows(record, rows),
-        width=_width(record.levels, _mapped_quantiles(record, rows)),
+        width=width_of(record.levels, _mapped_quantiles(record, rows)),
         east=east,
         north=north,
         block=pd.factorize(rows["block"])[0],

@@ -19,8 +19,9 @@ from canopy_bench.methods.familiarity import SAME_SIGNATURE
 from canopy_bench.scoring.prediction_table import IMAGERY_SIGNATURE, IMAGERY_YEAR
 from canopy_bench.tasks import load_scenes
 from canopy_bench.tasks.task import VALIDATION
-from canopy_bench.workflows.estimating.evidence import predicted
+from canopy_bench.workflows.estimating.evidence import width_of
 from canopy_bench.workflows.mapping.stored import StoredModel
+from canopy_evaluators.mean_rule import integral
 from canopy_evaluators.stands.blobs import PixelFrame
 from canopy_evaluators.stands.residuals import Residuals
 from canopy_evaluators.stands.sums import MapWindow, Pixels, WindowLabels
@@ -50,7 +51,7 @@ class HeldOutMaps:
         if scene is not self._scene:
             self._enter(scene)
         held = HeldScene.around(scene, window, self._stored.margin)
-        folds = np.array([predicted(fold, held, window) for fold in self._by_fold])
+        folds = np.array([_predicted(fold, held, window) for fold in self._by_fold])
         folds[..., taken] = np.nan
         mean, width, votes = folds.mean(axis=0)
         places = frame.places(mean.shape)
@@ -73,17 +74,13 @@ class HeldOutMaps:
         self._scene, self._on_scene = scene, self._of_year.iloc[inside].assign(row=row, col=col).sort_values("row")
 
     def _labels_in(self, scene: Scene, window: Window, held_out: Pixels) -> WindowLabels:
-        labels = self._on_scene.iloc[
-            slice(*self._on_scene["row"].searchsorted([window.row, window.row + window.height]))
-        ]
-        labels = labels[labels["col"].between(window.col, window.col + window.width - 1)]
-        number, row, col = (
-            labels.index.to_numpy(),
-            labels["row"].to_numpy() - window.row,
-            labels["col"].to_numpy() - window.col,
-        )
+        first, last = self._on_scene["row"].searchsorted([window.row, window.bottom])
+        labels = self._on_scene.iloc[first:last]
+        labels = labels[labels["col"].between(window.col, window.right - 1)]
+        number = labels.index.to_numpy()
+        row, col = labels["row"].to_numpy() - window.row, labels["col"].to_numpy() - window.col
         if labels.empty or not self._has_signatures:
-            # Only predictions hint at an older result's imagery, so its labels only serve to show other imagery.
+            # An older result's labels correct nothing. They are marked as outdated if most predictions have moved.
             moved = np.abs(held_out.mean[row, col] - self._residuals.mean[number])
             kept = len(number) if (moved > _SAME_WIDTHS * self._residuals.width[number]).sum() > len(number) / 2 else 0
             return WindowLabels(number[:kept], row[:kept], col[:kept], np.zeros(kept, bool))
@@ -92,3 +89,11 @@ class HeldOutMaps:
         is_same = np.abs(signatures[labels["fold"], row, col] - labels[IMAGERY_SIGNATURE]) <= SAME_SIGNATURE
         is_of_year = labels[IMAGERY_YEAR].isin([0, scene.year]) | (scene.year is None)
         return WindowLabels(number, row, col, (is_same & is_of_year).to_numpy())
+
+
+def _predicted(stored: StoredModel, scene: Scene, window: Window) -> np.ndarray:
+    """Gives the mean, the width and the unfamiliar mark, as (3, rows, columns). What is not known is NaN."""
+    found = stored.predict(scene, window)
+    mean = integral(stored.levels, found.quantiles) if found.mean is None else found.mean
+    unfamiliar = np.full(mean.shape, np.nan) if found.unfamiliar is None else found.unfamiliar
+    return np.array([mean, width_of(stored.levels, found.quantiles), unfamiliar])

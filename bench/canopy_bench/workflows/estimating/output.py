@@ -1,4 +1,4 @@
-"""Estimates as a table, a CSV file or a GeoPackage."""
+"""Joins estimates to their polygons, and writes them as a CSV file or a GeoPackage."""
 
 import filecmp
 from collections.abc import Collection, Mapping
@@ -24,11 +24,11 @@ _ALWAYS_THERE = "nodata_share"
 
 
 def joined(areas: Areas, estimates: Mapping[str, np.ndarray | list[str]]) -> pa.Table:
-    """The attributes first. One that is named like a column of ours, in any letter case, gets a suffix."""
+    """Puts the attributes first. One that is named like a column of ours, in any letter case, gets a suffix."""
     names: list[str] = []
     for name in areas.attributes.column_names:
         others = set(areas.attributes.column_names) - {name}
-        clashes = name.lower() in _lowered([*estimates, *names])
+        clashes = name.lower() in map(str.lower, [*estimates, *names])
         names.append(_unused(name, [*estimates, *names, *others]) if clashes else name)
     ours = [pa.array(column, from_pandas=True) for column in estimates.values()]
     return pa.table([*areas.attributes.columns, *ours], names=[*names, *estimates])
@@ -44,7 +44,7 @@ def as_frame(table: pa.Table) -> pd.DataFrame:
 
 
 def refuse_to_write(out: Path, areas: Path, overwrite: bool) -> None:
-    """What can be told before any work is done."""
+    """Refuses an `out` that is plainly wrong, before any work is done."""
     if out.suffix.lower() not in (".csv", ".gpkg") or out.is_dir():
         raise InputError(f"--out must be the name of a .csv or .gpkg file, not {out}.")
     if out.exists() and areas.exists() and out.samefile(areas):
@@ -105,18 +105,14 @@ def _holds_estimates(path: Path) -> bool:
 
 
 def _features(path: Path) -> pa.Table | None:
-    """Of a GeoPackage that has our layer and no other."""
+    """Reads a GeoPackage that has our layer and no other."""
     with suppress(DataSourceError, DataLayerError):
         if [name for name, _ in pyogrio.list_layers(path)] == [LAYER]:
             return pyogrio.read_arrow(path)[1]
     return None
 
 
-def _lowered(names: Collection[str]) -> set[str]:
-    return {name.lower() for name in names}
-
-
 def _unused(name: str, taken: Collection[str], suffix: str = _GIVEN) -> str:
-    while name.lower() in _lowered(taken):
+    while name.lower() in map(str.lower, taken):
         name += suffix
     return name

@@ -1,10 +1,10 @@
-"""Where polygons lie on a task's scenes: the windows to predict, and each polygon's part of them."""
+"""Finds where polygons lie on a task's scenes: the windows to predict, and each polygon's part of them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import combinations, product
+from itertools import combinations
 
 import numpy as np
 import shapely
@@ -16,7 +16,7 @@ from canopy_bench.io.imagery.scene import Grid, Scene, Window
 from canopy_bench.io.rasters import geometry
 from canopy_bench.io.rasters.cover import pixel_cover
 from canopy_bench.io.vectors.areas import Areas
-from canopy_bench.workflows.mapping.mapper import WINDOW
+from canopy_bench.workflows.mapping.mapper import windows_of
 from canopy_bench.workflows.mapping.quantiles import mapped_pixels
 from canopy_evaluators.stands.blobs import PixelFrame
 from canopy_evaluators.stands.sums import Piece
@@ -26,7 +26,7 @@ _SLIVER_PIXELS = 1e-6
 
 @dataclass(frozen=True)
 class Visit:
-    """A window, no larger than the parts of polygons in it need."""
+    """A visit is one window to predict, cut down to the parts of polygons in it."""
 
     scene: int
     window: Window
@@ -70,7 +70,7 @@ class Placing:
         return PixelFrame(origin, down, across, abs((down.conjugate() * across).imag))
 
     def taken(self, visit: Visit) -> np.ndarray:
-        """Which pixels an earlier scene maps, so that no ground counts twice."""
+        """Marks the pixels that an earlier scene maps, so that no ground counts twice."""
         grid, window = self.scenes[visit.scene].grid, visit.window
         taken = np.zeros((window.height, window.width), bool)
         others = set().union(*(self._scenes_met[stand] for stand in visit.stands.tolist()))
@@ -107,8 +107,8 @@ def _visits(scene: int, grid: Grid, tree: shapely.STRtree) -> list[Visit]:
     crossed = ~shapely.is_valid(shapes)
     shapes[crossed] = shapely.buffer(shapes[crossed], 0)
     pixels, in_pixels, visits = shapely.area(shapes), shapely.STRtree(shapes), []
-    for row, col in product(range(0, grid.height, WINDOW), range(0, grid.width, WINDOW)):
-        box = shapely.box(col, row, min(col + WINDOW, grid.width), min(row + WINDOW, grid.height))
+    for whole in windows_of(grid):
+        box = shapely.box(whole.col, whole.row, whole.right, whole.bottom)
         met = np.sort(in_pixels.query(box))
         parts = shapes[met]
         cut = ~shapely.covers(box, shapely.envelope(parts))
@@ -118,7 +118,7 @@ def _visits(scene: int, grid: Grid, tree: shapely.STRtree) -> list[Visit]:
             parts = np.array([_polygons_only(part) for part in parts[kept]])
             bounds = shapely.total_bounds(parts)
             (left, top), (right, bottom) = np.floor(bounds[:2]).astype(int), np.ceil(bounds[2:]).astype(int)
-            window = Window(int(top), int(left), int(bottom - top), int(right - left))
+            window = Window.between(int(top), int(left), int(bottom), int(right))
             visits.append(Visit(scene, window, near[met[kept]], parts, pixels[met[kept]]))
     return visits
 

@@ -1,4 +1,4 @@
-"""What each fetched raster holds, one window at a time."""
+"""Computes each fetched raster, one window at a time."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -22,7 +22,7 @@ _BLOCK = 512
 
 
 def optical(rasters: RemoteRasters, items: Sequence[Item], centres: Centres) -> np.ndarray:
-    """The median of the clear views, stored as from baseline 04.00. Bands are not fetched where it is all cloud."""
+    """Gives the median of the clear views, encoded as from baseline 04.00. No band is fetched under full cloud."""
     rasters.download((item.assets[stac.SCENE_CLASSES] for item in items), centres)
     views = [view for of_pass in _passes(items, centres.crs) if (view := _clear_pixels(rasters, of_pass, centres))]
     rasters.download((item.assets[band] for view in views for item, _ in view for band in stac.OPTICAL_BANDS), centres)
@@ -39,7 +39,7 @@ def optical(rasters: RemoteRasters, items: Sequence[Item], centres: Centres) -> 
 
 
 def radar(rasters: RemoteRasters, items: Sequence[Item], centres: Centres) -> np.ndarray:
-    """The median of gamma naught, in dB."""
+    """Gives the median of gamma naught, in dB."""
     rasters.download((item.assets[name] for item in items for name in stac.POLARISATIONS), centres)
     bands = []
     for orbit in ORBITS:
@@ -89,7 +89,7 @@ def _clear_pixels(rasters: RemoteRasters, of_pass: list[Item], centres: Centres)
 
 
 def _median(stack: np.ndarray) -> np.ndarray:
-    """As `np.nanmedian` along the first axis, without its copies. It sorts the stack."""
+    """Equals `np.nanmedian` along the first axis, without its copies. It sorts the stack."""
     if not len(stack):
         return np.full(stack.shape[1:], np.nan, np.float32)
     if len(stack) == 1:
@@ -108,7 +108,7 @@ class Composite:
     asset_pixels_m: tuple[int, ...]
 
     def download_bytes(self, items: Sequence[Item], place: Place) -> float:
-        """Estimate the blocks that the place touches, if none is cloudy and none compresses."""
+        """Estimates the blocks that the place touches, if none is cloudy and none compresses."""
         pixels = 0.0
         for of_pass in _passes(items, place.crs):
             uncovered = 1.0

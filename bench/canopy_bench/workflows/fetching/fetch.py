@@ -1,4 +1,4 @@
-"""Check, search, say the size, then fetch labels before imagery. task.toml is written last."""
+"""`bench fetch` checks, searches and says the size, then fetches labels before imagery. It writes task.toml last."""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -29,7 +29,6 @@ from canopy_bench.workflows.fetching.folder import (
     drafted,
     has_edited_task,
     month_files,
-    shots_file,
 )
 from canopy_bench.workflows.fetching.manifest import Manifest
 from canopy_bench.workflows.fetching.request import first_manifest, label_paths
@@ -40,12 +39,12 @@ Source = TypeVar("Source", Item, Granule)
 
 
 def fetch(request: FetchRequest) -> Path | str:
-    """The task file; or with `dry_run`, what would be downloaded."""
+    """Returns the task file or, with `dry_run`, what would be downloaded."""
     folder, asked = request.out, first_manifest(request)
     with open_web() as web:
         catalogue = Catalogue(web, request.catalog or asked.order.catalog)
         manifest = continued(asked, folder)
-        needs_login = search.years_without_shots(asked.order, folder) and not request.dry_run
+        needs_login = search.shots_to_make(asked.order, folder) and not request.dry_run
         login = Login(web) if needs_login else None
         search.pin_sources(manifest, web, catalogue)
         if request.dry_run:
@@ -75,8 +74,7 @@ class _Fetching:
             self._signer.signed(min(self._manifest.usable_items(name)[0].addresses), expired=None)
 
     def shots(self, login: Login | None) -> None:
-        for year in self._order.years if self._order.has_gedi else ():
-            name = shots_file(self._order, year)
+        for year, name in self._order.shot_files.items():
             path = self._folder / name
             if login and not path.exists():
                 with drafted(path, self._work, name) as draft:
@@ -121,7 +119,7 @@ class _Fetching:
                 self._manifest.save(self._folder)
 
     def _composite(self, name: str, composite: Composite) -> bool:
-        """Make the raster, and return whether it has any data."""
+        """Makes the raster, and returns whether it has any data."""
         items = self._manifest.usable_items(name)
         present: list[str] = []
         with drafted(self._folder / name, self._work, name) as draft:
@@ -150,7 +148,7 @@ class _Fetching:
         return bool(present)
 
     def _write(self, path: Path, name: str, form: Format, fill: Callable[[Window], np.ndarray]) -> list[str]:
-        """Write a raster on the place's grid, and return the bands that have any data."""
+        """Writes a raster on the place's grid, and returns the bands that have any data."""
         has_data = np.zeros(len(form.units), bool)
 
         def parts() -> Iterator[tuple[Window, np.ndarray]]:
@@ -186,7 +184,7 @@ class _Fetching:
 
 
 def _without_missing(name: str, sources: list[Source], write: Callable[[list[Source]], None]) -> list[Source]:
-    """Write a file from the sources whose own files are all there, and return those sources.
+    """Writes a file from the sources whose own files are all there, and returns those sources.
 
     Writing starts again when one is dropped, so that no part of the file has used it.
     """

@@ -8,8 +8,7 @@ from pathlib import Path
 from canopy_bench.core.digests import digest, file_digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.storage import flush
-from canopy_bench.workflows.fetching.manifest import MANIFEST_FILE, Manifest, Order, read_manifest
-from canopy_bench.workflows.fetching.shots import product_of
+from canopy_bench.workflows.fetching.manifest import MANIFEST_FILE, Manifest, read_manifest
 
 TASK_FILE, DEM_FILE, MASK_FILE = "task.toml", "dem.tif", "mask.tif"
 _FETCHED = (TASK_FILE, DEM_FILE, MASK_FILE, "20??/s2_??.tif", "20??/s1.tif", "20??/gedi_l?a.parquet")
@@ -23,12 +22,8 @@ def radar_file(year: int) -> str:
     return f"{year}/s1.tif"
 
 
-def shots_file(order: Order, year: int) -> str:
-    return f"{year}/gedi_{product_of(order).name}.parquet"
-
-
 def continued(manifest: Manifest, folder: Path) -> Manifest:
-    """With what an earlier fetch into the folder pinned. Files that it did not make are never used or replaced."""
+    """Adds what an earlier fetch into the folder pinned. Files that it did not make are never used or replaced."""
     present = [path for pattern in _FETCHED for path in sorted(folder.glob(pattern))]
     if not (folder / MANIFEST_FILE).exists():
         if present:
@@ -65,7 +60,7 @@ def has_edited_task(manifest: Manifest, folder: Path) -> bool:
 
 @contextmanager
 def drafted(path: Path, work: Path, name: str) -> Iterator[Path]:
-    """A file to write, in a folder that keeps its downloads until it is whole. It becomes `path`, unless deleted."""
+    """Gives a file to write, which becomes `path` unless it is deleted. Until then its folder keeps its downloads."""
     draft = work / "fetch" / digest(name) / path.name
     draft.parent.mkdir(parents=True, exist_ok=True)
     draft.unlink(missing_ok=True)

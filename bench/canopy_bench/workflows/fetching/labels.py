@@ -1,4 +1,4 @@
-"""Checking a fetched task's labels before any imagery is downloaded, by reading them as the task will."""
+"""Checks a fetched task's labels before any imagery is downloaded, by reading them as the task will."""
 
 import math
 from collections import Counter
@@ -41,13 +41,13 @@ def label_options(keys: Mapping[str, Any]) -> LabelOptions:
 
 
 def manifest_keys(keys: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the keys of `[labels]` with their types checked, as JSON can hold them."""
+    """Returns the keys of `[labels]` with their types checked, as JSON can hold them."""
     options = vars(label_options(keys))
     return {key: _in_json(options[key]) for key in sorted(keys) if options[key] is not None}
 
 
 def _in_json(value: Any) -> Any:
-    """It has no NaN and no infinity. `label_options` reads their names back."""
+    """JSON has no NaN and no infinity. `label_options` reads their names back."""
     if isinstance(value, tuple):
         return list(map(_in_json, value))
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
@@ -60,12 +60,12 @@ class LabelCounts:
     inside_if_swapped: int = 0
     undated: int = 0
     years: set[int] = field(default_factory=set)
-    """Of the labels inside, as `undated` is."""
+    """This and `undated` count only the labels inside the place."""
     dropped: Counter[str] = field(default_factory=Counter)
 
 
 def count_labels(paths: Sequence[Path], options: LabelOptions, place: Place) -> LabelCounts:
-    """Count the good labels a part at a time, since lidar can give more than fit in memory."""
+    """Counts the good labels a part at a time, since lidar can give more than fit in memory."""
     counts, findings = LabelCounts(), Findings()
     for part in good_labels(open_sources(paths, options, None, [place.grid], findings), options, None, findings):
         lon, lat = part["lon"].to_numpy(), part["lat"].to_numpy()
@@ -81,14 +81,14 @@ def count_labels(paths: Sequence[Path], options: LabelOptions, place: Place) -> 
 
 
 def _has_only_gedi_heights(paths: Sequence[Path], options: LabelOptions) -> bool:
-    """Whether the first table has GEDI's usual height, and no column `label`."""
+    """Tells whether the first table has GEDI's usual height, and no column `label`."""
     for source in open_sources([path for path in paths if not is_raster(path)], options, None, [], Findings()):
         return "label" not in source.table.columns and spelled(source.table, USUAL_HEIGHT) is not None
     return False
 
 
 def checked_files(paths: Sequence[Path], keys: Mapping[str, Any], place: Place, years: list[int]) -> dict[str, Any]:
-    """Return the keys of `[labels]` that read the user's files."""
+    """Returns the keys of `[labels]` that read the user's files."""
     options, names = label_options(keys), first_few(paths, 1)
     try:
         if options.height is None and _has_only_gedi_heights(paths, options):

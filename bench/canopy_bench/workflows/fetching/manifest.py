@@ -1,4 +1,4 @@
-"""manifest.json: what was asked for, and every item and granule that it is made from."""
+"""manifest.json holds what was asked for, and every item and granule that it is made from."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -8,12 +8,14 @@ from pydantic import BaseModel, Field, ValidationError
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.storage import write_whole
 from canopy_bench.core.text import printable
+from canopy_bench.io.catalogues import gedi
 from canopy_bench.io.catalogues.earthdata import Granule
 from canopy_bench.io.catalogues.stac import Item
 from canopy_bench.workflows.fetching.place import Place
 from canopy_bench.workflows.requests.tasks import Part
 
 MANIFEST_FILE = "manifest.json"
+BIOMASS = "agbd"
 
 
 class Order(BaseModel, frozen=True, extra="forbid"):
@@ -22,13 +24,22 @@ class Order(BaseModel, frozen=True, extra="forbid"):
     catalog: str
     without: list[Part]
     label_keys: dict[str, Any]
-    """Of `[labels]`, but for its path."""
+    """The keys of `[labels]`, but for its path."""
     label_files: dict[str, str]
     """The name of each of the user's own, by its digest. Without any, the labels are GEDI's."""
 
     @property
     def has_gedi(self) -> bool:
         return not self.label_files and "labels" not in self.without
+
+    @property
+    def product(self) -> gedi.Product:
+        return gedi.L4A if self.label_keys.get("height") == BIOMASS else gedi.L2A
+
+    @property
+    def shot_files(self) -> dict[int, str]:
+        """Names each year's file of GEDI shots, if the labels are GEDI's."""
+        return {year: f"{year}/gedi_{self.product.name}.parquet" for year in self.years if self.has_gedi}
 
 
 class Manifest(BaseModel, extra="forbid"):
@@ -43,7 +54,7 @@ class Manifest(BaseModel, extra="forbid"):
     no_clear_view: list[str] = []
     """The months that have items, and no file."""
     task_digest: str | None = None
-    """Of task.toml as it was written, so that a user's changes to it are not lost."""
+    """The digest of task.toml as it was written, so that a user's changes to it are not lost."""
 
     def usable_items(self, name: str) -> list[Item]:
         return [item for item in self.items[name] if item.id not in self.missing.get(name, ())]

@@ -51,7 +51,7 @@ class Place(BaseModel, frozen=True, extra="forbid"):
 
     @property
     def degrees(self) -> tuple[float, float, float, float]:
-        """West, south, east and north of the whole grid."""
+        """Gives west, south, east and north of the whole grid."""
         edges = windows.bounds(Window(0, 0, self.width, self.height), self.transform)
         west, south, east, north = transformer(self.crs, LON_LAT).transform_bounds(*edges)
         if west > east:  # A corner lies just over the 180th meridian.
@@ -70,12 +70,12 @@ class Place(BaseModel, frozen=True, extra="forbid"):
                 yield Window(col, row, min(_WINDOW, self.width - col), min(_WINDOW, self.height - row))
 
     def centres(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
-        """x as a row, and y as a column."""
+        """Gives x as a row, and y as a column."""
         cols, rows = window.col_off + np.arange(window.width), window.row_off + np.arange(window.height)
         return self.left + PIXEL_M * (cols[None, :] + 0.5), self.top - PIXEL_M * (rows[:, None] + 0.5)
 
     def mask(self, window: Window) -> np.ndarray:
-        """1 on each pixel that a polygon touches, so that every polygon is mapped whole."""
+        """Gives 1 on each pixel that a polygon touches, so that every polygon is mapped whole."""
         shape, transform = (window.height, window.width), windows.transform(window, self.transform)
         return np.asarray(features.rasterize([self._shape], shape, transform=transform, all_touched=True, dtype="u1"))
 
@@ -131,7 +131,7 @@ def _utm_zone(west: float, south: float, east: float, north: float) -> str:
 
 
 def _covering(crs: str, bounds: Sequence[float], outline: str | None = None) -> Place:
-    """On whole tens of metres, as Sentinel-2's own pixels are."""
+    """Puts the grid on whole tens of metres, as Sentinel-2's own pixels are."""
     left, bottom, right, top = (metres / PIXEL_M for metres in bounds)
     width, height = math.ceil(right) - math.floor(left), math.ceil(top) - math.floor(bottom)
     _check_size(width * PIXEL_M / 1000, height * PIXEL_M / 1000)

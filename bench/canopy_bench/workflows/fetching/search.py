@@ -1,4 +1,4 @@
-"""Pinning the items and granules of each file, and saying what will be downloaded."""
+"""Pins the items and granules of each file, and says what will be downloaded."""
 
 from pathlib import Path
 
@@ -9,24 +9,24 @@ from canopy_bench.io.catalogues.earthdata import search_granules
 from canopy_bench.io.catalogues.stac import Catalogue, Item
 from canopy_bench.io.catalogues.web import Web
 from canopy_bench.workflows.fetching.composites import OPTICAL, RADAR, TERRAIN, Composite
-from canopy_bench.workflows.fetching.folder import DEM_FILE, month_files, radar_file, shots_file
+from canopy_bench.workflows.fetching.folder import DEM_FILE, month_files, radar_file
 from canopy_bench.workflows.fetching.manifest import Manifest, Order
 from canopy_bench.workflows.fetching.place import ORDER
-from canopy_bench.workflows.fetching.shots import no_shots, product_of
+from canopy_bench.workflows.fetching.shots import no_shots
 
 _BYTES_A_GRANULE = 4e6  # One beam's longitudes, and a range of each other field, on a granule of the real layout.
 
 
 def pin_sources(manifest: Manifest, web: Web, catalogue: Catalogue) -> None:
-    """Search only for what the manifest does not hold yet."""
+    """Searches only for what the manifest does not hold yet."""
     order = manifest.order
-    for year in order.years if order.has_gedi else ():
-        if shots_file(order, year) not in manifest.granules:
-            collection = product_of(order).collections[_gedi_version(manifest)]
+    for year, name in order.shot_files.items():
+        if name not in manifest.granules:
+            collection = order.product.collections[_gedi_version(manifest)]
             granules = search_granules(web, collection, order.place.degrees, year)
             if not granules:
                 raise no_shots(order, year)
-            manifest.granules[shots_file(order, year)] = granules
+            manifest.granules[name] = granules
     for year in order.years:
         if not manifest.items.keys() >= set(month_files(year)):
             items = _found(catalogue, stac.SENTINEL_2, order, year, f"Check the year, and that this is land. {ORDER}")
@@ -69,8 +69,8 @@ def rasters_to_make(manifest: Manifest, folder: Path) -> dict[str, Composite]:
     }
 
 
-def years_without_shots(order: Order, folder: Path) -> list[int]:
-    return [year for year in order.years if order.has_gedi and not (folder / shots_file(order, year)).exists()]
+def shots_to_make(order: Order, folder: Path) -> list[str]:
+    return [name for name in order.shot_files.values() if not (folder / name).exists()]
 
 
 def describe_download(manifest: Manifest, folder: Path) -> str:
@@ -83,9 +83,7 @@ def describe_download(manifest: Manifest, folder: Path) -> str:
         if names := [name for name in rasters if rasters[name] is composite]:
             items = sum(len(manifest.usable_items(name)) for name in names)
             parts.append(f"{composite.title} {_size(sum(sizes[name] for name in names))} of {items:,} item(s)")
-    granules = sum(
-        len(manifest.usable_granules(shots_file(order, year))) for year in years_without_shots(order, folder)
-    )
+    granules = sum(len(manifest.usable_granules(name)) for name in shots_to_make(order, folder))
     if granules:
         parts.append(f"GEDI {_size(granules * _BYTES_A_GRANULE)} of {granules:,} granule(s)")
     place = f"The place is {order.place}, in {order.place.crs}."

@@ -1,4 +1,4 @@
-"""A fetched task's GEDI shots."""
+"""Downloads and counts a fetched task's GEDI shots."""
 
 import re
 from collections.abc import Sequence
@@ -14,18 +14,17 @@ from canopy_bench.io.catalogues.remote_file import RemoteFile
 from canopy_bench.io.catalogues.remote_hdf5 import LEAST_BYTES
 from canopy_bench.io.catalogues.web import Web
 from canopy_bench.workflows.fetching.labels import USUAL_HEIGHT, count_labels, label_options
-from canopy_bench.workflows.fetching.manifest import Order
+from canopy_bench.workflows.fetching.manifest import BIOMASS, Order
 from canopy_bench.workflows.fetching.place import ORDER, Place
 
-_BIOMASS = "agbd"
 _OTHER_LABELS = "give your own --labels, or fetch imagery alone with --without labels"
 
 
 def gedi_height(asked: object, place: Place) -> str:
-    """Return the column that `--height` names, if GEDI has it and reaches the place."""
+    """Returns the column that `--height` names, if GEDI has it and reaches the place."""
     height = str(asked or USUAL_HEIGHT).strip().lower()
-    if not re.fullmatch(f"rh(100|[1-9]?[0-9])|{_BIOMASS}", height):
-        raise InputError(f"GEDI has no --height '{printable(height)}'. Give rh0 to rh100, or {_BIOMASS} for biomass.")
+    if not re.fullmatch(f"rh(100|[1-9]?[0-9])|{BIOMASS}", height):
+        raise InputError(f"GEDI has no --height '{printable(height)}'. Give rh0 to rh100, or {BIOMASS} for biomass.")
     _, south, _, north = place.degrees
     if south > gedi.REACH_DEGREES or north < -gedi.REACH_DEGREES:
         raise InputError(
@@ -33,10 +32,6 @@ def gedi_height(asked: object, place: Place) -> str:
             f"{_OTHER_LABELS}. If not: {ORDER}"
         )
     return height
-
-
-def product_of(order: Order) -> gedi.Product:
-    return gedi.L4A if order.label_keys.get("height") == _BIOMASS else gedi.L2A
 
 
 def no_shots(order: Order, year: int, what: str = "no shots") -> InputError:
@@ -47,10 +42,10 @@ def no_shots(order: Order, year: int, what: str = "no shots") -> InputError:
 
 
 def write_shots(path: Path, order: Order, year: int, web: Web, login: Login, granules: Sequence[Granule]) -> None:
-    """Write the year's shots in the place. Downloads are kept beside `path`, for a later fetch to go on from."""
+    """Writes the year's shots in the place. Downloads are kept beside `path`, for a later fetch to go on from."""
     login.log_in([granule.address for granule in granules])
     files = [RemoteFile(web, login, granule.address, path.parent, LEAST_BYTES) for granule in granules]
-    tables = gedi.read_shots(web, files, product_of(order), order.place.degrees, year)
+    tables = gedi.read_shots(web, files, order.product, order.place.degrees, year)
     if not tables:
         raise no_shots(order, year)
     pd.concat(tables).to_parquet(path, index=False)

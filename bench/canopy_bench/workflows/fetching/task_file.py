@@ -1,4 +1,4 @@
-"""The task.toml of a fetched folder."""
+"""Writes the task.toml of a fetched folder."""
 
 import json
 import os
@@ -9,10 +9,9 @@ from typing import Any
 from canopy_bench.io.catalogues.gedi import L4A
 from canopy_bench.io.labels.products import GEDI_BINS, GEDI_TARGETS
 from canopy_bench.workflows.fetching.composites import OPTICAL
-from canopy_bench.workflows.fetching.folder import DEM_FILE, MASK_FILE, month_files, radar_file, shots_file
+from canopy_bench.workflows.fetching.folder import DEM_FILE, MASK_FILE, month_files, radar_file
 from canopy_bench.workflows.fetching.labels import label_options
 from canopy_bench.workflows.fetching.manifest import Order
-from canopy_bench.workflows.fetching.shots import product_of
 
 _UNUSED_SD = (
     "# Off, as agbd is a regression's prediction, not truth plus noise: true-value intervals would be too narrow.\n"
@@ -32,11 +31,11 @@ def task_text(name: str, order: Order, folder: Path, label_paths: Sequence[Path]
 
 
 def _labels(order: Order, folder: Path, label_paths: Sequence[Path]) -> str:
-    paths = [_relative(path, folder) for path in label_paths] or [shots_file(order, year) for year in order.years]
+    paths = [_relative(path, folder) for path in label_paths] or list(order.shot_files.values())
     options = vars(label_options(order.label_keys))
     defaults = {"noisy": True} if order.has_gedi else {}
     table = "[labels]\n" + _keys({"path": paths, **defaults, **{key: options[key] for key in order.label_keys}})
-    has_unused_sd = order.has_gedi and product_of(order) is L4A and "sd" not in order.label_keys
+    has_unused_sd = order.has_gedi and order.product is L4A and "sd" not in order.label_keys
     return table + _UNUSED_SD if has_unused_sd else table
 
 
@@ -64,7 +63,7 @@ def _credit(order: Order) -> str:
     if "dem" not in order.without:
         sources.append("Copernicus DEM GLO-30 (DLR and Airbus, provided by the European Union and ESA)")
     if order.has_gedi:
-        sources.append(f"NASA GEDI {product_of(order).name.upper()} (Dubayah et al.)")
+        sources.append(f"NASA GEDI {order.product.name.upper()} (Dubayah et al.)")
     return "; ".join(sources)
 
 

@@ -1,4 +1,4 @@
-"""Writing a map as a Cloud-Optimised GeoTIFF."""
+"""Writes a map as a Cloud-Optimised GeoTIFF."""
 
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -28,7 +28,7 @@ def write_cog(
     tags: Mapping[str, str],
     parts: Iterable[tuple[Window, np.ndarray]],
 ) -> None:
-    """Write the map to `scratch`, and copy it to `path`. `units` is by band."""
+    """Writes a plain GeoTIFF to `scratch`, since GDAL makes a COG only as a copy. `units` is by band."""
     placed = ((RasterWindow(each.col, each.row, each.width, each.height), values) for each, values in parts)
     try:
         with bounded_cache():
@@ -38,7 +38,7 @@ def write_cog(
 
 
 def stored_tags(path: Path) -> dict[str, str]:
-    """Nothing for a file that is not a raster."""
+    """Gives no tags for a file that is not a raster."""
     try:
         with open_raster(path) as raster:
             return dict(raster.tags())

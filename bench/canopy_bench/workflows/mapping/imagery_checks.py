@@ -1,13 +1,13 @@
-"""Judges from a sample, before any long work, whether imagery is like that which a model was trained on."""
+"""Judges, before any long work, whether imagery is like that which a model was trained on."""
 
 import warnings
 from collections.abc import Iterator, Sequence
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.progress import log
 from canopy_bench.core.text import first_few, printable
 from canopy_bench.io.imagery.features import Feature
 from canopy_bench.io.imagery.held import HeldScene
@@ -22,21 +22,83 @@ _SAMPLED_TILES, _TRIED_TILES = 64, 1000
 _NAMED_BANDS = 3
 _ALLOW = "pass --allow-unfamiliar (Python: allow_unfamiliar=True)."
 _SHRUNK, _ENOUGH_ROWS = 30, 30
+_PIXEL_RATIO = 1.25
+WITHOUT_SLOPE = "This result is recalibrated by slope. Without one, its intervals hold only on average over slopes."
+DEM = "`dem` under [imagery]"
 
 
-def refuse_unfamiliar(stored: StoredModel, scenes: Sequence[Scene]) -> None:
-    """Asks if most pixels are unfamiliar, or a band is far off. The scenes are judged together."""
-    if stored.input.features:
-        return _refuse_other_band_units(stored, scenes, can_allow=True)
+def check_imagery(stored: StoredModel, scenes: Sequence[Scene], allow_unfamiliar: bool, slope_from: str = DEM) -> None:
+    for scene in scenes:
+        refuse_other_layout(stored, scene)
+    if not allow_unfamiliar:
+        # Chips are judged together: one may well be all lake.
+        chips = [scene for scene in scenes if is_chip(scene)]
+        for group in filter(None, [chips, *([scene] for scene in scenes if not is_chip(scene))]):
+            refuse_other_values(stored, group, for_map=True)
+    if stored.uses_slope and any(scene.slope(Window(0, 0, 1, 1)) is None for scene in scenes):
+        log.warning(f"{WITHOUT_SLOPE} Give {slope_from}.")
+
+
+def is_chip(scene: Scene) -> bool:
+    return isinstance(scene, RasterScene) and scene.is_chip
+
+
+def refuse_other_layout(stored: StoredModel, scene: Scene) -> None:
+    trained, layout = stored.input, stored.as_trained(scene).layout
+    if layout.features != trained.features:
+        raise InputError(f"{stored.result.name} was trained on imagery, so it predicts imagery and not a table.")
+    if trained.features:
+        return
+    if (len(layout.bands), layout.dates) != (len(trained.bands), trained.dates):
+        raise InputError(
+            f"The imagery has {len(layout.bands)} band(s) and {layout.dates} date(s), and the model was trained "
+            f"on {len(trained.bands)} and {trained.dates}. List the same rasters, in the same order."
+        )
+    for place, (given, wanted) in enumerate(zip(layout.bands, trained.bands, strict=True), start=1):
+        if given.lower() != wanted.lower() and f"band {place}" not in (given, wanted):
+            raise InputError(
+                f"Band {place} of the imagery is '{given}', and the model was trained on '{wanted}'. "
+                "List the same rasters, in the same order."
+            )
+    if stored.uses_terrain and scene.terrain(Window(0, 0, 1, 1)) is None:
+        raise InputError(
+            f"{stored.result.name} learnt from the terrain, and {scene.name} has no DEM. Give `dem` under [imagery], "
+            "or `elevation` with an array; or train on a task without `dem`."
+        )
+    down, across = scene.grid.pixel_sides_m
+    ratios = (down / trained.pixel_m, across / (trained.pixel_across_m or across))
+    if not all(1 / _PIXEL_RATIO < ratio < _PIXEL_RATIO for ratio in ratios):
+        raise InputError(
+            f"The imagery has pixels of {_in_words(down, across)} on the ground, and the model was trained on "
+            f"{_in_words(trained.pixel_m, trained.pixel_across_m or trained.pixel_m)}. Resample its first raster."
+        )
+
+
+def refuse_other_values(stored: StoredModel, scenes: Sequence[Scene], for_map: bool) -> None:
+    """Refuses a sample of the scenes if a band is far from the training's, as in another order or unit.
+
+    A map is also refused if most pixels are unfamiliar. A transfer is not, since it is there to score such imagery.
+    """
+    if features := stored.input.features:
+        tiles = [
+            pa.table(NamedBands(held, features).columns(window)).filter(mapped.ravel())
+            for held, window, mapped in _sample(stored, scenes)
+        ]
+        if tiles:
+            refuse_other_units(features, pa.concat_tables(tiles), _files(scenes, 0), can_allow=for_map)
+        return
     unfamiliar, values = [], []
     for held, window, mapped in _sample(stored, scenes):
-        marks = stored.unfamiliar(held, window)
+        marks = stored.unfamiliar(held, window) if for_map else None
         unfamiliar.append(np.zeros(mapped.sum()) if marks is None else marks[mapped])
-        values.append(_band_values(held, window, mapped))
+        image = held.read(window)[..., mapped][..., ::7]
+        values.append(image.reshape(len(image), -1))
     if not values:
-        return None
-    share, (medians, spreads), domain = np.concatenate(unfamiliar).mean(), _summary(values), stored.folds[0].domain
-    remedy = f"If the imagery is right, {_ALLOW}"
+        return
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a band that is never there
+        medians, spreads = np.nanmedian(np.hstack(values), axis=1), np.nanstd(np.hstack(values), axis=1)
+    share, domain = np.concatenate(unfamiliar).mean(), stored.folds[0].domain
+    remedy = f" If the imagery is right, {_ALLOW}" if for_map else ""
     shifts = np.nan_to_num(np.abs(medians - domain.mean) / domain.sd)
     bands = np.argsort(-shifts)[:_NAMED_BANDS].tolist()
     if share > 0.5:
@@ -47,20 +109,12 @@ def refuse_unfamiliar(stored: StoredModel, scenes: Sequence[Scene]) -> None:
         raise InputError(
             f"About {share:.0%} of {_files(scenes, bands[0])} is unlike the imagery of training, so no interval has "
             f"been tested on it. Furthest from training: {suspects}. Check the order of the rasters, their scale "
-            f"and offset, and the season. {remedy}"
+            f"and offset, and the season.{remedy}"
         )
     try:
         domain.refuse_other_values(medians, spreads)
     except InputError as error:
-        raise InputError(f"{_files(scenes, bands[0])}: {error} {remedy}") from None
-
-
-def refuse_other_values(stored: StoredModel, scenes: Sequence[Scene]) -> None:
-    """Refuses only bands in another order or unit, since a transfer is there to score unfamiliar imagery."""
-    if stored.input.features:
-        _refuse_other_band_units(stored, scenes, can_allow=False)
-    elif values := [_band_values(*tile) for tile in _sample(stored, scenes)]:
-        stored.folds[0].domain.refuse_other_values(*_summary(values))
+        raise InputError(f"{_files(scenes, bands[0])}: {error}{remedy}") from None
 
 
 def refuse_other_units(features: Sequence[Feature], rows: pa.Table, source: str, can_allow: bool) -> None:
@@ -80,43 +134,26 @@ def refuse_other_units(features: Sequence[Feature], rows: pa.Table, source: str,
             )
 
 
-def _refuse_other_band_units(stored: StoredModel, scenes: Sequence[Scene], can_allow: bool) -> None:
-    features = stored.input.features
-    tiles = [
-        pa.table(NamedBands(held, features).columns(window)).filter(mapped.ravel())
-        for held, window, mapped in _sample(stored, scenes)
-    ]
-    if tiles:
-        refuse_other_units(features, pa.concat_tables(tiles), _files(scenes, 0), can_allow)
-
-
 def _sample(stored: StoredModel, scenes: Sequence[Scene]) -> Iterator[tuple[HeldScene, Window, np.ndarray]]:
     """Gives random tiles that have something to map, each with its mapped pixels."""
     across = [-(-scene.grid.width // _TILE) for scene in scenes]
     starts = np.cumsum([0, *(-(-scene.grid.height // _TILE) * n for scene, n in zip(scenes, across, strict=True))])
     familiarity = stored.folds[0].domain.familiarity
-
-    def tiles() -> Iterator[tuple[HeldScene, Window, np.ndarray]]:
-        for tile in np.random.default_rng(0).choice(starts[-1], min(starts[-1], _TRIED_TILES), replace=False):
-            number = int(np.searchsorted(starts, tile, "right")) - 1
-            row, col = divmod(int(tile - starts[number]), across[number])
-            window = Window(row * _TILE, col * _TILE, _TILE, _TILE)
-            held = HeldScene.around(scenes[number], window, familiarity.margin if familiarity else 0)
-            if (mapped := mapped_pixels(held, window)).any():
-                yield held, window, mapped
-
-    return islice(tiles(), _SAMPLED_TILES)
-
-
-def _band_values(held: HeldScene, window: Window, mapped: np.ndarray) -> np.ndarray:
-    image = held.read(window)[..., mapped][..., ::7]
-    return image.reshape(len(image), -1)
+    sampled = 0
+    for tile in np.random.default_rng(0).choice(starts[-1], min(starts[-1], _TRIED_TILES), replace=False):
+        number = int(np.searchsorted(starts, tile, "right")) - 1
+        row, col = divmod(int(tile - starts[number]), across[number])
+        window = Window(row * _TILE, col * _TILE, _TILE, _TILE)
+        held = HeldScene.around(scenes[number], window, familiarity.margin if familiarity else 0)
+        if (mapped := mapped_pixels(held, window)).any():
+            yield held, window, mapped
+            sampled += 1
+        if sampled == _SAMPLED_TILES:
+            return
 
 
-def _summary(values: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Gives each band's median and SD."""
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a band that is never there
-        return np.nanmedian(np.hstack(values), axis=1), np.nanstd(np.hstack(values), axis=1)
+def _in_words(down: float, across: float) -> str:
+    return " by ".join(dict.fromkeys([f"{across:.3g}", f"{down:.3g}"])) + " m"
 
 
 def _files(scenes: Sequence[Scene], band: int) -> str:

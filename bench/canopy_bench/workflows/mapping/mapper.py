@@ -1,10 +1,10 @@
-"""`bench predict` for each scene: window by window, resumable, and shared among jobs or the processes of torchrun."""
+"""Writes maps window by window, so that they resume, and are shared among jobs or the processes of torchrun."""
 
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from canopy_bench.core.pictures import is_our_picture
 from canopy_bench.core.progress import bar, log
 from canopy_bench.core.storage import flush, whole_file, write_whole
 from canopy_bench.io.imagery.held import HeldScene
-from canopy_bench.io.imagery.scene import Scene, Window
+from canopy_bench.io.imagery.scene import Grid, Scene, Window
 from canopy_bench.io.maps.published import LOWEST_TAG, NOISE_BAND, QUANTILES_TAG
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.source_code import training_code_digest
@@ -35,13 +35,14 @@ _MAPS_AT_ONCE = 128
 
 @dataclass
 class Mapper:
+    """A mapper writes one scene's map. It keeps finished windows in a hidden folder beside it."""
+
     stored: StoredModel
     scene: Scene
     path: Path
     runtime: Runtime
-    overwrite: bool = False
+    overwrite: bool
     pictured: bool = True
-    _imagery: dict[Window, str] = field(default_factory=dict)
 
     def check(self) -> None:
         self._refuse_to_replace(KEY_TAG, self._key)
@@ -49,46 +50,10 @@ class Mapper:
         if self.pictured and picture.exists() and not self.overwrite and not is_our_picture(picture):
             raise InputError(f"{picture} exists and is not a map's picture. Choose another --out, or pass --overwrite.")
 
-    @staticmethod
-    def write_all(mappers: Sequence["Mapper"], executor: Executor) -> None:
-        """The maps are of one model. Their windows are jobs together, since a chip may have only one."""
-        for first in range(0, len(mappers), _MAPS_AT_ONCE):
-            Mapper._write(mappers[first : first + _MAPS_AT_ONCE], executor)
-
-    @staticmethod
-    def _write(mappers: Sequence["Mapper"], executor: Executor) -> None:
-        runtime, title = mappers[0].runtime, f"Mapping {mappers[0].path.name}"
-        windows = [(number, window) for number, mapper in enumerate(mappers) for window in mapper._windows]
-        own = windows[runtime.rank :: runtime.size]
-        # A forest predicts on one core, whatever torch's threads are.
-        threads = 1 if mappers[0].stored.result.record.model.method == "forest" else None
-        with ExitStack() as stack:
-            for mapper in mappers:
-                runtime.share(partial(mapper._lock, stack))
-            done = list(
-                runtime.map(executor, title, lambda job: mappers[job[0]]._predict(job[1]), own, threads=threads)
-            )
-            if reused := sum(was_there for _, was_there in done):
-                log.info(f"Resumed: {reused} of {len(own)} windows were already done.")
-            for finished in runtime.collect(list(zip(own, done, strict=True))):
-                for (number, window), (imagery, _) in finished:
-                    mappers[number]._imagery[window] = imagery
-            for mapper in mappers:
-                runtime.share(mapper._assemble)
-
     @cached_property
     def _key(self) -> str:
-        """The pixels are not part of it: each window checks its own."""
+        """Identifies the model and the grid. It leaves out the pixels, since each window checks its own."""
         return digest(self.stored.digest, vars(self.scene.grid), self.runtime.precision)
-
-    @cached_property
-    def _windows(self) -> list[Window]:
-        grid = self.scene.grid
-        return [
-            Window(row, col, min(WINDOW, grid.height - row), min(WINDOW, grid.width - col))
-            for row in range(0, grid.height, WINDOW)
-            for col in range(0, grid.width, WINDOW)
-        ]
 
     @property
     def _work(self) -> Path:
@@ -105,7 +70,7 @@ class Mapper:
     def _part(self, window: Window) -> Path:
         return self._work / f"part-{window.row}-{window.col}.npz"
 
-    def _lock(self, stack: ExitStack) -> None:
+    def lock(self, stack: ExitStack) -> None:
         self._work.mkdir(parents=True, exist_ok=True)
         stack.callback(self._remove_if_finished)
         try:
@@ -120,7 +85,7 @@ class Mapper:
                 (self._work / "lock").unlink(missing_ok=True)
                 self._work.rmdir()
 
-    def _predict(self, window: Window) -> tuple[str, bool]:
+    def predict(self, window: Window) -> tuple[str, bool]:
         """Stores one window's bands. Gives a digest of its imagery, and whether the bands were already there."""
         held = HeldScene.around(self.scene, window, self.stored.margin)
         slope = held.slope(window) if self.stored.uses_slope else None
@@ -135,7 +100,7 @@ class Mapper:
         return imagery, False
 
     def _load(self, window: Window) -> dict[str, np.ndarray]:
-        """Nothing for a part that is absent or fails its checksum."""
+        """Gives nothing for a part that is absent or fails its checksum."""
         try:
             with np.load(self._part(window), allow_pickle=False) as part:
                 return dict(part)
@@ -143,15 +108,15 @@ class Mapper:
             return {}
 
     def _parts(self) -> Iterator[tuple[Window, np.ndarray]]:
-        for window in bar("Writing the map", self._windows):
+        for window in bar("Writing the map", windows_of(self.scene.grid)):
             if (bands := self._load(window).get("bands")) is None:
                 raise InputError(f"{self._part(window)} is missing or damaged. All processes must share --out.")
             yield window, bands
 
-    def _assemble(self) -> None:
+    def assemble(self, imagery: str) -> None:
+        """Joins the windows into the map. `imagery` is a digest of the pixels that they were predicted from."""
         stored, grid, draft = self.stored, self.scene.grid, self._work / "part-map.tif"
         scheme = stored.result.record.task.scheme
-        imagery = digest([self._imagery[window] for window in self._windows])
         self._refuse_to_replace(IMAGERY_TAG, imagery)
         tags = {
             KEY_TAG: self._key,
@@ -175,3 +140,40 @@ class Mapper:
         draft.replace(self.path)
         for part in self._work.glob("*part-*"):
             part.unlink()
+
+
+def windows_of(grid: Grid) -> list[Window]:
+    return [
+        Window(row, col, min(WINDOW, grid.height - row), min(WINDOW, grid.width - col))
+        for row in range(0, grid.height, WINDOW)
+        for col in range(0, grid.width, WINDOW)
+    ]
+
+
+def write_maps(mappers: Sequence[Mapper], executor: Executor) -> None:
+    """Writes maps of one model. Their windows are jobs together, since a chip may have only one."""
+    for mapper in mappers:
+        mapper.check()
+    with mappers[0].runtime.active():
+        for first in range(0, len(mappers), _MAPS_AT_ONCE):
+            _write(mappers[first : first + _MAPS_AT_ONCE], executor)
+
+
+def _write(mappers: Sequence[Mapper], executor: Executor) -> None:
+    runtime, title = mappers[0].runtime, f"Mapping {mappers[0].path.name}"
+    windows = [windows_of(mapper.scene.grid) for mapper in mappers]
+    jobs = [(number, window) for number, of_map in enumerate(windows) for window in of_map]
+    own = jobs[runtime.rank :: runtime.size]
+    # A forest predicts on one core, whatever torch's threads are.
+    threads = 1 if mappers[0].stored.result.record.model.method == "forest" else None
+    with ExitStack() as stack:
+        for mapper in mappers:
+            runtime.share(partial(mapper.lock, stack))
+        done = list(runtime.map(executor, title, lambda job: mappers[job[0]].predict(job[1]), own, threads=threads))
+        if reused := sum(was_there for _, was_there in done):
+            log.info(f"Resumed: {reused} of {len(own)} windows were already done.")
+        # Only the leading process gets the digests of all windows, and only it assembles.
+        of_processes = runtime.collect(list(zip(own, done, strict=True)))
+        imagery = {job: pixels for finished in of_processes for job, (pixels, _) in finished}
+        for number, mapper in enumerate(mappers):
+            runtime.share(partial(mapper.assemble, digest([imagery.get((number, each)) for each in windows[number]])))

@@ -1,4 +1,4 @@
-"""A quick look at a map."""
+"""Draws a quick look at a map."""
 
 from pathlib import Path
 
@@ -63,7 +63,7 @@ def _reduced_bands(path: Path, wanted: list[str]) -> dict[str, np.ndarray]:
 
 
 class _Frame:
-    """A grid's coordinates at true proportions, with north at the top however its pixels are stored."""
+    """A frame shows a grid's coordinates at true proportions, with north at the top however its pixels are stored."""
 
     def __init__(self, grid: Grid) -> None:
         a, b, c, d, e, f = grid.transform

@@ -1,4 +1,4 @@
-"""A window's quantiles: those of one fold as its table has them, and those of several folds combined."""
+"""Gives a window's quantiles: one fold's as its table has them, and the mean of several folds'."""
 
 import numpy as np
 from scipy.ndimage import maximum_filter
@@ -13,7 +13,7 @@ HALO = 1
 
 
 def mapped_pixels(scene: Scene, window: Window) -> np.ndarray:
-    """True where there is imagery, inside the mask."""
+    """Marks where there is imagery, inside the mask."""
     has_data, mask = scene.layout.has_data(scene.read(window)), scene.mask(window)
     return has_data if mask is None else has_data & mask
 
@@ -21,7 +21,7 @@ def mapped_pixels(scene: Scene, window: Window) -> np.ndarray:
 def fold_quantiles(
     predictor: Predictor, finish: Finish, scene: Scene, window: Window, mapped: np.ndarray, step: float
 ) -> Finished:
-    """(levels, rows, columns), NaN where not `mapped`. `step` is the scheme's `border_step`."""
+    """Gives (levels, rows, columns), with NaN where not `mapped`. `step` is the scheme's `border_step`."""
     quantiles, border = with_border(predictor, finish, scene, window, step)
     if (mapped & ~np.isfinite(quantiles).all(axis=0)).any():
         raise InputError(
@@ -32,7 +32,7 @@ def fold_quantiles(
 
 
 class FoldMean:
-    """The folds' mean, level by level, which keeps their mean width.
+    """It averages the folds level by level, which keeps their mean width.
 
     Where half of them put a quantile of an unsigned target at 0, it stays there. A mean just above 0 would leave
     every label of bare ground outside its interval.

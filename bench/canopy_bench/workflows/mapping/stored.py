@@ -1,4 +1,4 @@
-"""A stored result, loaded to predict with."""
+"""Loads a stored result as a model, and predicts windows with its folds."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -28,17 +28,15 @@ from canopy_bench.tasks.footprint import Footprint
 from canopy_bench.workflows.mapping.quantiles import HALO, FoldMean, fold_quantiles, mapped_pixels
 from canopy_evaluators.levels import column_of
 from canopy_evaluators.mean_rule import MeanRule
-from canopy_evaluators.recalibration import Recalibration
 from canopy_evaluators.true_value import TrueValueRule
 
 WIDTH_BAND = "width_0.8"
 MEAN_BAND = "mean"
 UNFAMILIAR_BAND = "unfamiliar"
-_PIXEL_RATIO = 1.25
 
 
 class Prediction(NamedTuple):
-    """NaN where there is no imagery, and outside the mask. A result of format 1 has only the quantiles."""
+    """Its values are NaN without imagery, and outside the mask. A result of format 1 has only the quantiles."""
 
     quantiles: np.ndarray
     """(levels, rows, columns)."""
@@ -59,16 +57,13 @@ class FoldModel:
     domain: Domain
 
     @property
-    def recalibration(self) -> Recalibration | None:
-        return self.finish.recalibration
-
-    @property
     def levels(self) -> tuple[float, ...]:
-        return tuple((self.recalibration or self.predictor).levels)
+        return tuple((self.finish.recalibration or self.predictor).levels)
 
     @property
     def footprint(self) -> Footprint:
-        return self.domain.trained_on + self.domain.calibrated_on if self.recalibration else self.domain.trained_on
+        trained_on = self.domain.trained_on
+        return trained_on + self.domain.calibrated_on if self.finish.recalibration else trained_on
 
     @property
     def margin(self) -> int:
@@ -89,9 +84,9 @@ class StoredModel:
         return _loaded_again, (self.load_again, self.digest)
 
     @classmethod
-    def load(cls, folder: Path, loading: Loading, *, raw: bool, fold: int | None = None) -> "StoredModel":
-        """`fold` counts from 0, as in every table. Without it, all folds are combined."""
-        again = partial(cls.load, folder, loading, raw=raw, fold=fold)
+    def load(cls, folder: Path, loading: Loading, raw: bool, fold: int | None, for_map: bool = True) -> "StoredModel":
+        """Loads one `fold`, counted from 0, or else all. A map of format 1 takes the first, as it always did."""
+        again = partial(cls.load, folder, loading, raw, fold, for_map)
         result = load_result(folder) if (folder / RECORD_FILE).is_file() else None
         if result is None or not (model := result.record.model).input:
             raise InputError(f"{folder} is not a trained result. Give a folder such as results/demo/quantile.")
@@ -99,15 +94,17 @@ class StoredModel:
         if fold is not None and not 0 <= fold < count:
             raise InputError(f"{folder} has {count} fold(s), counted from 0, so --fold {fold} is not one of them.")
         raw, is_format_1 = raw or model.reference, not result.record.mean_rule
-        if not raw and not model.conformal:
-            result = sibling_of(result, folder, result.name + CONFORMAL, "pass --raw")
-        elif raw and model.conformal and not is_format_1:
-            result = sibling_of(result, folder, result.name.removesuffix(CONFORMAL), "leave out --raw")
+        # Of format 1, a recalibrated result holds all that the raw one does.
+        if raw == model.conformal and not (raw and is_format_1):
+            if not (other := other_variant(result)):
+                name, remedy = folder_name(_other_name(result)), "leave out --raw" if raw else "pass --raw"
+                raise InputError(f"{name} of the same run is not beside {folder}. Put it there, or {remedy}.")
+            result = other
         method = HeadOnBackbone if model.method == NETWORK else registered().get(str(model.method))
         if method is None:
             raise InputError(f"{folder} is of the method '{model.method}', which this version lacks. Upgrade it.")
-        if fold is None and is_format_1:
-            fold = 0  # so that it maps as it did when it was stored
+        if fold is None and is_format_1 and for_map:
+            fold = 0
         folds = tuple(
             FoldModel(
                 number,
@@ -123,7 +120,7 @@ class StoredModel:
 
     @property
     def recalibrated(self) -> bool:
-        return self.folds[0].recalibration is not None
+        return self.folds[0].finish.recalibration is not None
 
     @property
     def quantiles_of(self) -> str:
@@ -131,7 +128,7 @@ class StoredModel:
 
     @property
     def true_value_rules(self) -> list[TrueValueRule]:
-        """Each fold's last, which decides whether the labels' SDs are trusted. Empty without SDs."""
+        """Lists each fold's last rule, which decides whether the labels' SDs are trusted. Without SDs it has none."""
         return [rule for fold in self.folds if (rule := fold.finish.correction or fold.finish.rule)]
 
     @property
@@ -141,7 +138,7 @@ class StoredModel:
 
     @property
     def levels(self) -> tuple[float, ...]:
-        """Those that every fold has."""
+        """Lists the levels that every fold has."""
         return tuple(level for level in self.folds[0].levels if all(level in fold.levels for fold in self.folds))
 
     @property
@@ -181,7 +178,7 @@ class StoredModel:
     @cached_property
     def digest(self) -> str:
         files = [path for name in WEIGHT_FILES if (path := file_of(self.result, name)).exists()]
-        fitted = [asdict(part) for fold in self.folds for part in (fold.recalibration, fold.mean_rule) if part]
+        fitted = [asdict(part) for fold in self.folds for part in (fold.finish.recalibration, fold.mean_rule) if part]
         fitted += map(asdict, self.result.record.true_value_rule + self.result.record.true_value_correction)
         numbers = [fold.number for fold in self.folds]
         return digest(*map(file_digest, files), numbers, self.result.record.settings, fitted)
@@ -208,7 +205,7 @@ class StoredModel:
         return Prediction(folds.quantiles(), np.mean(means, axis=0), unfamiliar, noise_left_out)
 
     def bands(self, scene: Scene, window: Window) -> np.ndarray:
-        """Float32 (bands, rows, columns), in the order of `band_names`."""
+        """Returns float32 (bands, rows, columns), in the order of `band_names`."""
         prediction = self.predict(scene, window)
         named = dict(zip(map(column_of, self.levels), prediction.quantiles, strict=True))
         named |= {MEAN_BAND: prediction.mean, UNFAMILIAR_BAND: prediction.unfamiliar}
@@ -226,40 +223,6 @@ class StoredModel:
         """A model of a table finds its predictors among the imagery's bands, by name."""
         return NamedBands(scene, self.input.features) if self.input.features and not scene.layout.features else scene
 
-    def refuse_other_layout(self, scene: Scene) -> None:
-        trained, layout = self.input, self.as_trained(scene).layout
-        if layout.features != trained.features:
-            raise InputError(f"{self.result.name} was trained on imagery, so it predicts imagery and not a table.")
-        if trained.features:
-            return
-        if (len(layout.bands), layout.dates) != (len(trained.bands), trained.dates):
-            raise InputError(
-                f"The imagery has {len(layout.bands)} band(s) and {layout.dates} date(s), and the model was trained "
-                f"on {len(trained.bands)} and {trained.dates}. List the same rasters, in the same order."
-            )
-        for place, (given, wanted) in enumerate(zip(layout.bands, trained.bands, strict=True), start=1):
-            if given.lower() != wanted.lower() and f"band {place}" not in (given, wanted):
-                raise InputError(
-                    f"Band {place} of the imagery is '{given}', and the model was trained on '{wanted}'. "
-                    "List the same rasters, in the same order."
-                )
-        if self.uses_terrain and scene.terrain(Window(0, 0, 1, 1)) is None:
-            raise InputError(
-                f"{self.result.name} learnt from the terrain, and {scene.name} has no DEM. Give `dem` under [imagery], "
-                "or `elevation` with an array; or train on a task without `dem`."
-            )
-        down, across = scene.grid.pixel_sides_m
-        ratios = (down / trained.pixel_m, across / (trained.pixel_across_m or across))
-        if not all(1 / _PIXEL_RATIO < ratio < _PIXEL_RATIO for ratio in ratios):
-            raise InputError(
-                f"The imagery has pixels of {_in_words(down, across)} on the ground, and the model was trained on "
-                f"{_in_words(trained.pixel_m, trained.pixel_across_m or trained.pixel_m)}. Resample its first raster."
-            )
-
-
-def _in_words(down: float, across: float) -> str:
-    return " by ".join(dict.fromkeys([f"{across:.3g}", f"{down:.3g}"])) + " m"
-
 
 def _loaded_again(load: Callable[[], StoredModel], expected: str) -> StoredModel:
     if (stored := load()).digest != expected:
@@ -274,10 +237,15 @@ def _finish(record: Record, fold: int, raw: bool) -> Finish:
     return Finish(rule, record.recalibration[fold], record.true_value_correction[fold] if rule else None)
 
 
-def sibling_of(result: Result, folder: Path, name: str, remedy: str) -> Result:
-    path = folder.resolve().parent / folder_name(name)
-    if (path / RECORD_FILE).is_file():
-        sibling = load_result(path)
-        if all(getattr(sibling.record, key) == getattr(result.record, key) for key in ("task", "seed", "settings")):
-            return sibling
-    raise InputError(f"{path.name} of the same run is not beside {folder}. Put it there, or {remedy}.")
+def other_variant(result: Result) -> Result | None:
+    """Finds the recalibrated result beside a raw one, or the raw beside a recalibrated one, if it is of that run."""
+    folder = file_of(result, RECORD_FILE).parent.resolve().parent / folder_name(_other_name(result))
+    if (folder / RECORD_FILE).is_file():
+        other = load_result(folder)
+        if all(getattr(other.record, key) == getattr(result.record, key) for key in ("task", "seed", "settings")):
+            return other
+    return None
+
+
+def _other_name(result: Result) -> str:
+    return result.name.removesuffix(CONFORMAL) if result.record.model.conformal else result.name + CONFORMAL

@@ -15,7 +15,7 @@ _GEDI_RADIUS_M = 12.5
 
 
 def learnt_from(stored: StoredModel, fold: FoldModel, task: Task) -> Footprint:
-    """With the calibration blocks for raw predictions too, so that both variants are scored on the same labels."""
+    """Counts the calibration blocks for raw predictions too, so that both variants are scored on the same labels."""
     footprint = fold.domain.trained_on + fold.domain.calibrated_on
     if not (hashes := footprint.hashes):
         return footprint
@@ -28,7 +28,7 @@ def learnt_from(stored: StoredModel, fold: FoldModel, task: Task) -> Footprint:
 
 
 def for_a_map(stored: StoredModel, grid: Grid) -> Footprint:
-    """Whole blocks only, since the places of field plots may be confidential."""
+    """Names whole blocks only, since the places of field plots may be confidential."""
     footprint, source = Footprint(), stored.result.record.task
     for fold in stored.folds:
         footprint += fold.footprint
@@ -40,7 +40,7 @@ def for_a_map(stored: StoredModel, grid: Grid) -> Footprint:
 
 
 def _around_hashes(hashes: tuple[int, ...], stored: StoredModel, fold: FoldModel, grid: Grid) -> TrainingBlocks:
-    """All that format 1 may have learnt from: what lies around its sample of labels, but was not tested.
+    """Gives all that format 1 may have learnt from: what lies around its sample of labels, but was not tested.
 
     For a map, it is the blocks of the sample itself, with the grid's corner taken for that of a block.
     """

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import NoneType, UnionType
-from typing import Any, ClassVar, Literal, Self, Union, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, Literal, Union, get_args, get_origin, get_type_hints
 
 from canopy_bench.core.errors import InputError
 
 
 @dataclass
 class Option:
-    """Its annotation says the rest: a bool is a switch, a Sequence repeats, and a Mapping takes KEY=VALUE pairs."""
+    """An option takes its type from its annotation: a bool is a switch, a Sequence repeats, a Mapping takes pairs."""
 
     metavar: str
     help: str
@@ -91,17 +91,14 @@ class Request(Options):
     """A subclass named NameRequest is the command `bench name`, and its docstring is that command's summary."""
 
     quiet: bool = option("", "show no progress or messages, except problems")
-    argv: Sequence[str] = ()
-    """The command line that made this request, if one did."""
+    command: str | None = None
+    """The command line that made this request, as records keep it. A Python call has none."""
 
     def __init__(self, **values: Any) -> None:
         for name, value in values.items():
             if value is not None or self.options[name].required:
                 setattr(self, name, self.options[name].checked(value))
         self.check()
-
-    def replaced(self, **changes: Any) -> Self:
-        return type(self)(**self.given(*self.options) | changes)
 
     def check(self) -> None:
         """Refuses values that are of the right type but do not go together."""

@@ -1,4 +1,4 @@
-"""The commands that gate and publish stored results."""
+"""The commands that compare, gate and publish stored results."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +10,14 @@ from canopy_bench.workflows.requests.base import Request, option, pair
 def _limit(text: str) -> tuple[str, str]:
     metric, value = pair(text)
     return metric.strip().lower(), value
+
+
+class CompareRequest(Request):
+    """Give the paired ratio of two results, overall and by bin."""
+
+    a: Path = option("DIR/A", "a result; DIR may also be a run of several tasks, or a leaderboard", positional=True)
+    b: Path = option("DIR/B", "the result to divide by", positional=True)
+    json: bool = option("", "print the ratios as JSON")
 
 
 class ChecksLimits(Request):

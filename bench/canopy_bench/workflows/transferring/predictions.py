@@ -1,7 +1,6 @@
-"""A stored model's predictions at another task's labels, each from the folds that never learnt from its place."""
+"""Predicts each label of another task with the folds of a stored model that never learnt from its place."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,10 +13,11 @@ from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.scoring.finish import Finish, noisy_and_true_columns
 from canopy_bench.scoring.prediction_table import FAMILIAR, FAMILIARITY, UNFAMILIAR, quantile_columns
 from canopy_bench.tasks import Role, Task
-from canopy_bench.tasks.label_values import Columns, Predict
+from canopy_bench.tasks.label_values import Columns
 from canopy_bench.tasks.patches import runs_of
+from canopy_bench.workflows.mapping.imagery_checks import refuse_other_layout
 from canopy_bench.workflows.mapping.quantiles import FoldMean, with_border
-from canopy_bench.workflows.mapping.stored import FoldModel, StoredModel
+from canopy_bench.workflows.mapping.stored import StoredModel
 from canopy_bench.workflows.mapping.stored_footprint import learnt_from
 from canopy_evaluators.statistics import LABEL_SD
 
@@ -32,7 +32,8 @@ class TargetPredictions:
 
     def __init__(self, stored: StoredModel, task: Task) -> None:
         self.stored, self.task = stored, task
-        self._variants = [RAW, RECALIBRATED] if stored.recalibrated else [RAW]
+        raw = replace(stored, folds=tuple(replace(fold, finish=Finish(fold.finish.rule)) for fold in stored.folds))
+        self.variants = {RAW: raw, RECALIBRATED: stored} if stored.recalibrated else {RAW: raw}
         self._rows = RowFile(len(task.labels))
         self.untestable = 0
         """Labels in every fold's training footprint."""
@@ -49,23 +50,16 @@ class TargetPredictions:
                 self.tested_in_footprint += int((known & may_test).any(axis=1).sum())
 
     def predict(self) -> None:
-        fold = self.task.folds[0]
-        for part in self.task.parts(fold, Role.TEST, columns=_PIXEL):
+        for part in self.task.parts(self.task.folds[0], Role.TEST, columns=_PIXEL):
             may_test = self._rows.read("folds", part.index.to_numpy())["may_test"]
             patches = runs_of(part["patch"].to_numpy())
             found = [self._on_patch(part.iloc[rows], may_test[rows]) for rows in bar("Predicting", patches)]
             columns = {name: np.concatenate([each[name] for each in found]) for name in found[0]}
             self._rows.write("predicted", part.index.to_numpy(), columns)
 
-    def predictor(self, variant: str) -> Predict:
-        return partial(self._columns, variant)
-
-    def _levels(self, variant: str) -> tuple[float, ...]:
-        return self.stored.folds[0].predictor.levels if variant == RAW else self.stored.levels
-
-    def _columns(self, variant: str, labels: pd.DataFrame) -> Columns:
+    def columns(self, variant: str, labels: pd.DataFrame) -> Columns:
         rows = self._rows.read("predicted", labels.index.to_numpy())
-        levels, quantiles = self._levels(variant), rows[variant].T
+        levels, quantiles = self.variants[variant].levels, rows[variant].T
         columns = quantile_columns(levels, quantiles)
         # The model's intervals are for the true value. Labels that state no SD are taken to be that.
         if self.stored.true_value_rules and LABEL_SD in labels:
@@ -84,8 +78,8 @@ class TargetPredictions:
     def _on_patch(self, labels: pd.DataFrame, may_test: np.ndarray) -> Columns:
         """Labels that the same folds may test are combined as a map of those folds would be."""
         found: dict[str, np.ndarray] = {UNFAMILIAR: np.zeros(len(labels), bool)}
-        for variant in self._variants:
-            found[variant] = np.full((len(labels), len(self._levels(variant))), np.nan)
+        for variant, model in self.variants.items():
+            found[variant] = np.full((len(labels), len(model.levels)), np.nan)
             found[variant + _LEFT_OUT] = np.zeros(len(labels))
         wanted = np.flatnonzero(may_test.any(axis=1))
         if len(wanted) == 0:
@@ -94,15 +88,13 @@ class TargetPredictions:
         top, left = int(labels["row"].min()), int(labels["col"].min())
         window = Window(top, left, int(labels["row"].max()) - top + 1, int(labels["col"].max()) - left + 1)
         source = self.task.patches.scenes[int(labels["scene"].iloc[0])]
-        self.stored.refuse_other_layout(source)
+        refuse_other_layout(self.stored, source)
         scene = HeldScene.around(self.stored.as_trained(source), window, self.stored.margin)
-        by_fold = {
-            number: self._of_fold(self.stored.folds[number], scene, window, labels)
-            for number in np.flatnonzero(may_test.any(axis=0))
-        }
+        needed = np.flatnonzero(may_test.any(axis=0))
+        by_fold = {number: self._of_fold(int(number), scene, window, labels) for number in needed}
         for folds in np.unique(may_test, axis=0):
             rows, given = (may_test == folds).all(axis=1), [by_fold[number] for number in np.flatnonzero(folds)]
-            for variant in self._variants:
+            for variant in self.variants:
                 mean = FoldMean(self.task.scheme.signed)
                 for each in given:
                     mean.add(each[variant][:, rows])
@@ -112,7 +104,8 @@ class TargetPredictions:
             found[UNFAMILIAR][wanted[rows]] = np.mean([each[UNFAMILIAR][rows] for each in given], axis=0) > 0.5
         return found
 
-    def _of_fold(self, fold: FoldModel, scene: Scene, window: Window, labels: pd.DataFrame) -> Columns:
+    def _of_fold(self, number: int, scene: Scene, window: Window, labels: pd.DataFrame) -> Columns:
+        fold = self.stored.folds[number]
         rows, cols = labels["row"].to_numpy() - window.row, labels["col"].to_numpy() - window.col
         familiarity, step = fold.domain.familiarity, self.stored.result.record.task.scheme.border_step
         quantiles, borders = with_border(fold.predictor, fold.finish, scene, window, step)
@@ -122,10 +115,9 @@ class TargetPredictions:
         if not np.isfinite(given[:, scene.layout.has_data(scene.read(window))[rows, cols]]).all():
             raise InputError(f"The model's output is not finite at labels of '{scene.name}'. Check its nodata.")
         slope = labels["slope"].to_numpy() if "slope" in labels else None
-        for variant in self._variants:
-            model = replace(fold, finish=Finish(fold.finish.rule)) if variant == RAW else fold
-            finished = model.finish.apply(fold.predictor.levels, given, slope, border)
-            found[variant] = finished.quantiles[np.isin(model.levels, self._levels(variant))]
+        for variant, model in self.variants.items():
+            finished = model.folds[number].finish.apply(fold.predictor.levels, given, slope, border)
+            found[variant] = finished.quantiles[np.isin(model.folds[number].levels, model.levels)]
             found[variant + _LEFT_OUT] = finished.noise_left_out
         marks = familiarity.in_window(scene, window)[rows, cols] if familiarity else np.zeros(len(rows), bool)
         return found | {UNFAMILIAR: marks}

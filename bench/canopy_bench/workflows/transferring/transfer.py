@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,9 +34,9 @@ from canopy_bench.scoring.scorer import IN_TRAINING_FOOTPRINT
 from canopy_bench.scoring.task_table import task_table
 from canopy_bench.tasks import Fold, Role, Task, load_task
 from canopy_bench.tasks.preparing.table import predictors_of
-from canopy_bench.workflows.mapping.imagery_checks import refuse_other_units, refuse_other_values
-from canopy_bench.workflows.mapping.stored import StoredModel, sibling_of
-from canopy_bench.workflows.predict import WITHOUT_SLOPE, loading_of
+from canopy_bench.workflows.mapping import imagery_checks
+from canopy_bench.workflows.mapping.stored import StoredModel, other_variant
+from canopy_bench.workflows.predict import loading_of
 from canopy_bench.workflows.requests.models import TransferRequest
 from canopy_bench.workflows.transferring.predictions import RAW, RECALIBRATED, TargetPredictions
 from canopy_evaluators.scheme import Scheme
@@ -48,7 +49,7 @@ _TAKEN_AS_EXACT = (
 )
 
 
-def transfer(request: TransferRequest, command: str | None = None) -> list[Result]:
+def transfer(request: TransferRequest) -> list[Result]:
     loading = loading_of(request)
     sources = _sources(request.result)
     with redirect_stdout(sys.stderr), loading.runtime.active():
@@ -57,7 +58,7 @@ def transfer(request: TransferRequest, command: str | None = None) -> list[Resul
             _refuse_other_target(source, task.scheme)
         seed = max(source.record.seed or 0 for source in sources)
         out = Path(request.out or default_out(f"{sources[0].record.task.name}-to-{task.name}", seed))
-        output = Output(out, request.overwrite, command, request.resamples)
+        output = Output(out, request.overwrite, request.command, request.resamples)
         results = [result for source in sources for result in _scored(source, task, request, loading, output)]
     write_leaderboard(results, out / REPORT_FOLDER, Publishing())
     log.info(f"Results are in {out}, with figures in {out / REPORT_FOLDER / 'README.md'}.\n")
@@ -68,9 +69,7 @@ def _sources(folder: Path) -> list[Result]:
     """Finds one for each model: its recalibrated result, which holds the raw model too, or else the raw one."""
     if (folder / RECORD_FILE).is_file():
         (given,) = find_results(folder)
-        with suppress(InputError):
-            return [given if given.record.model.conformal else sibling_of(given, folder, given.name + CONFORMAL, "")]
-        return [given]
+        return [given if given.record.model.conformal else other_variant(given) or given]
     trained = [result for result in find_results(folder) if result.record.model.input]
     trained = [result for result in trained if result.record.model.method != "oracle"]
     if not trained:
@@ -102,7 +101,8 @@ def _target(scheme: Scheme) -> str:
 
 
 def _scored(source: Result, task: Task, request: TransferRequest, loading: Loading, output: Output) -> Iterator[Result]:
-    stored = _loaded(source, loading, request.fold)
+    folder, raw = file_of(source, RECORD_FILE).parent, not source.record.model.conformal
+    stored = StoredModel.load(folder, loading, raw, request.fold, for_map=False)
     if stored.input.features and task.is_table:
         task = _packed_as_trained(stored, task)
     else:
@@ -123,19 +123,11 @@ def _scored(source: Result, task: Task, request: TransferRequest, loading: Loadi
     about["transfer"]["on_home_ground"] = predictions.tested_in_footprint
     predictions.predict()
     for name, variant in variants.items():
-        notes, climatology = _notes(stored, task, name), _climatology(stored)
+        notes, climatology = _notes(predictions.variants[name], task), _climatology(stored)
         metadata = Metadata(about, dropped=task.dropped, notes=notes, climatology=climatology)
-        table = task_table(task, [predictions.predictor(name)], metadata)
+        table = task_table(task, [partial(predictions.columns, name)], metadata)
         gaps = {IN_TRAINING_FOOTPRINT: predictions.untestable}
         yield output.add(variant, replace(table, gap_reasons=gaps), lambda _: task.refuse_if_changed())
-
-
-def _loaded(source: Result, loading: Loading, fold: int | None) -> StoredModel:
-    """Loads all folds, also of format 1, whose maps take only the first."""
-    folder, raw = file_of(source, RECORD_FILE).parent, not source.record.model.conformal
-    numbers = range(source.record.task.folds or 1) if fold is None else [fold]
-    each = [StoredModel.load(folder, loading, raw=raw, fold=number) for number in numbers]
-    return replace(each[0], folds=tuple(model.folds[0] for model in each))
 
 
 def _packed_as_trained(stored: StoredModel, task: Task) -> Task:
@@ -147,7 +139,7 @@ def _packed_as_trained(stored: StoredModel, task: Task) -> Task:
             f"{printable(stored.result.name)} needs the predictor '{printable(lacking[0].name)}', as "
             f"{'text' if lacking[0].categories else 'numbers'}. List it in the features of {printable(task.name)}."
         )
-    refuse_other_units(features, rows, task.name, can_allow=False)
+    imagery_checks.refuse_other_units(features, rows, task.name, can_allow=False)
     return replace(task, patches=replace(task.patches, scenes=[packed(features, rows)]))
 
 
@@ -156,10 +148,10 @@ def _refuse_other_imagery(stored: StoredModel, task: Task) -> None:
     numbers = labelled[:: -(-len(labelled) // _CHECKED_SCENES)]
     scenes = [task.patches.scenes[number] for number in numbers.tolist()]
     for scene in scenes:
-        stored.refuse_other_layout(scene)
-    refuse_other_values(stored, scenes)
+        imagery_checks.refuse_other_layout(stored, scene)
+    imagery_checks.refuse_other_values(stored, scenes, for_map=False)
     if stored.uses_slope and "slope" not in task.labels:
-        log.warning(f"{WITHOUT_SLOPE} Give `dem` under [imagery].")
+        log.warning(f"{imagery_checks.WITHOUT_SLOPE} Give {imagery_checks.DEM}.")
 
 
 def _transfer_task(source: TaskInfo, task: Task) -> dict[str, Any]:
@@ -176,7 +168,7 @@ def _transfer_task(source: TaskInfo, task: Task) -> dict[str, Any]:
 
 
 def _climatology(stored: StoredModel) -> dict[str, Any] | None:
-    """The source's is all that is known without the target's labels: each fold's, then their mean."""
+    """Gives the source's climatology, as the target's labels may not be used: each fold's, then their mean."""
     path = file_of(stored.result, PREDICTIONS_FILE)
     known = Metadata.of(open_table(path)).climatology if path.is_file() else None
     if not known:
@@ -192,20 +184,15 @@ def _variants(source: Result, fold: int | None) -> dict[str, Description]:
     given = Description(identity, at_source=_at_source(source))
     if not record.model.conformal:
         return {RAW: given}
-    name, raw_at_source = source.name.removesuffix(CONFORMAL), None
-    with suppress(InputError):
-        raw_at_source = _at_source(sibling_of(source, file_of(source, RECORD_FILE).parent, name, ""))
-    raw = identity.replaced(name=name, model=identity.model.replaced(conformal=False))
-    return {RAW: Description(raw, at_source=raw_at_source), RECALIBRATED: given}
+    stored_raw = other_variant(source)
+    raw = identity.replaced(name=source.name.removesuffix(CONFORMAL), model=identity.model.replaced(conformal=False))
+    return {RAW: Description(raw, at_source=_at_source(stored_raw) if stored_raw else None), RECALIBRATED: given}
 
 
-def _notes(stored: StoredModel, task: Task, variant: str) -> tuple[str, ...]:
-    if not stored.true_value_rules or (variant == RAW and len(stored.folds[0].predictor.levels) == 1):
+def _notes(variant: StoredModel, task: Task) -> tuple[str, ...]:
+    if not variant.true_value_rules or (not variant.recalibrated and len(variant.levels) == 1):
         return ()
-    rules = (
-        [fold.finish.rule for fold in stored.folds if fold.finish.rule] if variant == RAW else stored.true_value_rules
-    )
-    notes = tuple(f"Of the source's labels: {note}" for note in describe(rules))
+    notes = tuple(f"Of the source's labels: {note}" for note in describe(variant.true_value_rules))
     return notes if task.has_label_sd else (*notes, _TAKEN_AS_EXACT)
 
 

@@ -31,8 +31,9 @@ from canopy_bench.scoring.outputs import Description, Output
 from canopy_bench.scoring.task_table import task_metadata, task_table
 from canopy_bench.scoring.variants import variants_of_method
 from canopy_bench.tasks import Task
-from canopy_bench.workflows.run_folds import Fit, FittedFold, share_weights
-from canopy_bench.workflows.run_pictures import most_varied_patch, sample_patch, suspect_images
+from canopy_bench.workflows.requests.models import RunRequest
+from canopy_bench.workflows.running.folds import Fit, FittedFold, share_weights
+from canopy_bench.workflows.running.pictures import figures_of
 
 
 @dataclass(frozen=True)
@@ -60,24 +61,23 @@ def score_repeat(
     made_once(folder, _Scored, partial(_score, task, name, folds, resamples), scratch)
 
 
-def store_pooled(repeats: Sequence[Path], automatic: bool, measured: Mapping[str, Any], output: Output) -> list[Result]:
+def store_pooled(
+    repeats: Sequence[Path], automatic: bool, measured: Mapping[str, Any], request: RunRequest, out: Path
+) -> list[Result]:
     """Pools a method's repeats into its result folders. `measured` has the cost and the hardware of its timing."""
-    assert output.folder
     stored = []
     for of_deals in zip(*map(results_in, repeats), strict=True):
-        result, first = pooled(of_deals, output.resamples), of_deals[0].folder
+        result, first = pooled(of_deals, request.resamples), of_deals[0].folder
         model = result.record.model.replaced(automatic=automatic)
-        record = result.record.replaced(model=model, command=output.command, **measured)
-        result = replace(result, record=record, folder=output.folder / folder_name(record.name))
-        with drafting(output.folder, record.name) as draft:
-            refuse_to_replace(
-                output.folder, record, result.fingerprint, overwrite=output.overwrite, repeats=record.repeats
-            )
+        record = result.record.replaced(model=model, command=request.command, **measured)
+        result = replace(result, record=record, folder=out / folder_name(record.name))
+        with drafting(out, record.name) as draft:
+            refuse_to_replace(out, record, result.fingerprint, overwrite=request.overwrite, repeats=record.repeats)
             for name in (PREDICTIONS_FILE, CURVES_FILE, *WEIGHT_FILES):
                 if first and (first / name).exists():
                     link_or_copy(first / name, draft / name)
             write_result(result, draft)
-            remove_stale_variant(output.folder, record)
+            remove_stale_variant(out, record)
         stored.append(result)
     return stored
 
@@ -85,7 +85,6 @@ def store_pooled(repeats: Sequence[Path], automatic: bool, measured: Mapping[str
 def _score(task: Task, name: str, folds: Sequence[FittedFold], resamples: int, draft: Path) -> _Scored:
     fits, folders = [fold.fits[name] for fold in folds], list[Path]()
     predictors, pictured = [fit.predict for fit in fits], fits[0].pictured
-    patch = most_varied_patch(task) if pictured else None
     for about, tests in variants_of_method(task, _joined(task, fits), predictors, learnt=fits[0].learns_true_value):
         marked = [partial(fold.marked, predict) for fold, predict in zip(folds, tests, strict=True)]
         table = task_table(task, marked, task_metadata(task))
@@ -94,9 +93,8 @@ def _score(task: Task, name: str, folds: Sequence[FittedFold], resamples: int, d
             folder.mkdir()
             write_result(replace(Output(None, resamples=resamples).add(about, table), figures={}), folder)
         else:
-            if patch and pictured:
-                figures = sample_patch(task, patch, pictured, about.finishes[0]) | suspect_images(task, patch, tests)
-                about = replace(about, figures=figures)
+            if pictured:
+                about = replace(about, figures=figures_of(task, pictured, about.finishes[0], tests))
             Output(draft, resamples=resamples).add(about, table, partial(_save_model, fits))
             for raw in folders:
                 share_weights(folder, raw)

@@ -15,7 +15,7 @@ from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.stages import FoldTrainer, Variant
 from canopy_bench.methods.neural.weights import GivenBackbone
 from canopy_bench.methods.registry import registered
-from canopy_bench.results.record import CONFORMAL, Identity
+from canopy_bench.results.record import CONFORMAL
 from canopy_bench.tasks import Fold, Task
 from canopy_bench.workflows.requests.models import RunRequest
 
@@ -125,15 +125,12 @@ class Run:
             model = method.identity.model
             is_lone = model.method == lone if lone in registered() else bool(lone and model.head)
             if is_lone or model.backbone:
-                method.identity = _named(method.identity, name if is_lone else f"{model.base}+{name}")
+                base = name if is_lone else f"{model.base}+{name}"
+                full_name = base + _SHIFT if model.shift else base
+                method.identity = method.identity.replaced(name=full_name, model=model.replaced(base=base))
 
 
 def _asked(request: RunRequest) -> list[str]:
     """Lists the heads and methods that were named, with those that they build on."""
     others = registered()
     return [*request.heads, *(part for name in request.heads if name in others for part in others[name].builds_on)]
-
-
-def _named(identity: Identity, base: str) -> Identity:
-    name = base + _SHIFT if identity.model.shift else base
-    return identity.replaced(name=name, model=identity.model.replaced(base=base))

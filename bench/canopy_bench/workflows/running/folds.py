@@ -15,7 +15,6 @@ import pandas as pd
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.row_file import RowFile
 from canopy_bench.core.storage import link_if_equal
-from canopy_bench.io.imagery.scene import Scene, Window, crop
 from canopy_bench.methods.base import Fitted, Method, MethodFailed
 from canopy_bench.methods.domain import Domain
 from canopy_bench.methods.familiarity import Familiarity, familiarity_of, imagery_at_labels
@@ -28,35 +27,21 @@ from canopy_bench.scoring.prediction_table import FAMILIAR, FAMILIARITY, IMAGERY
 from canopy_bench.scoring.variants import labels_to_predict
 from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.label_values import Columns, Predict, remembered
-from canopy_bench.workflows.mapping.quantiles import with_halo
 from canopy_bench.workflows.requests.models import RunRequest
-from canopy_bench.workflows.run_methods import Run
-from canopy_bench.workflows.run_pictures import Patch, most_varied_patch
+from canopy_bench.workflows.running.methods import Run
+from canopy_bench.workflows.running.pictures import PredictedPatch, most_varied_patch
 from canopy_evaluators.statistics import LABEL_SD, SIMULATED_TRUTHS
 
 
-@dataclass(frozen=True)
-class PredictedWindow:
-    """It stands in for a fitted method, within the one window that figures show."""
-
-    levels: tuple[float, ...]
-    window: Window
-    quantiles: np.ndarray
-    margin = 0
-
-    def predict_window(self, scene: Scene, window: Window) -> np.ndarray:
-        return crop(self.quantiles, window.relative_to(self.window))
-
-
 class Fit(NamedTuple):
-    """A method, as one fold fitted it."""
+    """A fit is what one fold leaves of a method."""
 
     about: Description
     learns_true_value: bool
     predictions: RowFile
     folder: Path
     """In the first deal, it holds the weights."""
-    pictured: PredictedWindow | None
+    pictured: PredictedPatch | None
 
     def predict(self, labels: pd.DataFrame) -> Columns:
         return remembered(self.predictions, "predictions", labels, _not_predicted)
@@ -70,7 +55,7 @@ class FittedFold(NamedTuple):
     """Both are by the methods' names."""
 
     def marked(self, predict: Predict, labels: pd.DataFrame) -> Columns:
-        """`border` is that of the first method to give one, so that every result has the same border labels."""
+        """Adds the marks to a method's columns. `border` comes from the run's backbone, for the forest too."""
         columns, numbers = dict(predict(labels)), labels.index.to_numpy()
         if "border" in self.marks:
             columns |= self.marks.read("border", numbers)
@@ -160,8 +145,7 @@ class _FoldJob:
         if task.deal == 0:
             self._save(method, fitted, folder)
             if self.fold.number == 0 and not (method.identity.model.reference or task.is_table):
-                window = with_halo(self._patch.scene, self._patch.window)
-                pictured = PredictedWindow(fitted.levels, window, fitted.predict_window(self._patch.scene, window))
+                pictured = PredictedPatch.of(task, self._patch, fitted)
         learnt = task.has_label_sd and method.learns_true_value([fitted])
         return Fit(method.describe([fitted]), learnt, predictions, folder, pictured)
 
@@ -180,7 +164,7 @@ class _FoldJob:
         return familiarity_of(self.run.task, self.fold)
 
     @cached_property
-    def _patch(self) -> Patch:
+    def _patch(self) -> int:
         return most_varied_patch(self.run.task)
 
 

@@ -1,8 +1,8 @@
-"""One task of a run: what is left to do for it, as steps of jobs, and what they gave."""
+"""Divides what is left to do for one task of a run into steps of jobs."""
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -22,10 +22,10 @@ from canopy_bench.report.leaderboard import Publishing, write_leaderboard
 from canopy_bench.results import Result
 from canopy_bench.results.folder import REPORT_FOLDER, folder_name, holds_outside_result, refuse_to_replace
 from canopy_bench.results.provenance import package_versions
-from canopy_bench.scoring.outputs import Description, Output
-from canopy_bench.workflows.run_folds import FittedFold, fit_fold, share_weights
-from canopy_bench.workflows.run_methods import Run
-from canopy_bench.workflows.run_repeats import is_scored, results_in, score_repeat, store_pooled
+from canopy_bench.scoring.outputs import Description
+from canopy_bench.workflows.running.folds import FittedFold, fit_fold, share_weights
+from canopy_bench.workflows.running.methods import Run
+from canopy_bench.workflows.running.repeats import is_scored, results_in, score_repeat, store_pooled
 from canopy_evaluators.hardware import describe_host
 
 _COMPUTING = ("workflows", "methods", "backbones", "scoring", "results", "tasks", "io", "core")
@@ -40,23 +40,19 @@ class Job:
     value: Any = None
 
 
-@dataclass
 class TaskRun:
-    run: Run
-    """It holds the first deal's methods, which name the results and time their costs. Jobs build their own."""
-    runtime: Runtime
-    out: Path
-    scratch: Path
-    command: str | None
-    results: list[Result] = field(default_factory=list)
-    failures: dict[str, str] = field(default_factory=dict)
-    """The message of each method that failed, by its name."""
+    """Its `run` holds the first deal's methods, which name the results and time their costs. Jobs build their own."""
 
-    def __post_init__(self) -> None:
-        self.request, self.task, self.title = self.run.request, self.run.task, printable(self.run.task.name)
+    def __init__(self, run: Run, runtime: Runtime, out: Path, scratch: Path) -> None:
+        self.run, self.runtime, self.out, self.scratch = run, runtime, out, scratch
+        self.request, self.task, self.title = run.request, run.task, printable(run.task.name)
         self.repeats = self.request.repeats or 1
-        places = self.runtime.share(self._methods_with_room)
-        self.methods = {method.identity.name: method for method in (self.run.methods[place] for place in places)}
+        self.keeps_repeats = bool(self.request.repeats or self.request.is_suite)
+        self.results: list[Result] = []
+        self.failures: dict[str, str] = {}
+        """The message of each method that failed, by its name."""
+        names = runtime.share(self._methods_with_room)
+        self.methods = {method.identity.name: method for method in run.methods if method.identity.name in names}
         self.unscored = self.runtime.share(self._unscored)
         if finished := self.repeats - len(self.unscored):
             log.info(f"{self.title}: {finished} of {self.repeats} repeat(s) were finished by an earlier run.")
@@ -86,10 +82,10 @@ class TaskRun:
             yield [Job(partial(write_leaderboard, self.results, self.out / REPORT_FOLDER, Publishing()))]
             log.info(f"Results are in {self.out}, with figures in {self.out / REPORT_FOLDER / 'README.md'}.\n")
 
-    def _methods_with_room(self) -> list[int]:
-        """Refuses, before any training, to replace a result that differs. Gives the places of the methods to run."""
+    def _methods_with_room(self) -> list[str]:
+        """Refuses, before any training, to replace a result that differs. Gives the names of the methods to run."""
         kept, overwrite = [], self.request.overwrite
-        for place, method in enumerate(self.run.methods):
+        for method in self.run.methods:
             identity = method.identity
             is_optional = identity.model.automatic and method not in self.run.parts
             if is_optional and holds_outside_result(self.out, identity.name):
@@ -97,7 +93,7 @@ class TaskRun:
                 continue
             for variant in (identity, Description(identity).recalibrated([]).identity):
                 refuse_to_replace(self.out, variant, self.task.fingerprint, overwrite=overwrite, repeats=self.repeats)
-            kept.append(place)
+            kept.append(identity.name)
         return kept
 
     def _unscored(self) -> dict[int, list[str]]:
@@ -107,7 +103,7 @@ class TaskRun:
         return {deal: names for deal, names in lacking.items() if names}
 
     def _alive(self, names: Iterable[str]) -> list[str]:
-        """What was not asked for is only there to stand beside what was."""
+        """Leaves out the methods that failed. Gives none if only those that were added unasked are left."""
         alive = {name: method for name, method in self.methods.items() if name not in self.failures}
         if all(method.identity.model.automatic for method in alive.values()):
             return []
@@ -155,27 +151,27 @@ class TaskRun:
         return {name: measured[name] for name in self._alive(measured)}
 
     def _storing(self, name: str, measured: dict[str, Any]) -> Job:
-        output = Output(self.out, self.request.overwrite, self.command, self.request.resamples)
         repeats = [self._folder(name, deal) for deal in range(self.repeats)]
-        return Job(partial(store_pooled, repeats, self.methods[name].identity.model.automatic, measured, output))
+        automatic = self.methods[name].identity.model.automatic
+        return Job(partial(store_pooled, repeats, automatic, measured, self.request, self.out))
 
     def _folder(self, name: str, deal: int) -> Path:
         """Gives the place of a method's scored repeat. A plain run keeps none, so its folder holds only results."""
-        if not (self.request.repeats or self.request.is_suite):
+        if not self.keeps_repeats:
             return self.scratch / "scored" / folder_name(name)
         identity = self.methods[name].identity
         key = digest(identity.replaced(model=identity.model.replaced(automatic=False)).to_json(), self._inputs)
         return self.out / WORK_FOLDER / "repeats" / folder_name(name) / key / str(deal)
 
     def _discard_stale_repeats(self) -> None:
-        for name in self._alive(self.methods) if self.request.repeats or self.request.is_suite else ():
+        for name in self._alive(self.methods) if self.keeps_repeats else ():
             own = self._folder(name, 0).parent
             for other in set(own.parent.iterdir()) - {own}:
                 shutil.rmtree(other, ignore_errors=True)
 
     @cached_property
     def _inputs(self) -> str:
-        """A digest of all that a repeat depends on, besides its method's identity. The cache is no part of it."""
+        """Gives a digest of all that a repeat depends on, besides its method's identity. The cache is no part of it."""
         task, files = self.task, self.task.patches.files
         labels = [digest(pd.util.hash_pandas_object(shard).to_numpy()) for shard in task.labels.shards()]
         data = task.describe(), dict(task.dropped), labels, files and files.version()
