@@ -10,7 +10,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 import canopy_bench
+from canopy_bench.methods.base import MethodFailed
 from canopy_bench.methods.climatology import Climatology
+from canopy_bench.methods.neural.method import HeadOnBackbone
 from canopy_bench.report.leaderboard import terminal_standings
 from canopy_bench.results import find_results, load_result
 from canopy_bench.tasks import Role, load_task
@@ -113,6 +115,35 @@ def test_when_an_input_changes_or_a_repeat_is_damaged_then_it_is_not_reused(
     assert (bench(*run).status, fitted_deals) == (0, [0] * 4)
     assert len(pd.read_parquet("results/site/climatology/predictions.parquet")) == 512
     assert len(list(Path("results/site/.canopy-bench/repeats/climatology").iterdir())) == 1
+
+
+def test_when_a_run_resumes_with_other_networks_then_all_its_results_have_its_backbones_borders(
+    bench, quick, tmp_path, fitted_deals, monkeypatch
+):
+    path = small_site(tmp_path, extra="[target]\nborder_step = 1\n")
+    run = ("run", "--task", path, *BRIEF[:4], "--repeats", 1, "--folds", 2, "--out", "out", "--overwrite")
+
+    def borders(name):
+        return pd.read_parquet(f"out/{name}/predictions.parquet")["border"]
+
+    assert bench(*run, "--no-forest").status == 0
+    earlier = borders("climatology")
+    assert (bench(*run, "--no-forest", "--head", "point").status, fitted_deals) == (0, [0, 0])
+    assert bench(*run, "--no-forest", "--seed", 1).status == 0
+    assert borders("climatology").equals(borders("quantile"))
+    assert bench(*run, "--no-forest", "--backbone", "small").status == 0
+    assert borders("climatology").equals(borders("quantile+small"))
+    assert not borders("climatology").equals(earlier)
+
+    # Only the forest is left to fit, and the first network cannot give it the borders.
+    def fit(self, split, fit=HeadOnBackbone.fit):
+        if self.identity.model.head == "gaussian":
+            raise MethodFailed("It diverged.")
+        return fit(self, split)
+
+    monkeypatch.setattr(HeadOnBackbone, "fit", fit)
+    assert bench(*run, "--backbone", "small", "--head", "gaussian", "--head", "quantile").status == 2
+    assert borders("forest").equals(borders("quantile+small"))
 
 
 def test_when_a_task_has_one_split_then_it_repeats_only_if_its_test_labels_are_held_out(bench, quick, tmp_path):

@@ -82,14 +82,15 @@ def fit_fold(
     if multiprocessing.current_process().daemon:  # A Dask worker is one, and may start no process to read files.
         runtime = replace(runtime, workers=0)
     with closing(Run(request, runtime, task, [fold], variants)) as run:
-        job = _FoldJob(run, fold, scratch, wanted)
+        job, lacks_border = _FoldJob(run, fold, scratch, wanted), not task.is_table
         for method in run.methods:
-            # The first process cannot train a network alone when a blend asks for it. The first gives the border.
-            is_needed = method.collective and (method in run.parts or method is run.methods[0])
+            # A blend or the border may need a network that is not wanted, and no process can train one alone.
+            is_needed = method.collective and (method in run.parts or lacks_border)
             if is_needed or method.identity.name in wanted:
                 with job.noting_failure(method):
                     fitted = run.fitted(method, run.splits[0]) if method.collective else None
                     runtime.share(partial(job.add, method, fitted))
+                    lacks_border = lacks_border and runtime.share(lambda: "border" not in job.marks)
         return runtime.share(lambda: FittedFold(job.marks, job.fits, job.failures))
 
 

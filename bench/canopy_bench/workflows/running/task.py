@@ -177,4 +177,12 @@ class TaskRun:
         data = task.describe(), dict(task.dropped), labels, files and files.version()
         packages = [package.__path__[0] for package in (canopy_evaluators, canopy_heads)]
         code = source_digest(*_COMPUTING, *packages), package_versions("torch", "timm", "scikit-learn")
-        return digest(data, task.patches.digests, code, self.request.resamples, torch.get_num_threads())
+        options = self.request.resamples, self.runtime.compile, torch.get_num_threads()
+        return digest(data, task.patches.digests, code, options, self._border_backbone())
+
+    def _border_backbone(self) -> dict[str, Any] | None:
+        """Describes the backbone that marks every method's border labels. All heads share it, so none is named."""
+        networks = [method.identity for method in self.run.methods if method.collective]
+        if not networks or self.task.is_table:
+            return None
+        return networks[0].to_json()["settings"] | {"head": None, "seed": networks[0].seed}
