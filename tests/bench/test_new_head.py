@@ -16,7 +16,7 @@ from canopy_bench.report.submissions import result_faults
 from canopy_bench.results import load_result
 from canopy_bench.results.pooling import pooled_seeds
 from canopy_bench.results.record import Cost
-from canopy_bench.workflows import run_sources
+from canopy_bench.workflows.running import sources
 from tests.bench.test_docs import commands
 from tests.conftest import ROOT, call_bench
 from tests.sites import code_blocks, write_site
@@ -41,8 +41,8 @@ def followed(tmp_path_factory):
         for module in ("splitting.folds", "task"):
             patch.setattr(f"canopy_bench.tasks.{module}.INNER_FOLDS", 2)
         patch.setattr(Profiler, "cost", lambda *_: Cost())
-        patch.setattr(run_sources, "DEFAULT_FOLDS", 2)
-        patch.setattr(run_sources, "REAL_TASKS", ["north/task.toml", "south/task.toml"])
+        patch.setattr(sources, "DEFAULT_FOLDS", 2)
+        patch.setattr(sources, "REAL_TASKS", ["north/task.toml", "south/task.toml"])
         for name, side in (("north", 64), ("south", 56)):
             path = write_site(Path(name), side, tracks=False)
             path.write_text(path.read_text().replace('"site"', f'"{name}"').replace("epochs = 2", "epochs = 1"))

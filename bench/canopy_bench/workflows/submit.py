@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import sysconfig
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import metadata
@@ -105,7 +104,7 @@ def _sources_of(plugin: Component) -> tuple[dict[Path, str], set[str]]:
     # One that was installed from a folder or a repository is on no index, so a pin would not find it.
     published = [each for each in packages if each.name != _OURS and not each.read_text("direct_url.json")]
     pinned = {Path(str(each.locate_file(file))) for each in published for file in each.files or ()}
-    own = sorted(path for path in paths - pinned if not _is_pythons_own(path))
+    own = sorted(paths - pinned)
     requirements = {f"{package.name}=={package.version}" for package in published}
     if not own:
         return {}, requirements
@@ -113,10 +112,6 @@ def _sources_of(plugin: Component) -> tuple[dict[Path, str], set[str]]:
     if (root / "__init__.py") in own:
         root = root.parent
     return {path: f"{folder}/{path.relative_to(root).as_posix()}" for path in own}, requirements
-
-
-def _is_pythons_own(path: Path) -> bool:
-    return path.is_relative_to(sysconfig.get_path("stdlib")) and "site-packages" not in path.parts
 
 
 def _with_spec(words: Sequence[str], spec: str, new: str) -> list[str]:

@@ -10,7 +10,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.methods.forest import method, trees
 from canopy_bench.methods.neural.cost.profiler import Profiler
 from canopy_bench.results.record import Cost
-from canopy_bench.workflows import run_task
+from canopy_bench.workflows.running import task as run_task
 
 DONE = Path("done")
 
