@@ -116,7 +116,9 @@ class Standings:
             who = "Every method" if len(once) == len(self.methods) else listed(once)
             limits.append(f"{who} had a single repeat on some or all tasks, so chance has a larger part.")
         if clustered := [page for page, section in self.tasks.items() if section.task.clustered]:
-            limits.append(f"The labels of {', '.join(clustered)} are clustered, so no figure is a map's accuracy.")
+            limits.append(
+                f"The labels of {', '.join(clustered)} are clustered, so no figure there is a map's accuracy."
+            )
         return limits
 
     def _coverage(self, method: Standing) -> Value:

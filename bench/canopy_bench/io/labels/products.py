@@ -91,7 +91,7 @@ def _quality_columns(source: Source, label: str, notes: list[str]) -> dict[str, 
             f"granule again with the quality fields, or accept every shot with {NO_QUALITY_FILTER}."
         )
     if missing and (columns or not source.is_raster):
-        notes.append(f"{table.name} has no {missing}, so its labels are taken as already filtered.")
+        notes.append(f"{table.name} has no {missing}, so any GEDI shots in it are taken as already filtered.")
     return columns
 
 
