@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median
 
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
@@ -14,11 +15,14 @@ from canopy_bench.results.record import Bin, Metrics, ModelInfo, Record, TaskInf
 from canopy_evaluators.compare import ratio
 from canopy_evaluators.intervals import Estimate
 from canopy_evaluators.levels import nearest_interval
+from canopy_evaluators.metrics import smooth_metrics
 from canopy_evaluators.ranks import pairwise_losses, ranks_from
 from canopy_evaluators.scheme import Scheme
 
 FOREST = "forest"
 KINDS = {"real": "real data", "given": "given labels", "simulated": "simulated data"}
+_UNSTABLE = 1.5
+"""A result is unstable if its worst run stands out by this factor more than the leader's does."""
 _FAMILY_ORDER = (
     *("point", "quantile", "gaussian", "log-gaussian", "ensemble", "evidential"),
     *(FOREST, "blend", "oracle", "climatology"),
@@ -89,6 +93,12 @@ class Entry:
     def value(self, metric: str) -> float:
         """Give a metric that the entry has."""
         return self.metrics[metric].value or 0.0
+
+    def worst_run(self, metric: str) -> float:
+        """Give the highest of the runs' scores over their median."""
+        sums = self.pooled.sums
+        scores = smooth_metrics(sums.named(sums.run_totals()))[metric]
+        return float(max(scores) / median(scores)) if median(scores) else 1.0
 
     def bins(self, binning: str) -> dict[str, Bin]:
         """Give the first seed's bins, which are all that a leaderboard keeps."""
@@ -188,15 +198,24 @@ class Section:
         return pairwise_losses({name: entry.pooled.sums for name, entry in self._contenders.items()}, self.score)
 
     @cached_property
+    def unstable(self) -> list[Entry]:
+        """List the results that failed in some run. Nothing beats so noisy a score, which would then rank first."""
+        entries = [self._contenders[name] for name in self.beaten_by or ()]
+        return [e for e in entries if e.worst_run(self.score) > _UNSTABLE * entries[0].worst_run(self.score)]
+
+    @cached_property
     def ranks(self) -> dict[str, int | None]:
-        return ranks_from(self.beaten_by or {})
+        ranks = ranks_from(self.beaten_by or {})
+        return {name: rank for name, rank in ranks.items() if self._contenders[name] not in self.unstable}
 
     @cached_property
     def ranked(self) -> list[Entry]:
         """List the methods' rows that have that metric, best first. A reference is not among them."""
-        return sorted(
-            self._contenders.values(), key=lambda e: (self.ranks.get(e.name) or 0, e.value(self.score), e.name)
-        )
+
+        def place(entry: Entry) -> tuple[bool, int, float, str]:
+            return entry in self.unstable, self.ranks.get(entry.name) or 0, entry.value(self.score), entry.name
+
+        return sorted(self._contenders.values(), key=place)
 
     @cached_property
     def against_forest(self) -> dict[str, Estimate]:

@@ -10,7 +10,7 @@ from canopy_bench.report.standings import over_tasks
 from canopy_bench.report.table import Cell, Table, Value, change, change_in_words, estimated
 from canopy_evaluators.bins import UNKNOWN
 from canopy_evaluators.compare import ratio
-from canopy_evaluators.intervals import Estimate
+from canopy_evaluators.intervals import MIN_BLOCKS, Estimate
 
 QUANTILE, GAUSSIAN = "quantile", "gaussian"
 TERRAINS = {
@@ -19,7 +19,6 @@ TERRAINS = {
 }
 _ENSEMBLES = {"ensemble+full": "Lang's ensemble", "ensemble": "an ensemble on one frozen backbone"}
 _CANNOT_TELL = "We cannot tell for a new site"
-_FEWEST_LABELS = 30
 _SMALLEST_GAIN = 0.01
 
 _Tasks = Mapping[str, Section]
@@ -113,11 +112,11 @@ def _terrain(tasks: _Tasks, binning: str) -> Answer | None:
 
 
 def _widening(head: Entry, binning: str, width: str) -> Estimate:
-    """Give the width in the last bin over that in the first, of the bins with enough labels."""
+    """Give the width in the last bin over that in the first, of the bins with enough blocks for an interval."""
     parts = [
         (index, part.metrics[width].value)
         for index, part in enumerate(head.bins(binning).values())
-        if part.bin != UNKNOWN and part.labels >= _FEWEST_LABELS and width in part.metrics
+        if part.bin != UNKNOWN and (part.blocks or 0) >= MIN_BLOCKS and width in part.metrics
     ]
     if len(parts) < 2:
         return Estimate(None)

@@ -23,6 +23,9 @@ def verdict(section: Section) -> list[str]:
         return ["Nothing is ranked: only reference rows have the task's levels or a median."]
     best = section.ranked[0]
     sentences = [*_without_skill(section), _what_leads(section), *_whether_intervals_hold(section, best)]
+    for entry in section.unstable:
+        worst = f"its worst run's {section.score.upper()} is {entry.worst_run(section.score):.1f} times the median"
+        sentences.append(f"{entry.name} is unstable, and has no rank: {worst}.")
     if section.task.clustered:
         sentences.append("The labels are clustered, so none of these figures is the accuracy of the map.")
     return sentences
@@ -93,7 +96,7 @@ def _without_skill(section: Section) -> Iterator[str]:
 
 
 def _what_leads(section: Section) -> str:
-    best, *others = section.ranked
+    best, *others = (entry for entry in section.ranked if entry not in section.unstable)
     score = "a WIS" if section.score == "wis" else "an MAE"
     size = f"{score} of {number(best.value(section.score))} {section.scheme.unit}"
     if not _lacks_skill(best):

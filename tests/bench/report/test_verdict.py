@@ -45,6 +45,18 @@ def test_when_models_are_equally_good_then_one_is_seldom_called_best_and_a_bette
     assert np.mean(["true leads" in text and "the best beyond noise" in text for text in texts]) >= 0.9
 
 
+def test_when_a_method_fails_in_one_repeat_then_it_is_called_unstable_and_does_not_share_the_first_rank():
+    site = Site(0)
+    steady, worse = (pooled([site.result(name, noise) for _ in range(5)]) for name, noise in (("a", 0), ("b", 1)))
+    failing = pooled([site.result("c", noise=0.5, width=width) for width in (1, 1, 100, 1, 1)])
+    section = section_of([steady, worse, failing])
+    assert section.beaten_by["c"] == set()
+    assert (section.ranks, [entry.name for entry in section.ranked]) == ({"a": 1, "b": 2}, ["a", "b", "c"])
+    assert "c is unstable, and has no rank" in said(steady, worse, failing)
+    assert "told apart" not in said(steady, worse, failing)
+    assert "unstable" not in said(steady, worse)
+
+
 def test_when_blocks_are_too_few_then_nothing_is_claimed():
     site = Site(0, blocks=12)
     text = said(site.result("a", width=0.5, bins=True), site.result("b", noise=3))
