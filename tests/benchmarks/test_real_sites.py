@@ -40,7 +40,8 @@ def test_network_and_blend_against_the_forest(report, tables):
     report(**head, head=gmean([*head.values()]), blend=gmean([*blend.values()]), least_raw_coverage=min(coverage))
     assert gmean([*head.values()]) <= 1
     assert max(head.values()) <= 1.08
-    assert gmean([*blend.values()]) <= 0.97
+    assert gmean([*blend.values()]) <= 0.95
+    assert max(blend.values()) <= 1.01
     assert min(coverage) >= 0.70
 
 

@@ -225,6 +225,7 @@ class Section:
             return {}
         same_labels = [entry for entry in self.ranked if entry.record.labels.gaps == forest.record.labels.gaps]
         ratios = {entry.method: entry.over(forest, "wis") for entry in same_labels}
+        ratios[FOREST] = Estimate(1.0, 1.0, 1.0)  # Its seeds would count as noise, even against themselves.
         return {method: found for method, found in ratios.items() if found.value is not None}
 
 
