@@ -105,7 +105,7 @@ class _Suite:
             f"Task {printable(task.name)}: {len(task.labels):,} labels in {task.blocks_in_words}. "
             f"Running on {runtime.device} in {runtime.precision}."
         )
-        return TaskRun(run, runtime, out, scratch)
+        return TaskRun(run, runtime, source, out, scratch)
 
     def _processes(self) -> int:
         executor = self.request.executor

@@ -245,6 +245,17 @@ def test_when_a_build_fails_halfway_then_the_next_use_builds_it_whole_and_once(m
     assert (len(builds), len(asked)) == (2, 2)
 
 
+@pytest.mark.parametrize("name", ["cauaxi", "potsdam"])
+def test_when_a_task_is_built_again_then_its_finished_repeats_are_kept(name, made_up, bench, tmp_path, monkeypatch):
+    monkeypatch.setenv("CANOPY_BENCH_DATA", str(made_up(name).parent))
+    options = ("run", "--task", name, "--head", "climatology", "--no-forest", "--repeats", 2, "--overwrite")
+    assert bench(*options).status == 0
+    monkeypatch.setenv("CANOPY_BENCH_CACHE", str(tmp_path / "emptied"))
+    again = bench(*options).err
+    assert f"Building {name}" in again
+    assert "2 of 2 repeat(s) were finished" in again
+
+
 def test_when_a_data_folder_is_given_then_nothing_is_built_in_it(made_up, monkeypatch):
     folder = made_up("cauaxi")
     monkeypatch.setenv("CANOPY_BENCH_DATA", str(folder.parent))

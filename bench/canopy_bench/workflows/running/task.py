@@ -23,6 +23,7 @@ from canopy_bench.results import Result
 from canopy_bench.results.folder import REPORT_FOLDER, folder_name, holds_outside_result, refuse_to_replace
 from canopy_bench.results.provenance import package_versions
 from canopy_bench.scoring.outputs import Description
+from canopy_bench.tasks.built_in.catalogue import REAL_TASKS
 from canopy_bench.workflows.running.folds import FittedFold, fit_fold, share_weights
 from canopy_bench.workflows.running.methods import Run
 from canopy_bench.workflows.running.repeats import is_scored, results_in, score_repeat, store_pooled
@@ -43,8 +44,8 @@ class Job:
 class TaskRun:
     """Its `run` holds the first deal's methods, which name the results and time their costs. Jobs build their own."""
 
-    def __init__(self, run: Run, runtime: Runtime, out: Path, scratch: Path) -> None:
-        self.run, self.runtime, self.out, self.scratch = run, runtime, out, scratch
+    def __init__(self, run: Run, runtime: Runtime, source: str, out: Path, scratch: Path) -> None:
+        self.run, self.runtime, self.source, self.out, self.scratch = run, runtime, source, out, scratch
         self.request, self.task, self.title = run.request, run.task, printable(run.task.name)
         self.repeats = self.request.repeats or 1
         self.keeps_repeats = bool(self.request.repeats or self.request.is_suite)
@@ -172,7 +173,9 @@ class TaskRun:
     @cached_property
     def _inputs(self) -> str:
         """Gives a digest of all that a repeat depends on, besides its method's identity. The cache is no part of it."""
-        task, files = self.task, self.task.patches.files
+        task = self.task
+        # A built-in task's sources are pinned, and what is built from them gets new dates when the cache drops it.
+        files = None if self.source in REAL_TASKS else task.patches.files
         labels = [digest(pd.util.hash_pandas_object(shard).to_numpy()) for shard in task.labels.shards()]
         data = task.describe(), dict(task.dropped), labels, files and files.version()
         packages = [package.__path__[0] for package in (canopy_evaluators, canopy_heads)]
