@@ -6,6 +6,8 @@ OLDEST_PYTHON ?= 3.11
 NEWEST_PYTHON ?= 3.14
 PYTEST := pytest -n auto --maxprocesses 4
 SEEDS := 0 1 2
+# Their pages show no imagery and no single label, since those are not ours to publish.
+REAL := bonanza-creek british-columbia cauaxi finland neon nicaragua potsdam washington
 # Fifteen backbones a fold are affordable on the smallest sites.
 LANG_SITES := nicaragua washington
 TRANSFERS := neon-mlbs-to-osbs neon-osbs-to-mlbs
@@ -65,7 +67,7 @@ leaderboard: $(INSTALLED)
 	$(RUN) $(TRANSFERS:%=--task %) --head blend --head gaussian --out results/transfers
 	$(MAKE) --jobs 2 $(SEEDS:%=run-seed-%) run-change
 	$(BIN)/bench leaderboard results/real results/transfers $(SEEDS:%=results/seed%) results/change \
-		--paper --overwrite --metrics-only nicaragua
+		--paper --overwrite $(REAL:%=--metrics-only %) $(TRANSFERS:%=--metrics-only %)
 
 run-change:
 	$(RUN) --task change --head all --jobs 1

@@ -148,6 +148,9 @@ def _cells(ratios: _ByTask) -> dict[str, Value]:
 
 def _at_the_sites(ratios: _ByTask, mean: Estimate) -> str:
     """A few tasks say little of a new site, even where each is clear about its own."""
+    (_, low, high), *others = ratios.values()
+    if low and high and not others:
+        return f"; for that site, the 95% interval is {low - 1:+.1%} to {high - 1:+.1%}"
     below = (mean.value or 1) < 1
     shown = sum((found.high or 1) < 1 if below else (found.low or 1) > 1 for found in ratios.values())
     return f"; site by site, that is beyond noise on {shown} of {len(ratios)}" if shown else ""

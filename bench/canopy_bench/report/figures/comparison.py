@@ -15,6 +15,8 @@ from canopy_bench.report.standings import Standings
 from canopy_evaluators.intervals import Estimate
 
 _COSTS = {"inference_ms": "Inference time (ms), mean ± SD", "macs": "Multiply-accumulates (G)"}
+# One task on which a method fails must not squeeze all the others into a line.
+_LARGEST_RATIO = 1.3
 
 
 def score_against_cost(section: Section, colours: Colours) -> Iterator[Drawing]:
@@ -59,13 +61,18 @@ def across_tasks(standings: Standings, colours: Colours) -> Figure:
             by_task = np.array([method.by_task[page].value for page in pages if page in method.by_task], float)
             axis.plot(by_task, np.full(len(by_task), row), "|", color=colour, markersize=11, alpha=0.6)
             value, low, high = np.array(method.by_group.get(group, Estimate(None)), float)
+            if high > _LARGEST_RATIO or (by_task > _LARGEST_RATIO).any():
+                axis.plot(_LARGEST_RATIO, row, ">", color=colour, markersize=6, clip_on=False)
             axis.plot(value, row, "o", color=colour, markersize=7)
             axis.plot([low, high], [row, row], color=colour, linewidth=2, solid_capstyle="butt")
         axis.axvline(1, color=GUIDE, linewidth=0.8, zorder=1)
         axis.xaxis.set_major_formatter(lambda ratio, _: f"{round(100 * (ratio - 1), 6):+g}%".replace("+0%", "0"))
-        axis.locator_params("x", nbins=6, steps=[1, 2, 5, 10])
+        axis.locator_params("x", nbins=4, steps=[1, 2, 5, 10])
         axis.set(title=f"{group} ({len(pages)})", ylim=(len(methods) - 0.4, -0.6))
         axis.grid(axis="y", linewidth=0.4, alpha=0.4)
+    drawn = np.concatenate([line.get_xdata() for axis in axes for line in axis.lines], dtype=float)
+    if np.nanmax(drawn) > _LARGEST_RATIO:
+        axes[0].set_xlim(np.nanmin(drawn) - 0.02, _LARGEST_RATIO)
     axes[0].set_yticks(range(len(methods)), [short(method.name, 26) for method in methods])
     figure.supxlabel("WIS against the forest's: left of the line is better")
     mean, task = {"marker": "o", "markersize": 7}, {"marker": "|", "markersize": 11, "linestyle": ""}
