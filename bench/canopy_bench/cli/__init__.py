@@ -16,8 +16,12 @@ from canopy_bench.core.progress import log, showing_messages
 
 _INTERRUPTED = 130
 
-# Python would search every library's objects for cycles as it ends, which takes a fifth of a second or more.
-atexit.register(gc.freeze)
+
+@atexit.register
+def _skip_last_collection() -> None:
+    """Python searches every library's objects for cycles as it ends, which takes a fifth of a second or more."""
+    if "torch" not in sys.modules:  # Its triton would report all that is not collected as leaked.
+        gc.freeze()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
