@@ -51,7 +51,11 @@ def test_when_an_ensemble_ran_on_some_tasks_then_its_gain_there_is_set_against_i
     assert sentence.startswith(word)
     assert f"its WIS is {abs(ratio - 1):.1%}" in sentence
     assert "for 5.0 times the operations" in sentence
-    assert sentence.endswith(f"beyond noise on {count} of {count}.")
+    if count > 1:
+        assert sentence.endswith(f"beyond noise on {count} of {count}.")
+    else:
+        low, high = map(float, re.search(r"that site, the 95% interval is (\S+)% to (\S+)%\.$", sentence).groups())
+        assert low < 100 * (ratio - 1) < high < 0
 
 
 @pytest.mark.parametrize(
