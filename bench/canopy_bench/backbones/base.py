@@ -24,6 +24,10 @@ class Backbone(nn.Module, ABC):
     """For features that depend on nearby pixels alone: the side of the crops to train on. Its heads see one pixel."""
     orthogonal_steps = False
     """Whether its matrices are trained by Muon in place of AdamW."""
+    turned = True
+    """Whether it trains on flipped and rotated imagery, so that it learns no direction."""
+    steps_factor = 1
+    """On crops, it takes so many times the usual steps."""
     shortcuts = True
     """Switched off to count the architecture's nominal operations, where `forward` skips some exactly."""
     caches = False

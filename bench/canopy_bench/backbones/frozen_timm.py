@@ -33,6 +33,7 @@ class FrozenTimm(Backbone):
             raise InputError(f"timm has no model '{model}'.{did_you_mean(model, timm.list_models())}")
         encoder, key = _published_encoder(model, shape.bands * shape.dates)
         decoder = LocalUNet(InputShape(encoder.feature_info.channels()[-1], 1, _SIDE, _SIDE))
+        decoder.filters.requires_grad_(False)  # The encoder has already looked around.
         super().__init__(decoder.width)
         self.encoder, self.decoder, self.key = copy.deepcopy(encoder), decoder, key
         self.crop = max(shape.height, shape.width)  # The encoder always sees a whole patch.

@@ -1,7 +1,8 @@
 """The default UNet, made for sites with a few hundred to a few hundred thousand labels.
 
-It has no weight for a direction and no norm over the patch, both of which a small site only memorises. Its pooling
-and upsampling treat the four pixels of a cell alike, so its maps have no checkerboard.
+It has no full convolution and no norm over the patch, both of which a small site only memorises. Its only weights
+for directions are a 3 x 3 filter on each of its first features. Its pooling and upsampling treat the four pixels of a
+cell alike, so its maps have no checkerboard.
 """
 
 import math
@@ -20,6 +21,8 @@ _FINE_CROP_CELLS = 12
 _LARGEST_CELL = 16
 # A mean deviation is smaller than the values that stand beside it.
 _DEVIATION_GAIN = 3.0
+# At the rate of the other weights, a filter could not move a feature by half a pixel in a short training.
+_FILTER_GAIN = 3.0
 
 
 class LocalUNet(Backbone):
@@ -27,6 +30,7 @@ class LocalUNet(Backbone):
 
     learning_rate = 3e-3
     orthogonal_steps = True
+    turned = False
 
     def __init__(self, shape: InputShape, width: int = 32, levels: int = 3, pixel_m: float = 10.0) -> None:
         if not (2 <= width <= 256 and 2 <= levels <= 6 and pixel_m > 0):
@@ -36,9 +40,11 @@ class LocalUNet(Backbone):
         # Imagery finer than a metre is pooled to cells of about one, so that the UNet still sees whole crowns.
         self.cell = min(2 ** max(math.floor(0.01 - math.log2(pixel_m)), 0), _LARGEST_CELL)
         self.crop = _CROP if self.cell == 1 else _FINE_CROP_CELLS * self.cell
+        self.steps_factor = 1 if self.cell == 1 else 2  # A batch holds few crops of that size.
         self.stem = nn.Sequential(_mix(shape.bands * shape.dates, wide), nn.GELU(), _mix(wide, narrow))
         self.texture = _mix(2 * narrow, narrow) if self.cell > 1 else None
         self.encoder = nn.ModuleList(_mix(3 * narrow, narrow) for _ in range(levels - 1))
+        self.filters = nn.Parameter(torch.zeros(narrow * 9))  # They are flat, so that Muon leaves them to AdamW.
         widths = [3 * narrow] + [3 * narrow + width] * (levels - 2)
         self.decoder = nn.ModuleList(_mix(inputs, width) for inputs in widths)
         self.last = nn.Sequential(
@@ -53,7 +59,8 @@ class LocalUNet(Backbone):
         return gather(cells, labels) if self.cell == 1 else upsampled_at(cells, self.cell, self.cell, labels)
 
     def _cell_features(self, images: Tensor) -> Tensor:
-        skips = [_with_surroundings(self._cells(images.flatten(1, 2).contiguous(memory_format=torch.channels_last)))]
+        cells = self._cells(images.flatten(1, 2).contiguous(memory_format=torch.channels_last))
+        skips = [_with_surroundings(_filtered(cells, self.filters))]
         for encoder in self.encoder:
             pooled = _pooled(skips[-1], 2)
             change = functional.gelu(encoder(pooled))
@@ -82,6 +89,17 @@ def _mix(inputs: int, outputs: int) -> nn.Conv2d:
 def _first_channels(x: Tensor, count: int) -> Tensor:
     """The gradient of a plain slice would have its channels first, and slow every layer before it."""
     return x.movedim(1, -1)[..., :count].movedim(-1, 1)
+
+
+def _filtered(x: Tensor, weights: Tensor) -> Tensor:
+    """Moves, blurs or sharpens each feature, and leaves even ground as it is, at an edge too.
+
+    Imagery seldom lies exactly on its labels, and shadows and radar fall to one side.
+    """
+    kernels = _FILTER_GAIN * weights.view(-1, 1, 3, 3)
+    kernels = kernels - kernels.mean(dim=(2, 3), keepdim=True)
+    sums = partial(functional.conv2d, weight=kernels, padding=1, groups=x.shape[1])
+    return torch.addcmul(sums(x), x, 1 - sums(torch.ones_like(x[:1])))
 
 
 def _with_surroundings(x: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """The quantile head, the forest and a kernel ridge together. They err differently, so their mean beats each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import cast
@@ -169,14 +169,14 @@ class Blend(Method):
         forest = Forest.load(result, 0, loading)
         ridge = _stored_ridge(result, forest.forest)
         cost = cast(Forest, self.forest).measured(_with_ridge(forest, ridge))
-        size = sum(values.size for values in vars(ridge).values())
+        size = sum(values.size for values in asdict(ridge).values())
         return _both(head, cost.replaced(params=cost.params and cost.params + size))
 
     def save(self, folds: Sequence[FittedBlend], folder: Path) -> None:
         self.head.save([fold.head for fold in folds], folder)
         arrays = [dict(fold.forest.forest.arrays) for fold in folds]
         for fold, named in zip(folds, arrays, strict=True):
-            named |= {_RIDGE + name: values for name, values in vars(fold.ridge).items()} if fold.ridge else {}
+            named |= {_RIDGE + name: values for name, values in asdict(fold.ridge).items()} if fold.ridge else {}
         save_folds(folder / MODEL_FILE, arrays)
 
     @classmethod

@@ -65,7 +65,8 @@ def schedule_of(
     elif backbone.crop:
         steps = _within(round(_STEPS_A_ROOT_LABEL * math.sqrt(labels)), _LOCAL_STEPS)
         if crop and crop > 1:
-            steps //= 2  # Crops come from many places at once, so each step teaches more.
+            # Crops come from many places at once, so each step teaches more.
+            steps = backbone.steps_factor * steps // 2
         elif task.is_table:  # Few predictors are soon learnt, however many rows there are.
             steps = min(steps, round(_LOCAL_STEPS[0] * math.sqrt(len(task.layout.bands))))
     else:

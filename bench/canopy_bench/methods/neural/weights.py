@@ -13,6 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from canopy_bench.backbones.local_unet import LocalUNet
 from canopy_bench.core.digests import file_digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.methods.neural.model import Encoder, stored_copy
@@ -61,6 +62,9 @@ def part_of(tensors: Mapping[str, Tensor], part: str) -> dict[str, Tensor]:
 
 
 def load_exactly(module: nn.Module, tensors: Mapping[str, Tensor], source: Path) -> None:
+    if isinstance(module, Encoder) and isinstance(local := module.backbone, LocalUNet):
+        # Format 2 has no filters, and those of zeros change nothing.
+        tensors = {"backbone.filters": torch.zeros_like(local.filters), **tensors}
     for name, needed in module.state_dict().items():
         if name not in tensors or tensors[name].shape != needed.shape:
             found = f"has shape {tuple(tensors[name].shape)}" if name in tensors else "is missing"
