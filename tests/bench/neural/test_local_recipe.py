@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+import rasterio
 import torch
+from affine import Affine
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -17,6 +19,7 @@ from canopy_bench.methods.neural.muon import orthogonalised
 from canopy_bench.methods.neural.optimism import optimism, with_unseen_errors
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_heads import GaussianHead, SparseLabels, Target, registered
+from tests.bench.io.raster_fixtures import NORTH, WEST, write_raster
 from tests.sites import write_site
 
 
@@ -27,12 +30,14 @@ def unet(side, **options):
 
 @pytest.mark.parametrize(("side", "pixel_m"), [(16, 10), (37, 30), (63, 0.5), (200, 0.1), (50, 0.01)])
 def test_when_imagery_is_even_then_so_are_the_features_at_edges_and_in_every_cell(side, pixel_m):
-    features = unet(side, pixel_m=pixel_m)(torch.randn(1, 3, 2, 1, 1).expand(1, 3, 2, side, side))
+    model = unet(side, pixel_m=pixel_m)
+    model.filters.normal_(0, 0.05)
+    features = model(torch.randn(1, 3, 2, 1, 1).expand(1, 3, 2, side, side))
     assert features.shape == (1, 32, side, side)
     torch.testing.assert_close(features, features[..., :1, :1].expand_as(features))
 
 
-def test_when_imagery_is_mirrored_then_the_features_are_so_no_position_in_a_cell_is_favoured():
+def test_when_no_direction_is_learnt_then_features_mirror_with_the_imagery_so_no_position_in_a_cell_is_favoured():
     model, images = unet(32), torch.randn(2, 3, 2, 32, 32)
     torch.testing.assert_close(model(images.flip(-1)), model(images).flip(-1))
     torch.testing.assert_close(model(images.mT), model(images).mT)
@@ -150,3 +155,25 @@ def test_when_a_site_has_few_labels_and_no_tracks_then_it_trains_on_crops_and_ra
     metrics = canopy_bench.run(task, out=tmp_path / "out", epochs=5, head_epochs=4, forest=False)["quantile"].metrics
     assert metrics["picp_0.8"].value == pytest.approx(0.8, abs=0.09)
     assert metrics["skill"].value > 0.5
+
+
+def test_when_imagery_lies_a_pixel_beside_its_labels_then_that_is_learnt_and_mapped_either_way_up(bench, tmp_path):
+    """The pixels are independent, so a network without directions could explain a quarter of the variance at most."""
+    band = np.random.default_rng(0).normal(size=(96, 96)).astype(np.float32)
+    heights = 15 + 3 * np.roll(band, 1, axis=0)
+    write_raster(tmp_path / "image.tif", band)
+    write_raster(tmp_path / "south-up.tif", band[::-1], transform=Affine(10, 0, WEST, 0, 10, NORTH - 960))
+    write_raster(tmp_path / "lidar.tif", heights, nodata=np.nan)
+    for name in ("image", "south-up"):
+        imagery = f'[imagery]\nrasters = ["{name}.tif"]\nshift_m = [0, 0]\n'
+        (tmp_path / f"{name}.toml").write_text(imagery + '[labels]\npath = "lidar.tif"\n[split]\npatch = 32\n')
+    options = ("--folds", 1, "--epochs", 3, "--head-epochs", 2, "--no-forest", "--precision", "float32")
+    assert bench("run", "--task", tmp_path / "image.toml", *options, "--out", "out").status == 0
+    for name, step in (("image", 1), ("south-up", -1)):
+        assert (
+            bench("predict", "out/quantile", "--task", tmp_path / f"{name}.toml", "--out", f"{name}-map.tif").status
+            == 0
+        )
+        with rasterio.open(f"{name}-map.tif") as mapped:
+            median = mapped.read(mapped.descriptions.index("quantile_0.5") + 1)[::step]
+        assert np.var(median - heights) < 0.3 * heights.var()

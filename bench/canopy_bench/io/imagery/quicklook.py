@@ -36,6 +36,17 @@ def north_up(array: np.ndarray, grid: Grid) -> np.ndarray:
     return turned[..., :: down.step, :: across.step]
 
 
+def as_on_grid(array: np.ndarray, grid: Grid) -> np.ndarray:
+    """Undoes `north_up`."""
+    across, down = picture_sides(grid)
+    flipped = array[..., :: down.step, :: across.step]
+    return flipped.swapaxes(-1, -2) if across.index == "row" else flipped
+
+
+def is_north_up(grid: Grid) -> bool:
+    return picture_sides(grid) == (Side("col", 1), Side("row", 1))
+
+
 def quicklook(image: np.ndarray, layout: Layout, reference: np.ndarray | None = None) -> np.ndarray:
     """Returns (rows, columns, 3) in uint8: the median over dates, stretched as `reference` is; nodata is white."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -12,7 +13,8 @@ from torch.nn import functional
 
 from canopy_bench.core.progress import bar
 from canopy_bench.core.row_file import RowFile
-from canopy_bench.io.imagery.scene import Scene, Window
+from canopy_bench.io.imagery.quicklook import as_on_grid, north_up
+from canopy_bench.io.imagery.scene import Grid, Scene, Window
 from canopy_bench.methods.neural.batches import batch_of_patches
 from canopy_bench.methods.neural.loader import SplitLoader
 from canopy_bench.methods.neural.model import Model
@@ -110,10 +112,13 @@ class Network:
 
     def predict_window(self, scene: Scene, window: Window) -> np.ndarray:
         if self.margin:
-            return Tiling(scene, self.patch).blend(window, self._predict_tiles, len(self.levels))
+            return Tiling(scene, self.patch).blend(window, partial(self._with_north_up, scene.grid), len(self.levels))
         image, step = scene.read(window), math.ceil(_PIXELS_AT_ONCE / window.width)
         strips = [self._predict_tiles(image[None, :, :, top : top + step])[0] for top in range(0, window.height, step)]
         return np.where(scene.layout.has_data(image), np.hstack(strips, dtype=np.float64), np.nan)
+
+    def _with_north_up(self, grid: Grid, images: np.ndarray) -> np.ndarray:
+        return as_on_grid(self._predict_tiles(np.ascontiguousarray(north_up(images, grid))), grid)
 
     @torch.no_grad()
     def _predict_tiles(self, images: np.ndarray) -> np.ndarray:

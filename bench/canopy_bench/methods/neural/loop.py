@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import cast
 
 import numpy as np
 import torch
@@ -16,7 +15,6 @@ from canopy_bench.core.progress import bar, log
 from canopy_bench.methods.neural.batches import Batch, ShuffleBuffer, batch_of_patches
 from canopy_bench.methods.neural.examples import PatchLabels
 from canopy_bench.methods.neural.loader import SplitLoader
-from canopy_bench.methods.neural.model import Encoder
 from canopy_bench.methods.neural.schedule import Schedule
 from canopy_bench.methods.neural.train_state import Losses, TrainState, batch_loss
 
@@ -143,9 +141,7 @@ def _learn(state: TrainState, buffer: ShuffleBuffer, batches: int, schedule: Sch
             batch = buffer.windows(chosen, _window_side([state]))
         else:
             crops = buffer.crops_around(chosen, schedule.crop, random) if schedule.crop else buffer.whole(chosen)
-            # Only images are turned: the features of a turned image are not its turned features.
-            is_turned = any(cast(Encoder, encoder).backbone.turned for encoder in state.model.encoders)
-            batch = buffer.batch(crops, random.randint(8, size=len(crops.patch)) if is_turned else None)
+            batch = buffer.batch(crops, random.randint(8, size=len(crops.patch)) if schedule.turned else None)
         state.learn(batch, schedule.rate(state.steps))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from canopy_bench.backbones import Backbone
+from canopy_bench.io.imagery.quicklook import is_north_up
 from canopy_bench.tasks import Task
 from canopy_bench.tasks.settings import TrainingSettings
 
@@ -39,6 +40,8 @@ class Schedule:
     """The side of the crops to train on; None for whole patches, and 1 for single labels."""
     draws: int = 0
     """The crops, or the single labels, of a batch."""
+    turned: bool = False
+    """Whether images are flipped and rotated at random."""
 
     @property
     def steps_an_epoch(self) -> int:
@@ -76,7 +79,11 @@ def schedule_of(
     epochs = given or _within(math.ceil(steps / groups / repeats), _EPOCH_RANGE)
     head_rate = _PIXELWISE_HEAD_LEARNING_RATE if backbone.crop else HEAD_LEARNING_RATE
     rate = settings.learning_rate or (head_rate if stage == "heads" else backbone.learning_rate)
-    return Schedule(epochs, settings.patience or max(epochs // 2, 3), rate, seed, groups, repeats, crop, draws)
+    # A map shows a network the imagery with north up, so it may learn no direction from any other grid.
+    may_learn_directions = not backbone.turned and is_north_up(task.patches.scenes[0].grid)
+    # Frozen features are not turned: those of a turned image are not its turned features.
+    turned = stage != "heads" and not may_learn_directions
+    return Schedule(epochs, settings.patience or max(epochs // 2, 3), rate, seed, groups, repeats, crop, draws, turned)
 
 
 def _within(value: int, limits: tuple[int, int]) -> int:
