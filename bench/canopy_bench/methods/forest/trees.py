@@ -66,23 +66,24 @@ class QuantileForest:
         return leaves.reshape(len(roots), count)
 
     def _quantiles(self, features: np.ndarray, levels: Sequence[float]) -> np.ndarray:
-        leaves, count = self.leaves(features), len(self._roots)
-        shares = np.full(leaves.size, 1 / count, np.float32)
-        reached = csr_array((shares, leaves.ravel(), np.arange(0, leaves.size + 1, count)), (len(leaves), self.nodes))
-        below = (reached @ self._histograms).toarray().cumsum(axis=1)[:, :-1]
-        return np.stack([self.arrays["steps"][np.count_nonzero(below < level, axis=1)] for level in levels])
+        of_leaves = self._histograms[self.leaves(features).ravel()]
+        # A row's leaves are joined into one line, whose repeated steps add up. A matrix product takes thrice as long.
+        lines = of_leaves.data, of_leaves.indices, of_leaves.indptr[:: len(self._roots)]
+        up_to_step = csr_array(lines, (len(features), of_leaves.shape[1])).toarray().cumsum(axis=1)
+        up_to_step[:, -1] = 1  # Rounding can leave the total just under a high level.
+        return np.stack([self.arrays["steps"][np.argmax(up_to_step >= level, axis=1)] for level in levels])
 
 
 def _histograms(arrays: Mapping[str, np.ndarray]) -> csr_array:
-    """Gives (nodes, steps): the share of each leaf's labels at each step."""
-    count = len(arrays["feature"])
+    """Gives (nodes, steps): the share of each leaf's labels at each step, times one tree's weight in the forest."""
+    count, trees = len(arrays["feature"]), len(arrays["starts"]) - 1
     if "leaf_of_label" in arrays:  # Earlier releases stored each label's leaf in every tree.
         nodes = (arrays["leaf_of_label"] + arrays["starts"][:-1]).ravel()
-        steps = arrays["step_of_label"].repeat(len(arrays["starts"]) - 1)
+        steps = arrays["step_of_label"].repeat(trees)
     else:
         nodes, steps = np.arange(count).repeat(arrays["leaf_size"]), arrays["leaf_steps"]
     weights = (1 / np.bincount(nodes)[nodes]).astype(np.float32)
-    return csr_array((weights, (nodes, steps)), shape=(count, len(arrays["steps"])))
+    return csr_array((weights, (nodes, steps)), shape=(count, len(arrays["steps"]))) * np.float32(1 / trees)
 
 
 def _children(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
