@@ -13,6 +13,7 @@ from typing import TextIO
 from canopy_bench.cli.parser import build_parser, commands
 from canopy_bench.core.errors import UNUSABLE_INPUT, InputError, as_input_errors
 from canopy_bench.core.progress import log, showing_messages
+from canopy_bench.core.provenance import command_line
 
 _INTERRUPTED = 130
 
@@ -35,8 +36,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     with showing_messages("quiet" in typed), redirect_stdout(printed):
         try:
             with as_input_errors(command):
-                from canopy_bench.results.provenance import command_line  # `--help` does not wait for NumPy.
-
                 request = commands()[command](**typed)
                 request.command = command_line(argv)
                 status = import_module(f"canopy_bench.cli.{command}").execute(request) or 0

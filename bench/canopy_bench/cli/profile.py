@@ -9,6 +9,7 @@ from canopy_bench.backbones import InputShape
 from canopy_bench.cli.common import print_json, report_failures
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
+from canopy_bench.core.provenance import without_folders
 from canopy_bench.methods.neural.cost.profiler import Profiler, Row
 from canopy_bench.methods.neural.method import network_identity
 from canopy_bench.methods.neural.model import ModelFactory
@@ -17,7 +18,6 @@ from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.stages import Variant
 from canopy_bench.report.cost_tables import cost_tables
 from canopy_bench.results.profiles import check_room, write_profile
-from canopy_bench.results.provenance import without_folders
 from canopy_bench.results.record import Measured
 from canopy_bench.tasks.settings import MAX_PATCH, MIN_PATCH, require_between
 from canopy_bench.workflows.requests.models import ProfileRequest

@@ -8,9 +8,9 @@ import numpy as np
 
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.provenance import package_versions
 from canopy_bench.results import Record, Result
 from canopy_bench.results.pooling import by_bin
-from canopy_bench.results.provenance import package_versions
 from canopy_bench.results.record import Hardware, LabelCounts, ModelInfo, Suspects, TaskInfo
 from canopy_bench.scoring.figure_data import FigureData
 from canopy_bench.scoring.prediction_table import Chunk, PredictionTable, in_background

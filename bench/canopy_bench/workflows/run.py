@@ -12,11 +12,11 @@ from threadpoolctl import threadpool_limits
 
 from canopy_bench.core.errors import InputError, as_input_errors
 from canopy_bench.core.progress import log
+from canopy_bench.core.provenance import reason_of
 from canopy_bench.core.storage import scratch_folder
 from canopy_bench.core.text import printable
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.results import Result
-from canopy_bench.results.provenance import reason_of
 from canopy_bench.workflows.requests.models import RunRequest
 from canopy_bench.workflows.running.methods import Run, refuse_unknown_models
 from canopy_bench.workflows.running.progress import Progress

@@ -14,6 +14,7 @@ import xxhash
 from canopy_bench.core.digests import derived_seed, digest, source_digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
+from canopy_bench.core.provenance import package_versions, reason_of
 from canopy_bench.core.row_file import RowFile
 from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.scene import Scene, Window
@@ -25,7 +26,6 @@ from canopy_bench.methods.registry import register
 from canopy_bench.results import Result
 from canopy_bench.results.arrays import load_fold, save_folds
 from canopy_bench.results.folder import MODEL_FILE, file_of
-from canopy_bench.results.provenance import package_versions, reason_of
 from canopy_bench.results.record import Cost, Identity, ModelInfo
 from canopy_bench.scoring.outputs import Description
 from canopy_bench.scoring.prediction_table import quantile_columns

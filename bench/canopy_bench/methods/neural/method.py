@@ -12,6 +12,7 @@ from torch import nn
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
+from canopy_bench.core.provenance import without_folders
 from canopy_bench.methods.base import Loading, Method, Split
 from canopy_bench.methods.neural.cost.profiler import Profiler, Row
 from canopy_bench.methods.neural.inference import Network
@@ -28,7 +29,6 @@ from canopy_bench.methods.neural.stored import load_network, network_names
 from canopy_bench.methods.neural.weights import save_weights
 from canopy_bench.results import Result
 from canopy_bench.results.folder import BACKBONE_FILE, HEAD_FILE
-from canopy_bench.results.provenance import without_folders
 from canopy_bench.results.record import FORMAT, Cost, Identity, ModelInfo
 from canopy_bench.scoring.outputs import Description
 from canopy_bench.tasks import Fold, Role

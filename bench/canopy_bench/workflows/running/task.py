@@ -14,6 +14,7 @@ import canopy_evaluators
 import canopy_heads
 from canopy_bench.core.digests import digest, source_digest
 from canopy_bench.core.progress import log
+from canopy_bench.core.provenance import package_versions
 from canopy_bench.core.storage import WORK_FOLDER
 from canopy_bench.core.text import printable
 from canopy_bench.methods.base import Loading, MethodFailed
@@ -21,7 +22,6 @@ from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.report.leaderboard import Publishing, write_leaderboard
 from canopy_bench.results import Result
 from canopy_bench.results.folder import REPORT_FOLDER, folder_name, holds_outside_result, refuse_to_replace
-from canopy_bench.results.provenance import package_versions
 from canopy_bench.scoring.outputs import Description
 from canopy_bench.tasks.built_in.catalogue import REAL_TASKS
 from canopy_bench.workflows.running.folds import FittedFold, fit_fold, share_weights

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from canopy_bench.results.provenance import reason_of
+from canopy_bench.core.provenance import reason_of
 
 Outcome = dict[str, Any] | str | None
 """A measurement gives its figures, the reason why it failed, or None if it ran out of memory."""

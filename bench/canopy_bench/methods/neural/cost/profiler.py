@@ -10,12 +10,12 @@ import torch
 
 from canopy_bench.core.digests import digest
 from canopy_bench.core.progress import bar
+from canopy_bench.core.provenance import package_versions
 from canopy_bench.methods.neural.cost.isolation import Measurement, MeasuringProcess, Outcome, attempt
 from canopy_bench.methods.neural.cost.workloads import Workload, time_in_turns
 from canopy_bench.methods.neural.model import ModelFactory
 from canopy_bench.methods.neural.plugins import Component
 from canopy_bench.methods.neural.runtime import Runtime
-from canopy_bench.results.provenance import package_versions
 from canopy_bench.results.record import Cost, Hardware
 from canopy_evaluators.hardware import describe_host
 
