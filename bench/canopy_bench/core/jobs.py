@@ -9,8 +9,8 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import chdir, redirect_stdout
 from dataclasses import dataclass
@@ -82,6 +82,17 @@ class Executor:
             at_once = are_long or self.jobs is not None
             values = _on_this_machine(function, items, self.processes(threads), can_fork, at_once)
         yield from bar(title, values, len(items))
+
+
+def in_background(action: Callable[[Item], None], items: Iterable[Item]) -> Iterator[Item]:
+    """Passes the items on, while a thread acts on each in their order."""
+    with ThreadPoolExecutor(1) as thread:
+        acting = thread.submit(lambda: None)
+        for item in items:
+            acting.result()
+            acting = thread.submit(action, item)
+            yield item
+        acting.result()
 
 
 class _Work(NamedTuple):

@@ -1,8 +1,7 @@
 """What the scorer takes: typed chunks of rows, and a description of them. It also stores them as Parquet."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.jobs import in_background
 from canopy_bench.io.tables import Table
 from canopy_bench.results.record import FORMAT, newer_format
 from canopy_bench.scoring.blocks import Positions
@@ -135,17 +135,6 @@ class PredictionTable:
         finally:
             if writer:
                 writer.close()
-
-
-def in_background(action: Callable[[Chunk], None], chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """Passes the chunks on, while a thread acts on each in their order."""
-    with ThreadPoolExecutor(1) as thread:
-        acting = thread.submit(lambda: None)
-        for chunk in chunks:
-            acting.result()
-            acting = thread.submit(action, chunk)
-            yield chunk
-        acting.result()
 
 
 def quantile_columns(levels: Sequence[float], quantiles: np.ndarray) -> dict[str, np.ndarray]:

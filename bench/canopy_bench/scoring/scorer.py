@@ -8,12 +8,13 @@ import numpy as np
 
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.jobs import in_background
 from canopy_bench.core.provenance import package_versions
 from canopy_bench.results import Record, Result
 from canopy_bench.results.pooling import by_bin
 from canopy_bench.results.record import Hardware, LabelCounts, ModelInfo, Suspects, TaskInfo
 from canopy_bench.scoring.figure_data import FigureData
-from canopy_bench.scoring.prediction_table import Chunk, PredictionTable, in_background
+from canopy_bench.scoring.prediction_table import Chunk, PredictionTable
 from canopy_evaluators.hardware import describe_host
 from canopy_evaluators.intervals import MIN_BLOCKS, RESAMPLES, Estimate, estimate
 from canopy_evaluators.metrics import metric_names

@@ -14,6 +14,8 @@ CODES = (*_NINES, 101, 102, 103, 127, 253, 254, 255, 888, 8888, 32_766, 65_533, 
 
 def is_among(values: np.ndarray, numbers: Sequence[float]) -> np.ndarray:
     """Compares them as float32, in which a number may have been stored."""
+    if not (values.size and len(numbers)):  # Most batches have nothing to compare, and `isin` is slow to see that.
+        return np.zeros(values.shape, bool)
     with np.errstate(over="ignore"):
         return np.isin(values.astype(np.float32, copy=False), np.array(numbers, np.float32))
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from canopy_bench.core.digests import splitmix64
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.jobs import in_background
 from canopy_bench.core.text import printable
 from canopy_bench.io.tables import Table
 from canopy_bench.scoring.cells import id_texts
@@ -26,11 +27,13 @@ def with_unique_ids(table: Table, batches: Iterable[pa.RecordBatch]) -> Iterator
     with ExitStack() as stack:
         # Hashes of the ids are parted by their first bits, so that one part at a time is searched.
         parts = [stack.enter_context(SpooledTemporaryFile(PART_BYTES_IN_MEMORY)) for _ in range(PARTS)]
-        for batch in batches:
+
+        def note(batch: pa.RecordBatch) -> None:
             hashes = np.sort(_hashes(batch["label_id"])[1])
             for part, among in zip(parts, np.split(hashes, np.searchsorted(hashes, _STARTS)), strict=True):
                 part.write(among.tobytes())
-            yield batch
+
+        yield from in_background(note, batches)
         for part in parts:
             part.seek(0)
             hashes = np.sort(np.frombuffer(part.read(), np.uint64))
