@@ -152,21 +152,51 @@ def test_when_a_table_lacks_a_predictor_or_has_another_unit_then_it_is_refused(r
     assert model.predict(new.assign(cover=new["cover"] * 100), allow_unfamiliar=True)["unfamiliar"].mean() > 0.7
 
 
+def test_when_a_skewed_percentage_is_given_as_a_fraction_then_it_is_refused(tmp_path):
+    frame = plots(400)
+    frame["cover"] = frame["cover"] ** 3 / 10_000  # Its median is 12%.
+    run_quickly(tmp_path, write_task(tmp_path, frame), "--head", "forest")
+    with pytest.raises(canopy_bench.InputError, match=r"'cover' is about .* Check its unit"):
+        canopy_bench.load(tmp_path / "results/forest").predict(frame.assign(cover=frame["cover"] / 100))
+
+
+@pytest.mark.parametrize(("name", "value"), [("soil", "loam"), ("Skewed", np.nan)])
+def test_when_most_rows_are_unfamiliar_then_predicting_stops_and_names_the_predictor(run, name, value):
+    model, new = canopy_bench.load(run[0] / "results/forest"), plots(100, seed=3)
+    new.loc[:40, name] = value
+    assert model.predict(new)["unfamiliar"][:41].all()
+    new.loc[:60, name] = value
+    with pytest.raises(canopy_bench.InputError, match=f"unlike the rows of training.*'{name.lower()}' differs most"):
+        model.predict(new)
+    assert model.predict(new, allow_unfamiliar=True)["unfamiliar"][:61].all()
+
+
+def test_when_a_file_to_predict_is_of_another_kind_then_the_message_says_so(run, bench):
+    Path("new.geojson").write_text('{"type": "FeatureCollection", "features": []}')
+    predict = ("predict", run[0] / "results/forest", "--task")
+    assert bench(*predict, "new.geojson", "--out", "a.csv").refused("is JSON", "CSV")
+    assert bench(*predict, run[0] / "plots.csv", "--out", "a.tif").refused("is a table", "F.csv")
+
+
 def test_when_a_raster_has_the_predictors_in_any_order_then_its_map_equals_its_table(bench, tmp_path):
     run_quickly(tmp_path, write_task(".", plots(600), ("skewed", "cover")), "--epochs", 1, "--head-epochs", 1)
     pixels = plots(35 * 50, seed=4)
-    pixels.loc[0, ["cover", "Skewed"]] = np.nan
-    bands = pixels[["cover", "sd", "Skewed"]].to_numpy("f4").T.reshape(3, 35, 50)
-    write_raster(Path("image.tif"), bands, nodata=np.nan, descriptions=("COVER", "other", "skewed"))
+    # Training had gaps in `cover` but none in `skewed`. Embeddings are as negative as a reflectance with two offsets.
+    pixels.loc[0, "cover"], pixels.loc[:9, "Skewed"], pixels["embedding"] = np.nan, np.nan, -pixels["sd"] / 30
+    bands = pixels[["cover", "embedding", "Skewed", "embedding"]].to_numpy("f4").T.reshape(4, 35, 50)
+    write_raster(Path("image.tif"), bands, nodata=np.nan, descriptions=("COVER", "other", "skewed", "further"))
     for name in ("quantile", "forest"):
         assert bench("predict", f"results/{name}", "--task", "image.tif", "--out", f"{name}.tif").status == 0
         with rasterio.open(f"{name}.tif") as raster:
             mapped = raster.read(list(range(1, 12)), masked=True).filled(np.nan).reshape(11, -1).T
-        assert np.isnan(mapped[0]).all()
+        assert np.isnan(mapped[:10]).all()
         expected = canopy_bench.load(f"results/{name}").predict(pixels)[QUANTILES]
-        np.testing.assert_allclose(mapped[1:], expected[1:], atol=1e-3)
+        np.testing.assert_allclose(mapped[10:], expected[10:], atol=1e-3)
     write_raster(Path("other.tif"), bands[:2], nodata=np.nan, descriptions=("cover", "other"))
     assert bench("predict", "results/forest", "--task", "other.tif", "--out", "a.tif").refused("no bands", "'skewed'")
+    bands[2] = np.nan
+    write_raster(Path("cloud.tif"), bands[:3], nodata=np.nan, descriptions=("cover", "other", "skewed"))
+    assert bench("predict", "results/forest", "--task", "cloud.tif", "--out", "a.tif").refused("no data", "'skewed'")
 
 
 def test_when_training_never_met_a_category_then_it_counts_as_none():
@@ -189,6 +219,24 @@ def test_when_a_result_is_transferred_then_it_keeps_its_own_scaling_and_leaves_o
     np.testing.assert_allclose(np.sort(scored["quantile_0.5"]), np.sort(expected), atol=1e-3)
     home = bench("transfer", source, "--task", run[0] / "plots.toml", "--out", "home", "--json").records["quantile"]
     assert home["labels"]["scored"] == run[1]["quantile"]["labels"]["scored"]
+
+
+def test_when_a_transfer_has_new_gaps_or_another_unit_then_they_are_marked_or_confirmed(run, bench, quick):
+    far, transfer = plots(600, seed=5, west=600_000), ("transfer", run[0] / "results/forest", "--task")
+    far.loc[:99, "Skewed"] = np.nan
+    assert bench(*transfer, write_task(".", far), "--out", "gaps").status == 0
+    scored = pd.read_parquet("gaps/forest/predictions.parquet")
+    assert 100 <= (scored["familiarity"] == "unfamiliar").sum() < 120
+    bare = write_task(".", far.assign(cover=far["cover"] / 100), name="bare")
+    assert bench(*transfer, bare, "--out", "bare").refused("Check its unit", "--allow-unfamiliar")
+    assert bench(*transfer, bare, "--out", "bare", "--allow-unfamiliar").status == 0
+
+
+def test_when_only_one_side_of_a_transfer_has_a_crs_then_it_is_refused(run, bench, tmp_path):
+    plain = write_task(tmp_path, plots()[:400], keys="")
+    assert bench("transfer", run[0] / "results/forest", "--task", plain).refused("Only one", "`crs`")
+    run_quickly(tmp_path, plain, "--head", "forest")
+    assert bench("transfer", tmp_path / "results/forest", "--task", run[0] / "plots.toml").refused("train again")
 
 
 def test_when_a_split_is_predicted_elsewhere_then_it_is_scored_on_the_same_task(run, bench):

@@ -46,7 +46,8 @@ class Domain:
             return cls(**_with_footprints(domain_from_format_1(backbone, fold), backbone), familiarity=None)
         arrays = load_fold(path, fold)
         try:
-            familiarity = Familiarity(**{field.name: arrays.pop(field.name) for field in fields(Familiarity)})
+            names = [field.name for field in fields(Familiarity) if field.name in arrays]
+            familiarity = Familiarity(**{name: arrays.pop(name) for name in names})
             return cls(**_with_footprints(arrays, path), familiarity=familiarity)
         except (KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged, or is not this result's. Train again.") from error

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -42,6 +42,8 @@ class Familiarity:
     """(points, components + 1), in random order."""
     threshold: np.ndarray
     """(1): a pixel is unfamiliar if no point of the sample is within this distance."""
+    complete: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """The features that every point of the sample had, on some date. A pixel without one is unfamiliar too."""
 
     @classmethod
     def fit(cls, cell: int, values: np.ndarray, block: np.ndarray, trained: np.ndarray) -> Self:
@@ -60,7 +62,8 @@ class Familiarity:
         nearest = distances.min(axis=1)
         lower, upper = np.quantile(nearest[np.isfinite(nearest)], [0.25, 0.75])
         threshold = max(upper + _FENCE * (upper - lower), _LEAST_DISTANCE)
-        return replace(space, sample=points[trained], threshold=np.array([threshold]))
+        complete = np.flatnonzero(np.isfinite(values[..., trained]).any(axis=1).all(axis=1))
+        return replace(space, sample=points[trained], threshold=np.array([threshold]), complete=complete)
 
     @property
     def margin(self) -> int:
@@ -88,7 +91,8 @@ class Familiarity:
         """Turns (features, dates, pixels) into True or False for each pixel."""
         step = max(_VALUES_AT_ONCE // self.centre.size, 1)
         parts = [self._points(values[..., first : first + step]) for first in range(0, values.shape[2], step)]
-        return self._far(np.concatenate(parts))
+        has_new_gap = np.isnan(values).all(axis=1)[self.complete].any(axis=0)
+        return np.asarray(self._far(np.concatenate(parts)) | has_new_gap)
 
     def signature(self, values: np.ndarray) -> np.ndarray:
         """Turns (features, dates, pixels) into a number for each pixel that moves with any of its values, in SDs.

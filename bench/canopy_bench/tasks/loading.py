@@ -3,6 +3,7 @@
 The demo needs no geospatial library, and files need no simulator, so each is imported only when it is used.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -80,12 +81,13 @@ def load_scenes(source: str) -> list[Scene]:
 
 def _scene_specs(source: str) -> Sequence[SceneSpec]:
     if (path := Path(source)).suffix.lower() in (".tif", ".tiff", ".vrt"):
-        return [SceneSpec(path.stem, rasters=(RasterSpec(path),))]
-    file = _task_file(source, need_labels=False)
+        # It has nowhere to answer a question about its range, and the model compares that with its training's.
+        return [SceneSpec(path.stem, rasters=(RasterSpec(path, valid_range=(-math.inf, math.inf)),))]
+    file = None if path.suffix.lower() in (".csv", ".parquet") else _task_file(source, need_labels=False)
+    if file is None or file.label_options.features:
+        raise InputError(f"{source} is a table, and has no imagery. `bench predict --out F.csv` predicts its rows.")
     if file.npz_folder:
         raise InputError(f"The npz patches of {source} have no position, so they cannot be mapped. Use rasters.")
-    if file.label_options.features:
-        raise InputError(f"{source} is a table, and has no imagery. `bench predict --out F.csv` predicts its rows.")
     return file.scenes
 
 

@@ -68,6 +68,13 @@ class Feature:
         is_known_gap = np.asarray(_texts(cells).is_null()) & self.has_gaps
         return np.asarray((self._places(cells) < 0) & ~is_known_gap)
 
+    def is_rare(self, cells: pa.Array) -> np.ndarray:
+        """Marks what is new, and numbers beyond the middle seven eighths of training's."""
+        if self.categories:
+            return self.is_new(cells)
+        values = self.numbers(cells)
+        return np.asarray(self.is_new(cells) | (values < self.quantiles[1]) | (values > self.quantiles[-2]))
+
     def _places(self, cells: pa.Array) -> np.ndarray:
         return np.asarray(pc.index_in(_texts(cells), pa.array(self.categories)).fill_null(-1))
 
@@ -84,6 +91,11 @@ class Feature:
 def bands_of(features: Sequence[Feature], columns: Mapping[str, pa.Array]) -> np.ndarray:
     """Gives float32 (bands, rows)."""
     return np.concatenate([feature.encoded(columns[feature.name]) for feature in features])
+
+
+def are_new(features: Sequence[Feature], columns: Mapping[str, pa.Array]) -> np.ndarray:
+    """Marks the rows in which any predictor `is_new`."""
+    return np.asarray(np.any([feature.is_new(columns[feature.name]) for feature in features], axis=0))
 
 
 def _floats(cells: pa.Array) -> np.ndarray:

@@ -19,6 +19,7 @@ WRONG_KINDS: dict[tuple[bytes, ...], str] = {
     TIFF_SIGNATURES: "is a raster, not a table. Give a CSV or Parquet file.",
     (b"\x89HDF",): "is an HDF5 file, not a table. Give a CSV or Parquet file.",
     (b"SQLite format 3",): "is a GeoPackage or a database, not a table. Export it as CSV or Parquet.",
+    (b"{", b"\xef\xbb\xbf{", b"<?xml", b"\0\0\x27\x0a"): "is JSON, KML or a shapefile. Export it as CSV or Parquet.",
     (b"ARROW1",): "is a Feather file. Save it as Parquet.",
     (b"\xff\xfe", b"\xfe\xff"): "is UTF-16 text. Save it as 'CSV UTF-8'.",
 }

@@ -10,7 +10,7 @@ from canopy_bench.core.errors import InputError, did_you_mean
 from canopy_bench.io.tables.numbers import NumberReader
 
 BATCH_ROWS = 65_536
-LISTED_COLUMNS = 30
+LISTED_COLUMNS, _LISTED_LETTERS = 30, 80
 
 
 class StoredBatch(NamedTuple):
@@ -46,10 +46,8 @@ class Table:
 
     def listing(self) -> str:
         """Lists the column names, shortened for a message."""
-        if len(self.columns) <= LISTED_COLUMNS:
-            return ", ".join(self.columns)
-        half = LISTED_COLUMNS // 2
-        return ", ".join([*self.columns[:half], "...", *self.columns[-half:]])
+        names, half = [column[:_LISTED_LETTERS] for column in self.columns], LISTED_COLUMNS // 2
+        return ", ".join(names if len(names) <= LISTED_COLUMNS else [*names[:half], "...", *names[-half:]])
 
     def find(self, name: str, option: str) -> str:
         """Finds the column that a user means by `name`, given through `option`."""

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from canopy_bench.core.errors import InputError
+from canopy_bench.core.text import printable
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.tasks.splitting.outlines import AFFINE, CHIP, PLAIN_METRES, bounds, corners, joined, table_of
 from canopy_bench.tasks.task import Task
@@ -17,11 +19,18 @@ def labels_inside(task: Task, labels: pd.DataFrame, outlines: pd.DataFrame, grow
     """Tells which labels lie in any outline. Each has the `frame` and `alias` of its scene."""
     lon, lat = labels.reindex(columns=["lon", "lat"]).to_numpy(float).T
     inside, located = np.zeros(len(labels), bool), np.isfinite(lon)
+    is_plain, learnt_plain = task.is_table and "lon" not in task.labels, outlines["frame"] == PLAIN_METRES
+    if (is_plain and _by_crs(outlines)) or (located.any() and learnt_plain.any()):
+        raise InputError(
+            f"Only one of {printable(task.name)} and the task that the model learnt from has a CRS, so its training "
+            "labels could be tested unseen. Give the table that has none its `crs` under [labels]"
+            f"{'' if is_plain else ', and train again'}."
+        )
     inside[located] = points_inside(LON_LAT, lon[located], lat[located], outlines, grown)
     if located.all():
         return inside
     if task.is_table:
-        shapes = outlines.loc[outlines["frame"] == PLAIN_METRES, AFFINE].to_numpy()
+        shapes = outlines.loc[learnt_plain, AFFINE].to_numpy()
         return _inside(labels["east_m"].to_numpy(), labels["north_m"].to_numpy(), shapes, grown)
     rest = labels[~located]
     numbers, of_label = np.unique(rest["scene"], return_inverse=True)

@@ -9,10 +9,10 @@ import pyarrow as pa
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.core.text import first_few, printable
-from canopy_bench.io.imagery.features import Feature
+from canopy_bench.io.imagery.features import Feature, are_new
 from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.raster_scene import RasterScene
-from canopy_bench.io.imagery.rows import NamedBands
+from canopy_bench.io.imagery.rows import NamedBands, packed
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.workflows.mapping.quantiles import mapped_pixels
 from canopy_bench.workflows.mapping.stored import StoredModel
@@ -21,7 +21,7 @@ _TILE = 32
 _SAMPLED_TILES, _TRIED_TILES = 64, 1000
 _NAMED_BANDS = 3
 _ALLOW = "pass --allow-unfamiliar (Python: allow_unfamiliar=True)."
-_SHRUNK, _ENOUGH_ROWS = 30, 30
+_SHRUNK, _ENOUGH_ROWS = 20, 30
 _PIXEL_RATIO = 1.25
 WITHOUT_SLOPE = "This result is recalibrated by slope. Without one, its intervals hold only on average over slopes."
 DEM = "`dem` under [imagery]"
@@ -79,13 +79,8 @@ def refuse_other_values(stored: StoredModel, scenes: Sequence[Scene], for_map: b
 
     A map is also refused if most pixels are unfamiliar. A transfer is not, since it is there to score such imagery.
     """
-    if features := stored.input.features:
-        tiles = [
-            pa.table(NamedBands(held, features).columns(window)).filter(mapped.ravel())
-            for held, window, mapped in _sample(stored, scenes)
-        ]
-        if tiles:
-            refuse_other_units(features, pa.concat_tables(tiles), _files(scenes, 0), can_allow=for_map)
+    if stored.input.features:
+        _refuse_other_pixels(stored, scenes, for_map)
         return
     unfamiliar, values = [], []
     for held, window, mapped in _sample(stored, scenes):
@@ -98,7 +93,7 @@ def refuse_other_values(stored: StoredModel, scenes: Sequence[Scene], for_map: b
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a band that is never there
         medians, spreads = np.nanmedian(np.hstack(values), axis=1), np.nanstd(np.hstack(values), axis=1)
     share, domain = np.concatenate(unfamiliar).mean(), stored.folds[0].domain
-    remedy = f" If the imagery is right, {_ALLOW}" if for_map else ""
+    remedy = f" If the imagery is right, {_ALLOW}"
     shifts = np.nan_to_num(np.abs(medians - domain.mean) / domain.sd)
     bands = np.argsort(-shifts)[:_NAMED_BANDS].tolist()
     if share > 0.5:
@@ -109,7 +104,7 @@ def refuse_other_values(stored: StoredModel, scenes: Sequence[Scene], for_map: b
         raise InputError(
             f"About {share:.0%} of {_files(scenes, bands[0])} is unlike the imagery of training, so no interval has "
             f"been tested on it. Furthest from training: {suspects}. Check the order of the rasters, their scale "
-            f"and offset, and the season.{remedy}"
+            f"and offset, the season, and that none is missing.{remedy}"
         )
     try:
         domain.refuse_other_values(medians, spreads)
@@ -117,21 +112,54 @@ def refuse_other_values(stored: StoredModel, scenes: Sequence[Scene], for_map: b
         raise InputError(f"{_files(scenes, bands[0])}: {error}{remedy}") from None
 
 
-def refuse_other_units(features: Sequence[Feature], rows: pa.Table, source: str, can_allow: bool) -> None:
-    """Refuses a predictor that lies mostly far beyond those of training, or that is tiny beside them throughout."""
+def _refuse_other_pixels(stored: StoredModel, scenes: Sequence[Scene], for_map: bool) -> None:
+    """Judges the pixels that a model of a table will map, as rows."""
+    features, source = stored.input.features, _files(scenes, 0)
+    tiles = [
+        pa.table(NamedBands(held, features).columns(window)).filter(mapped.ravel())
+        for held, window, mapped in _sample(stored, scenes)
+    ]
+    if not tiles:
+        return
+    rows = pa.concat_tables(tiles)
+    gaps = np.array([feature.is_new(rows[feature.name]) for feature in features])
+    if gaps.any(axis=0).all():
+        name = printable(features[gaps.sum(axis=1).argmax()].name)
+        raise InputError(f"{source} has no data for the predictor '{name}', which no training row lacked.")
+    refuse_other_rows(stored, rows.filter(~gaps.any(axis=0)), source, for_map)
+
+
+def refuse_other_rows(stored: StoredModel, rows: pa.Table, source: str, for_map: bool) -> None:
+    """Does for a table's predictors what `refuse_other_values` does for imagery."""
+    features = stored.input.features
     for feature in (each for each in features if each.quantiles):
-        values = feature.numbers(rows[feature.name])
-        if not len(values := values[~np.isnan(values)]):
-            continue
-        least, usual, greatest = np.quantile(feature.quantiles, [0, 0.5, 1])
-        median, span = np.median(values), greatest - least or np.inf
-        is_tiny = len(values) >= _ENOUGH_ROWS and 0 < _SHRUNK * np.abs(values).max() < abs(usual)
-        if is_tiny or not least - span <= median <= greatest + span:
-            raise InputError(
-                f"{source}: the predictor '{printable(feature.name)}' is about {median:.4g}, and in training it was "
-                f"about {usual:.4g}, from {least:.4g} to {greatest:.4g}. Check its unit and scale."
-                + (f" If it is right, {_ALLOW}" if can_allow else "")
-            )
+        _refuse_other_unit(feature, feature.numbers(rows[feature.name]), source)
+    if not for_map or len(rows) < _ENOUGH_ROWS:  # A few rows are read one by one, each with its mark.
+        return
+    scene = packed(features, rows)
+    marks = stored.unfamiliar(scene, scene.held)
+    assert marks is not None
+    if (share := np.mean(marks.ravel()[: len(rows)] | are_new(features, rows))) > 0.5:
+        suspect = max(features, key=lambda feature: feature.is_rare(rows[feature.name]).sum())
+        raise InputError(
+            f"About {share:.0%} of {source} is unlike the rows of training, so no interval has been tested on it. "
+            f"The predictor '{printable(suspect.name)}' differs most. Check its offset, gaps or categories. "
+            f"If it is right, {_ALLOW}"
+        )
+
+
+def _refuse_other_unit(feature: Feature, values: np.ndarray, source: str) -> None:
+    """Refuses a predictor that lies mostly far beyond those of training, or that is tiny beside them throughout."""
+    if not len(values := values[~np.isnan(values)]):
+        return
+    least, low, usual, high, greatest = np.quantile(feature.quantiles, [0, 0.125, 0.5, 0.875, 1])
+    median, span = np.median(values), greatest - least or np.inf
+    is_tiny = len(values) >= _ENOUGH_ROWS and 0 < _SHRUNK * np.abs(values).max() < max(-low, high)
+    if is_tiny or not least - span <= median <= greatest + span:
+        raise InputError(
+            f"{source}: the predictor '{printable(feature.name)}' is about {median:.4g}, and in training it was "
+            f"about {usual:.4g}, from {least:.4g} to {greatest:.4g}. Check its unit and scale. If it is right, {_ALLOW}"
+        )
 
 
 def _sample(stored: StoredModel, scenes: Sequence[Scene]) -> Iterator[tuple[HeldScene, Window, np.ndarray]]:

@@ -10,11 +10,12 @@ import pyarrow as pa
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import bar, log
 from canopy_bench.core.storage import whole_file
+from canopy_bench.io.imagery.features import are_new
 from canopy_bench.io.imagery.rows import packed
 from canopy_bench.io.tables import Table
 from canopy_bench.io.tables.copying import copied_batches
 from canopy_bench.io.tables.writing import write_batches
-from canopy_bench.workflows.mapping.imagery_checks import refuse_other_units
+from canopy_bench.workflows.mapping.imagery_checks import refuse_other_rows
 from canopy_bench.workflows.mapping.stored import UNFAMILIAR_BAND, StoredModel
 
 
@@ -29,13 +30,13 @@ def predicted_rows(stored: StoredModel, table: Table, allow_unfamiliar: bool) ->
     texts = [feature.name for feature in features if feature.categories]
     samples = [batch.take(np.arange(0, len(batch), len(batch) // 256 + 1)) for batch in table.batches(numbers, texts)]
     if samples and not allow_unfamiliar:
-        refuse_other_units(features, pa.Table.from_batches(samples), table.name, can_allow=True)
+        refuse_other_rows(stored, pa.Table.from_batches(samples), table.name, for_map=True)
     names, rows, unfamiliar = column_names(stored, table), 0, 0
     for batch in bar("Predicting", filter(len, table.batches(numbers, texts)), len(samples)):
         scene = packed(features, batch)
         bands = stored.bands(scene, scene.held).reshape(len(names), -1)[:, : len(batch)]
         marks = bands[stored.band_names.index(UNFAMILIAR_BAND)]
-        marks[np.any([feature.is_new(batch[feature.name]) for feature in features], axis=0)] = 1
+        marks[are_new(features, batch)] = 1
         rows, unfamiliar = rows + len(batch), unfamiliar + int(marks.sum(where=marks > 0))
         yield dict(zip(names, bands, strict=True))
     if unfamiliar:

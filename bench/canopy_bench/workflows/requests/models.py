@@ -108,12 +108,12 @@ class LoadingOptions(DeviceOptions, heading="the stored model"):
     backbone_options: Mapping[str, Any] = option(
         "KEY=PATH", "one that the backbone reads", flags=("--backbone-option",)
     )
+    allow_unfamiliar: bool = option("", "go on although most of the imagery is unlike the training's")
 
 
 class AppliesModel(LoadingOptions, Request):
     result: Path = option("DIR/NAME", "a trained result", positional=True)
     raw: bool = option("", "do not recalibrate the quantiles")
-    allow_unfamiliar: bool = option("", "go on although most of the imagery is unlike the training's")
 
 
 class PredictRequest(JobOptions, AppliesModel):

@@ -104,9 +104,9 @@ def _scored(source: Result, task: Task, request: TransferRequest, loading: Loadi
     folder, raw = file_of(source, RECORD_FILE).parent, not source.record.model.conformal
     stored = StoredModel.load(folder, loading, raw, request.fold, for_map=False)
     if stored.input.features and task.is_table:
-        task = _packed_as_trained(stored, task)
+        task = _packed_as_trained(stored, task, request.allow_unfamiliar)
     else:
-        _refuse_other_imagery(stored, task)
+        _refuse_other_imagery(stored, task, request.allow_unfamiliar)
     about = _transfer_task(source.record.task, task)
     variants = _variants(source, request.fold)
     assert output.folder
@@ -130,7 +130,7 @@ def _scored(source: Result, task: Task, request: TransferRequest, loading: Loadi
         yield output.add(variant, replace(table, gap_reasons=gaps), lambda _: task.refuse_if_changed())
 
 
-def _packed_as_trained(stored: StoredModel, task: Task) -> Task:
+def _packed_as_trained(stored: StoredModel, task: Task, allow_unfamiliar: bool) -> Task:
     """A table's bands follow from its own quantiles and categories, and the model needs those of its training."""
     features, rows = stored.input.features, predictors_of(task)
     kinds = {(each.name, bool(each.categories)) for each in task.layout.features}
@@ -139,17 +139,19 @@ def _packed_as_trained(stored: StoredModel, task: Task) -> Task:
             f"{printable(stored.result.name)} needs the predictor '{printable(lacking[0].name)}', as "
             f"{'text' if lacking[0].categories else 'numbers'}. List it in the features of {printable(task.name)}."
         )
-    imagery_checks.refuse_other_units(features, rows, task.name, can_allow=False)
+    if not allow_unfamiliar:
+        imagery_checks.refuse_other_rows(stored, rows, task.name, for_map=False)
     return replace(task, patches=replace(task.patches, scenes=[packed(features, rows)]))
 
 
-def _refuse_other_imagery(stored: StoredModel, task: Task) -> None:
+def _refuse_other_imagery(stored: StoredModel, task: Task, allow_unfamiliar: bool) -> None:
     labelled = np.unique(task.patches.corners[:, 0])
     numbers = labelled[:: -(-len(labelled) // _CHECKED_SCENES)]
     scenes = [task.patches.scenes[number] for number in numbers.tolist()]
     for scene in scenes:
         imagery_checks.refuse_other_layout(stored, scene)
-    imagery_checks.refuse_other_values(stored, scenes, for_map=False)
+    if not allow_unfamiliar:
+        imagery_checks.refuse_other_values(stored, scenes, for_map=False)
     if stored.uses_slope and "slope" not in task.labels:
         log.warning(f"{imagery_checks.WITHOUT_SLOPE} Give {imagery_checks.DEM}.")
 
