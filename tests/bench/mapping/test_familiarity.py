@@ -37,6 +37,16 @@ def test_when_dates_are_missing_or_cloudy_then_known_land_is_familiar_and_other_
     assert familiarity.unfamiliar(other).mean() > 0.98
 
 
+def test_when_a_band_is_missing_then_the_pixel_is_unfamiliar_unless_training_had_such_gaps():
+    random = np.random.default_rng(4)
+    trained, fresh = seasons(random, 3000), seasons(random, 500)
+    trained[14, :, ::10] = np.nan
+    familiarity, no_radar, no_other = fitted_on(trained), fresh.copy(), fresh.copy()
+    no_radar[14], no_other[0] = np.nan, np.nan
+    assert familiarity.unfamiliar(no_radar).mean() < 0.1
+    assert familiarity.unfamiliar(no_other).all()
+
+
 def test_when_the_search_stops_early_then_it_agrees_with_a_tree():
     random = np.random.default_rng(2)
     familiarity = fitted_on(random.normal(size=(5, 1, 3000)).astype(np.float32))
