@@ -8,7 +8,7 @@ import pytest
 from affine import Affine
 from matplotlib.image import imread
 
-from canopy_bench.io.imagery.quicklook import as_on_grid, north_up
+from canopy_bench.io.imagery.orientation import as_on_grid, north_up, north_up_pixels
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.tables.writing import as_csv
 from canopy_bench.workflows.mapping.picture import picture_of
@@ -58,6 +58,8 @@ def test_when_a_raster_is_stored_another_way_up_then_its_pictures_have_north_at_
     grid = Grid(*turn(heights).shape, UTM, transform[:6])
     np.testing.assert_array_equal(north_up(turn(heights), grid), heights)
     np.testing.assert_array_equal(as_on_grid(heights, grid), turn(heights))
+    square, pixels = np.arange(25).reshape(5, 5), np.indices((5, 5))
+    np.testing.assert_array_equal(north_up(square, grid)[north_up_pixels(*pixels, 5, grid)], square)
 
     path = write_raster(tmp_path / "map.tif", turn(heights), transform=transform, descriptions=["quantile_0.5"])
     red, green, blue, _ = np.moveaxis(imread(io.BytesIO(picture_of(path, grid, Scheme(), "map"))), -1, 0)

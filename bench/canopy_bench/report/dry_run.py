@@ -12,7 +12,8 @@ from tabulate import tabulate
 
 from canopy_bench.core.pictures import as_png, short, styled
 from canopy_bench.core.text import printable
-from canopy_bench.io.imagery.quicklook import north_up, picture_sides, quicklook
+from canopy_bench.io.imagery.orientation import north_up, picture_sides
+from canopy_bench.io.imagery.quicklook import quicklook
 from canopy_bench.io.imagery.scene import Scene, Window
 from canopy_bench.report.figures.style import panels
 from canopy_bench.report.overview import describe_counts

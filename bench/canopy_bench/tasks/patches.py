@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from canopy_bench.core.jobs import Executor
-from canopy_bench.io.imagery.scene import Scene, Window
+from canopy_bench.io.imagery.scene import Grid, Scene, Window
 from canopy_bench.tasks.input_files import InputFiles
 from canopy_bench.tasks.settings import MIN_PATCH, SplitSettings
 
@@ -47,6 +47,10 @@ class Patches:
             self.files.check_now_and_then()
         scene, row, col = self.corners[patch].tolist()
         return self.scenes[scene].read(Window(row, col, self.side, self.side))
+
+    def grid(self, patch: int) -> Grid:
+        """Gives the grid of the patch's scene."""
+        return self.scenes[int(self.corners[patch, 0])].grid
 
     def each(self, work: Callable[[np.ndarray], np.ndarray], patch: np.ndarray) -> Iterator[np.ndarray]:
         """Calls `work` with the indices of each run of equal numbers in `patch`, as jobs if patches need decoding."""

@@ -157,7 +157,8 @@ def test_when_a_site_has_few_labels_and_no_tracks_then_it_trains_on_crops_and_ra
     assert metrics["skill"].value > 0.5
 
 
-def test_when_imagery_lies_a_pixel_beside_its_labels_then_that_is_learnt_and_mapped_either_way_up(bench, tmp_path):
+@pytest.mark.parametrize("learnt", ["image", "south-up"])
+def test_when_imagery_lies_a_pixel_off_its_labels_then_it_is_learnt_and_mapped_either_way_up(bench, tmp_path, learnt):
     """The pixels are independent, so a network without directions could explain a quarter of the variance at most."""
     band = np.random.default_rng(0).normal(size=(96, 96)).astype(np.float32)
     heights = 15 + 3 * np.roll(band, 1, axis=0)
@@ -168,7 +169,8 @@ def test_when_imagery_lies_a_pixel_beside_its_labels_then_that_is_learnt_and_map
         imagery = f'[imagery]\nrasters = ["{name}.tif"]\nshift_m = [0, 0]\n'
         (tmp_path / f"{name}.toml").write_text(imagery + '[labels]\npath = "lidar.tif"\n[split]\npatch = 32\n')
     options = ("--folds", 1, "--epochs", 3, "--head-epochs", 2, "--no-forest", "--precision", "float32")
-    assert bench("run", "--task", tmp_path / "image.toml", *options, "--out", "out").status == 0
+    records = bench("run", "--task", tmp_path / f"{learnt}.toml", *options, "--out", "out", "--json").records
+    assert records["quantile"]["metrics"]["r2"]["value"] > 0.7
     for name, step in (("image", 1), ("south-up", -1)):
         assert (
             bench("predict", "out/quantile", "--task", tmp_path / f"{name}.toml", "--out", f"{name}-map.tif").status

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from canopy_bench.core.digests import splitmix64
+from canopy_bench.io.imagery.orientation import north_up_pixels
 from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.patches import Patches
 from canopy_evaluators.statistics import LABEL_SD
@@ -19,6 +20,7 @@ class PatchLabels(NamedTuple):
     """Each label's number in the task."""
     row: np.ndarray
     col: np.ndarray
+    """In the patch, once it has north up."""
     height: np.ndarray
     track: np.ndarray
     """Numbered from 0 within the patch."""
@@ -57,7 +59,8 @@ class Examples:
         # A label with no track is a track of its own, too short to be shifted.
         tracks = np.unique(np.where(track < 0, -1 - chosen, track), return_inverse=True)[1]
         numbers = self.task.labels.index.first_label[patch] + chosen
-        labels = PatchLabels(numbers, row % side, col % side, stored["label"][chosen], tracks)
+        row, col = north_up_pixels(row % side, col % side, side, self.patches.grid(patch))
+        labels = PatchLabels(numbers, row, col, stored["label"][chosen], tracks)
         if self.task.has_label_sd:
             labels = labels._replace(sd=stored[LABEL_SD][chosen])
         return labels._replace(height=self.relabel(labels).astype(np.float32)) if self.relabel else labels

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from canopy_bench.core.progress import bar
 from canopy_bench.core.row_file import RowFile
-from canopy_bench.io.imagery.quicklook import as_on_grid, north_up
+from canopy_bench.io.imagery.orientation import as_on_grid, north_up
 from canopy_bench.io.imagery.scene import Grid, Scene, Window
 from canopy_bench.methods.neural.batches import batch_of_patches
 from canopy_bench.methods.neural.loader import SplitLoader
@@ -101,6 +101,8 @@ class Network:
     models: tuple[Model, ...]
     patch: int
     runtime: Runtime
+    learnt_north_up: bool
+    """Formats 1 and 2 learnt from imagery as it was stored."""
 
     @property
     def levels(self) -> tuple[float, ...]:
@@ -112,7 +114,8 @@ class Network:
 
     def predict_window(self, scene: Scene, window: Window) -> np.ndarray:
         if self.margin:
-            return Tiling(scene, self.patch).blend(window, partial(self._with_north_up, scene.grid), len(self.levels))
+            predict = partial(self._with_north_up, scene.grid) if self.learnt_north_up else self._predict_tiles
+            return Tiling(scene, self.patch).blend(window, predict, len(self.levels))
         image, step = scene.read(window), math.ceil(_PIXELS_AT_ONCE / window.width)
         strips = [self._predict_tiles(image[None, :, :, top : top + step])[0] for top in range(0, window.height, step)]
         return np.where(scene.layout.has_data(image), np.hstack(strips, dtype=np.float64), np.nan)

@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 from canopy_bench.core.cache import Cache
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.imagery.orientation import north_up, picture_sides
 from canopy_bench.methods.neural.examples import Examples, PatchLabels
 from canopy_bench.methods.neural.model import Encoder, stored_copy
 from canopy_bench.methods.neural.runtime import Runtime
@@ -48,7 +49,7 @@ class _Reader(Dataset[Tensors | bytes | str]):
         if self.cache and request.key and (stored := self.cache.get(request.key)):
             return stored if request.by_pipe else safetensors.torch.load(stored)
         try:
-            images = np.stack([self.patches.read(patch) for patch in request.patches])
+            images = np.stack([north_up(self.patches.read(each), self.patches.grid(each)) for each in request.patches])
         except InputError as error:
             return str(error)  # Raised, it would come back wrapped in a traceback.
         batch = {"images": torch.from_numpy(np.ascontiguousarray(images) if request.by_pipe else images)}
@@ -123,7 +124,8 @@ class FrozenBackbone:
             if size > self.budget:
                 break
             self.budget -= size
-            keys[number] = digest("features", self.key, examples.patches.digests[group])
+            sides = [picture_sides(examples.patches.grid(patch)) for patch in group]
+            keys[number] = digest("features", self.key, examples.patches.digests[group], repr(sides))
         return keys
 
 

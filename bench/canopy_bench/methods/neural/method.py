@@ -135,7 +135,7 @@ class HeadGroup:
                 self._frozen[fold.number] = trained
             heads = [head for together in self._frozen[fold.number] for head in together if head.name == variant.name]
         models = tuple(head.model for head in heads)
-        return FittedNetwork(models, self.first.task.patches.side, self.first.runtime, fold, heads)
+        return FittedNetwork(models, self.first.task.patches.side, self.first.runtime, True, fold, heads)
 
 
 class HeadOnBackbone(Method):

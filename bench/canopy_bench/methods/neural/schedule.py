@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from canopy_bench.backbones import Backbone
-from canopy_bench.io.imagery.quicklook import is_north_up
 from canopy_bench.tasks import Task
 from canopy_bench.tasks.settings import TrainingSettings
 
@@ -79,10 +78,8 @@ def schedule_of(
     epochs = given or _within(math.ceil(steps / groups / repeats), _EPOCH_RANGE)
     head_rate = _PIXELWISE_HEAD_LEARNING_RATE if backbone.crop else HEAD_LEARNING_RATE
     rate = settings.learning_rate or (head_rate if stage == "heads" else backbone.learning_rate)
-    # A map shows a network the imagery with north up, so it may learn no direction from any other grid.
-    may_learn_directions = not backbone.turned and is_north_up(task.patches.scenes[0].grid)
     # Frozen features are not turned: those of a turned image are not its turned features.
-    turned = stage != "heads" and not may_learn_directions
+    turned = stage != "heads" and backbone.turned
     return Schedule(epochs, settings.patience or max(epochs // 2, 3), rate, seed, groups, repeats, crop, draws, turned)
 
 

@@ -17,6 +17,7 @@ from canopy_bench.core.digests import derived_seed, digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.core.row_file import RowFile
+from canopy_bench.io.imagery.orientation import picture_sides
 from canopy_bench.methods.base import Split
 from canopy_bench.methods.neural.examples import Examples, PatchLabels
 from canopy_bench.methods.neural.inference import BatchPredictor, border_predictor, predict_labels, quantile_predictor
@@ -218,6 +219,7 @@ class FoldTrainer:
         runtime = self.runtime
         return digest(
             self.task.statistics(self.fold).learnt_from,
+            repr([picture_sides(scene.grid) for scene in self.task.patches.scenes]),
             [self.backbone.describe(), asdict(self.factory.target), self.settings.batch_size],
             [runtime.device.type, runtime.precision, runtime.size, runtime.compile],
             [torch.__version__, training_code_digest()],

@@ -41,7 +41,8 @@ def load_network(result: Result, fold: int, loading: Loading) -> Network:
         models.append(Model(encoders, head))
     loading.runtime.choose_threads(models[0].encoders[0])
     with loading.runtime.computing():
-        return Network(tuple(model.to(loading.runtime.device) for model in models), trained.patch, loading.runtime)
+        on_device = tuple(model.to(loading.runtime.device) for model in models)
+    return Network(on_device, trained.patch, loading.runtime, learnt_north_up=about["format"] > 2)
 
 
 def stored_component(record: Record, kind: str, plugins: Mapping[str, GivenPlugin]) -> Component:

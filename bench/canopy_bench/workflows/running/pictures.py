@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from canopy_bench.io.imagery.quicklook import north_up, quicklook
+from canopy_bench.io.imagery.orientation import north_up
+from canopy_bench.io.imagery.quicklook import quicklook
 from canopy_bench.io.imagery.scene import Scene, Window, crop
 from canopy_bench.methods.base import Predictor
 from canopy_bench.scoring.finish import Finish
