@@ -118,6 +118,8 @@ def halve_the_loss_by_block(arrays):
     [
         (lambda: edit_record(lambda record: record["metrics"]["picp_0.8"].update(value=0.123)), "sums: picp_0.8"),
         (lambda: edit_record(lambda record: record["settings"]["head"].update(options={})), "other code or options"),
+        (lambda: edit_record(lambda record: record["settings"]["backbone"].update(name="small")), "code or options"),
+        (lambda: edit_record(lambda record: record["settings"].update(learning_rate=0.1)), "code or options"),
         (lambda: edit_record(lambda record: record["metrics"]["picp_0.8"].update(high=0.999)), "sums: picp_0.8"),
         (lambda: edit_record(lambda record: record["metrics"].pop("picp_0.8")), "sums: picp_0.8"),
         (lambda: edit_record(narrow_a_bin), "bins of label_height"),

@@ -55,6 +55,15 @@ def with_results(page: str, held: Sequence[Result], new: Sequence[Result], *, ov
     return [*new, *kept]
 
 
+def refuse_to_lose_repeats(page: str, held: Sequence[Result], joined: Sequence[Result]) -> None:
+    """Results with different gaps are scored again, and only a first repeat has the predictions for that."""
+    if len({result.record.labels.gaps for result in joined}) > 1 and any(old.record.repeats > 1 for old in held):
+        raise InputError(
+            f"The new results have other gaps than the page {page}, so all its results would be scored on the labels "
+            "that every one covers, from their first repeat alone. Pass --overwrite for that, or choose another --out."
+        )
+
+
 def with_profiles(held: Sequence[Profile], new: Sequence[Profile], *, overwrite: bool) -> list[Profile]:
     """Add profiles. With `overwrite`, each replaces those of the same models, input and hardware."""
     measured_again = [_what_was_measured(profile) for profile in new] if overwrite else []

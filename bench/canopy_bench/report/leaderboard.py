@@ -11,7 +11,7 @@ from canopy_bench.core.progress import log
 from canopy_bench.core.text import printable
 from canopy_bench.report import board
 from canopy_bench.report.board import PROFILES, Board, Manifest, Page, Picture
-from canopy_bench.report.board_changes import is_same, with_profiles, with_results, without
+from canopy_bench.report.board_changes import is_same, refuse_to_lose_repeats, with_profiles, with_results, without
 from canopy_bench.report.entries import Section, by_task, section_of
 from canopy_bench.report.pages import QUOTED, STANDINGS_FIGURE, SUBMISSIONS, text_files
 from canopy_bench.report.questions import QUANTILE, TERRAINS
@@ -190,7 +190,10 @@ def _sections(held: Mapping[str, Sequence[Result]], new: Sequence[Result], *, ov
     folders = {results[0].fingerprint: folder for folder, results in held.items()}
     for of_task in by_task(new):
         folder = folders.get(of_task[0].fingerprint) or _new_folder(of_task[0], pages)
-        pages[folder] = on_shared_labels(with_results(folder, held.get(folder, ()), of_task, overwrite=overwrite))
+        joined = with_results(folder, held.get(folder, ()), of_task, overwrite=overwrite)
+        if not overwrite:
+            refuse_to_lose_repeats(folder, held.get(folder, ()), joined)
+        pages[folder] = on_shared_labels(joined)
         folders[of_task[0].fingerprint] = folder
     in_order = by_task(result for results in pages.values() for result in results)
     return {folders[results[0].fingerprint]: section_of(results) for results in in_order}

@@ -72,7 +72,10 @@ def gap_table(section: Section) -> Table:
     rows: list[list[Cell]] = []
     if any(labels.covered for labels in counts.values()):
         rows = [[name, plain(labels.covered, 0), plain(labels.scored, 0)] for name, labels in counts.items()]
-    note = "These results have different gaps, so all are scored on the labels that every one covers."
+    note = (
+        "Results with different gaps were given together, so all are scored on the labels that every one covers, in "
+        "their first repeat. Giving their folders again, without the others, undoes that."
+    )
     return Table("gaps", "Labels covered", ["Result", "Covered", "Scored here"], rows, note)
 
 

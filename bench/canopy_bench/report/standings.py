@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from canopy_bench.report.entries import FOREST, Section
+from canopy_bench.report.entries import FOREST, Entry, Section
 from canopy_bench.report.table import Cell, Table, Value, change, change_in_words, plain
 from canopy_bench.report.verdict import FEWER_LABELS, listed
 from canopy_evaluators.compare import across_tasks
@@ -67,7 +67,7 @@ class Standings:
         note = (
             "Each figure is a method's WIS against the forest's, so below 0 is better: the geometric mean over tasks, "
             "with a 95% t interval for new sites like these. The last column counts the tasks on which its intervals "
-            "hold, on which we cannot tell, and on which they are off. Each method is taken recalibrated."
+            "hold, on which we cannot tell, and on which they are off. Each method is taken recalibrated, if it was."
         )
         if any(ALL not in method.by_group for method in self.methods):
             note += " A method has no figure for a group in which it lacks a task."
@@ -115,11 +115,16 @@ class Standings:
         if once := [m.name for m in self.methods if m.fewest_repeats == 1]:
             who = "Every method" if len(once) == len(self.methods) else listed(once)
             limits.append(f"{who} had a single repeat on some or all tasks, so chance has a larger part.")
+        if raw := [m.name for m in self.methods if not all(e.model.conformal for e in self._entries(m))]:
+            limits.append(f"{listed(raw)} had no recalibration on some or all tasks.")
         if clustered := [page for page, section in self.tasks.items() if section.task.clustered]:
             limits.append(
                 f"The labels of {', '.join(clustered)} are clustered, so no figure there is a map's accuracy."
             )
         return limits
+
+    def _entries(self, method: Standing) -> list[Entry]:
+        return [self.tasks[page].methods[method.name] for page in method.by_task]
 
     def _coverage(self, method: Standing) -> Value:
         sections = [self.tasks[page] for page in method.by_task]

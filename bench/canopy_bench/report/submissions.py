@@ -18,6 +18,7 @@ _ROUNDING = 1e-4
 """Pooled sums are stored in single precision."""
 _OF_THE_TASK = ("data", "kind", "scheme", "folds", "inner_folds", "validating", "clustered", "transfer")
 """A page reads these from any one of its records."""
+_OF_THE_RECIPE = ("head", "epochs", "head_epochs", "batch_size", "learning_rate", "patience", "shift_radius")
 
 
 def source_folder(sources: Iterable[bytes]) -> str:
@@ -54,7 +55,7 @@ def result_faults(results: Sequence[Result]) -> Iterator[str]:
         held = {result.fingerprint for result in [*of_name, *unshifted]}
         if absent := [task.name for task in required if task.fingerprint not in held]:
             yield printable(f"{name} has no result on the labels and folds of {first_few(absent, 20)}")
-        if len({digest(_plugins(result.record)) for result in of_name}) > 1:
+        if not _are_alike([result.record for result in of_name]):
             yield printable(f"{name} has other code or options on some tasks than on others")
         if taken := {result.record.model.base for result in of_name} & {result.record.model.base for result in own}:
             yield printable(f"{name} would pass for the leaderboard's own {min(taken)}, so it needs another --name")
@@ -64,9 +65,15 @@ def result_faults(results: Sequence[Result]) -> Iterator[str]:
                 yield printable(f"{name} on {result.record.task.name} {fault}")
 
 
-def _plugins(record: Record) -> list[object]:
-    """Give what must be equal on every task. The backbone's name and options are not: they follow the task."""
-    return [record.settings.get("head"), record.settings.get("backbone", {}).get("code")]
+def _are_alike(records: Sequence[Record]) -> bool:
+    """Tell whether one recipe made them all. Imagery and tables each have a backbone, which is told the pixel size."""
+    recipes, backbones = set(), set()
+    for record in records:
+        backbone = record.settings.get("backbone", {})
+        options = {key: value for key, value in backbone.get("options", {}).items() if key != "pixel_m"}
+        recipes.add(digest(backbone.get("code"), [record.settings.get(key) for key in _OF_THE_RECIPE]))
+        backbones.add((record.task.kind, digest(backbone.get("name"), options)))
+    return len(recipes) == 1 and len(backbones) == len(dict(backbones))
 
 
 def _other_labels(result: Result, reference: Result | None) -> Iterator[str]:

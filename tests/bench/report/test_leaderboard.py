@@ -3,6 +3,7 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -14,8 +15,9 @@ from canopy_bench.core.text import latex_text, markdown_text, printable
 from canopy_bench.report.leaderboard import Publishing, stale_files, update_leaderboard, write_leaderboard
 from canopy_bench.results import load_result
 from canopy_bench.results.folder import folder_name
+from tests.bench.io.raster_fixtures import write_raster
 from tests.bench.report.made import Site
-from tests.sites import gaussian_table
+from tests.sites import gaussian_table, landscape, write_site
 
 MARKDOWN = MarkdownIt().enable(["table", "strikethrough"])
 HOSTILE = ["a|b <script> =1+1", "../x", "=cmd|' /C calc'!A0", "$\\frac{$ [x](y) `z`\n# h", "report"]
@@ -217,3 +219,23 @@ def test_when_any_text_is_escaped_then_it_renders_as_itself_and_names_one_folder
     ]
     assert not re.search(r"[\\&%$#_^~]", re.sub(r"\\text[a-z]+\{\}|\\[&%$#_{}]", "", latex_text(text)))
     assert re.fullmatch(r"\w[\w+.-]*", folder_name(text))
+
+
+def test_when_a_map_with_gaps_would_cost_a_page_its_repeats_then_that_is_asked_for(bench, tmp_path, quick):
+    task = write_site(tmp_path, 64)
+    assert bench("run", "--task", task, "--head", "forest", "--repeats", 2, "--out", "ours").status == 0
+    heights = landscape(64)[0].astype(np.float32)
+    heights[:10] = np.nan
+    write_raster(Path("gappy.tif"), heights, nodata=np.nan)
+    assert bench("score", "--map", "gappy.tif", "--task", task, "--folds", 3, "--out", "theirs").status == 0
+
+    def repeats():
+        return load_result(Path("board/records/site/seed-0/forest")).record.repeats
+
+    assert bench("leaderboard", "ours", "--out", "board").status == 0
+    assert bench("leaderboard", "ours", "theirs", "--out", "board").refused("first repeat", "--overwrite")
+    assert repeats() == 2
+    assert bench("leaderboard", "ours", "theirs", "--out", "board", "--overwrite").status == 0
+    assert repeats() == 1
+    assert bench("leaderboard", "ours", "--remove", "site/gappy", "--out", "board").status == 0
+    assert repeats() == 2

@@ -84,6 +84,11 @@ def test_when_tasks_are_simulated_or_of_an_older_release_then_they_never_join_th
     assert "Results of older from another release" in " ".join(mixed.limits())
 
 
+def test_when_a_method_was_not_recalibrated_then_the_standings_name_it():
+    limits = standings(*runs(sites("a", "b"), **{"forest+conformal": 1, "raw": 1, "other+conformal": 1})).limits()
+    assert "raw had no recalibration on some or all tasks." in limits
+
+
 def test_when_a_head_is_set_beside_a_leaderboard_then_it_joins_the_records_of_its_own_tasks(bench, quick):
     tasks = sites("a", "b", "unused", "absent")
     published, mine = runs(tasks[:3], forest=1, blend=0.8), runs([*tasks[:2], tasks[3]], mine=0)
