@@ -85,6 +85,9 @@ def test_when_a_run_of_several_tasks_is_set_beside_a_leaderboard_then_tasks_are_
 def test_when_a_simulation_and_a_second_split_are_among_the_tasks_then_the_mean_is_of_the_real_sites():
     sites = [Site(0, "north"), Site(1, "south"), Site(2, "demo", data="simulated"), Site(3, "again")]
     sites[3].task = sites[3].task.replaced(name="north")
+    with pytest.raises(canopy_bench.InputError, match="different labels are named 'north'"):
+        compare([site.result("a") for site in sites], [site.result("b") for site in sites])
+    sites[3].task = sites[3].task.replaced(folds=5)
     found = compare([site.result("a") for site in sites], [site.result("b", noise=0.5) for site in sites]).to_json()
     assert [task["in_mean"] for task in found["tasks"]] == [True, True, False, False]
     assert found["wis_ratio"] == across_tasks([task["wis_ratio"]["value"] for task in found["tasks"][:2]])._asdict()

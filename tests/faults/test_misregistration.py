@@ -70,8 +70,19 @@ def test_when_imagery_lies_beside_its_labels_then_the_advice_mends_training_maps
     with rasterio.open(forest.map("task.toml", "map.tif")[0]) as raster:
         assert raster.transform == TEN_METRES
         assert np.abs(raster.read(raster.descriptions.index("mean") + 1) - HEIGHT).mean() < 1
+    assert advice(bench("transfer", forest.folder, "--task", write_task())) == advice(ran)
+    write_task(advice(ran))
     stand = write_polygons(Path("stand.gpkg"), on_grid([shapely.box(20, 30, 24, 34)]))
     assert forest.estimate("task.toml", stand)["mean"][0] == pytest.approx(HEIGHT[30:34, 20:24].mean(), abs=0.5)
+
+
+def test_when_a_raster_has_a_shift_of_its_own_then_the_advice_adds_to_it(bench):
+    write_site(4, 0)
+    tables = '[imagery]\nrasters = [{path = "image.tif", shift_m = [10, 0]}]'
+    write_task(tables=tables)
+    write_task(advice(bench(*DRY_RUN)), tables)
+    ran = bench(*DRY_RUN)
+    assert (ran.status, "shift_m" in ran.err) == (0, False)
 
 
 def test_when_a_shift_is_stated_then_it_is_believed_and_a_wrong_sign_is_pointed_out(bench):

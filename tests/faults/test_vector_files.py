@@ -146,6 +146,14 @@ def test_when_estimates_are_written_for_such_files_then_they_agree_and_hold_no_f
     assert tables[2]["stand"].tolist() == ["1", "'=1+1"]
 
 
+@pytest.mark.parametrize("name", ["id", "OGC_FID"])
+def test_when_a_field_has_the_name_of_the_features_ids_then_it_is_read(tmp_path, name):
+    square = shapely.geometry.mapping(shapely.box(11, 47, 11.01, 47.01))
+    features = [{"type": "Feature", "properties": {name: number}, "geometry": square} for number in (7, 9)]
+    (path := tmp_path / "stands.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    assert read_areas(path, None, None).attributes[name].to_pylist() == [7, 9]
+
+
 def test_when_a_folder_of_a_kml_is_named_then_only_it_is_read(tmp_path):
     path = google_earth_project(tmp_path)
     assert read_areas(path, "new").attributes.to_pydict() == {"name": ["b"]}

@@ -46,7 +46,7 @@ def _several_tasks(comparison: Comparison) -> Iterator[str]:
     rows = [(pair.task.name + ("" if pair in counted else " *"), pair.ratios()) for pair in pairs]
     yield _table("Task", [*rows, ("geometric mean", across)])
     if len(counted) < len(pairs):
-        yield "* Not in the mean: it is a simulation, a transfer, a run for tuning, or another split of the same site."
+        yield "* Not in the mean: it is a simulation, a transfer, a run for tuning, or has the name of another."
     if len(counted) == 1:
         yield printable(f"Only {counted[0].task.name} counts. Compare its folders to see its verdict and its bins.")
     else:

@@ -1,7 +1,7 @@
 """The standings speak of a new site: they compare each method with the forest, with real tasks as the unit."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -30,6 +30,8 @@ class Standing(NamedTuple):
 class Standings:
     tasks: Mapping[str, Section]
     """The tasks that count, by the names of their pages."""
+    namesakes: Sequence[str] = ()
+    """The pages that do not, since an earlier one has their task's name."""
 
     @classmethod
     def of(cls, sections: Mapping[str, Section]) -> "Standings":
@@ -39,7 +41,8 @@ class Standings:
         real = {page: section for page, section in real.items() if not section.is_older} or real
         # A site that has pages for several splits counts once, by the page that was published first.
         first_pages = {real[page].task.name: page for page in sorted(real, reverse=True)}
-        return cls({page: section for page, section in real.items() if page in first_pages.values()})
+        tasks = {page: section for page, section in real.items() if page in first_pages.values()}
+        return cls(tasks, [page for page in real if page not in tasks])
 
     @cached_property
     def groups(self) -> dict[str, list[str]]:
@@ -112,6 +115,8 @@ class Standings:
         others = {e.method for s in self.tasks.values() for e in s.entries if e.method not in s.methods}
         if others:
             limits.append(f"Results of {listed(sorted(others))} from another release than the forest's are left out.")
+        if self.namesakes:
+            limits.append(f"Tasks of one name count as one site, which leaves out {listed(self.namesakes)}.")
         if once := [m.name for m in self.methods if m.fewest_repeats == 1]:
             who = "Every method" if len(once) == len(self.methods) else listed(once)
             limits.append(f"{who} had a single repeat on some or all tasks, so chance has a larger part.")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import first_few, printable
 from canopy_bench.results import Result, find_results, load_result
@@ -24,6 +25,7 @@ from canopy_evaluators.sums import BlockSums
 
 _PLACES_OF_TASKS = ("*", "records/*/*")
 """A run of several tasks, and a leaderboard, keep each task's results in these folders."""
+_OF_THE_SPLIT = ("folds", "inner_folds", "split", "scheme", "validating", "transfer")
 
 
 class BinPair(NamedTuple):
@@ -142,7 +144,14 @@ def compare(a: Sequence[Result], b: Sequence[Result]) -> Comparison:
     if not pairs:
         raise InputError(
             f"These results are of different tasks: A is of {_tasks_of(a)}, and B of {_tasks_of(b)}. Results compare "
-            "only with the same test labels, split, levels and bins, so give both the same --task and --folds."
+            "only with the same test labels, split, levels and bins, so give both the same --task, --folds and "
+            "--validate. Without a task, a recalibrated result is scored on only half of the blocks."
+        )
+    splits = [digest(pair.task.name, [pair.task.to_json().get(key) for key in _OF_THE_SPLIT]) for pair in pairs]
+    if namesakes := [pair.task.name for pair, split in zip(pairs, splits, strict=True) if splits.count(split) > 1]:
+        raise InputError(
+            f"Several tasks with different labels are named '{printable(namesakes[0])}', so they would count as one "
+            "site. Give each its own `name` in its task file, or compare them one at a time."
         )
     alone = [one.record.task.name for task, one in (first | second).items() if (task in first) != (task in second)]
     return Comparison(pairs, alone)

@@ -76,7 +76,8 @@ class GdalLayer:
                 while (batch := _next_batch(batches)) is not None:
                     geometry = meta["geometry_name"] or "wkb_geometry"
                     geometries = batch[geometry] if shapes is None else shapes.slice(rows, len(batch))
-                    columns = {field: self._plain(batch[stored_names[field]]) for field in fields}
+                    named = batch.remove_column(0)  # The features' ids come first, and may have a field's name.
+                    columns = {field: self._plain(named[stored_names[field]]) for field in fields}
                     yield Features(batch.column(0).to_numpy(), geometries, columns)
                     rows += len(batch)
         if rows < self._info["features"]:

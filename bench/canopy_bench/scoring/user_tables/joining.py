@@ -170,7 +170,9 @@ class JoinedTable:
                 f"needs that fold's model. {_SAME_SPLIT}"
             )
         remedy = f"Predict every test label. {_SAME_SPLIT}"
-        if role == Role.CALIBRATION:
+        if role == Role.CALIBRATION and of_folds[0].inner is not None:
+            remedy = "--out-of-fold needs every row outside the test fold, each predicted without its `inner_fold`."
+        elif role == Role.CALIBRATION:
             remedy = "--recalibrate needs each fold's calibration rows too, with the `fold` column."
         raise InputError(
             f"{name} lacks predictions for {len(labels):,} of the {wanted.sum():,} {role.name.lower()} labels of "

@@ -124,7 +124,8 @@ class _Finder:
 
     def _shifted(self, raster: RasterSpec) -> RasterSpec:
         """The table's shift is the imagery's. A DEM and a mask have other sources, so they keep their place."""
-        return replace(raster, shift_m=raster.shift_m or self.table.keys.shift_m)
+        own, shared = raster.shift_m, self.table.keys.shift_m
+        return replace(raster, shift_m=(own[0] + shared[0], own[1] + shared[1]) if own and shared else own or shared)
 
     def _static(self, raster: schema.Raster) -> RasterSpec:
         return self._spec(raster, self._files(raster))

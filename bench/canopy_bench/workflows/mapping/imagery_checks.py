@@ -35,8 +35,20 @@ def check_imagery(stored: StoredModel, scenes: Sequence[Scene], allow_unfamiliar
         chips = [scene for scene in scenes if is_chip(scene)]
         for group in filter(None, [chips, *([scene] for scene in scenes if not is_chip(scene))]):
             refuse_other_values(stored, group, for_map=True)
+    if stored.uses_terrain:
+        _tell_of_gaps_in_the_dem(stored, scenes)
     if stored.uses_slope and any(scene.slope(Window(0, 0, 1, 1)) is None for scene in scenes):
         log.warning(f"{WITHOUT_SLOPE} Give {slope_from}.")
+
+
+def _tell_of_gaps_in_the_dem(stored: StoredModel, scenes: Sequence[Scene]) -> None:
+    gaps = [stored.lacks_terrain(held, window)[mapped] for held, window, mapped in _sample(stored, scenes)]
+    if not gaps or not (share := np.concatenate(gaps).mean()):
+        return
+    needs = f"{stored.result.name} learnt from the terrain, and the DEM"
+    if share == 1:
+        raise InputError(f"{needs} has no data under the imagery. Give one that covers it.")
+    log.warning(f"{needs} lacks about {max(share, 0.01):.0%} of the imagery's area. Nothing is predicted there.")
 
 
 def is_chip(scene: Scene) -> bool:

@@ -23,12 +23,13 @@ def task_of(request: RunRequest, source: str) -> Task:
     if request.repeats and not folds and not task.transfer:
         task = task.with_folds(DEFAULT_FOLDS)
     check_registration(task)
+    remedy = "Leave" if task.transfer else "Give --folds 3, or leave"
     if request.validate:
         task = task.validating()
     if (request.repeats or 1) > 1 and len(task.folds) == 1 and not task.transfer:
         raise InputError(
             "--repeats needs the same test labels in every repeat, and a single split would have others in each. "
-            "Give --folds 3, or leave out --repeats."
+            f"{remedy} out --repeats."
         )
     return task
 

@@ -177,7 +177,8 @@ class TaskRun:
         # A built-in task's sources are pinned, and what is built from them gets new dates when the cache drops it.
         files = None if self.source in REAL_TASKS else task.patches.files
         labels = [digest(pd.util.hash_pandas_object(shard).to_numpy()) for shard in task.labels.shards()]
-        data = task.describe(), dict(task.dropped), labels, files and files.version()
+        scenes = repr([(scene.name, scene.year, scene.grid) for scene in task.patches.scenes])
+        data = task.describe(), dict(task.dropped), labels, scenes, files and files.version()
         packages = [package.__path__[0] for package in (canopy_evaluators, canopy_heads)]
         code = source_digest(*_COMPUTING, *packages), package_versions("torch", "timm", "scikit-learn")
         options = self.request.resamples, self.runtime.compile, torch.get_num_threads()

@@ -120,4 +120,4 @@ class TargetPredictions:
             found[variant] = finished.quantiles[np.isin(model.folds[number].levels, model.levels)]
             found[variant + _LEFT_OUT] = finished.noise_left_out
         marks = familiarity.in_window(scene, window)[rows, cols] if familiarity else np.zeros(len(rows), bool)
-        return found | {UNFAMILIAR: marks}
+        return found | {UNFAMILIAR: marks | self.stored.lacks_terrain(scene, window)[rows, cols]}

@@ -33,6 +33,7 @@ from canopy_bench.scoring.prediction_table import Metadata
 from canopy_bench.scoring.scorer import IN_TRAINING_FOOTPRINT
 from canopy_bench.scoring.task_table import task_table
 from canopy_bench.tasks import Fold, Role, Task, load_task
+from canopy_bench.tasks.misregistration import check_registration
 from canopy_bench.tasks.preparing.table import predictors_of
 from canopy_bench.workflows.mapping import imagery_checks
 from canopy_bench.workflows.mapping.stored import StoredModel, other_variant
@@ -53,7 +54,8 @@ def transfer(request: TransferRequest) -> list[Result]:
     loading = loading_of(request)
     sources = _sources(request.result)
     with redirect_stdout(sys.stderr), loading.runtime.active():
-        task = _all_tested(load_task(str(request.task)))
+        check_registration(task := load_task(str(request.task)))
+        task = _all_tested(task)
         for source in sources:
             _refuse_other_target(source, task.scheme)
         seed = max(source.record.seed or 0 for source in sources)
