@@ -42,6 +42,9 @@ class Backbone(nn.Module, ABC):
     def forward(self, images: Tensor) -> Tensor:
         """Turns standardised images (patches, bands, dates, rows, columns) into (patches, width, rows, columns)."""
 
+    def stay_in_place(self) -> None:
+        """Called before training under the shift loss, which would forgive it for moving the whole map."""
+
     def at_labels(self, images: Tensor, labels: SparseLabels) -> Tensor:
         """Gives what `forward` does at the labels, with the width last. A backbone may have a cheaper way."""
         return gather(self(images), labels)

@@ -51,6 +51,10 @@ class LocalUNet(Backbone):
             _mix(3 * narrow + width, wide), nn.ReLU(True), nn.Dropout2d(_DROPOUT), _mix(wide, width), nn.ReLU(True)
         )
 
+    def stay_in_place(self) -> None:
+        self.filters.requires_grad_(False)
+        self.turned = True
+
     def forward(self, images: Tensor) -> Tensor:
         return _upsampled(self._cell_features(images), self.cell, images)
 

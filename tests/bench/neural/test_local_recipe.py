@@ -8,6 +8,7 @@ import torch
 from affine import Affine
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import load_file
 
 import canopy_bench
 from canopy_bench.backbones import InputShape
@@ -179,3 +180,11 @@ def test_when_imagery_lies_a_pixel_off_its_labels_then_it_is_learnt_and_mapped_e
         with rasterio.open(f"{name}-map.tif") as mapped:
             median = mapped.read(mapped.descriptions.index("quantile_0.5") + 1)[::step]
         assert np.var(median - heights) < 0.3 * heights.var()
+
+
+@pytest.mark.parametrize(("radius", "moves"), [(1, False), (0, True)])
+def test_when_the_shift_loss_would_forgive_a_drift_then_the_filter_stays_off(quick, tmp_path, radius, moves):
+    options = {"epochs": 2, "head_epochs": 1, "folds": 1, "forest": False, "shift_radius": radius}
+    result = canopy_bench.run(write_site(tmp_path, 96), out=tmp_path / "out", **options)["quantile"]
+    weights = load_file(result.folder / "backbone.safetensors")
+    assert next(tensor for name, tensor in weights.items() if name.endswith("filters")).any() == moves

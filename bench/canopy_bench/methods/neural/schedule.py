@@ -79,8 +79,7 @@ def schedule_of(
     head_rate = _PIXELWISE_HEAD_LEARNING_RATE if backbone.crop else HEAD_LEARNING_RATE
     rate = settings.learning_rate or (head_rate if stage == "heads" else backbone.learning_rate)
     # Frozen features are not turned: those of a turned image are not its turned features.
-    # The shift loss forgives a shift of the whole map, so a direction that is learnt under it would drift.
-    turned = stage != "heads" and (backbone.turned or bool(task.tracks))
+    turned = stage != "heads" and backbone.turned
     return Schedule(epochs, settings.patience or max(epochs // 2, 3), rate, seed, groups, repeats, crop, draws, turned)
 
 
