@@ -182,9 +182,9 @@ def test_when_imagery_lies_a_pixel_off_its_labels_then_it_is_learnt_and_mapped_e
         assert np.var(median - heights) < 0.3 * heights.var()
 
 
-@pytest.mark.parametrize(("radius", "moves"), [(1, False), (0, True)])
-def test_when_the_shift_loss_would_forgive_a_drift_then_the_filter_stays_off(quick, tmp_path, radius, moves):
-    options = {"epochs": 2, "head_epochs": 1, "folds": 1, "forest": False, "shift_radius": radius}
-    result = canopy_bench.run(write_site(tmp_path, 96), out=tmp_path / "out", **options)["quantile"]
+@pytest.mark.parametrize("tracks", [True, False])
+def test_when_the_shift_loss_would_forgive_a_drift_then_the_filter_stays_off(quick, tmp_path, tracks):
+    options = {"epochs": 2, "head_epochs": 1, "folds": 1, "forest": False}
+    result = canopy_bench.run(write_site(tmp_path, 96, tracks=tracks), out=tmp_path / "out", **options)["quantile"]
     weights = load_file(result.folder / "backbone.safetensors")
-    assert next(tensor for name, tensor in weights.items() if name.endswith("filters")).any() == moves
+    assert next(tensor for name, tensor in weights.items() if name.endswith("filters")).any() != tracks

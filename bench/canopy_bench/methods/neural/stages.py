@@ -232,7 +232,7 @@ class FoldTrainer:
         seed = derived_seed(self.seed, "backbone", number)
         torch.manual_seed(seed)
         encoder = self.factory.encoder()
-        if self.task.tracks and self.settings.shift_radius:
+        if self.task.tracks:
             encoder.backbone.stay_in_place()
         point = channels_last(PointHead(encoder.backbone.width, self.factory.target))
         statistics = self.task.statistics(self.fold)
