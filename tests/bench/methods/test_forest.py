@@ -47,6 +47,7 @@ def blended(tmp_path_factory, site):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CANOPY_BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setattr("canopy_bench.report.figures.draw_figures", lambda *_: {})
+        patch.setattr("canopy_bench.methods.blend.RIDGE_WEIGHTS", [0.1, 0.2])  # This site alone would give it none.
         return canopy_bench.run(site, "blend", out=tmp_path_factory.mktemp("blend"), shift=False, epochs=6, quiet=True)
 
 
