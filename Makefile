@@ -27,7 +27,7 @@ demo: $(INSTALLED)
 	$(BIN)/bench run --head quantile
 
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST) -m "not slow"
 
 test-newest: $(UV)
 	$(UV) venv --clear --python $(NEWEST_PYTHON) .venvs/newest

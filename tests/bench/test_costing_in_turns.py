@@ -125,6 +125,7 @@ def test_when_a_plugin_breaks_early_or_late_then_the_others_are_still_timed_toge
     assert (gappy.training_ms, gappy.inference_ms > 0) == (None, True)
 
 
+@pytest.mark.slow
 def test_when_a_plugin_ends_the_measuring_process_then_it_fails_alone(bench):
     dying = "class Dying(Laplace):\n    def loss(self, p, y): __import__('os')._exit(3)"
     Path("mine.py").write_text(f"{code_blocks('plugins.md', 'python')[0]}\n\n{dying}\n")

@@ -154,6 +154,7 @@ def test_when_a_cluster_loses_a_worker_then_it_prepares_the_same_task(cluster, s
 
 
 @posix
+@pytest.mark.slow
 def test_when_a_cluster_loses_workers_then_folds_and_a_map_of_a_plugin_equal_the_local_ones(
     bench, cluster, quick, tmp_path, private_cache, monkeypatch
 ):

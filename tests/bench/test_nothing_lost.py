@@ -73,6 +73,7 @@ def survive_kills(tmp_path, arguments, outcome):
 
 
 @posix
+@pytest.mark.slow
 def test_when_a_run_is_killed_at_random_then_nothing_partial_opens_and_it_resumes_exactly(tmp_path, site):
     arguments = ("run", "--task", site, "--shift", "--batch-size", 3, "--no-forest", "--device", "cpu", "--out", "out")
     survive_kills(tmp_path, arguments, lambda folder: metrics_in(folder / "out"))

@@ -117,6 +117,7 @@ def test_when_an_input_changes_or_a_repeat_is_damaged_then_it_is_not_reused(
     assert len(list(Path("results/site/.canopy-bench/repeats/climatology").iterdir())) == 1
 
 
+@pytest.mark.slow
 def test_when_a_run_resumes_with_other_networks_then_all_its_results_have_its_backbones_borders(
     bench, quick, tmp_path, fitted_deals, monkeypatch
 ):

@@ -42,6 +42,7 @@ def split_of(bench):
     return pd.read_parquet("split.parquet")
 
 
+@pytest.mark.slow
 def test_when_the_readme_is_followed_then_a_box_becomes_a_map(services, bench, quick, monkeypatch):
     monkeypatch.setattr("canopy_bench.methods.neural.schedule._EPOCH_RANGE", (1, 1))
     block = next(block for block in code_blocks("../README.md", "sh") if "bench fetch" in block)

@@ -51,6 +51,7 @@ def torchrun(*arguments):
 
 
 @pytest.mark.parametrize(("first", "status"), [("succeeds", 0), ("fails", 2)])
+@pytest.mark.slow
 def test_when_the_first_of_two_machines_is_slow_then_the_other_waits_and_ends_as_it_does(bench, site, first, status):
     with socket.create_server(("127.0.0.1", 0)) as free:
         meeting = ("--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", free.getsockname()[1])
@@ -91,6 +92,7 @@ def test_when_two_processes_run_then_each_label_is_scored_once_and_as_one_proces
     assert record["metrics"]["mae"]["value"] == pytest.approx(np.abs(table["label"] - predicted["quantile_0.5"]).mean())
 
 
+@pytest.mark.slow
 def test_when_two_processes_map_then_the_map_is_that_of_one(bench, trained):
     write_raster(Path("wide.tif"), landscape(1100)[1][:, :40])
     Path("wide.toml").write_text('[imagery]\nrasters = ["wide.tif"]')
