@@ -32,7 +32,7 @@ from canopy_evaluators.levels import column_of
 from canopy_evaluators.statistics import LABEL_SD, mean_pinball
 from canopy_evaluators.true_value import TrueValueRule, with_noise
 
-HEAD_WEIGHTS, RIDGE_WEIGHTS = np.linspace(0, 1, 11), np.linspace(0, 0.7, 8)
+_HEAD_WEIGHTS, RIDGE_WEIGHTS = np.linspace(0, 1, 11), np.linspace(0, 0.7, 8)
 # An even mean of the head and the forest counts for as much as this many validation blocks.
 _PRIOR_BLOCKS = 4
 # A validation label is predicted by one network, and any other by the mean of several, which errs less.
@@ -218,7 +218,7 @@ def _best_mixing(even: FittedBlend, split: Split) -> Mixing:
             mixed = with_noise(even.levels, mixed, validation[LABEL_SD].to_numpy())
         return float(mean_pinball(labels, mixed, even.levels).mean())
 
-    choices = product(HEAD_WEIGHTS, RIDGE_WEIGHTS, [False] if split.task.scheme.signed else [True, False])
+    choices = product(_HEAD_WEIGHTS, RIDGE_WEIGHTS, [False] if split.task.scheme.signed else [True, False])
     best = min((Mixing(even.levels, *choice, None) for choice in choices), key=loss)
     blocks = validation["block"].nunique()
     trust, gain = blocks / (blocks + _PRIOR_BLOCKS), 0 if split.fold.inner is None else _AVERAGING_GAIN

@@ -66,9 +66,9 @@ class NamedBands(Scene):
     def read(self, window: Window) -> np.ndarray:
         columns, features = self.columns(window), self.layout.features
         bands = bands_of(features, columns)
-        gaps = np.array([np.isnan(feature.numbers(columns[feature.name])) for feature in features])
+        gaps, never_missing = np.isnan(bands), [not each.has_gaps for each in features for _ in each.bands]
         # A gap that training never had is a cloud or the imagery's edge, as is a gap in every predictor.
-        bands[:, gaps[[not feature.has_gaps for feature in features]].any(axis=0) | gaps.all(axis=0)] = np.nan
+        bands[:, gaps[never_missing].any(axis=0) | (gaps.sum(axis=0) == len(features))] = np.nan
         return bands.reshape(-1, 1, window.height, window.width)
 
     def slope(self, window: Window) -> np.ndarray | None:
