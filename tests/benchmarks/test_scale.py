@@ -77,7 +77,7 @@ def test_scoring_a_map(benchmark, report, scratch, monkeypatch):
     reads, read = Counter(), map_tile.read_unscaled
 
     def counted(raster, window, *more, **options):
-        (top, bottom), (left, right) = window.toranges()
+        top, bottom, left, right = window.row, window.bottom, window.col, window.right
         reads.update(
             (r, c) for r in range(top // tile, -(-bottom // tile)) for c in range(left // tile, -(-right // tile))
         )

@@ -6,6 +6,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.io.labels import LabelOptions, read_labels, reading
 from canopy_bench.io.labels.readers import rasters
 from tests.bench.io.gedi_files import write_label_raster
+from tests.bench.io.raster_fixtures import write_raster
 
 
 def read(path, **options):
@@ -79,3 +80,15 @@ def test_when_a_raster_has_no_crs_or_is_truncated_then_the_error_says_so(tmp_pat
     path.write_bytes(path.read_bytes()[:4000])
     with pytest.raises(InputError, match="truncated"):
         read(path)
+
+
+def test_when_an_alpha_band_of_floats_hides_the_background_then_it_is_no_label(tmp_path):
+    path = write_raster(tmp_path / "a.tif", [sparse(0, "float32", 12, 0), sparse(0, "float32", 255, 255)], alpha="yes")
+    assert read(path, height="1").frame.label.tolist() == [12, 0]
+
+
+def test_when_the_fourth_band_of_bytes_is_a_flag_then_its_zero_hides_no_label(tmp_path):
+    bands = np.uint8([[[12, 7, 9]], [[1, 1, 1]], [[5, 5, 5]], [[0, 0, 30]]])
+    path = write_raster(tmp_path / "a.tif", bands, descriptions=["rh98", "quality_flag", "beam", "degrade_flag"])
+    labels = read(path, height="rh98")
+    assert (labels.frame.label.tolist(), labels.dropped) == ([12, 7], {"degraded": 1})

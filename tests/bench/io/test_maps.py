@@ -252,3 +252,14 @@ def test_when_a_block_would_not_fit_in_memory_then_retiling_is_asked_for(tile, m
     monkeypatch.setattr(map_tile, "MAX_BLOCK_BYTES", 8)
     with pytest.raises(InputError, match="TILED=YES"):
         sample([tile("a", [1, 2, 3])])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
+def test_when_an_alpha_band_of_any_type_hides_a_pixel_then_it_is_a_gap(tile, dtype):
+    path = tile("a", [[7, 0, 0], [255, 0, 255]], dtype=dtype, alpha="yes")
+    assert_columns(sample([path]), prediction=[7, NAN, 0])
+
+
+def test_when_a_fourth_band_of_bytes_is_a_quantile_then_its_zero_is_no_gap(tile):
+    path = tile("a", [[1, 0], [2, 0], [3, 0], [4, 0]], dtype="uint8", descriptions=["q10", "q25", "q50", "q90"])
+    assert sample([path], count=2).columns["quantile_0.9"].tolist() == [4, 0]

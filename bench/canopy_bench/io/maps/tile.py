@@ -9,7 +9,7 @@ from rasterio.io import DatasetReader
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.scene import Grid, Window
-from canopy_bench.io.rasters.files import alpha_band, band_names, open_raster, placed_grid, read_unscaled, tags_of
+from canopy_bench.io.rasters.files import band_names, mask_band, open_raster, placed_grid, read_unscaled, tags_of
 from canopy_bench.io.spellings import quantile_levels, role_of
 from canopy_bench.io.values import Tags
 from canopy_evaluators.levels import column_of, level_of
@@ -26,6 +26,7 @@ class MapTile:
     """Band numbers by prediction-table column."""
     tags: dict[str, Tags]
     is_integer: bool
+    alpha: int | None
 
     def sample(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
         """Returns (columns, points) as stored, reading each block that holds a point once, in the file's order."""
@@ -39,7 +40,7 @@ class MapTile:
                 top, left = rows[points].min(), cols[points].min()
                 down, across = rows[points] - top, cols[points] - left
                 window = Window(top, left, down.max() + 1, across.max() + 1)
-                values[:, points] = read_unscaled(raster, window, bands, np.float64, pixels=(down, across))
+                values[:, points] = read_unscaled(raster, window, bands, np.float64, (down, across), alpha=self.alpha)
         return values
 
 
@@ -70,11 +71,11 @@ def _tile(
             f"{MAX_BLOCK_BYTES // 2**20} MiB a block. Rewrite it with `gdal_translate -co TILED=YES`."
         )
     tags = {column: tags_of(raster, band, unit or tags_of(raster, first + 1).unit) for column, band in bands.items()}
-    return MapTile(path, placed_grid(raster, crs, "--map-crs"), bands, tags, dtype.kind in "iu")
+    return MapTile(path, placed_grid(raster, crs, "--map-crs"), bands, tags, dtype.kind in "iu", mask_band(raster))
 
 
 def _band_names(raster: DatasetReader) -> dict[int, str]:
-    alpha = alpha_band(raster)
+    alpha = mask_band(raster)
     return {band: name for band, name in band_names(raster).items() if band != alpha}
 
 

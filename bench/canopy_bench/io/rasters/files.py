@@ -1,5 +1,6 @@
 """Opening a raster and reading its values: shared by imagery, label rasters and published maps."""
 
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -130,6 +131,18 @@ def alpha_band(raster: DatasetReader) -> int | None:
     return band if not shown.size or np.mean(shown == shown.max()) > 0.5 else None
 
 
+def mask_band(raster: DatasetReader) -> int | None:
+    """Returns the alpha band of a map or of labels, unless it is described as something else, such as a quantile."""
+    band = alpha_band(raster)
+    return band if band and re.search("^$|alpha|mask|valid", band_names(raster)[band]) else None
+
+
+def _has_mask(raster: DatasetReader, band: int) -> bool:
+    """Leaves alpha bands aside. GDAL heeds only those of unsigned integers, and also those that hold measurements."""
+    flags = raster.mask_flag_enums[band - 1]
+    return MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
+
+
 def read_unscaled(
     raster: DatasetReader,
     window: Window,
@@ -137,20 +150,23 @@ def read_unscaled(
     dtype: type[np.floating] = np.float32,
     pixels: tuple[np.ndarray | slice, ...] = np.s_[:, :],
     trust_tags: bool = True,
+    alpha: int | None = None,
 ) -> np.ndarray:
-    """Returns the stored numbers as (bands, rows, columns), with NaN for nodata and under the file's mask.
+    """Returns the stored numbers as (bands, rows, columns), with NaN for nodata, under a mask and where `alpha` is 0.
 
-    Without `trust_tags`, the nodata tag and the alpha band are left to the caller, since a task may overrule them.
+    Without `trust_tags`, the nodata tag is left to the caller, since a task may overrule it.
     """
     if len({raster.dtypes[band - 1] for band in bands}) > 1:
-        return np.concatenate([read_unscaled(raster, window, [band], dtype, pixels, trust_tags) for band in bands])
+        layers = [read_unscaled(raster, window, [band], dtype, pixels, trust_tags, alpha) for band in bands]
+        return np.concatenate(layers)
     part = windows.Window(window.col, window.row, window.width, window.height)
     # A masked read would go over the blocks a second time, only to compare them with the nodata value.
     try:
         stored = raster.read(list(bands), window=part)[:, *pixels]
-        flags = raster.mask_flag_enums[bands[0] - 1]
-        has_mask = MaskFlags.per_dataset in flags and (trust_tags or MaskFlags.alpha not in flags)
-        hidden = raster.read_masks(bands[0], window=part)[pixels] == 0 if has_mask else None
+        masks = [raster.read_masks(bands[0], window=part)] if _has_mask(raster, bands[0]) else []
+        # As in GDAL, a nodata tag goes before an alpha band.
+        if alpha and not (trust_tags and raster.nodata is not None):
+            masks.append(raster.read(alpha, window=part))
     except RasterioError as error:
         raise InputError(f"{raster.name} {_DAMAGED}") from error
     with np.errstate(over="ignore"):
@@ -160,8 +176,8 @@ def read_unscaled(
                 layer[numbers == nodata] = np.nan
     if stored.dtype.kind == "f":
         values[np.abs(values) > _LARGEST_VALUE] = np.nan
-    if hidden is not None:
-        values[:, hidden] = np.nan
+    for mask in masks:
+        values[:, mask[pixels] == 0] = np.nan
     return values
 
 
@@ -171,5 +187,5 @@ def tags_of(raster: DatasetReader, band: int, default_unit: float | None = None)
         name = stem
     if not metres_in(name) and raster.crs and "foot" in raster.crs.linear_units.lower():
         name = FEET_CRS
-    has_nodata = MaskFlags.all_valid not in raster.mask_flag_enums[band - 1]
+    has_nodata = raster.nodatavals[band - 1] is not None or _has_mask(raster, band) or bool(mask_band(raster))
     return Tags(raster.scales[band - 1], raster.offsets[band - 1], unit, name, has_nodata)

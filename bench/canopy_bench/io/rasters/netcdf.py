@@ -15,7 +15,6 @@ import h5py
 import numpy as np
 import pyproj
 from rasterio.crs import CRS
-from rasterio.enums import MaskFlags
 from rasterio.errors import RasterioIOError
 from rasterio.transform import Affine
 from rasterio.windows import Window
@@ -153,7 +152,7 @@ class NetCdfRaster(ExitStack):
         self.dtypes = [variable.dtype.name for variable in variables]
         self.nodatavals = [variable.nodata for variable in variables]
         self.block_shapes = [self._block(variable) for variable in variables]
-        self.mask_flag_enums = [[MaskFlags.all_valid if tag is None else MaskFlags.nodata] for tag in self.nodatavals]
+        self.mask_flag_enums = [()] * self.count
 
     def _marks(self, dimension: str) -> set[str]:
         if dimension not in self._variables or self._variables[dimension].dimensions != (dimension,):

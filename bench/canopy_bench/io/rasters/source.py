@@ -85,10 +85,7 @@ class Source:
         """Returns what `read` does, but with NaN only where the file or the task says so."""
         numbers = [band.number for band in self.bands]
         with file_pool.borrow(self.key, lambda: open_dataset(self.path, self.variable), self.stamps) as file:
-            stored = read_unscaled(file, window, numbers, pixels=pixels, trust_tags=False)
-            if self.alpha:
-                opacity = read_unscaled(file, window, [self.alpha], pixels=pixels, trust_tags=False)[0]
-                stored[:, opacity == 0] = np.nan
+            stored = read_unscaled(file, window, numbers, pixels=pixels, trust_tags=False, alpha=self.alpha)
         with np.errstate(over="ignore"):
             for layer, band in zip(stored, self.bands, strict=True):
                 for marker in band.nodata:

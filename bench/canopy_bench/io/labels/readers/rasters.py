@@ -15,7 +15,15 @@ from canopy_bench.io.labels.columns import GEDI_FIELDS
 from canopy_bench.io.labels.options import LabelOptions, option
 from canopy_bench.io.labels.source import Findings, Source
 from canopy_bench.io.labels.years import TIME_COLUMNS, year_column
-from canopy_bench.io.rasters.files import band_names, bounded_cache, open_raster, placed_grid, read_unscaled, tags_of
+from canopy_bench.io.rasters.files import (
+    band_names,
+    bounded_cache,
+    mask_band,
+    open_raster,
+    placed_grid,
+    read_unscaled,
+    tags_of,
+)
 from canopy_bench.io.rasters.geometry import covering, positions
 from canopy_bench.io.spellings import same_name
 from canopy_bench.io.tables.in_memory import streamed_table
@@ -39,15 +47,22 @@ class LabelRaster:
     extra: dict[str, int]
     """Further bands that act as columns."""
     tags: Tags
-    is_sparse: bool
+    alpha: int | None
+    is_sparse: bool = False
     """Whether it holds shots, rather than a surface."""
     sd_band: int | None = None
     sd_tags: Tags | None = None
 
+    def stored(self, raster: DatasetReader, window: Window, dtype: type[np.floating] = np.float32) -> np.ndarray:
+        """Reads the labels as stored, for the rules for values to scale."""
+        return np.asarray(read_unscaled(raster, window, [self.band], dtype, alpha=self.alpha)[0])
 
-def read_scaled(raster: DatasetReader, window: Window, band: int, dtype: type[np.floating]) -> np.ndarray:
-    """Reads a further band. The label and its SD are read as stored, and scaled by the rules for values."""
-    values: np.ndarray = read_unscaled(raster, window, [band], dtype)[0]
+
+def read_scaled(
+    raster: DatasetReader, window: Window, band: int, dtype: type[np.floating], alpha: int | None = None
+) -> np.ndarray:
+    """Reads a band other than the label and its SD."""
+    values: np.ndarray = read_unscaled(raster, window, [band], dtype, alpha=alpha)[0]
     return values * raster.scales[band - 1] + raster.offsets[band - 1]
 
 
@@ -63,9 +78,9 @@ def inspect_raster(path: Path, options: LabelOptions, extent: Grid | None) -> La
         asked = (*options.keep, options.track, options.shot, year_column(options), *TIME_COLUMNS, *_GEDI_BANDS)
         wanted = {name.strip().lower() for name in asked if name}
         extra = {name: index for index, name in names.items() if name in wanted}
-        is_sparse = _is_sparse(raster, band, options.encoding) or not _GEDI_BANDS.isdisjoint(extra)
         quantity = names[band] or path.name.lower()
-        file = LabelRaster(path, grid, band, quantity, extra, tags_of(raster, band), is_sparse)
+        file = LabelRaster(path, grid, band, quantity, extra, tags_of(raster, band), mask_band(raster))
+        file = replace(file, is_sparse=not _GEDI_BANDS.isdisjoint(extra) or _is_sparse(file, raster, options.encoding))
         if sd := _sd_band(path, names, band, options):
             return replace(file, sd_band=sd, sd_tags=tags_of(raster, sd, file.tags.unit))
         return file
@@ -105,10 +120,10 @@ def _sd_band(path: Path, names: dict[int, str], label_band: int, options: LabelO
     return matches[0]
 
 
-def _is_sparse(raster: DatasetReader, band: int, encoding: Encoding) -> bool:
+def _is_sparse(file: LabelRaster, raster: DatasetReader, encoding: Encoding) -> bool:
     """Judges by the share of the labelled pixels' neighbours that are labelled too."""
     pixels = neighbours = labelled_neighbours = 0
-    for labelled in _labelled(raster, band, encoding):
+    for labelled in _labelled(file, raster, encoding):
         pixels += int(np.count_nonzero(labelled))
         for one, other in ((labelled[1:], labelled[:-1]), (labelled[:, 1:], labelled[:, :-1])):
             neighbours += int(np.count_nonzero(one) + np.count_nonzero(other))
@@ -118,9 +133,9 @@ def _is_sparse(raster: DatasetReader, band: int, encoding: Encoding) -> bool:
     return labelled_neighbours / max(neighbours, 1) < SMALL_SPOTS
 
 
-def _labelled(raster: DatasetReader, band: int, encoding: Encoding) -> Iterator[np.ndarray]:
+def _labelled(file: LabelRaster, raster: DatasetReader, encoding: Encoding) -> Iterator[np.ndarray]:
     for window in _windows(raster):
-        stored = read_unscaled(raster, window, [band])[0]
+        stored = file.stored(raster, window)
         yield ~(np.isnan(stored) | encoding.is_nodata(stored))
 
 
@@ -155,7 +170,7 @@ def pixel_sources(file: LabelRaster, options: LabelOptions, findings: Findings, 
 
 def _refuse_more(file: LabelRaster, options: LabelOptions, most_labels: float) -> None:
     with bounded_cache(), open_raster(file.path) as raster:
-        counts = accumulate(map(np.count_nonzero, _labelled(raster, file.band, options.encoding)))
+        counts = accumulate(map(np.count_nonzero, _labelled(file, raster, options.encoding)))
         if any(count > most_labels for count in counts):
             raise InputError(
                 f"{file.path} has more than {most_labels:,} labelled pixels, and this command holds them in "
@@ -168,7 +183,7 @@ def _labelled_pixels(
     file: LabelRaster, raster: DatasetReader, window: Window, encoding: Encoding
 ) -> tuple[pa.Table, int]:
     """Returns the labels as stored, and the count of fills. These go at once, since they may be most of the raster."""
-    stored = read_unscaled(raster, window, [file.band], np.float64)[0]
+    stored = file.stored(raster, window, np.float64)
     fill = encoding.is_nodata(stored)
     rows, cols = np.nonzero(~(fill | np.isnan(stored)))
     x, y = positions(file.grid, rows + window.row + 0.5, cols + window.col + 0.5, file.grid.crs)

@@ -21,7 +21,7 @@ from canopy_bench.io.labels.products import label_target
 from canopy_bench.io.labels.readers.rasters import LabelRaster, read_scaled
 from canopy_bench.io.labels.source import Findings, Source
 from canopy_bench.io.rasters import geometry
-from canopy_bench.io.rasters.files import bounded_cache, open_raster, read_unscaled
+from canopy_bench.io.rasters.files import bounded_cache, open_raster
 from canopy_bench.io.tables.in_memory import streamed_table
 from canopy_bench.io.values import Target, ValueReader
 
@@ -155,7 +155,7 @@ def _resampled(tile: LabelRaster, band: int, onto: Grid) -> np.ndarray:
         return out
     with open_raster(tile.path) as raster:
         is_label = band == tile.band
-        values = read_unscaled(raster, window, [band])[0] if is_label else read_scaled(raster, window, band, np.float32)
+        values = tile.stored(raster, window) if is_label else read_scaled(raster, window, band, np.float32, tile.alpha)
     reproject(
         values,
         out,
