@@ -263,3 +263,60 @@ def test_when_an_alpha_band_of_any_type_hides_a_pixel_then_it_is_a_gap(tile, dty
 def test_when_a_fourth_band_of_bytes_is_a_quantile_then_its_zero_is_no_gap(tile):
     path = tile("a", [[1, 0], [2, 0], [3, 0], [4, 0]], dtype="uint8", descriptions=["q10", "q25", "q50", "q90"])
     assert sample([path], count=2).columns["quantile_0.9"].tolist() == [4, 0]
+
+
+@pytest.mark.parametrize("levels", [[0.1, 0.5, 0.9], [0.5, 0.9]])
+def test_when_levels_come_with_a_mean_and_an_sd_then_the_bands_keep_their_meaning(tile, levels):
+    path = tile("a", [[9], [2], [12]], descriptions=["mean", "sd", "scenes"])
+    assert_columns(sample([path], count=1, levels=levels), mean=[9], sd=[2])
+
+
+@pytest.mark.parametrize("names", [["median", "lower", "upper"], ["height", "sd", "scenes"]])
+def test_when_levels_contradict_a_description_then_the_map_is_refused(tile, names):
+    with pytest.raises(InputError, match="unlike --levels"):
+        sample([tile("a", [[9], [2], [12]], descriptions=names)], levels=[0.1, 0.5, 0.9])
+
+
+def test_when_the_sd_is_named_like_a_variance_then_it_is_refused(tile):
+    heights = [tile("a", [9])]
+    for path in (tile("a_var", [4]), tile("b", [4], descriptions=["Variance"])):
+        with pytest.raises(InputError, match="square root"):
+            sample(heights, [path])
+    assert_columns(sample(heights, [tile("c_var", [4], descriptions=["sd"])], count=1), mean=[9], sd=[4])
+
+
+def test_when_height_tiles_differ_in_unit_then_an_sd_needs_its_own(tile):
+    heights = [tile("a", [9], unit="m"), tile("b", [50], at=1, unit="ft")]
+    with pytest.raises(InputError, match="declares no unit"):
+        sample(heights, [tile("x", [2]), tile("y", [10], at=1)])
+    published = PublishedMap(heights, [tile("x", [2], unit="m"), tile("y", [10], at=1, unit="ft")])
+    result = sampling.sample_map(published, *centres([0, 0], [0, 1]), Target())
+    assert_columns(result, mean=[9, 15.24], sd=[2, 3.048])
+
+
+HEIGHTS = np.linspace(0.5, 28, 100)
+
+
+def compared(heights, sds, **options):
+    """Samples a map, and compares it with labels that are 3 m from `HEIGHTS`."""
+    published = PublishedMap([heights], [sds], **options)
+    result = sampling.sample_map(published, *centres(np.zeros(100), np.arange(100)), Target())
+    sampling.refuse_other_units(published, result, HEIGHTS + np.tile([3, -3], 50), Target())
+    return result.columns["sd"]
+
+
+def test_when_the_heights_unit_would_make_the_sd_tiny_then_the_user_is_asked(tile):
+    heights, in_metres = tile("a", 100 * HEIGHTS, unit="cm"), tile("x", np.full(100, 3))
+    with pytest.raises(InputError, match="If 3 is meant, give --sd-scale 1"):
+        compared(heights, in_metres)
+    assert compared(heights, in_metres, sd_encoding=Encoding(scale=1)) == pytest.approx(3)
+    assert compared(heights, tile("y", np.full(100, 300))) == pytest.approx(3)
+
+
+def test_when_an_untagged_sd_is_zero_under_trees_then_the_user_is_asked(tile):
+    heights, gappy = tile("a", HEIGHTS), tile("x", np.where(HEIGHTS > 25, 0, 3))
+    with pytest.raises(InputError, match=r"is 0 at 11 labels.*--sd-nodata 0.*--sd-nodata nan"):
+        compared(heights, gappy)
+    assert np.isnan(compared(heights, gappy, sd_encoding=Encoding(nodata=(0,)))).sum() == 11
+    assert compared(heights, gappy, sd_encoding=Encoding(nodata=(NAN,)))[-1] == 0
+    assert compared(heights, tile("y", np.where(HEIGHTS < 2, 0, 3)))[0] == 0

@@ -20,6 +20,7 @@ from canopy_bench.io.rasters.files import bounded_cache
 from canopy_bench.io.rasters.geometry import centre_lon_lat, whole_pixel_shift
 from canopy_bench.io.rasters.point_index import PointIndex
 from canopy_bench.io.values import Target
+from canopy_bench.io.values.predictions import SD_SETTINGS
 
 _SD_NAME = re.compile(r"[_.-](sd|std|stdev|stddev)(?=$|[_.-])", re.IGNORECASE)
 # An SD below this many steps of an integer file is mostly rounding.
@@ -70,7 +71,7 @@ def sample_map(published: PublishedMap, lon: np.ndarray, lat: np.ndarray, target
     stamps = [Stamp.of(path) for path in (*paths, *sd_paths)]
     with bounded_cache():
         tiles = [open_height_tile(path, published.levels, published.crs) for path in paths]
-        sd_tiles = [open_sd_tile(path, tiles[0], published.crs) for path in sd_paths]
+        sd_tiles = [open_sd_tile(path, tiles, published.crs) for path in sd_paths]
         names = _column_names(tiles, sd_tiles)
         mosaic = _with_sd(tiles, sd_tiles, read) if sd_tiles else read([(tile,) for tile in tiles])
     for stamp in stamps:
@@ -198,8 +199,22 @@ def refuse_other_units(published: PublishedMap, sample: MapSample, labels: np.nd
         tiles = [(tile, at) for tile, at in sample.sources if band in tile.bands]
         wholes = [(tile, np.arange(len(labels))) for tile, _ in tiles[:1]]
         for tile, at in [(tile, at) for tile, at in tiles if len(at) >= 30] + wholes:
-            source, values, scale = f"{tile.path}: {column}", sample.columns[column][at], tile.tags[band].scale
-            if column == "sd":
-                rules.judge_sd(source, labels[at], sample.columns[centre][at], values, scale)
-            else:
-                rules.judge(source, labels[at], values, scale, is_centre=column == centre)
+            source, values, tags = f"{tile.path}: {column}", sample.columns[column][at], tile.tags[band]
+            if column != "sd":
+                rules.judge(source, labels[at], values, tags.scale, is_centre=column == centre)
+                continue
+            centres, used = sample.columns[centre][at], rules.reader(source, tags, is_sd=True, is_centre=False).scale
+            rules.judge_sd(source, labels[at], centres, values, tags.scale, used)
+            if not (tags.has_nodata or published.sd_encoding.nodata):
+                _refuse_sd_background(source, centres, values)
+
+
+def _refuse_sd_background(source: str, centres: np.ndarray, sds: np.ndarray) -> None:
+    """An SD of 0 is usual on bare ground, and rounding gives it to low heights. Under taller ones it marks a gap."""
+    is_tall = centres > np.nanmax(centres, initial=0) / 4
+    zeros = np.count_nonzero(is_tall & (sds == 0))
+    if zeros >= max(3, 0.01 * is_tall.sum()):
+        raise InputError(
+            f"{source} is 0 at {zeros:,} labels that are not on bare ground. If that means 'no value', give "
+            f"{SD_SETTINGS.spell('nodata', 0)}. If it is meant, give {SD_SETTINGS.spell('nodata', np.nan)}."
+        )

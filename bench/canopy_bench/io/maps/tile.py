@@ -1,5 +1,6 @@
 """One file of a published map: what its bands mean, and its values at points."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from canopy_evaluators.levels import column_of, level_of
 from canopy_evaluators.scheme import EvaluationError, check_levels
 
 MAX_BLOCK_BYTES = 256 * 2**20
+_VARIANCE_NAME = re.compile(r"variance|(^|[ _.-])(log)?var$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -49,13 +51,21 @@ def open_height_tile(path: Path, levels: Sequence[float] | None, crs: str | None
         return _tile(path, raster, crs, _height_bands(path, _band_names(raster), levels))
 
 
-def open_sd_tile(path: Path, heights: MapTile, crs: str | None) -> MapTile:
+def open_sd_tile(path: Path, heights: Sequence[MapTile], crs: str | None) -> MapTile:
     with open_raster(path) as raster:
         names = _band_names(raster)
         bands = [band for band, name in names.items() if len(names) == 1 or role_of(name) == "sd"]
         if len(bands) != 1:
             raise InputError(f"{path} has {len(names)} bands. Give --sd a raster of one, or describe one as 'sd'.")
-        return _tile(path, raster, crs, {"sd": bands[0]}, next(iter(heights.tags.values())).unit)
+        if _VARIANCE_NAME.search(names[bands[0]] or path.stem) and not _VARIANCE_NAME.search(heights[0].path.stem):
+            raise InputError(
+                f"{path} is named or described like a variance. Give --sd its square root. If it does hold SDs, "
+                "describe its band as 'sd' with `rio edit-info --description`."
+            )
+        units = {tags.unit or 1 for tile in heights for tags in tile.tags.values()}
+        if len(units) > 1 and not tags_of(raster, bands[0]).unit:
+            raise InputError(f"{path} declares no unit, and the heights have several. Set it with `rio edit-info`.")
+        return _tile(path, raster, crs, {"sd": bands[0]}, next(iter(heights[0].tags.values())).unit)
 
 
 def _tile(
@@ -82,32 +92,37 @@ def _band_names(raster: DatasetReader) -> dict[int, str]:
 def _height_bands(path: Path, names: dict[int, str], levels: Sequence[float] | None) -> dict[str, int]:
     level_by_name = quantile_levels(filter(None, names.values()), str(path))
     described = [(level_by_name[name], band) for band, name in names.items() if name in level_by_name]
-    roles = {band: role_of(name) for band, name in names.items()}
+    roles = list(map(role_of, names.values()))
+    band_of = dict(zip(roles, names, strict=True))
     # A lone p95 or median is a height, such as a percentile of the lidar returns.
     if len(described) > 1 or any(level_of(names[band]) for _, band in described):
         bands = _quantile_bands(path, described)
         if levels and [column_of(level) for level in levels] != [column_of(level) for level, _ in described]:
             raise InputError(f"{path} describes its bands as {', '.join(bands)}, unlike --levels. Drop --levels.")
         return bands
+    centre = "mean" if "mean" in roles else "prediction"
+    if roles.count(centre) == roles.count("sd") == 1:  # Any levels are then those to score at.
+        return {"mean": band_of[centre], "sd": band_of["sd"]}
     if levels:
         if len(levels) != len(names):
             raise InputError(f"{path} has {len(names)} bands, but --levels names {len(levels)}. Give one a band.")
-        return _quantile_bands(path, list(zip(levels, names, strict=True)))
-    if "sd" in roles.values() and "mean" not in roles.values():
-        roles = {band: "mean" if role == "prediction" else role for band, role in roles.items()}
-    for columns in (("mean", "sd"), ("prediction",)):
-        if sorted(role for role in roles.values() if role and role in columns) == sorted(columns):
-            band_of = {role: band for band, role in roles.items()}
-            return {column: band_of[column] for column in columns}
+        given = list(zip(levels, names, strict=True))
+        if "sd" in roles or (len(names) > 1 and not set(described) <= set(given)):
+            raise InputError(
+                f"{path} describes its bands as {', '.join(names.values())}, unlike --levels. "
+                "Give --levels only for quantiles, and in band order."
+            )
+        return _quantile_bands(path, given)
+    if roles.count("prediction") == 1 and "sd" not in roles:
+        return {"prediction": band_of["prediction"]}
     if len(names) > 1:
         raise InputError(
             f"{path} has {len(names)} bands, and none is described like quantile_0.05. If they are "
             "quantiles, give their levels in band order with --levels. If not, give the height band alone."
         )
-    band = next(iter(names))
-    if roles[band] == "sd":
+    if roles == ["sd"]:
         raise InputError(f"{path} is described as an SD, not a height. Give it with --sd.")
-    return {"prediction": band}
+    return {"prediction": next(iter(names))}
 
 
 def _quantile_bands(path: Path, levelled: list[tuple[float, int]]) -> dict[str, int]:

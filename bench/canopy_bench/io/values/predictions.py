@@ -52,13 +52,18 @@ class PredictionRules:
                 f"convert it. If all are right, give {spell('scale', scale)}."
             )
 
-    def judge_sd(self, source: str, labels: np.ndarray, centres: np.ndarray, sds: np.ndarray, scale: float) -> None:
-        """Asks about an SD that exceeds the labels themselves, or that is tiny with the scale of the predictions."""
+    def judge_sd(
+        self, source: str, labels: np.ndarray, centres: np.ndarray, sds: np.ndarray, scale: float, used: float = 0
+    ) -> None:
+        """Asks about an SD that exceeds the labels themselves, or that is tiny with the scale of the predictions.
+
+        `scale` is the file's own. `used` is the one that was applied, where a unit may have changed it.
+        """
         known = np.isfinite(labels + centres + sds)
         if self.sd_encoding.scale == scale or not (labels - centres)[known].any():
             return
         error, sd = math.sqrt(np.mean((labels - centres)[known] ** 2)), sds[known].mean()
-        used = self.sd_encoding.scale or self.encoding.scale or scale
+        used = used or self.sd_encoding.scale or self.encoding.scale or scale
         is_tiny = not self.sd_encoding.scale and used < scale and sd < error / FAR
         if is_tiny or sd > max(np.abs(labels[known]).mean(), FAR * error):
             # Models are more often too sure than too timid, so the advice rounds up.
