@@ -70,9 +70,10 @@ class _NpzPart:
         else:
             bands, scales, self.layers = slice(band, band + 1), np.array([1 / _OPTICAL_CEILINGS[band]]), _MONTHS
         self.slot = Slot(bands, slice(0, _MONTHS), scales, np.zeros(len(scales)))
-        self.paths, self.recipe = (scene.path,), f"npz {band}"
-        self.dtype = np.dtype(np.uint16 if band is not None and scene.whole_numbers else np.float32)
-        self.block = scene.grid.height, scene.grid.width
+        self.paths: tuple[Path, ...] = (scene.path,)
+        self.recipe = f"npz {band}"
+        self.dtype: np.dtype = np.dtype(np.uint16 if band is not None and scene.whole_numbers else np.float32)
+        self.block: tuple[float, float] = scene.grid.height, scene.grid.width
 
     def stored(self, window: Window) -> np.ndarray:
         optical, radar = _imagery(self._scene)

@@ -31,28 +31,19 @@ class Slot:
 
 
 class Part(Protocol):
-    @property
-    def slot(self) -> Slot: ...
-
-    @property
-    def paths(self) -> tuple[Path, ...]:
-        """Returns one file, or the tiles of one image."""
+    slot: Slot
+    paths: tuple[Path, ...]
+    """One file, or the tiles of one image."""
+    layers: int
+    """Its bands times its stored dates."""
+    dtype: np.dtype
+    """The narrowest type that holds its numbers."""
+    block: tuple[float, float]
+    """The rows and columns of the scene that the file decodes at once."""
 
     @property
     def recipe(self) -> str:
         """Returns all that decides its numbers, besides the file's content."""
-
-    @property
-    def layers(self) -> int:
-        """Returns its bands times its stored dates."""
-
-    @property
-    def dtype(self) -> np.dtype:
-        """Returns the narrowest type that holds its numbers."""
-
-    @property
-    def block(self) -> tuple[float, float]:
-        """Returns the rows and columns of the scene that the file decodes at once."""
 
     def stored(self, window: Window) -> np.ndarray:
         """Returns float32 (bands, stored dates, rows, columns), before scale and offset; NaN where there is no value.

@@ -4,8 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
@@ -13,12 +11,11 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import bar
 from canopy_bench.core.text import first_few
 from canopy_bench.io.imagery.dem import DemSlope
-from canopy_bench.io.imagery.layouts import check_same_inputs, shared_layout
 from canopy_bench.io.imagery.parts import Slot, image_of
 from canopy_bench.io.imagery.samples import Sample, Sampler, samples_of
 from canopy_bench.io.imagery.scene import Grid, Layout, Window
 from canopy_bench.io.imagery.spec import CRS_KEY, RasterSpec, SceneSpec, Series
-from canopy_bench.io.imagery.validation import check_mask, validate
+from canopy_bench.io.imagery.validation import check_mask, check_same_inputs, shared_layout, validate
 from canopy_bench.io.rasters.aligned import AlignedRaster
 from canopy_bench.io.rasters.files import bounded_cache, unplaced
 from canopy_bench.io.rasters.geometry import covering, moved, pixel_metres, source_pixels_per_pixel
@@ -34,41 +31,23 @@ Verdict = Sequence[Sequence[float]]
 """What validation settled for a raster: its fills, and its bands of flags."""
 
 
-@dataclass(frozen=True)
 class RasterPart:
-    raster: AlignedRaster
-    bands: slice
-    dates: slice
-
-    @cached_property
-    def slot(self) -> Slot:
-        scales, offsets = np.array([(band.scale, band.offset) for band in self.raster.source.bands], np.float64).T
-        return Slot(self.bands, self.dates, scales, offsets)
-
-    @property
-    def paths(self) -> tuple[Path, ...]:
-        return self.raster.source.spec.tiles_of(self.raster.source.path)
+    def __init__(self, raster: AlignedRaster, bands: slice, dates: slice) -> None:
+        source, is_resampled = raster.source, raster.resampling is not None
+        self.raster, self.bands, self.layers = raster, bands, len(source.bands)
+        self.paths = source.spec.tiles_of(source.path)
+        scales, offsets = np.array([(band.scale, band.offset) for band in source.bands], np.float64).T
+        self.slot = Slot(bands, dates, scales, offsets)
+        self.dtype = np.dtype("float32" if is_resampled or np.dtype(source.dtype).itemsize > 2 else source.dtype)
+        self.block: tuple[float, float] = source.block
+        if is_resampled:
+            down, across = source_pixels_per_pixel(source.grid, raster.grid)
+            self.block = source.block[0] / down, source.block[1] / across
 
     @property
     def recipe(self) -> str:
-        return repr((self.raster.source.recipe, self.raster.source.grid, self.raster.grid, self.bands, self.dates))
-
-    @property
-    def layers(self) -> int:
-        return len(self.raster.source.bands)
-
-    @property
-    def dtype(self) -> np.dtype:
-        stored = np.dtype(self.raster.source.dtype)
-        return stored if stored.itemsize <= 2 and self.raster.resampling is None else np.dtype(np.float32)
-
-    @property
-    def block(self) -> tuple[float, float]:
-        rows, cols = self.raster.source.block
-        if self.raster.resampling is None:
-            return rows, cols
-        down, across = source_pixels_per_pixel(self.raster.source.grid, self.raster.grid)
-        return rows / down, cols / across
+        source = self.raster.source
+        return repr((source.recipe, source.grid, self.raster.grid, self.bands, self.slot.dates))
 
     def stored(self, window: Window) -> np.ndarray:
         if self.raster.resampling is None:

@@ -1,12 +1,18 @@
-"""Chooses a reader from a file's first bytes, and says what to do with a file that is no table."""
+"""Opens a table by its first bytes, and says what to do with a file that is none. Arrow reads Parquet."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
-from canopy_bench.core.errors import InputError
-from canopy_bench.io.tables.delimited import DelimitedTable
-from canopy_bench.io.tables.parquet import parquet_table
-from canopy_bench.io.tables.table import Table
+import pyarrow as pa
+import pyarrow.parquet as pq
 
+from canopy_bench.core.errors import InputError
+from canopy_bench.io.files import reporting
+from canopy_bench.io.tables.delimited import DelimitedTable
+from canopy_bench.io.tables.table import BATCH_ROWS, StoredBatch, Table
+
+_BUFFER_BYTES = 2**20
+_DAMAGE = (pa.ArrowException, OSError, UnicodeDecodeError)
 PICKLE = (
     "is a pickle, which is never loaded because it can run code. If you trust it, convert it with "
     "pandas.read_pickle(FILE).to_parquet('table.parquet')."
@@ -50,4 +56,21 @@ def open_table(path: Path) -> Table:
         raise InputError(f"{path} {PICKLE}")
     if b"\0" in start and not start.startswith(b"PAR1"):
         raise InputError(f"{path} is neither Parquet nor UTF-8 text. Save it as Parquet or as 'CSV UTF-8'.")
-    return parquet_table(path) if start.startswith(b"PAR1") else DelimitedTable(path)
+    return _parquet_table(path) if start.startswith(b"PAR1") else DelimitedTable(path)
+
+
+def _parquet_table(path: Path) -> Table:
+    problem = f"{path} is a truncated or damaged Parquet file. Copy or export it again."
+    with reporting(problem, *_DAMAGE), pq.ParquetFile(path) as file:
+        schema = file.schema_arrow
+
+    def read(positions: list[int]) -> Iterator[StoredBatch]:
+        names = [schema.field(position).name for position in positions]
+        # Without these two settings a whole row group, of any size, is loaded at once.
+        with reporting(problem, *_DAMAGE), pq.ParquetFile(path, pre_buffer=False, buffer_size=_BUFFER_BYTES) as file:
+            # A reader over several row groups keeps what it has read until it is closed.
+            for group in range(file.num_row_groups):
+                for batch in file.iter_batches(BATCH_ROWS, row_groups=[group], columns=names):
+                    yield StoredBatch([batch.column(name) for name in names])
+
+    return Table(str(path), schema.names, read, schema.metadata)
