@@ -80,9 +80,12 @@ class DelimitedTable(Table):
         names = [str(position) for position in range(width)]
         wanted, unnamed = [names[position] for position in positions], names[len(dialect.names) :]
         as_text = dict.fromkeys(names, pa.string())
+        # Arrow gets its own copy. If its threads release Python's bytes while Python exits, the process aborts.
+        copy = pa.BufferOutputStream()
+        copy.write(text.encode())
         try:
             table = arrow_csv.read_csv(
-                pa.BufferReader(text.encode()),
+                pa.BufferReader(copy.getvalue()),
                 arrow_csv.ReadOptions(column_names=names, block_size=8 * STRETCH_CHARACTERS),
                 arrow_csv.ParseOptions(delimiter=dialect.separator, newlines_in_values=True),
                 arrow_csv.ConvertOptions(include_columns=wanted + unnamed, column_types=as_text),
