@@ -35,13 +35,14 @@ class BlockSums:
         for start in range(0, len(block), _TRANSPOSED_ROWS):
             rows = slice(start, start + _TRANSPOSED_ROWS)
             table[rows] = np.array([values[rows] for values in statistics.values()], np.float64).T
-        units, sums = min(blocks, MAX_UNITS), {}
-        unit, ones, one_a_row = block % units, np.ones(len(block)), np.arange(len(block) + 1)
-        for binning, index in bins:
-            size = len(binning.titles)
-            membership = csc_array((ones, unit * size + index, one_a_row), shape=(units * size, len(block)))
-            sums[binning.name] = (membership @ table).reshape(units, size, -1)
-        return cls(tuple(statistics), sums)
+        # The bins of all binnings lie side by side, and a row is in one of each, so the table is read only once.
+        units, starts = min(blocks, MAX_UNITS), np.cumsum([0, *(len(binning.titles) for binning, _ in bins)])
+        size, first_cell = starts[-1], block % units * starts[-1]
+        cells = np.column_stack([first_cell + starts[place] + index for place, (_, index) in enumerate(bins)]).ravel()
+        row_starts = np.arange(0, len(cells) + 1, len(bins))
+        membership = csc_array((np.ones(len(cells)), cells, row_starts), shape=(units * size, len(block)))
+        parts = np.split((membership @ table).reshape(units, size, -1), starts[1:-1], axis=1)
+        return cls(tuple(statistics), {binning.name: part for (binning, _), part in zip(bins, parts, strict=True)})
 
     @classmethod
     def pooled(cls, parts: Sequence[Self]) -> Self:

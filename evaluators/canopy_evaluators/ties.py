@@ -21,6 +21,8 @@ def tie_shares(
     # A tie with one quantile is a coincidence, unless it is at 0 or the prediction is in whole numbers.
     whole = (quantiles[:, rows] % 1 == 0).all(axis=0)
     rows = rows[(label[rows] == 0) | whole | (equal[:, rows].sum(axis=0) > 1)]
+    if len(rows) == 0:
+        return
     label, quantiles, tied = label[rows], quantiles[:, rows], equal[:, rows]
 
     # An atom starts at F(y-) and ends at F(y).

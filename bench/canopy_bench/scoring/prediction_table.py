@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.jobs import in_background
 from canopy_bench.io.tables import Table
+from canopy_bench.io.tables.table import BATCH_ROWS
 from canopy_bench.results.record import FORMAT, newer_format
 from canopy_bench.scoring.blocks import Positions
 from canopy_evaluators.bins import Binning
@@ -126,7 +127,12 @@ class PredictionTable:
             batch = pa.record_batch({"label": chunk.rows.label, **quantiles, **chunk.carried}, metadata=metadata)
             # Floats barely compress, and trying would take as long as the scoring.
             writer = writer or pq.ParquetWriter(
-                path, batch.schema, compression="none", use_dictionary=["block"], write_statistics=False
+                path,
+                batch.schema,
+                compression="none",
+                use_dictionary=["block"],
+                write_statistics=False,
+                write_batch_size=BATCH_ROWS,
             )
             writer.write_batch(batch)
 

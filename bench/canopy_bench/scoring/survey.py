@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from canopy_bench.core.digests import digest, splitmix64
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.jobs import in_background
 from canopy_bench.io.values.histogram import Histogram
 from canopy_bench.scoring.blocks import NO_BLOCK, BlockSurvey, block_numbers
 from canopy_bench.scoring.cells import border_flag, coded, distinct_texts
@@ -63,41 +64,54 @@ def describes_noise(name: str) -> bool:
     return name in (LABEL_SD, TRUE_VALUE) or is_true_column(name)
 
 
-def surveyed(source: Source) -> PredictionTable:
-    """Reads the labels and their blocks once, without the predictions."""
-    scheme, independent = source.scheme, source.metadata.independent
-    found = {name: set[str]() for name, edges in scheme.columns.items() if not edges}
-    blocks, histogram = BlockSurvey(source.name, source.coordinates), Histogram()
-    dropped, count, total, least, greatest = Counter(source.metadata.dropped), 0, 0, np.inf, -np.inf
-    for batch in source.read(list(source.coordinates), list(found), False):
+class _Survey:
+    """It gathers what one pass over the labels and their blocks shows."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.texts = {name: set[str]() for name, edges in source.scheme.columns.items() if not edges}
+        self.blocks, self.histogram = BlockSurvey(source.name, source.coordinates), Histogram()
+        self.dropped = Counter(source.metadata.dropped)
+        self.count, self.key_total, self.least, self.greatest = 0, 0, np.inf, -np.inf
+
+    def add(self, batch: Batch) -> None:
         labelled, kept = ~np.isnan(batch.label), _has_label_and_block(batch)
-        dropped.update(missing_label=int((~labelled).sum()), no_block=int(labelled.sum() - kept.sum()))
+        self.dropped.update(missing_label=int((~labelled).sum()), no_block=int(labelled.sum() - kept.sum()))
         label, keys = batch.label[kept], batch.block_keys[kept]
-        count, total = count + len(label), total + int(_row_keys(label, keys).sum())
-        least, greatest = label.min(initial=least), label.max(initial=greatest)
-        histogram.add(label)
-        if not independent:
-            blocks.add(keys, [batch.numbers[name][kept] for name in source.coordinates])
-        for name, values in found.items():
+        self.count += len(label)
+        self.key_total += int(_row_keys(label, keys).sum())
+        self.least, self.greatest = label.min(initial=self.least), label.max(initial=self.greatest)
+        self.histogram.add(label)
+        if not self._source.metadata.independent:
+            self.blocks.add(keys, [batch.numbers[name][kept] for name in self._source.coordinates])
+        for name, values in self.texts.items():
             values.update(distinct_texts(batch.cells[name], name)[0])
             if len(values) > MAX_BINS:
                 raise InputError(f"'{name}' has more distinct values than the limit of {MAX_BINS} bins. Give edges.")
-    categories = {name: sorted(values, key=_numbers_in_order) for name, values in found.items()}
+
+
+def surveyed(source: Source) -> PredictionTable:
+    """Reads the labels and their blocks once, without the predictions."""
+    scheme, found = source.scheme, _Survey(source)
+    for _ in in_background(found.add, source.read(list(source.coordinates), list(found.texts), False)):
+        pass
+    categories = {name: sorted(values, key=_numbers_in_order) for name, values in found.texts.items()}
     if source.metadata.task and FAMILIARITY in source.columns and FAMILIARITY not in scheme.columns:
         categories[FAMILIARITY] = [FAMILIAR, UNFAMILIAR]
-    labels_digest, sorted_keys, positions = digest(count, total % 2**64), blocks.sorted_keys(), blocks.positions()
+    labels_digest = digest(found.count, found.key_total % 2**64)
+    sorted_keys, positions = found.blocks.sorted_keys(), found.blocks.positions()
     task = _task(source, labels_digest)
     return PredictionTable(
         name=source.name,
         scheme=scheme,
         levels=source.levels,
-        metadata=replace(source.metadata, task=task, labels_digest=labels_digest, dropped=dict(+dropped)),
+        metadata=replace(source.metadata, task=task, labels_digest=labels_digest, dropped=dict(+found.dropped)),
         binnings=_binnings(source, categories),
-        count=count,
-        least=float(least),
-        median=float(np.clip(histogram.median(), least, greatest)) if count else np.nan,
-        greatest=float(greatest),
-        block_count=count if independent else len(sorted_keys),
+        count=found.count,
+        least=float(found.least),
+        median=float(np.clip(found.histogram.median(), found.least, found.greatest)) if found.count else np.nan,
+        greatest=float(found.greatest),
+        block_count=found.count if source.metadata.independent else len(sorted_keys),
         blocks_from=source.blocks_from,
         positions=positions,
         chunks=partial(_chunks, source, categories, sorted_keys, positions.columns if positions else ()),
