@@ -8,9 +8,9 @@ import pandas as pd
 from scipy.stats import norm
 
 from canopy_evaluators.bins import PREDICTED, Binning
+from canopy_evaluators.compare import pairwise_losses, ranks_from
 from canopy_evaluators.intervals import estimate
 from canopy_evaluators.metrics import compute
-from canopy_evaluators.ranks import pairwise_losses, ranks_from
 from canopy_evaluators.statistics import Predictions, label_statistics
 from canopy_evaluators.sums import BlockSums
 

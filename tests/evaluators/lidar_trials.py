@@ -10,10 +10,9 @@ import rasterio
 from sklearn.tree import DecisionTreeRegressor
 
 from canopy_evaluators.bins import PREDICTED, Binning
-from canopy_evaluators.compare import ratio
+from canopy_evaluators.compare import pairwise_losses, ratio
 from canopy_evaluators.intervals import CLOSE, Coverage, coverage_verdict, estimate
 from canopy_evaluators.metrics import compute
-from canopy_evaluators.ranks import pairwise_losses
 from canopy_evaluators.statistics import Predictions, label_statistics
 from canopy_evaluators.sums import BlockSums
 from tests.evaluators import designs

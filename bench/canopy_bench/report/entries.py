@@ -12,11 +12,10 @@ from canopy_bench.core.text import printable
 from canopy_bench.results import Result
 from canopy_bench.results.pooling import pooled_seeds
 from canopy_bench.results.record import Bin, Metrics, ModelInfo, Record, TaskInfo
-from canopy_evaluators.compare import ratio
+from canopy_evaluators.compare import pairwise_losses, ranks_from, ratio
 from canopy_evaluators.intervals import Estimate
 from canopy_evaluators.levels import nearest_interval
 from canopy_evaluators.metrics import smooth_metrics
-from canopy_evaluators.ranks import pairwise_losses, ranks_from
 from canopy_evaluators.scheme import Scheme
 
 FOREST = "forest"

@@ -1,7 +1,6 @@
 """The blocks that a table's intervals take as units: their numbers, and where they lie."""
 
 import hashlib
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -14,6 +13,8 @@ from canopy_bench.io.spellings import named_as_degrees
 from canopy_bench.scoring.cells import distinct_texts
 
 MAX_BLOCKS = 1_000_000
+MAPPED_BLOCKS = 5000
+"""Blocks are numbered in the order of their hashes, so the first are a fair sample for a figure."""
 NO_BLOCK = np.uint64(0)
 TASK_COORDINATES = ("east_m", "north_m")
 
@@ -46,24 +47,6 @@ def could_be_degrees(x: np.ndarray, y: np.ndarray) -> bool:
     return bool(np.abs(x).max() <= 360 and np.abs(y).max() <= 90)
 
 
-@dataclass(frozen=True)
-class Positions:
-    columns: tuple[str, ...]
-    plane: Plane | None
-    """For columns in degrees."""
-    block_points: np.ndarray
-    """(2, blocks), as in those columns. NaN for a block with no position."""
-
-    def in_metres(self, points: np.ndarray) -> np.ndarray:
-        """Returns (2, places): east and north."""
-        known = np.isfinite(points).all(axis=0)
-        if self.plane is None or not known.any():
-            return points
-        metres = np.full(points.shape, np.nan)
-        metres[:, known] = self.plane.metres(*points[:, known])
-        return metres
-
-
 class BlockSurvey:
     """Finds the blocks, and the middle of each one's bounding box, which unlike a mean ignores the order of rows."""
 
@@ -88,17 +71,21 @@ class BlockSurvey:
     def sorted_keys(self) -> np.ndarray:
         return np.array(sorted(self._slots), np.uint64)
 
-    def positions(self) -> Positions | None:
+    def places(self) -> np.ndarray | None:
+        """Returns (2, mapped blocks): east and north in metres, or NaN. It is None if no block has a position."""
         slots = [self._slots[key] for key in sorted(self._slots)]
         low, high = self._low[:, slots], self._high[:, slots]
-        middles = (low + high) / 2
+        middles: np.ndarray = (low + high) / 2
         known = np.isfinite(middles).any(axis=0)
         if not known.any():
             return None
         if self._coordinates == TASK_COORDINATES or not could_be_degrees(*middles[:, known]):
-            return Positions(self._coordinates, None, middles)
+            return middles[:, :MAPPED_BLOCKS]
         if not named_as_degrees(self._coordinates):
             return None  # Such a small x and y could be anything.
         across_the_antimeridian = high[0] - low[0] > 180
         middles[0, across_the_antimeridian] = high[0, across_the_antimeridian]
-        return Positions(self._coordinates, Plane.around(*middles[:, known]), middles)
+        plane, mapped = Plane.around(*middles[:, known]), np.flatnonzero(known[:MAPPED_BLOCKS])
+        if len(mapped):
+            middles[:, mapped] = plane.metres(*middles[:, mapped])
+        return middles[:, :MAPPED_BLOCKS]

@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from canopy_bench.core.digests import splitmix64
+from canopy_bench.scoring.blocks import MAPPED_BLOCKS
 from canopy_bench.scoring.prediction_table import Chunk, PredictionTable
 from canopy_evaluators.bins import Binning
 from canopy_evaluators.levels import nearest_interval
-from canopy_evaluators.statistics import Predictions
 
 SAMPLE_ROWS = 3000
-MAPPED_BLOCKS = 5000
 LISTED_SUSPECTS = 100
 _STEPS_A_DECADE = 40
 _DECADES = 6
@@ -26,7 +25,6 @@ class FigureData:
         self._narrowest = (table.greatest - table.least or 1.0) * 10.0 ** (1 - _DECADES)
         self._count = 0
         self._samples: list[np.ndarray] = []
-        self._sample_points: list[np.ndarray] = []
         self._histograms: dict[str, np.ndarray] = {}
         # Each holds the number of labels, and then the sum of their errors.
         self._by_width, self._by_error = np.zeros((2, _STEPS)), np.zeros((2, _STEPS))
@@ -34,13 +32,11 @@ class FigureData:
         self.suspects: list[dict[str, Any]] = []
 
     def add(self, chunk: Chunk, bins: list[tuple[Binning, np.ndarray]]) -> None:
-        rows, positions = chunk.rows, self._table.positions
+        rows = chunk.rows
         draw = splitmix64(np.arange(self._count, self._count + len(rows.label)))
         self._count += len(rows.label)
         chosen = draw % np.uint64(self._table.count) < SAMPLE_ROWS
         self._samples.append(np.vstack([rows.label[chosen], rows.quantiles[:, chosen]]))
-        if positions:
-            self._sample_points.append(np.array([rows.columns[name][chosen] for name in positions.columns]))
         low, median, high = rows.at(0.1), rows.at(0.5), rows.at(0.9)
         if low is not None and high is not None:
             self._add_widths(high - low, [(binning, index) for binning, index in bins if binning.name in _HISTOGRAMS])
@@ -56,12 +52,10 @@ class FigureData:
         if self._by_width.any():
             curves = [_error_of_the_rest(*histogram) for histogram in (self._by_width, self._by_error)]
             arrays["sparsification"] = np.array([_SHARES_REMOVED, *curves])
-        if positions := self._table.positions:
-            arrays["sample_place"] = positions.in_metres(np.hstack(self._sample_points))
-            labels, errors = self._by_block
-            if len(held := np.flatnonzero(labels)):
-                arrays["block_place"] = positions.in_metres(positions.block_points[:, held])
-                arrays["block_labels"], arrays["block_bias"] = labels[held], errors[held] / labels[held]
+        labels, errors = self._by_block
+        if (places := self._table.block_places) is not None and len(held := np.flatnonzero(labels)):
+            arrays["block_place"] = places[:, held]
+            arrays["block_labels"], arrays["block_bias"] = labels[held], errors[held] / labels[held]
         return arrays
 
     def _step(self, size: np.ndarray) -> np.ndarray:
@@ -76,12 +70,11 @@ class FigureData:
             self._histograms[key] = self._histograms.get(key, 0) + counts.reshape(-1, _STEPS)
 
     def _add_errors(self, chunk: Chunk, error: np.ndarray) -> None:
-        if (width := _typical_width(chunk.rows)) is not None:
-            size = np.abs(error)
+        if interval := nearest_interval(chunk.rows.levels):
+            size, width = np.abs(error), chunk.rows.quantiles[interval.upper] - chunk.rows.quantiles[interval.lower]
             _tally(self._by_width, self._step(width), size)
             _tally(self._by_error, self._step(size), size)
-        if self._table.positions:
-            # Blocks are numbered in the order of their hashes, so the first are a fair sample.
+        if self._table.block_places is not None:
             mapped = chunk.block < MAPPED_BLOCKS
             _tally(self._by_block, chunk.block[mapped], error[mapped])
 
@@ -100,11 +93,6 @@ class FigureData:
             )
         self.suspects.sort(key=lambda suspect: suspect["quantile_0.9"] - suspect["label"])
         del self.suspects[LISTED_SUSPECTS:]
-
-
-def _typical_width(rows: Predictions) -> np.ndarray | None:
-    nearest = nearest_interval(rows.levels)
-    return None if nearest is None else rows.quantiles[nearest.upper] - rows.quantiles[nearest.lower]
 
 
 def _tally(histogram: np.ndarray, index: np.ndarray, errors: np.ndarray) -> None:

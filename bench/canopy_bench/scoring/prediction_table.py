@@ -15,7 +15,6 @@ from canopy_bench.core.jobs import in_background
 from canopy_bench.io.tables import Table
 from canopy_bench.io.tables.table import BATCH_ROWS
 from canopy_bench.results.record import FORMAT, newer_format
-from canopy_bench.scoring.blocks import Positions
 from canopy_evaluators.bins import Binning
 from canopy_evaluators.levels import column_of, true_column_of
 from canopy_evaluators.recalibration import CalibrationSet
@@ -106,7 +105,8 @@ class PredictionTable:
     """Of the labels."""
     block_count: int
     blocks_from: str
-    positions: Positions | None
+    block_places: np.ndarray | None
+    """(2, mapped blocks): east and north in metres."""
     chunks: Callable[[], Iterator[Chunk]]
     """Each call makes a pass over the rows."""
     family: str | None = None

@@ -99,7 +99,7 @@ def surveyed(source: Source) -> PredictionTable:
     if source.metadata.task and FAMILIARITY in source.columns and FAMILIARITY not in scheme.columns:
         categories[FAMILIARITY] = [FAMILIAR, UNFAMILIAR]
     labels_digest = digest(found.count, found.key_total % 2**64)
-    sorted_keys, positions = found.blocks.sorted_keys(), found.blocks.positions()
+    sorted_keys, places = found.blocks.sorted_keys(), found.blocks.places()
     task = _task(source, labels_digest)
     return PredictionTable(
         name=source.name,
@@ -113,8 +113,8 @@ def surveyed(source: Source) -> PredictionTable:
         greatest=float(found.greatest),
         block_count=found.count if source.metadata.independent else len(sorted_keys),
         blocks_from=source.blocks_from,
-        positions=positions,
-        chunks=partial(_chunks, source, categories, sorted_keys, positions.columns if positions else ()),
+        block_places=places,
+        chunks=partial(_chunks, source, categories, sorted_keys, () if places is None else source.coordinates),
     )
 
 

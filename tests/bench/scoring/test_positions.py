@@ -54,8 +54,6 @@ def test_when_labels_have_positions_then_the_figures_know_each_blocks_residual(p
     east, north = (figures["block_place"] - [[5e5], [6e6]]) // 640
     expected = (table["mean"] - table["label"]).groupby(table["block"]).mean()
     np.testing.assert_allclose(figures["block_bias"], expected[(26 * east + north).astype(int)])
-    sampled = table.set_index("x").loc[figures["sample_place"][0]]
-    np.testing.assert_allclose(figures["sample_label"], sampled["label"], rtol=1e-6)
 
 
 def test_when_the_widest_or_the_worst_labels_are_removed_then_the_curves_give_the_error_of_the_rest(placed):
