@@ -1,7 +1,7 @@
 """`bench submit`."""
 
 from canopy_bench.report.leaderboard import terminal_standings
-from canopy_bench.workflows.requests.submitting import SubmitRequest
+from canopy_bench.workflows.requests.results import SubmitRequest
 from canopy_bench.workflows.submit import submit
 
 

@@ -20,7 +20,7 @@ from canopy_bench.report.leaderboard import Publishing, update_leaderboard
 from canopy_bench.report.submissions import result_faults, source_folder
 from canopy_bench.results import Record, Result, find_results
 from canopy_bench.results.folder import task_folders
-from canopy_bench.workflows.requests.submitting import SubmitRequest
+from canopy_bench.workflows.requests.results import SubmitRequest
 
 _OURS = "canopy-bench"
 

@@ -9,7 +9,10 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
+import rasterio.shutil
 from filelock import FileLock, Timeout
+from rasterio.errors import RasterioError
+from rasterio.windows import Window as RasterWindow
 
 from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
@@ -20,15 +23,19 @@ from canopy_bench.core.storage import flush, whole_file, write_whole
 from canopy_bench.io.imagery.held import HeldScene
 from canopy_bench.io.imagery.scene import Grid, Scene, Window
 from canopy_bench.io.maps.published import LOWEST_TAG, NOISE_BAND, QUANTILES_TAG
+from canopy_bench.io.rasters.files import bounded_cache, open_raster
+from canopy_bench.io.rasters.writing import Format, write_geotiff
 from canopy_bench.methods.neural.runtime import Runtime
 from canopy_bench.methods.neural.source_code import training_code_digest
 from canopy_bench.tasks.footprint import MAP_TAG
-from canopy_bench.workflows.mapping.geotiff import IMAGERY_TAG, KEY_TAG, stored_tags, write_cog
 from canopy_bench.workflows.mapping.picture import picture_of
 from canopy_bench.workflows.mapping.stored import UNFAMILIAR_BAND, StoredModel
 from canopy_bench.workflows.mapping.stored_footprint import for_a_map
 
 WINDOW = 512
+KEY_TAG = "CANOPY_BENCH_MAP"
+IMAGERY_TAG = "CANOPY_BENCH_IMAGERY"
+_TILE = 256
 _MAPS_AT_ONCE = 128
 """Each holds a lock, which is an open file."""
 
@@ -64,7 +71,7 @@ class Mapper:
         return self.path.with_suffix(".png")
 
     def _refuse_to_replace(self, tag: str, value: str) -> None:
-        if self.path.exists() and not self.overwrite and stored_tags(self.path).get(tag) != value:
+        if self.path.exists() and not self.overwrite and _stored_tags(self.path).get(tag) != value:
             raise InputError(f"{self.path} exists and is not this map. Choose another --out, or pass --overwrite.")
 
     def _part(self, window: Window) -> Path:
@@ -107,11 +114,11 @@ class Mapper:
         except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error):
             return {}
 
-    def _parts(self) -> Iterator[tuple[Window, np.ndarray]]:
+    def _parts(self) -> Iterator[tuple[RasterWindow, np.ndarray]]:
         for window in bar("Writing the map", windows_of(self.scene.grid)):
             if (bands := self._load(window).get("bands")) is None:
                 raise InputError(f"{self._part(window)} is missing or damaged. All processes must share --out.")
-            yield window, bands
+            yield RasterWindow(window.col, window.row, window.width, window.height), bands
 
     def assemble(self, imagery: str) -> None:
         """Joins the windows into the map. `imagery` is a digest of the pixels that they were predicted from."""
@@ -132,7 +139,12 @@ class Mapper:
         units = {band: "" if band in (UNFAMILIAR_BAND, NOISE_BAND) else scheme.unit for band in stored.band_names}
         for leftover in self._work.glob("part-*.tif*"):
             leftover.unlink()
-        write_cog(draft, self._work / "part-plain.tif", grid, units, tags, self._parts())
+        plain = self._work / "part-plain.tif"  # GDAL makes a Cloud-Optimised GeoTIFF only as a copy.
+        try:
+            with bounded_cache():
+                write_geotiff(plain, "The map", grid, Format(units), self._parts(), tags, partial(_copy_as_cog, draft))
+        finally:
+            plain.unlink(missing_ok=True)
         # The picture of an earlier map must not stay beside this one.
         if self.pictured or (self._picture.exists() and is_our_picture(self._picture)):
             write_whole(self._picture, picture_of(draft, grid, scheme, f"{stored.title}: {self.scene.name}"))
@@ -177,3 +189,21 @@ def _write(mappers: Sequence[Mapper], executor: Executor) -> None:
         imagery = {job: pixels for finished in of_processes for job, (pixels, _) in finished}
         for number, mapper in enumerate(mappers):
             runtime.share(partial(mapper.assemble, digest([imagery.get((number, each)) for each in windows[number]])))
+
+
+def _stored_tags(path: Path) -> dict[str, str]:
+    """Gives no tags for a file that is not a raster."""
+    try:
+        with open_raster(path) as raster:
+            return dict(raster.tags())
+    except InputError:
+        return {}
+
+
+def _copy_as_cog(path: Path, source: Path) -> Path:
+    options = {"compress": "deflate", "level": 1, "predictor": "yes", "overview_resampling": "average"}
+    try:
+        rasterio.shutil.copy(source, path, "COG", blocksize=_TILE, bigtiff="if_safer", **options)
+    except Exception as error:  # This call passes on GDAL's own errors, whose classes are private.
+        raise RasterioError(error) from error
+    return path

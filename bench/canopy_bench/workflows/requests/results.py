@@ -77,3 +77,13 @@ class LeaderboardRequest(Request):
     def check(self) -> None:
         if self.only_check:
             self.refuse("paper", "metrics_only", "credits", "remove", "overwrite", because="cannot go with --check")
+
+
+class SubmitRequest(Request):
+    """Add a head's results and its source to a leaderboard, for a pull request."""
+
+    results: Path = option("DIR", "of `bench run` on all the leaderboard's real tasks", positional=True)
+    heads: Sequence[str] = option("NAME|FILE.py:CLASS", "as in the run; repeats; default: all", flags=("--head",))
+    backbone: str | None = option("FILE.py:CLASS", "the run's backbone, if that is a plugin file")
+    out: Path = option("DIR", "the leaderboard's folder", Path("leaderboard"))
+    overwrite: bool = option("", "replace an earlier submission of the same name")
