@@ -15,7 +15,6 @@ from canopy_bench.results.migration import domain_from_format_1
 from canopy_bench.tasks import Fold, Role, Task
 from canopy_bench.tasks.footprint import Footprint
 
-_FURTHEST_SDS = 10
 _FOOTPRINTS = ("trained_on", "calibrated_on")
 
 
@@ -58,18 +57,6 @@ class Domain:
         familiarity = named.pop("familiarity")
         texts = {use: np.frombuffer(named[use].text().encode(), np.uint8) for use in _FOOTPRINTS}
         return named | texts | vars(familiarity)
-
-    def refuse_other_values(self, medians: np.ndarray, spreads: np.ndarray) -> None:
-        """Refuses bands in another order or unit, judged by each one's median and SD over a sample."""
-        mean, sd = self.mean, self.sd
-        far = np.abs(medians - mean) > _FURTHEST_SDS * sd
-        shrunk = (np.abs(medians) + spreads < np.abs(mean) / 100) & (np.abs(mean) > sd) & (spreads > 0)
-        if (far | shrunk).any():
-            band = np.argmax(far | shrunk)
-            raise InputError(
-                f"Band {band + 1} of the imagery is about {medians[band]:.4g}, and in training it was "
-                f"{mean[band]:.4g} ± {sd[band]:.3g}. Check the order of the rasters, and their scale and offset."
-            )
 
 
 def _with_footprints(arrays: dict[str, np.ndarray], path: Path) -> dict[str, Any]:

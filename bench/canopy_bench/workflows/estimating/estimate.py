@@ -136,7 +136,7 @@ def _sum_windows(maps: HeldOutMaps, placing: Placing, sums: StandSums) -> _Share
     shares = _Shares(*np.zeros((3, len(placing.pieces))))
     for visit in bar("Estimating", placing.visits):
         scene = placing.scenes[visit.scene]
-        window, marks = maps.predict(scene, visit.window, placing.frame(visit), placing.taken(visit))
+        window, marks = maps.predict(scene, visit.window, placing.frame(visit), placing.taken(visit, maps.stored))
         mapped, add = np.isfinite(window.mapped.mean), sums.window(window)
         layers = np.where(mapped, [mapped, marks, window.metres_to_label > _FAR_M], 0)
         for piece, pixels in zip(visit.pieces(), visit.stand_pixels, strict=True):

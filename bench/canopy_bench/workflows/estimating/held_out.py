@@ -31,7 +31,7 @@ _SAME_WIDTHS = 0.1
 
 class HeldOutMaps:
     def __init__(self, stored: StoredModel, rows: pd.DataFrame, residuals: Residuals, plane: Plane) -> None:
-        self._stored, self._residuals, self._plane = stored, residuals, plane
+        self.stored, self._residuals, self._plane = stored, residuals, plane
         self._by_fold = [replace(stored, folds=(fold,)) for fold in stored.folds]
         labels = rows.reindex(columns=["lon", "lat", IMAGERY_YEAR, IMAGERY_SIGNATURE]).reset_index(drop=True)
         if (task := stored.result.record.task).data == "simulated":
@@ -50,7 +50,7 @@ class HeldOutMaps:
         """Gives the window less its `taken` pixels, and its marks of unfamiliar pixels."""
         if scene is not self._scene:
             self._enter(scene)
-        held = HeldScene.around(scene, window, self._stored.margin)
+        held = HeldScene.around(scene, window, self.stored.margin)
         folds = np.array([_predicted(fold, held, window) for fold in self._by_fold])
         folds[..., taken] = np.nan
         mean, width, votes = folds.mean(axis=0)
@@ -84,7 +84,7 @@ class HeldOutMaps:
             moved = np.abs(held_out.mean[row, col] - self._residuals.mean[number])
             kept = len(number) if (moved > _SAME_WIDTHS * self._residuals.width[number]).sum() > len(number) / 2 else 0
             return WindowLabels(number[:kept], row[:kept], col[:kept], np.zeros(kept, bool))
-        familiarities = [fold.domain.familiarity for fold in self._stored.folds]
+        familiarities = [fold.domain.familiarity for fold in self.stored.folds]
         signatures = np.array([each.signatures_in(scene, window) for each in familiarities if each])
         is_same = np.abs(signatures[labels["fold"], row, col] - labels[IMAGERY_SIGNATURE]) <= SAME_SIGNATURE
         is_of_year = labels[IMAGERY_YEAR].isin([0, scene.year]) | (scene.year is None)

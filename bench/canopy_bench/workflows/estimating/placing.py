@@ -17,7 +17,7 @@ from canopy_bench.io.rasters import geometry
 from canopy_bench.io.rasters.cover import pixel_cover
 from canopy_bench.io.vectors.areas import Areas
 from canopy_bench.workflows.mapping.mapper import windows_of
-from canopy_bench.workflows.mapping.quantiles import mapped_pixels
+from canopy_bench.workflows.mapping.stored import StoredModel
 from canopy_evaluators.stands.blobs import PixelFrame
 from canopy_evaluators.stands.sums import Piece
 
@@ -69,7 +69,7 @@ class Placing:
         origin = middle - (window.height - 1) / 2 * down - (window.width - 1) / 2 * across
         return PixelFrame(origin, down, across, abs((down.conjugate() * across).imag))
 
-    def taken(self, visit: Visit) -> np.ndarray:
+    def taken(self, visit: Visit, stored: StoredModel) -> np.ndarray:
         """Marks the pixels that an earlier scene maps, so that no ground counts twice."""
         grid, window = self.scenes[visit.scene].grid, visit.window
         taken = np.zeros((window.height, window.width), bool)
@@ -80,7 +80,7 @@ class Placing:
             if (inside := geometry.is_inside(scene.grid, rows, cols)).any():
                 rows, cols = rows[inside].astype(int), cols[inside].astype(int)
                 held = Window(int(rows.min()), int(cols.min()), int(np.ptp(rows)) + 1, int(np.ptp(cols)) + 1)
-                taken[inside] |= mapped_pixels(scene, held)[rows - held.row, cols - held.col]
+                taken[inside] |= stored.mapped(scene, held)[rows - held.row, cols - held.col]
         return taken
 
     def _refuse_several_years(self, areas: Areas) -> None:

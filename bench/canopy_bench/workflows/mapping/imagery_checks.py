@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +22,7 @@ from canopy_bench.workflows.mapping.stored import StoredModel
 _TILE = 32
 _SAMPLED_TILES, _TRIED_TILES = 64, 1000
 _NAMED_BANDS = 3
+_FURTHEST_SDS = 10
 _ALLOW = "pass --allow-unfamiliar (Python: allow_unfamiliar=True)."
 _SHRUNK, _ENOUGH_ROWS = 20, 30
 _PIXEL_RATIO = 1.25
@@ -27,28 +30,54 @@ WITHOUT_SLOPE = "This result is recalibrated by slope. Without one, its interval
 DEM = "`dem` under [imagery]"
 
 
+class _Tile(NamedTuple):
+    held: HeldScene
+    window: Window
+    has_imagery: np.ndarray
+    mapped: np.ndarray
+    """The pixels with imagery that also have every input that the model needs."""
+
+
 def check_imagery(stored: StoredModel, scenes: Sequence[Scene], allow_unfamiliar: bool, slope_from: str = DEM) -> None:
-    for scene in scenes:
-        refuse_other_layout(stored, scene)
-    if not allow_unfamiliar:
-        # Chips are judged together: one may well be all lake.
-        chips = [scene for scene in scenes if is_chip(scene)]
-        for group in filter(None, [chips, *([scene] for scene in scenes if not is_chip(scene))]):
-            refuse_other_values(stored, group, for_map=True)
-    if stored.uses_terrain:
-        _tell_of_gaps_in_the_dem(stored, scenes)
+    # Chips are judged together: one may well be all lake.
+    groups = [[scene for scene in scenes if is_chip(scene)], *([scene] for scene in scenes if not is_chip(scene))]
+    check_groups(stored, list(filter(None, groups)), allow_unfamiliar, for_map=True)
     if stored.uses_slope and any(scene.slope(Window(0, 0, 1, 1)) is None for scene in scenes):
         log.warning(f"{WITHOUT_SLOPE} Give {slope_from}.")
 
 
-def _tell_of_gaps_in_the_dem(stored: StoredModel, scenes: Sequence[Scene]) -> None:
-    gaps = [stored.lacks_terrain(held, window)[mapped] for held, window, mapped in _sample(stored, scenes)]
-    if not gaps or not (share := np.concatenate(gaps).mean()):
+def check_groups(stored: StoredModel, groups: Sequence[Sequence[Scene]], allow_unfamiliar: bool, for_map: bool) -> None:
+    """Judges one sample of each group of scenes, by its values and by the inputs that it lacks.
+
+    A map is also refused if most pixels are unfamiliar, or if none can be predicted. A transfer is not, since it is
+    there to score such imagery, and its labels may lie in a part that the sample misses.
+    """
+    for scene in chain(*groups):
+        refuse_other_layout(stored, scene)
+    if allow_unfamiliar and not (stored.uses_terrain or stored.input.features):
         return
-    needs = f"{stored.result.name} learnt from the terrain, and the DEM"
-    if share == 1:
-        raise InputError(f"{needs} has no data under the imagery. Give one that covers it.")
-    log.warning(f"{needs} lacks about {max(share, 0.01):.0%} of the imagery's area. Nothing is predicted there.")
+    gaps, is_any_mapped = [], False
+    for scenes in groups:
+        tiles = list(_sample(stored, scenes))
+        if tiles and not allow_unfamiliar:
+            _refuse_other_values(stored, tiles, scenes, for_map)
+        if any((tile.has_imagery & ~tile.mapped).any() for tile in tiles):
+            gaps.append(_gap_in_words(stored, tiles, scenes))
+        is_any_mapped |= any(tile.mapped.any() for tile in tiles)
+    if for_map and gaps and not is_any_mapped:
+        raise InputError(f"{gaps[0]} Give one that covers it.")
+    for gap in gaps:
+        log.warning(f"{gap} Nothing is predicted there.")
+
+
+def _gap_in_words(stored: StoredModel, tiles: Sequence[_Tile], scenes: Sequence[Scene]) -> str:
+    share = max(1 - np.concatenate([tile.mapped[tile.has_imagery] for tile in tiles]).mean(), 0.01)
+    needed = "the DEM"
+    if features := stored.input.features:
+        rows = _rows(features, tiles)
+        suspect = max(features, key=lambda feature: feature.is_new(rows[feature.name]).sum())
+        needed = f"the predictor '{printable(suspect.name)}'"
+    return f"{stored.result.name} needs {needed}, which has no data on about {share:.0%} of {_files(scenes, 0)}."
 
 
 def is_chip(scene: Scene) -> bool:
@@ -86,63 +115,44 @@ def refuse_other_layout(stored: StoredModel, scene: Scene) -> None:
         )
 
 
-def refuse_other_values(stored: StoredModel, scenes: Sequence[Scene], for_map: bool) -> None:
-    """Refuses a sample of the scenes if a band is far from the training's, as in another order or unit.
-
-    A map is also refused if most pixels are unfamiliar. A transfer is not, since it is there to score such imagery.
-    """
-    if stored.input.features:
-        _refuse_other_pixels(stored, scenes, for_map)
+def _refuse_other_values(stored: StoredModel, tiles: Sequence[_Tile], scenes: Sequence[Scene], for_map: bool) -> None:
+    """Refuses the tiles if a band is far from the training's, as in another order or unit."""
+    if features := stored.input.features:
+        mapped = np.concatenate([tile.mapped.ravel() for tile in tiles])
+        refuse_other_rows(stored, _rows(features, tiles).filter(mapped), _files(scenes, 0), for_map)
         return
     unfamiliar, values = [], []
-    for held, window, mapped in _sample(stored, scenes):
+    for held, window, has_imagery, _ in tiles:
         marks = stored.unfamiliar(held, window) if for_map else None
-        unfamiliar.append(np.zeros(mapped.sum()) if marks is None else marks[mapped])
-        image = held.read(window)[..., mapped][..., ::7]
-        values.append(image.reshape(len(image), -1))
-    if not values:
-        return
+        unfamiliar.append(np.zeros(has_imagery.sum()) if marks is None else marks[has_imagery])
+        values.append(held.read(window)[..., has_imagery][..., ::7])
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a band that is never there
-        medians, spreads = np.nanmedian(np.hstack(values), axis=1), np.nanstd(np.hstack(values), axis=1)
-    share, domain = np.concatenate(unfamiliar).mean(), stored.folds[0].domain
-    remedy = f" If the imagery is right, {_ALLOW}"
-    shifts = np.nan_to_num(np.abs(medians - domain.mean) / domain.sd)
-    bands = np.argsort(-shifts)[:_NAMED_BANDS].tolist()
-    if share > 0.5:
+        pixels = np.concatenate(values, axis=2)
+        medians, spreads = np.nanmedian(pixels, axis=(1, 2)), np.nanstd(pixels, axis=(1, 2))
+    share, mean, sd = np.concatenate(unfamiliar).mean(), stored.folds[0].domain.mean, stored.folds[0].domain.sd
+    shifts = np.nan_to_num(np.abs(medians - mean) / sd)
+    is_shrunk = (np.abs(medians) + spreads < np.abs(mean) / 100) & (np.abs(mean) > sd) & (spreads > 0)
+    is_odd = (shifts > _FURTHEST_SDS) | is_shrunk
+    bands = np.argsort(-np.where(is_odd, np.inf, shifts), kind="stable")[:_NAMED_BANDS].tolist()
+    if share > 0.5 or is_odd.any():
+        part = f"About {share:.0%}" if share > 0.5 else f"Band {bands[0] + 1}"
         suspects = "; ".join(
-            f"band {band + 1} is about {medians[band]:.4g}, against {domain.mean[band]:.4g} ± {domain.sd[band]:.3g}"
-            for band in bands
+            f"band {band + 1} is about {medians[band]:.4g}, against {mean[band]:.4g} ± {sd[band]:.3g}" for band in bands
         )
         raise InputError(
-            f"About {share:.0%} of {_files(scenes, bands[0])} is unlike the imagery of training, so no interval has "
+            f"{part} of {_files(scenes, bands[0])} is unlike the imagery of training, so no interval has "
             f"been tested on it. Furthest from training: {suspects}. Check the order of the rasters, their scale "
-            f"and offset, the season, and that none is missing.{remedy}"
+            f"and offset, the season, and that none is missing. If the imagery is right, {_ALLOW}"
         )
-    try:
-        domain.refuse_other_values(medians, spreads)
-    except InputError as error:
-        raise InputError(f"{_files(scenes, bands[0])}: {error}{remedy}") from None
 
 
-def _refuse_other_pixels(stored: StoredModel, scenes: Sequence[Scene], for_map: bool) -> None:
-    """Judges the pixels that a model of a table will map, as rows."""
-    features, source = stored.input.features, _files(scenes, 0)
-    tiles = [
-        pa.table(NamedBands(held, features).columns(window)).filter(mapped.ravel())
-        for held, window, mapped in _sample(stored, scenes)
-    ]
-    if not tiles:
-        return
-    rows = pa.concat_tables(tiles)
-    gaps = np.array([feature.is_new(rows[feature.name]) for feature in features])
-    if gaps.any(axis=0).all():
-        name = printable(features[gaps.sum(axis=1).argmax()].name)
-        raise InputError(f"{source} has no data for the predictor '{name}', which no training row lacked.")
-    refuse_other_rows(stored, rows.filter(~gaps.any(axis=0)), source, for_map)
+def _rows(features: Sequence[Feature], tiles: Sequence[_Tile]) -> pa.Table:
+    """Gives the tiles' pixels as rows, for a model of a table."""
+    return pa.concat_tables(pa.table(NamedBands(tile.held, features).columns(tile.window)) for tile in tiles)
 
 
 def refuse_other_rows(stored: StoredModel, rows: pa.Table, source: str, for_map: bool) -> None:
-    """Does for a table's predictors what `refuse_other_values` does for imagery."""
+    """Does for a table's predictors what `_refuse_other_values` does for imagery."""
     features = stored.input.features
     for feature in (each for each in features if each.quantiles):
         _refuse_other_unit(feature, feature.numbers(rows[feature.name]), source)
@@ -174,8 +184,8 @@ def _refuse_other_unit(feature: Feature, values: np.ndarray, source: str) -> Non
         )
 
 
-def _sample(stored: StoredModel, scenes: Sequence[Scene]) -> Iterator[tuple[HeldScene, Window, np.ndarray]]:
-    """Gives random tiles that have something to map, each with its mapped pixels."""
+def _sample(stored: StoredModel, scenes: Sequence[Scene]) -> Iterator[_Tile]:
+    """Gives random tiles that have imagery inside the mask."""
     across = [-(-scene.grid.width // _TILE) for scene in scenes]
     starts = np.cumsum([0, *(-(-scene.grid.height // _TILE) * n for scene, n in zip(scenes, across, strict=True))])
     familiarity = stored.folds[0].domain.familiarity
@@ -185,8 +195,8 @@ def _sample(stored: StoredModel, scenes: Sequence[Scene]) -> Iterator[tuple[Held
         row, col = divmod(int(tile - starts[number]), across[number])
         window = Window(row * _TILE, col * _TILE, _TILE, _TILE)
         held = HeldScene.around(scenes[number], window, familiarity.margin if familiarity else 0)
-        if (mapped := mapped_pixels(held, window)).any():
-            yield held, window, mapped
+        if (has_imagery := mapped_pixels(held, window)).any():
+            yield _Tile(held, window, has_imagery, has_imagery & stored.mapped(held, window))
             sampled += 1
         if sampled == _SAMPLED_TILES:
             return

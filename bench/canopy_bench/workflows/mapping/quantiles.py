@@ -22,13 +22,9 @@ def fold_quantiles(
     predictor: Predictor, finish: Finish, scene: Scene, window: Window, mapped: np.ndarray, step: float
 ) -> Finished:
     """Gives (levels, rows, columns), with NaN where not `mapped`. `step` is the scheme's `border_step`."""
-    quantiles, border = with_border(predictor, finish, scene, window, step)
-    if (mapped & ~np.isfinite(quantiles).all(axis=0)).any():
-        raise InputError(
-            f"The model's output is not finite near row {window.row}, column {window.col}. Check the imagery's nodata."
-        )
+    quantiles, border = raw_quantiles(predictor, finish, scene, window, mapped, step)
     slope = scene.slope(window) if finish.uses("slope") else None
-    return finish.apply(predictor.levels, np.where(mapped, quantiles, np.nan), slope, border)
+    return finish.apply(predictor.levels, quantiles, slope, border)
 
 
 class FoldMean:
@@ -39,14 +35,16 @@ class FoldMean:
     """
 
     def __init__(self, signed: bool) -> None:
-        self.signed, self.folds = signed, 0
+        self.signed = signed
         self.total: np.ndarray = np.zeros(())
+        self.folds: np.ndarray = np.zeros((), np.uint8)
         self.at_zero: np.ndarray = np.zeros((), np.uint8)
 
-    def add(self, quantiles: np.ndarray) -> None:
-        self.folds += 1
-        self.total = self.total + quantiles
-        self.at_zero = np.where(quantiles <= 0, self.at_zero + 1, self.at_zero)
+    def add(self, quantiles: np.ndarray, counts: np.ndarray | np.bool = np.True_) -> None:
+        """`counts` marks the places at which this fold is one of those to average."""
+        self.folds = self.folds + counts
+        self.total = self.total + np.where(counts, quantiles, 0)
+        self.at_zero = self.at_zero + (counts & (quantiles <= 0))
 
     def quantiles(self) -> np.ndarray:
         mean = self.total / self.folds
@@ -59,15 +57,19 @@ def with_halo(scene: Scene, window: Window) -> Window:
     return Window(top, left, bottom - top, right - left)
 
 
-def with_border(
-    predictor: Predictor, finish: Finish, scene: Scene, window: Window, step: float
+def raw_quantiles(
+    predictor: Predictor, finish: Finish, scene: Scene, window: Window, mapped: np.ndarray, step: float
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Gives the raw quantiles and, if `finish` uses it, where their median spans more than `step` in 3 x 3 pixels."""
-    if not finish.uses("border"):
-        return predictor.predict_window(scene, window), None
-    around = with_halo(scene, window)
-    quantiles = predictor.predict_window(scene, around)
-    median = quantiles[predictor.levels.index(0.5)]
-    highest, negated_lowest = (maximum_filter(np.nan_to_num(side, nan=-np.inf), 3) for side in (median, -median))
-    inner = window.relative_to(around)
-    return crop(quantiles, inner), crop(highest + negated_lowest, inner) > step
+    around = with_halo(scene, window) if finish.uses("border") else window
+    quantiles, border = predictor.predict_window(scene, around), None
+    if finish.uses("border"):
+        median, inner = quantiles[predictor.levels.index(0.5)], window.relative_to(around)
+        highest, negated_lowest = (maximum_filter(np.nan_to_num(side, nan=-np.inf), 3) for side in (median, -median))
+        quantiles, border = crop(quantiles, inner), crop(highest + negated_lowest, inner) > step
+    if (mapped & ~np.isfinite(quantiles).all(axis=0)).any():
+        raise InputError(
+            f"The model's output is not finite near row {window.row}, column {window.col} of '{scene.name}'. "
+            "Check the imagery's nodata."
+        )
+    return np.where(mapped, quantiles, np.nan), border

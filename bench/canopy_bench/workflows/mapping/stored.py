@@ -186,7 +186,7 @@ class StoredModel:
     def predict(self, scene: Scene, window: Window) -> Prediction:
         """The imagery is read once for all folds."""
         held, scheme = HeldScene.around(self.as_trained(scene), window, self.margin), self.result.record.task.scheme
-        mapped = mapped_pixels(held, window) & ~self.lacks_terrain(held, window)
+        mapped = self.mapped(held, window)
         folds, means, left_out = FoldMean(scheme.signed), [], []
         for fold in self.folds:
             if mapped.any():
@@ -219,10 +219,14 @@ class StoredModel:
         marks = [each.in_window(scene, window) for fold in self.folds if (each := fold.domain.familiarity)]
         return np.mean(marks, axis=0) > 0.5 if marks else None
 
-    def lacks_terrain(self, scene: Scene, window: Window) -> np.ndarray:
-        """Marks where the model needs the terrain and the DEM has a gap. It would take that for level ground."""
+    def mapped(self, scene: Scene, window: Window) -> np.ndarray:
+        """Marks the pixels that get a prediction: those with imagery, inside the mask, and with every needed input.
+
+        A model would take a gap in the DEM for level ground. `as_trained` blanks a gap in a table's predictors.
+        """
+        mapped = mapped_pixels(self.as_trained(scene), window)
         terrain = scene.terrain(window) if self.uses_terrain else None
-        return np.zeros((window.height, window.width), bool) if terrain is None else np.isnan(terrain).all(axis=0)
+        return mapped if terrain is None else mapped & ~np.isnan(terrain).all(axis=0)
 
     def as_trained(self, scene: Scene) -> Scene:
         """A model of a table finds its predictors among the imagery's bands, by name."""

@@ -150,10 +150,7 @@ def _refuse_other_imagery(stored: StoredModel, task: Task, allow_unfamiliar: boo
     labelled = np.unique(task.patches.corners[:, 0])
     numbers = labelled[:: -(-len(labelled) // _CHECKED_SCENES)]
     scenes = [task.patches.scenes[number] for number in numbers.tolist()]
-    for scene in scenes:
-        imagery_checks.refuse_other_layout(stored, scene)
-    if not allow_unfamiliar:
-        imagery_checks.refuse_other_values(stored, scenes, for_map=False)
+    imagery_checks.check_groups(stored, [scenes], allow_unfamiliar, for_map=False)
     if stored.uses_slope and "slope" not in task.labels:
         log.warning(f"{imagery_checks.WITHOUT_SLOPE} Give {imagery_checks.DEM}.")
 
