@@ -16,6 +16,7 @@ from pyproj import Geod
 
 from canopy_bench.io.rasters.geometry import centre_lon_lat
 from canopy_bench.tasks import Role, load_task
+from canopy_bench.tasks.footprint import Footprint
 from canopy_bench.tasks.misregistration import check_registration
 from tests import shifts
 from tests.bench.io.raster_fixtures import (
@@ -132,6 +133,25 @@ def test_when_chips_have_no_crs_then_their_imagery_moves_over_their_labels(bench
     task = load_task(write_task(advice(bench(*DRY_RUN)), *chips))
     np.testing.assert_array_equal(read_whole(task.patches.scenes[0])[:, 0, :-5], IMAGE[:, :-5])
     assert len(task.labels) == HEIGHT[:-5].size
+
+
+def test_when_chips_with_no_crs_are_moved_then_they_keep_their_training_footprint_and_ids(bench):
+    write_raster(Path("a-image.tif"), np.roll(IMAGE, 5, axis=1), crs=None)
+    write_raster(Path("a-lidar.tif"), HEIGHT, crs=None, nodata=np.nan)
+    chips = '[imagery]\npixel_m = 10\nrasters = ["{chip}-image.tif"]', "{chip}-lidar.tif"
+    source, moved = (load_task(write_task(keys, *chips)) for keys in ("", "shift_m = [0, 50]\n[split]\nseed = 1"))
+    assert Footprint.of(source, source.folds[0], Role.TRAIN).reaches(moved, Role.TEST)
+    assert moved.labels.frame()["label_id"].isin(source.labels.frame()["label_id"]).all()
+
+
+@pytest.mark.parametrize("first", [north_up(20, WEST + 9000), Affine(10, 0, WEST + 9000, 0, 10, NORTH)])
+def test_when_the_first_chip_has_other_pixels_then_the_advice_is_in_those_that_show_the_shift(bench, first):
+    write_raster(Path("a-image.tif"), IMAGE[:, :16, :16], transform=first)
+    write_raster(Path("a-lidar.tif"), HEIGHT[:16, :16], transform=first, nodata=np.nan)
+    write_raster(Path("b-image.tif"), IMAGE, transform=north_up(north=NORTH + 60))
+    write_raster(Path("b-lidar.tif"), HEIGHT, nodata=np.nan)
+    write_task("", '[imagery]\nrasters = ["{chip}-image.tif"]', "{chip}-lidar.tif")
+    assert advice(bench(*DRY_RUN)) == "shift_m = [0, -60]"
 
 
 def test_when_imagery_moves_then_all_its_rasters_do_and_the_dem_and_mask_stay(tmp_path):

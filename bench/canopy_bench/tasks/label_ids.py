@@ -1,7 +1,7 @@
 """A label's id, which follows from its place, year and track, and so outlasts any order of files, rows or patches."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
@@ -26,11 +26,11 @@ class LabelIds:
     """The constructor reads all labels to find those that would share an id, and keeps only those in memory.
 
     Labels need `lon`, `lat`, `label`, the name of their `track` and any `YEAR`, and in chips with no CRS their `scene`,
-    `row` and `col`.
+    `row` and `col`. `chip` then gives each of those scenes by its number.
     """
 
-    def __init__(self, parts: Iterable[pd.DataFrame], scenes: Sequence[Scene] = ()) -> None:
-        self._chip_key = cache(lambda number: chip_key(scenes[number]))
+    def __init__(self, parts: Iterable[pd.DataFrame], chip: Callable[[int], Scene] | None = None) -> None:
+        self._chip_key = cache(lambda number: chip_key(chip(number)) if chip else 0)
         with tempfile.TemporaryDirectory(prefix="canopy-bench-") as folder:
             paths, first = [Path(folder, str(bucket)) for bucket in range(_BUCKETS)], 0
             for labels in parts:

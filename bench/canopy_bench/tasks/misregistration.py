@@ -1,5 +1,7 @@
 """Looks for a shift between a task's imagery and its labels, by regressing the labels on the imagery at each offset."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from canopy_bench.core.digests import digest
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.io.imagery.scene import Grid
+from canopy_bench.io.imagery.spec import SceneSpec
 from canopy_bench.tasks.splitting.folds import Role
 from canopy_bench.tasks.task import Task
 
@@ -53,15 +56,8 @@ def check_registration(task: Task) -> None:
 
     if not isinstance(scenes := task.patches.scenes, PreparedScenes):
         return
-    specs, tables = scenes.catalogue.specs, dict[str, list[int]]()
-    for number, spec in enumerate(specs):
-        if spec.shift_m != (0, 0):
-            tables.setdefault(spec.table, []).append(number)
-    searches = sorted(tables.items(), key=lambda table: -len(table[1]))[:_MOST_TABLES]
-    # Tables may share a shift that none has the labels to show alone.
-    if len(unstated := [name for name, numbers in tables.items() if not specs[numbers[0]].shift_m]) > 1:
-        searches.append(("each [[imagery]] table that has none", [each for name in unstated for each in tables[name]]))
-    for place, numbers in searches:
+    specs = scenes.catalogue.specs
+    for place, numbers in _searches(specs, scenes.catalogue.table.transforms):
         if not (found := _remembered(task, numbers)).offset:
             continue
         stated, (east, north) = specs[numbers[0]].shift_m, _metres(scenes[numbers[0]].grid, *found.offset)
@@ -75,6 +71,28 @@ def check_registration(task: Task) -> None:
         if not stated:
             raise InputError(f"{message} If it is where it should be, write shift_m = [0, 0].")
         log.warning(message)
+
+
+def _searches(specs: Sequence[SceneSpec], transforms: np.ndarray) -> Iterator[tuple[str, list[int]]]:
+    """Yields where a shift would be written, with the scenes that are searched together for it.
+
+    An offset in pixels is one shift only on pixels of about one size and direction, so each kind is searched apart.
+    """
+    steps = transforms[:, [0, 1, 3, 4]]
+    size = np.abs(steps).max(axis=1, keepdims=True)
+    kinds = np.round(np.hstack([np.log2(size), steps / size]), 1).tolist()
+    tables, unstated = defaultdict(list), defaultdict(list)
+    for number, spec in enumerate(specs):
+        if spec.shift_m != (0, 0):
+            tables[spec.table, *kinds[number]].append(number)
+        if not spec.shift_m:
+            unstated[*kinds[number]].append(number)
+    for numbers in sorted(tables.values(), key=len, reverse=True)[:_MOST_TABLES]:
+        yield specs[numbers[0]].table, numbers
+    # Tables may share a shift that none has the labels to show alone.
+    for numbers in unstated.values():
+        if len({specs[number].table for number in numbers}) > 1:
+            yield "each [[imagery]] table that has none", numbers
 
 
 def _metres(grid: Grid, down: int, across: int) -> tuple[float, float]:

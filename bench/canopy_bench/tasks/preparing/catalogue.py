@@ -100,7 +100,10 @@ class Catalogue:
         table = self.table
         if self.npz_folder:
             return partial(self.sample(number).scene, self.grid(number).height, table.whole_numbers[number])
-        return partial(reopen_scene, self.specs[number], table.verdict_lists[table.verdicts[number]], self.layout)
+        return partial(reopen_scene, self.specs[number], self.verdicts(number), self.layout)
+
+    def verdicts(self, number: int) -> Sequence[Verdict]:
+        return list(self.table.verdict_lists[self.table.verdicts[number]])
 
     def opened(self, number: int) -> FileScene:
         if number not in self._open:

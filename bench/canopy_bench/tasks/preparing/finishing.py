@@ -41,7 +41,7 @@ def write_labels(
     choice: Choice, scenes: PreparedScenes, finder: BlockFinder, squares: Squares, clusters: Clusters
 ) -> tuple[LabelIndex, np.ndarray]:
     """Gives the index of the shards, and the `patch_codes` of the patches that hold labels."""
-    ids, codes = LabelIds(choice.parts(), scenes), []
+    ids, codes = LabelIds(choice.parts(), scenes.unmoved), []
     tracks, unused = _tracks_and_unused_columns(choice)
 
     def shards() -> Iterator[pd.DataFrame]:

@@ -98,7 +98,7 @@ def _fill(workspace: Workspace, scenes_step: str, split: SplitSettings) -> _Imag
     squares = finder.squares(split)
     clustered = clustered_in_scenes(catalogue, finder, squares, choice.parts(POSITION), choice.count)
     clusters = Clusters.found(clustered, split, map(squares.placed, choice.parts(POSITION)))
-    outlines = block_outlines(map(squares.placed, choice.parts([*POSITION, "label"])), scenes)
+    outlines = block_outlines(map(squares.placed, choice.parts([*POSITION, "label"])), scenes.unmoved)
     write_parquet(clusters.merged(outlines), folder / BLOCK_TABLE)
 
     index, codes = write_labels(choice, scenes, finder, squares, clusters)

@@ -1,7 +1,7 @@
 """Scenes that are read from their decoded patches where those were kept, and else from their files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
@@ -9,7 +9,9 @@ import numpy as np
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.io.imagery.parts import image_of
+from canopy_bench.io.imagery.raster_scene import reopen_scene
 from canopy_bench.io.imagery.scene import Grid, Layout, Scene, Window
+from canopy_bench.io.imagery.spec import SceneSpec
 from canopy_bench.io.rasters.files import bounded_cache
 from canopy_bench.tasks.label_shards import read_parquet
 from canopy_bench.tasks.patches import codes_of, patch_codes
@@ -39,6 +41,16 @@ class PreparedScenes(Sequence[Scene]):
         catalogue, table = self.catalogue, self.catalogue.table
         return PreparedScene(
             table.names[chosen], catalogue.grid(chosen), catalogue.layout, table.years[chosen], chosen, self
+        )
+
+    def unmoved(self, number: int) -> Scene:
+        """Gives a chip with no CRS as it is without `shift_m`, since its pixels are all that it is known by."""
+        scene, catalogue = self[number], self.catalogue
+        if scene.grid.crs or catalogue.npz_folder:
+            return scene
+        spec = _without_shifts(catalogue.specs[number])
+        return (
+            scene if spec == catalogue.specs[number] else reopen_scene(spec, catalogue.verdicts(number), scene.layout)
         )
 
     def streamed(self, corners: np.ndarray) -> tuple[int, float]:
@@ -110,3 +122,8 @@ class PreparedScene:
                 "Run the command again once its files are final."
             )
         return image_of(self.layout, window, parts)
+
+
+def _without_shifts(spec: SceneSpec) -> SceneSpec:
+    series = tuple(tuple(date and replace(date, shift_m=None) for date in dates) for dates in spec.series)
+    return replace(spec, series=series, rasters=tuple(replace(raster, shift_m=None) for raster in spec.rasters))

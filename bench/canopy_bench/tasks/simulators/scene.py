@@ -75,7 +75,7 @@ def simulated_task(
         training=TrainingSettings(),
         patches=_patches(scene, corners_of(codes, BLOCK)),
         labels=shards,
-        outlines=block_outlines([placed], [scene]),
+        outlines=block_outlines([placed], lambda _: scene),
         folds=split_blocks(shards.index.blocks, split, folds),
         block_m=BLOCK * PIXEL_M,
         clustered=False,  # The simulators draw labels all over their scenes.

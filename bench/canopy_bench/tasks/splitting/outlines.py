@@ -4,7 +4,7 @@ An outline is a parallelogram, given by the affine coefficients a to f that take
 CRS or, for a chip that has none, a key of that chip, in whose columns and rows it then lies.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from itertools import product
 
 import numpy as np
@@ -28,7 +28,7 @@ _BY_BLOCK = {"anchor": "first", "least_down": "min", "least_across": "min", "dow
 _BY_BLOCK |= dict.fromkeys(_SQUARE, "first") | {"content": "sum"}
 
 
-def block_outlines(parts: Iterable[pd.DataFrame], scenes: Sequence[Scene]) -> pd.DataFrame:
+def block_outlines(parts: Iterable[pd.DataFrame], scene: Callable[[int], Scene]) -> pd.DataFrame:
     """Gives a row for each block in each scene, from labels that have the columns of `Squares.placed`.
 
     `AFFINE` is the block's square, and `AROUND_LABELS` the box around its labels in this scene. A small plot is never
@@ -38,7 +38,7 @@ def block_outlines(parts: Iterable[pd.DataFrame], scenes: Sequence[Scene]) -> pd
     blocks = pd.concat(map(_by_block, parts)).groupby(["scene", "block"]).agg(_BY_BLOCK).reset_index()
     contents = blocks.groupby("scene")["content"].sum()
     numbers = np.union1d(blocks["scene"], blocks["anchor"]).tolist()
-    rows = [_about(scenes[number], int(contents.get(number, 0))) for number in numbers]
+    rows = [_about(scene(number), int(contents.get(number, 0))) for number in numbers]
     frames = pd.Categorical(np.array([row.pop("frame") for row in rows], object))
     about = pd.DataFrame(rows, numbers).assign(frame=frames.codes)
     own, anchor = about.loc[blocks["scene"]], about.loc[blocks["anchor"]]
