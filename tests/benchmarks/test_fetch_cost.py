@@ -9,10 +9,9 @@ import pandas as pd
 import pytest
 
 import canopy_bench
-from canopy_bench.io.catalogues import gedi
+from canopy_bench.io.catalogues import gedi, remote_file
 from canopy_bench.io.catalogues.earthdata import Login
 from canopy_bench.io.catalogues.remote_file import RemoteFile
-from canopy_bench.io.catalogues.remote_hdf5 import LEAST_BYTES
 from canopy_bench.io.catalogues.web import open_web
 from canopy_bench.workflows.fetching.place import place_of_box
 from tests.bench.fetching import archive as made
@@ -54,16 +53,16 @@ def plain_shots(file, bounds):
                 yield from read["shot_number"][rows - rows[0]]
 
 
-def test_gedi_against_one_read_after_another(benchmark, report, folder, tmp_path):
+def test_gedi_against_one_read_after_another(benchmark, report, folder, tmp_path, monkeypatch):
     bounds = place_of_box(BOX).degrees
 
-    def measured(read, store, least_bytes):
+    def measured(read, store):
         services.reset()
         services.delay_s, start = 0.1, time.perf_counter()
         with open_web() as web:
             login, addresses = Login(web), [f"{services.front}/protected/{each.name}.h5" for each in services.granules]
             login.log_in(addresses)
-            shots = read(web, [RemoteFile(web, login, address, store, least_bytes) for address in addresses])
+            shots = read(web, [RemoteFile(web, login, address, store) for address in addresses])
         return shots, time.perf_counter() - start, len(services.asked), services.sent_bytes(r"\.h5") / 1e6
 
     def ours(web, files):
@@ -74,8 +73,10 @@ def test_gedi_against_one_read_after_another(benchmark, report, folder, tmp_path
 
     items = [made.terrain(folder, "dem", 12, 48)]
     with serving(folder, items, granules(folder, 4)) as services, pointed_at(services, tmp_path):
-        shots, seconds, requests, mb = benchmark.pedantic(measured, (ours, tmp_path / "ours", LEAST_BYTES), rounds=1)
-        expected, plain_seconds, plain_requests, plain_mb = measured(plain, tmp_path / "plain", 2**16)
+        shots, seconds, requests, mb = benchmark.pedantic(measured, (ours, tmp_path / "ours"), rounds=1)
+        monkeypatch.setattr(remote_file, "LEAST_BYTES", 2**16)
+        monkeypatch.setattr(remote_file, "HEADER", remote_file.Span(0, 2**16))
+        expected, plain_seconds, plain_requests, plain_mb = measured(plain, tmp_path / "plain")
     report(
         shots=len(shots),
         seconds=seconds,

@@ -15,6 +15,7 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.core.progress import log
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.io.imagery.spec import SceneSpec
+from canopy_bench.io.rasters.geometry import units_per_metre
 from canopy_bench.tasks.splitting.folds import Role
 from canopy_bench.tasks.task import Task
 
@@ -96,8 +97,6 @@ def _searches(specs: Sequence[SceneSpec], transforms: np.ndarray) -> Iterator[tu
 
 
 def _metres(grid: Grid, down: int, across: int) -> tuple[float, float]:
-    from canopy_bench.io.rasters.geometry import units_per_metre
-
     a, b, _, d, e, _ = grid.transform
     east, north = np.divide((a * across + b * down, d * across + e * down), units_per_metre(grid)).round(1) + 0.0
     return east, north

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from canopy_bench.io.catalogues import gedi
 from canopy_bench.io.catalogues.remote_file import RemoteFile
-from canopy_bench.io.catalogues.remote_hdf5 import LEAST_BYTES, read_hdf5
+from canopy_bench.io.catalogues.remote_hdf5 import read_hdf5
 from canopy_bench.io.catalogues.signing import Signer
 from canopy_bench.io.catalogues.web import CONNECTIONS, open_web
 from canopy_bench.workflows.fetching.place import place_of_box
@@ -35,7 +35,7 @@ def inside(shots, bounds):
 
 
 def opened(web, services, name, store):
-    return RemoteFile(web, Signer(web, None, []), f"{services.store}/files/{name}", Path(store), LEAST_BYTES)
+    return RemoteFile(web, Signer(web, None, []), f"{services.store}/files/{name}", Path(store))
 
 
 def test_when_nothing_is_pinned_then_version_3_is_fetched(undisturbed):

@@ -17,6 +17,8 @@ from canopy_bench.core.errors import InputError
 from canopy_bench.core.storage import whole_file
 from canopy_bench.io.catalogues.web import BadReplyError, MissingFilesError, RefusedError, Web, host
 
+LEAST_BYTES = 16 * 2**10
+"""So many are fetched for a smaller read, since headers are read a few bytes at a time."""
 _LARGEST_REQUEST = 8 * 2**20
 _RENEWALS = 3
 _NOT_ALLOWED = (400, 401, 403)  # An expired signature is one of these, by the kind of store.
@@ -40,6 +42,9 @@ class Span(NamedTuple):
     stop: int
 
 
+HEADER = Span(0, LEAST_BYTES)
+
+
 class _Piece(NamedTuple):
     content: bytes
     file_size: int
@@ -47,9 +52,8 @@ class _Piece(NamedTuple):
 
 
 class RemoteFile:
-    def __init__(self, web: Web, access: Access, address: str, store: Path, least_bytes: int) -> None:
-        """`least_bytes` are fetched for a smaller read, since headers are read a few bytes at a time."""
-        self.address, self._web, self._access, self._least = address, web, access, least_bytes
+    def __init__(self, web: Web, access: Access, address: str, store: Path) -> None:
+        self.address, self._web, self._access = address, web, access
         self._folder = store / digest(address)
         self._folder.mkdir(parents=True, exist_ok=True)
         self._lock = threading.Lock()
@@ -77,16 +81,13 @@ class RemoteFile:
             for start in range(gap.start, gap.stop, _LARGEST_REQUEST)
         ]
 
-    def header_downloads(self) -> list[Callable[[], None]]:
-        return self.downloads([Span(0, self._least)])
-
     def fetch(self, span: Span) -> None:
         for download in self.downloads([span]):
             download()
 
     def open(self) -> io.RawIOBase:
         """Returns a file that fetches what is read from it. Use it within `reading`."""
-        self.fetch(Span(0, self._least))
+        self.fetch(HEADER)
         return Cursor(self._read, self.size or 0)
 
     @contextmanager
@@ -112,7 +113,7 @@ class RemoteFile:
             return b""
         try:
             if self.gaps(span):
-                self.fetch(Span(span.start, max(span.stop, span.start + self._least)))
+                self.fetch(Span(span.start, max(span.stop, span.start + LEAST_BYTES)))
             return self.stored(span)
         except BaseException as error:
             self._failure = error

@@ -11,9 +11,8 @@ from typing import TypeVar
 
 import h5py
 
-from canopy_bench.io.catalogues.remote_file import Cursor, RemoteFile, Span
+from canopy_bench.io.catalogues.remote_file import HEADER, LEAST_BYTES, Cursor, RemoteFile, Span
 
-LEAST_BYTES = 16 * 2**10
 _MOST_READ_AHEAD = 2**20
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -31,8 +30,7 @@ def read_hdf5(file: RemoteFile, read: Callable[[h5py.File], Found]) -> Found:
             raise BlockingIOError
         return file.stored(span)
 
-    read_ahead = LEAST_BYTES
-    wanted = Span(0, read_ahead)
+    wanted, read_ahead = HEADER, LEAST_BYTES
     while True:
         file.fetch(wanted)
         gaps.clear()

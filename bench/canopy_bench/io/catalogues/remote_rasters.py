@@ -17,11 +17,10 @@ from rasterio.errors import RasterioError
 from rasterio.windows import Window
 
 from canopy_bench.core.errors import InputError
-from canopy_bench.io.catalogues.remote_file import Access, RemoteFile, Span
+from canopy_bench.io.catalogues.remote_file import HEADER, Access, RemoteFile, Span
 from canopy_bench.io.catalogues.web import Web
 from canopy_bench.io.crs import transformer
 
-_HEADER_BYTES = 16 * 2**10
 _BLOCK_FRAME_BYTES = 4  # A cloud-optimised GeoTIFF has these before and after each block.
 _DECODED_BYTES = 32 * 2**20
 _NAME = "remote.tif"
@@ -125,8 +124,8 @@ class RemoteRasters:
         """Downloads the blocks under the centres, which must come before sampling."""
         addresses = list(dict.fromkeys(addresses))
         new = [address for address in addresses if address not in self._rasters]
-        files = [RemoteFile(self._web, self._access, address, self._store, _HEADER_BYTES) for address in new]
-        self._web.together(download for file in files for download in file.header_downloads())
+        files = [RemoteFile(self._web, self._access, address, self._store) for address in new]
+        self._web.together(download for file in files for download in file.downloads([HEADER]))
         self._rasters |= {file.address: _Raster(file, self._stack) for file in files}
         downloads = []
         for raster in map(self._rasters.__getitem__, addresses):

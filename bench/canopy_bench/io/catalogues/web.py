@@ -100,14 +100,14 @@ class Web:
                 break
         raise InputError(f"{host(address)} failed {len(PAUSES_S) + 1} times in a row: {problem}. {_GO_ON}")
 
-    def together(self, calls: Iterable[Callable[[], Reply]], progress: str | None = None) -> list[Reply]:
+    def together(self, calls: Iterable[Callable[[], Reply]], progress: str = "") -> list[Reply]:
         """Makes the calls on several connections, and returns their results in order.
 
         The first failure ends the wait. Missing files do not, so that one error names them all.
         """
         futures = [self._pool.submit(call) for call in calls]
         missing: set[str] = set()
-        for finished in bar(progress, as_completed(futures), len(futures)) if progress else as_completed(futures):
+        for finished in bar(progress, as_completed(futures), len(futures)):
             try:
                 finished.result()
             except MissingFilesError as error:

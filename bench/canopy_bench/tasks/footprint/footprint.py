@@ -18,9 +18,10 @@ import numpy as np
 import pandas as pd
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.io.crs import LON_LAT
 from canopy_bench.io.imagery.scene import Grid
 from canopy_bench.tasks.footprint import older_formats
-from canopy_bench.tasks.footprint.search import EDGE_DEGREES, LON_LAT, labels_inside, near_grid, points_inside
+from canopy_bench.tasks.footprint.search import EDGE_DEGREES, labels_inside, near_grid, points_inside
 from canopy_bench.tasks.splitting.folds import Fold, Role
 from canopy_bench.tasks.splitting.outlines import (
     AFFINE,

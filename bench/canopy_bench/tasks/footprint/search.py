@@ -5,11 +5,12 @@ import pandas as pd
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import printable
+from canopy_bench.io.crs import LON_LAT, parsed_crs, transformer
 from canopy_bench.io.imagery.scene import Grid
+from canopy_bench.io.rasters.geometry import positions
 from canopy_bench.tasks.splitting.outlines import AFFINE, CHIP, PLAIN_METRES, bounds, corners, joined, table_of
 from canopy_bench.tasks.task import Task
 
-LON_LAT = "EPSG:4326"
 EDGE_DEGREES = 2e-7
 """A label that lies within 2 cm of a block's edge may belong to either side."""
 _CHIPS_APART = 1e7
@@ -77,9 +78,8 @@ def _inside(x: np.ndarray, y: np.ndarray, shapes: np.ndarray, grown: float) -> n
 
 def near_grid(outlines: pd.DataFrame, grid: Grid) -> pd.DataFrame:
     """Gives the outlines that reach a grid. Without a CRS there are none, as no label can be placed on its map."""
-    a, b, c, d, e, f = grid.transform
     rows, cols = np.mgrid[0 : grid.height : 33j, 0 : grid.width : 33j].reshape(2, -1)
-    x, y, found = a * cols + b * rows + c, d * cols + e * rows + f, []
+    (x, y), found = positions(grid, rows, cols, grid.crs), []
     for frame, shapes in _by_crs(outlines) if grid.crs else ():
         near = shapes[_are_among(shapes, *_in_frame(str(grid.crs), x, y, frame, shapes))]
         found.append(table_of(frame, near))
@@ -94,8 +94,6 @@ def _by_crs(outlines: pd.DataFrame) -> list[tuple[str, np.ndarray]]:
 def _in_frame(crs: str, x: np.ndarray, y: np.ndarray, frame: str, shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if crs == frame != LON_LAT:
         return x, y
-    from canopy_bench.io.crs import parsed_crs, transformer
-
     x, y = transformer(crs, frame).transform(x, y)
     if parsed_crs(frame).is_geographic:  # A grid may run from 0 to 360, or across the antimeridian.
         west = bounds(shapes)[:, 0].min() - EDGE_DEGREES

@@ -16,7 +16,7 @@ from canopy_bench.io.rasters.files import bounded_cache
 from canopy_bench.tasks.label_shards import read_parquet
 from canopy_bench.tasks.patches import codes_of, patch_codes
 from canopy_bench.tasks.preparing.catalogue import Catalogue
-from canopy_bench.tasks.preparing.decoder import layer_digests
+from canopy_bench.tasks.preparing.decoding import layer_digests
 from canopy_bench.tasks.preparing.pixel_shards import Shard, read_patch
 
 PIXEL_TABLE = "pixels.parquet"
@@ -48,10 +48,9 @@ class PreparedScenes(Sequence[Scene]):
         scene, catalogue = self[number], self.catalogue
         if scene.grid.crs or catalogue.npz_folder:
             return scene
-        spec = _without_shifts(catalogue.specs[number])
-        return (
-            scene if spec == catalogue.specs[number] else reopen_scene(spec, catalogue.verdicts(number), scene.layout)
-        )
+        if (spec := _without_shifts(catalogue.specs[number])) == catalogue.specs[number]:
+            return scene
+        return reopen_scene(spec, catalogue.verdicts(number), scene.layout)
 
     def streamed(self, corners: np.ndarray) -> tuple[int, float]:
         """Counts those of these patches that are not kept, and the bytes that keeping all would take."""

@@ -14,8 +14,15 @@ from scipy.special import ndtri
 
 from canopy_bench.core.digests import digest
 from canopy_bench.tasks.settings import SplitSettings
-from canopy_bench.tasks.simulators.scene import BANDS, BLOCK, PIXEL_M, SimulatedScene, simulated_task
-from canopy_bench.tasks.simulators.stands import smooth_field, stand_numbers
+from canopy_bench.tasks.simulators.scene import (
+    BANDS,
+    BLOCK,
+    PIXEL_M,
+    SimulatedScene,
+    simulated_task,
+    smooth_field,
+    stand_numbers,
+)
 from canopy_bench.tasks.task import Simulation, Task
 from canopy_evaluators.scheme import Scheme
 from canopy_evaluators.statistics import LABEL_SD, TRUE_VALUE
@@ -49,7 +56,7 @@ class ChangedForest:
 
 
 def change_scene(side: int = SIDE) -> SimulatedScene[ChangedForest]:
-    return SimulatedScene("change", simulate_change(side, SPLIT.seed), west=600_000.0)
+    return SimulatedScene("change", _forest(side), west=600_000.0)
 
 
 def change_task(folds: int | None = None, side: int = SIDE) -> Task:
@@ -68,8 +75,8 @@ def _true_quantiles(forest: ChangedForest, labels: pd.DataFrame) -> np.ndarray:
     return np.asarray(forest.expected[pixels] + np.outer(ndtri(SCHEME.levels), forest.scatter[pixels]))
 
 
-def simulate_change(side: int, seed: int) -> ChangedForest:
-    random = RandomState([seed, 3])
+def _forest(side: int) -> ChangedForest:
+    random = RandomState([SPLIT.seed, 3])
     stand, count = stand_numbers(random, side, _STAND_PIXELS)
     wooded = random.random(count) > _OPEN_SHARE
     stand_height = np.where(wooded, 1 + 31 * random.beta(1.6, 2.0, count), random.exponential(0.3, count))

@@ -15,8 +15,15 @@ from scipy import ndimage
 from canopy_bench.core.digests import digest
 from canopy_bench.io.rasters.terrain import slope_degrees
 from canopy_bench.tasks.settings import SplitSettings
-from canopy_bench.tasks.simulators.scene import BANDS, BLOCK, PIXEL_M, SimulatedScene, simulated_task
-from canopy_bench.tasks.simulators.stands import smooth_field, stand_numbers
+from canopy_bench.tasks.simulators.scene import (
+    BANDS,
+    BLOCK,
+    PIXEL_M,
+    SimulatedScene,
+    simulated_task,
+    smooth_field,
+    stand_numbers,
+)
 from canopy_bench.tasks.task import Simulation, Task
 from canopy_evaluators.scheme import Scheme
 
@@ -49,20 +56,20 @@ class Landscape:
 
 
 def demo_scene(side: int = SIDE) -> SimulatedScene[Landscape]:
-    return SimulatedScene("demo", simulate_landscape(side, SPLIT.seed), west=500_000.0)
+    return SimulatedScene("demo", _landscape(side), west=500_000.0)
 
 
 def demo_task(folds: int | None = None, side: int = SIDE) -> Task:
     scene = demo_scene(side)
-    shots = simulate_shots(scene.landscape, SPLIT.seed)
+    shots = _shots(scene.landscape)
     y, x = shots.pop("y"), shots.pop("x")
     labels = shots.assign(row=y.astype(np.int64), col=x.astype(np.int64), east_m=x * PIXEL_M, north_m=-y * PIXEL_M)
     simulation = Simulation(digest("simulator", VERSION, side, SPLIT.seed), partial(_true_quantiles, scene.landscape))
     return simulated_task(scene, labels, simulation, SCHEME, SPLIT, folds)
 
 
-def simulate_landscape(side: int, seed: int) -> Landscape:
-    random = RandomState([seed, 0])
+def _landscape(side: int) -> Landscape:
+    random = RandomState([SPLIT.seed, 0])
     hills = np.clip(smooth_field(random, side, 90) + 0.75, 0.12, None) ** 1.8
     elevation = hills * (16 * smooth_field(random, side, 24) + 1.0 * smooth_field(random, side, 7))
     stand, count = stand_numbers(random, side, _STAND_PIXELS)
@@ -78,9 +85,9 @@ def simulate_landscape(side: int, seed: int) -> Landscape:
     )
 
 
-def simulate_shots(landscape: Landscape, seed: int) -> pd.DataFrame:
+def _shots(landscape: Landscape) -> pd.DataFrame:
     """Draws shots along straight tracks: reported `y` and `x` in pixels, `label`, `clean_label` and `track`."""
-    random = RandomState([seed, 1])
+    random = RandomState([SPLIT.seed, 1])
     side = len(landscape.height)
     reach = side / np.sqrt(2)
     tracks = round(_SHOTS_A_PIXEL * _SHOT_SPACING_PIXELS * 2 * reach)

@@ -20,17 +20,17 @@ from canopy_bench.io.catalogues.signing import Signer
 from canopy_bench.io.catalogues.stac import Catalogue, Item
 from canopy_bench.io.catalogues.web import MissingFilesError, Web, open_web
 from canopy_bench.io.rasters.writing import Format, write_geotiff
-from canopy_bench.workflows.fetching import search, shots
+from canopy_bench.workflows.fetching import labels, search
 from canopy_bench.workflows.fetching.composites import OPTICAL, RADAR, Composite
-from canopy_bench.workflows.fetching.folder import (
+from canopy_bench.workflows.fetching.manifest import (
     MASK_FILE,
     TASK_FILE,
+    Manifest,
     continued,
     drafted,
     has_edited_task,
     month_files,
 )
-from canopy_bench.workflows.fetching.manifest import Manifest
 from canopy_bench.workflows.fetching.request import first_manifest, label_paths
 from canopy_bench.workflows.fetching.task_file import task_text
 from canopy_bench.workflows.requests.tasks import FetchRequest
@@ -78,15 +78,15 @@ class _Fetching:
             path = self._folder / name
             if login and not path.exists():
                 with drafted(path, self._work, name) as draft:
-                    write = partial(shots.write_shots, draft, self._order, year, self._web, login)
+                    write = partial(labels.write_shots, draft, self._order, year, self._web, login)
                     granules = self._manifest.usable_granules(name)
                     used = _without_missing(name, granules, write)
                     if not used:
                         raise _all_missing(name, "give your own --labels")
-                    count = shots.count_good_shots(draft, self._order, year)
+                    count = labels.count_good_shots(draft, self._order, year)
                     self._record_missing(name, granules, used)
             else:
-                count = shots.count_good_shots(path, self._order, year)
+                count = labels.count_good_shots(path, self._order, year)
             log.info(f"{name}: {count:,} good shots.")
 
     def imagery(self) -> None:

@@ -15,7 +15,6 @@ from canopy_bench.io.files import expanded
 from canopy_bench.workflows.fetching import labels
 from canopy_bench.workflows.fetching.manifest import Manifest, Order, read_manifest
 from canopy_bench.workflows.fetching.place import Place, place_of_box, place_of_polygons
-from canopy_bench.workflows.fetching.shots import gedi_height
 from canopy_bench.workflows.requests.tasks import FetchRequest, Part
 
 _FIRST_YEAR = 2015
@@ -47,7 +46,7 @@ def first_manifest(request: FetchRequest) -> Manifest:
     if paths:
         keys = labels.checked_files(paths, keys, place, years)
     elif "labels" not in without:
-        keys = labels.manifest_keys(keys | {"height": gedi_height(keys.get("height"), place)})
+        keys = labels.manifest_keys(keys | {"height": labels.gedi_height(keys.get("height"), place)})
     catalog = unsigned(request.catalog or PLANETARY_COMPUTER).rstrip("/")
     order = Order(place=place, years=years, catalog=catalog, without=without, label_keys=keys, label_files=label_files)
     return Manifest(name=printable(request.out.resolve().name).strip() or "task", order=order)

@@ -9,10 +9,9 @@ from canopy_bench.io.catalogues.earthdata import search_granules
 from canopy_bench.io.catalogues.stac import Catalogue, Item
 from canopy_bench.io.catalogues.web import Web
 from canopy_bench.workflows.fetching.composites import OPTICAL, RADAR, TERRAIN, Composite
-from canopy_bench.workflows.fetching.folder import DEM_FILE, month_files, radar_file
-from canopy_bench.workflows.fetching.manifest import Manifest, Order
+from canopy_bench.workflows.fetching.labels import no_shots
+from canopy_bench.workflows.fetching.manifest import DEM_FILE, Manifest, Order, month_files, radar_file
 from canopy_bench.workflows.fetching.place import ORDER
-from canopy_bench.workflows.fetching.shots import no_shots
 
 _BYTES_A_GRANULE = 4e6  # One beam's longitudes, and a range of each other field, on a granule of the real layout.
 

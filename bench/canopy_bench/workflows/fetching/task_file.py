@@ -9,9 +9,8 @@ from typing import Any
 from canopy_bench.io.catalogues.gedi import L4A
 from canopy_bench.io.labels.products import GEDI_BINS, GEDI_TARGETS
 from canopy_bench.workflows.fetching.composites import OPTICAL
-from canopy_bench.workflows.fetching.folder import DEM_FILE, MASK_FILE, month_files, radar_file
 from canopy_bench.workflows.fetching.labels import label_options
-from canopy_bench.workflows.fetching.manifest import Order
+from canopy_bench.workflows.fetching.manifest import DEM_FILE, MASK_FILE, Order, month_files, radar_file
 
 _UNUSED_SD = (
     "# Off, as agbd is a regression's prediction, not truth plus noise: true-value intervals would be too narrow.\n"
