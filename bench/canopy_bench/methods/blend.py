@@ -32,11 +32,11 @@ from canopy_evaluators.levels import column_of
 from canopy_evaluators.statistics import LABEL_SD, mean_pinball
 from canopy_evaluators.true_value import TrueValueRule, with_noise
 
-_HEAD_WEIGHTS, RIDGE_WEIGHTS = np.linspace(0, 1, 11), np.linspace(0, 0.7, 8)
-# An even mean of the head and the forest counts for as much as this many validation blocks.
-_PRIOR_BLOCKS = 4
+_HEAD_WEIGHTS, RIDGE_WEIGHTS = [tenths / 10 for tenths in range(11)], [tenths / 10 for tenths in range(8)]
+# Few labels choose weights badly, so the usual ones count for as much as this many.
+_USUAL_HEAD_WEIGHT, _USUAL_RIDGE_WEIGHT, _PRIOR_LABELS = 0.4, 0.3, 500
 # A validation label is predicted by one network, and any other by the mean of several, which errs less.
-_AVERAGING_GAIN = 0.1
+_AVERAGING_GAIN = 1.2
 _MOST_LABELS = 10_000
 _RIDGE = "ridge."
 _SUMMED = ("params", "inference_ms", "inference_ms_median", "inference_host_mib")
@@ -211,21 +211,19 @@ def _best_mixing(even: FittedBlend, split: Split) -> Mixing:
     head, forest, ridge = even.parts(validation)
     labels, rule = validation["label"].to_numpy(), even.mixing.forest_rule
     forest = rule.true_value(even.levels, forest) if rule else forest
+    prior = _PRIOR_LABELS / split.task.count(split.fold, Role.VALIDATION)
 
     def loss(mixing: Mixing) -> float:
         mixed = mixing(head, forest, ridge)
         if rule:
             mixed = with_noise(even.levels, mixed, validation[LABEL_SD].to_numpy())
-        return float(mean_pinball(labels, mixed, even.levels).mean())
+        departure = (mixing.head_weight - _USUAL_HEAD_WEIGHT) ** 2 + (mixing.ridge_weight - _USUAL_RIDGE_WEIGHT) ** 2
+        return float(mean_pinball(labels, mixed, even.levels).mean()) * (1 + prior * departure)
 
     choices = product(_HEAD_WEIGHTS, RIDGE_WEIGHTS, [False] if split.task.scheme.signed else [True, False])
     best = min((Mixing(even.levels, *choice, None) for choice in choices), key=loss)
-    blocks = validation["block"].nunique()
-    trust, gain = blocks / (blocks + _PRIOR_BLOCKS), 0 if split.fold.inner is None else _AVERAGING_GAIN
-    head_weight = min(0.5 + trust * (best.head_weight - 0.5) + gain, 1)
-    return replace(
-        best, head_weight=float(head_weight), ridge_weight=float(trust * best.ridge_weight), forest_rule=rule
-    )
+    gain = 1 if split.fold.inner is None else _AVERAGING_GAIN
+    return replace(best, head_weight=min(gain * best.head_weight, 1), forest_rule=rule)
 
 
 def _quantiles(part: Fitted, labels: pd.DataFrame) -> np.ndarray:

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 MOST_LABELS = 8_000
-_CENTRES, _ROUGH_CENTRES, _ROUGH_FITS = 1_000, 400, 2
+_CENTRES, _ROUGH_CENTRES, _ROUGH_FITS = 1_000, 400, 4
 # Points are scaled to this root of their total variance, so that the other settings suit any features.
-_SIZE, _RIDGE, _JITTER = 1 / 6, 0.03, 1e-6
+_SIZE, _RIDGE, _JITTER = 1 / 6, 0.1, 1e-6
 _GRADIENTS, _LEAST_STRETCH, _MOST_AXES = 2_000, 0.05, 48
 _BATCH = 128  # Its kernel stays in the processor's cache.
 
