@@ -34,6 +34,16 @@ def test_when_ground_is_a_plane_then_its_terrain_is_its_gradient_however_the_gri
     np.testing.assert_allclose(terrain, np.broadcast_to(expected, (4, 9, 14)), atol=2e-3)
 
 
+@given(st.floats(-1, 1), st.floats(-1, 1))
+def test_when_a_plane_ends_or_has_a_gap_then_its_rim_is_no_ridge_or_hollow(east, north):
+    y, x = 30.0 * np.mgrid[40:0:-1, :40]
+    plane = east * x + north * y
+    plane[15:22, 10:18] = np.nan
+    grid = Grid(40, 40, UTM, (30, 0, 0, 0, -30, 0))
+    above = Terrain.of_array(grid, plane).read(grid.whole)[3]
+    np.testing.assert_allclose(above, 0 * plane, atol=2e-3)
+
+
 @pytest.mark.parametrize("dem_m", [2, 30])
 def test_when_a_dem_is_fine_or_coarse_then_a_summit_has_the_same_terrain_in_any_window(tmp_path, dem_m):
     y, x = (np.mgrid[: 1500 // dem_m, : 1500 // dem_m] + 0.5) * dem_m - 615

@@ -64,8 +64,11 @@ class Terrain:
         east = across * a / math.hypot(a, d) + down * b / math.hypot(b, e)
         north = across * d / math.hypot(a, d) + down * e / math.hypot(b, e)
         near_rows, near_cols = (_distances(np.arange(count), count) <= _REACH for count in elevation.shape)
-        surroundings = _mean_of_known(elevation, lambda values: near_rows @ values @ near_cols)
-        return np.array([np.hypot(down, across), east, north, elevation - surroundings])
+        places = np.where(np.isfinite(elevation), [elevation, *np.indices(elevation.shape)], np.nan)
+        above, rows_off, cols_off = places - _mean_of_known(places, lambda values: near_rows @ values @ near_cols)
+        # Beside a gap the surroundings lie to one side, and a mere slope would pass for a ridge or a hollow.
+        above -= np.nan_to_num(rows_off * row_m * down) + np.nan_to_num(cols_off * col_m * across)
+        return np.array([np.hypot(down, across), east, north, above])
 
 
 def _cell_side(grid: Grid) -> int:
