@@ -88,3 +88,12 @@ def test_when_the_first_of_two_scenes_lacks_its_dem_under_a_stand_then_the_secon
     Path("both.toml").write_text("".join(scenes))
     stands = write_polygons(Path("stands.gpkg"), on_grid([shapely.box(40, 20, 90, 60)]))
     assert forest.estimate("both.toml", stands)["nodata_share"][0] == pytest.approx(0, abs=1e-3)
+
+
+def test_when_stands_are_estimated_with_another_dem_then_the_labels_do_not_correct_them(forest, bench):
+    task = write_hills(Path("same"))
+    stands = write_polygons(Path("stands.gpkg"), on_grid([shapely.box(30, 30, 60, 60)]))
+    assert "another DEM" not in forest.estimate(task, stands)["note"][0]
+    with rasterio.open("same/dem.tif", "r+") as dem:
+        dem.transform @= Affine.translation(5, 0)
+    assert "another DEM" in forest.estimate(task, stands)["note"][0]

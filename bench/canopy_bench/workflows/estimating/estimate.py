@@ -179,7 +179,7 @@ def _notes(placing: Placing, means: Estimates, shares: _Shares, sums: StandSums,
         ),
         "No interval: only labels spread all over a polygon this large can speak for it, and these are clustered or "
         "lie elsewhere.": is_beyond & ~is_outdated,
-        "Its labels were tested on another year or on other imagery, so they do not correct it.": is_outdated,
+        "Its labels were tested on another year, other imagery or another DEM, so they do not correct it.": is_outdated,
         "No interval: a polygon this large needs labels of its own imagery.": is_beyond & is_outdated,
         f"No test label is within {_FAR_M // 1000} km: any interval assumes that errors here are like theirs.": (
             shares.far > shares.mapped / 2

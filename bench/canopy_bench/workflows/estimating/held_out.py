@@ -79,10 +79,12 @@ class HeldOutMaps:
         labels = labels[labels["col"].between(window.col, window.right - 1)]
         number = labels.index.to_numpy()
         row, col = labels["row"].to_numpy() - window.row, labels["col"].to_numpy() - window.col
-        if labels.empty or not self._has_signatures:
-            # An older result's labels correct nothing. They are marked as outdated if most predictions have moved.
-            moved = np.abs(held_out.mean[row, col] - self._residuals.mean[number])
-            kept = len(number) if (moved > _SAME_WIDTHS * self._residuals.width[number]).sum() > len(number) / 2 else 0
+        moved = np.abs(held_out.mean[row, col] - self._residuals.mean[number])
+        most_moved = (moved > _SAME_WIDTHS * self._residuals.width[number]).sum() > len(number) / 2
+        # Signatures leave out the DEM, so another one shows only in the predictions.
+        if labels.empty or not self._has_signatures or (most_moved and self.stored.uses_terrain):
+            # Such labels correct nothing. They are marked as outdated if most predictions have moved.
+            kept = len(number) if most_moved else 0
             return WindowLabels(number[:kept], row[:kept], col[:kept], np.zeros(kept, bool))
         familiarities = [fold.domain.familiarity for fold in self.stored.folds]
         signatures = np.array([each.signatures_in(scene, window) for each in familiarities if each])
