@@ -18,6 +18,19 @@ _ROLES = {
     "sd": rf"{_OF_PREDICTION}(?:sd|std|std?[ _.]?dev|sigma|standard[ _.]deviation)|(?:sd|std)[ _.]{_PREDICTED}",
     "prediction": _PREDICTED,
 }
+LOWER, UPPER = "lower|lwr|low|lo|lb|lcl|lci|lpi", "upper|upr|upp|high|hi|ub|ucl|uci|upi"
+_SPREAD = (
+    "se|sem|sd|std|stdv|st?dev|stddev|sigma|variance|var(?![0-9])|logvar|errors?|err|stderr|unc|uncert[a-z]*|iqr|"
+    "spread|deviation|moe|margin|halfwidth|ci|pi|cri|hdi|hpd|conf|confidence|intervals?|bounds?|quantiles?|percentiles?"
+)
+_UNCERTAIN = re.compile(rf"(?:pred[a-z]*?|height)?[0-9]*(?:(?:{LOWER}|{UPPER}|{_SPREAD})[0-9]*)+|q[0-9]+|p[0-9][0-9]+")
+# The spread of one of these describes the place or the label, not the prediction.
+_ATTRIBUTE = re.compile(
+    r"feature|nd[a-z]i|evi|nbr|savi|lai|red|green|blue|nir|swir[12]?|b[0-9]+a?|band[0-9]*|s[12]|vv|vh|hh|hv|radar|"
+    r"slope|aspect|elev|elevation|altitude|dem|dtm|terrain|temp|temperature|precip|precipitation|dbh|age|veg|"
+    r"gps|geolocation|position|lon|lat|longitude|latitude|sensitivity|noise|cloud|quality|flag|time|date|count|"
+    r"label|gedi|lidar|als|abs|absolute|sq|squared"
+)
 Pair = tuple[str, str]
 
 DEGREES = (
@@ -50,6 +63,14 @@ def plain_name(name: str) -> str:
 def role_of(name: str) -> str | None:
     """Returns 'median', 'mean', 'sd' or 'prediction', for a name such as `pred_std` or `y_pred`."""
     return next((role for role, pattern in _ROLES.items() if re.fullmatch(pattern, name.strip().lower())), None)
+
+
+def looks_uncertain(name: str) -> bool:
+    """Returns whether a name suggests the uncertainty of a prediction, as `lower`, `se` and `q10` do."""
+    words = re.findall(r"[^\W_]+", name.lower())
+    if any(map(_ATTRIBUTE.fullmatch, words)):
+        return False
+    return names_a_level(name) or role_of(name) == "sd" or any(map(_UNCERTAIN.fullmatch, words))
 
 
 def names_a_level(name: str) -> bool:

@@ -320,3 +320,22 @@ def test_when_an_untagged_sd_is_zero_under_trees_then_the_user_is_asked(tile):
     assert np.isnan(compared(heights, gappy, sd_encoding=Encoding(nodata=(0,)))).sum() == 11
     assert compared(heights, gappy, sd_encoding=Encoding(nodata=(NAN,)))[-1] == 0
     assert compared(heights, tile("y", np.where(HEIGHTS < 2, 0, 3)))[0] == 0
+
+
+@pytest.mark.parametrize("others", [["variance", "scenes"], ["lower", "upper"]])
+def test_when_a_prediction_has_uncertainty_beside_it_that_would_go_unused_then_the_map_is_refused(tile, others):
+    with pytest.raises(InputError, match=f"would not be scored: {others[0]}"):
+        sample([tile("a", [[9], [2], [12]], descriptions=["prediction", *others])])
+    assert_columns(sample([tile("b", [[9], [2]], descriptions=["prediction", "scenes"])], count=1), prediction=[9])
+
+
+def test_when_a_prediction_lies_between_quantile_bands_then_it_is_the_median(tile):
+    path = tile("a", [[9], [2], [12]], descriptions=["prediction", "q10", "q90"])
+    assert_columns(sample([path], count=1), **{"quantile_0.1": [2], "quantile_0.5": [9], "quantile_0.9": [12]})
+
+
+def test_when_the_heights_scale_would_replace_the_sds_own_then_the_user_is_asked(tile):
+    heights, halves, metres = [tile("a", [9])], [tile("x", [4], scale=0.5)], Encoding(scale=1)
+    with pytest.raises(InputError, match=r"--sd-scale 0\.5 to keep it"):
+        sample(heights, halves, count=1, encoding=metres)
+    assert_columns(sample(heights, halves, count=1, encoding=metres, sd_encoding=Encoding(0.5)), mean=[9], sd=[2])

@@ -73,6 +73,7 @@ def sample_map(published: PublishedMap, lon: np.ndarray, lat: np.ndarray, target
         tiles = [open_height_tile(path, published.levels, published.crs) for path in paths]
         sd_tiles = [open_sd_tile(path, tiles, published.crs) for path in sd_paths]
         names = _column_names(tiles, sd_tiles)
+        _check_sd_scale(published, tiles, sd_tiles)
         mosaic = _with_sd(tiles, sd_tiles, read) if sd_tiles else read([(tile,) for tile in tiles])
     for stamp in stamps:
         stamp.check()
@@ -113,6 +114,19 @@ def _column_names(tiles: list[MapTile], sd_tiles: list[MapTile]) -> list[str]:
     if sd_tiles and names != ["prediction"]:
         raise InputError(f"{first.path} holds {', '.join(names)}, which is its own uncertainty. Drop --sd.")
     return ["mean", "sd"] if sd_tiles else names
+
+
+def _check_sd_scale(published: PublishedMap, tiles: list[MapTile], sd_tiles: list[MapTile]) -> None:
+    """An SD takes the scale that is given for the heights, which is wrong if its file is stored in other steps."""
+    if published.sd_encoding.scale or not (given := published.encoding.scale):
+        return
+    alike = {1, given, *(tags.scale for tile in tiles for tags in tile.tags.values())}
+    for tile in sd_tiles:
+        if (own := tile.tags["sd"].scale) not in alike:
+            raise InputError(
+                f"{tile.path} declares a scale of {own:g}, unlike the heights. Give {SD_SETTINGS.spell('scale', own)} "
+                f"to keep it, or {SD_SETTINGS.spell('scale', given)} if the SD is stored as the heights are."
+            )
 
 
 def _with_sd(

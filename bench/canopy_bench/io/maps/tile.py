@@ -9,9 +9,10 @@ import numpy as np
 from rasterio.io import DatasetReader
 
 from canopy_bench.core.errors import InputError
+from canopy_bench.core.text import printable
 from canopy_bench.io.imagery.scene import Grid, Window
 from canopy_bench.io.rasters.files import band_names, mask_band, open_raster, placed_grid, read_unscaled, tags_of
-from canopy_bench.io.spellings import quantile_levels, role_of
+from canopy_bench.io.spellings import looks_uncertain, quantile_levels, role_of
 from canopy_bench.io.values import Tags
 from canopy_evaluators.levels import column_of, level_of
 from canopy_evaluators.scheme import EvaluationError, check_levels
@@ -99,6 +100,8 @@ def _height_bands(path: Path, names: dict[int, str], levels: Sequence[float] | N
         bands = _quantile_bands(path, described)
         if levels and [column_of(level) for level in levels] != [column_of(level) for level, _ in described]:
             raise InputError(f"{path} describes its bands as {', '.join(bands)}, unlike --levels. Drop --levels.")
+        if column_of(0.5) not in bands and roles.count("prediction") == 1:  # As in a table, it is the median.
+            return _quantile_bands(path, [*described, (0.5, band_of["prediction"])])
         return bands
     centre = "mean" if "mean" in roles else "prediction"
     if roles.count(centre) == roles.count("sd") == 1:  # Any levels are then those to score at.
@@ -114,6 +117,12 @@ def _height_bands(path: Path, names: dict[int, str], levels: Sequence[float] | N
             )
         return _quantile_bands(path, given)
     if roles.count("prediction") == 1 and "sd" not in roles:
+        if unused := [name for name in names.values() if looks_uncertain(name)]:
+            raise InputError(
+                f"{path} has what looks like uncertainty, and it would not be scored: {printable(', '.join(unused))}. "
+                "If its bands are quantiles, give their levels in band order with --levels. If not, give the height "
+                "band alone, and an SD with --sd."
+            )
         return {"prediction": band_of["prediction"]}
     if len(names) > 1:
         raise InputError(

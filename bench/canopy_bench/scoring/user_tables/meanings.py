@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from canopy_bench.core.errors import InputError
 from canopy_bench.core.text import printable
-from canopy_bench.io.spellings import names_a_level, role_of
+from canopy_bench.io.spellings import LOWER, UPPER, looks_uncertain, names_a_level
 from canopy_bench.io.tables import Table
 from canopy_bench.scoring.cells import distinct_texts
 from canopy_bench.scoring.survey import describes_noise
@@ -19,22 +19,6 @@ from canopy_evaluators.statistics import SPREAD_COLUMNS
 LEVEL = "quantile_level"
 _NEW_NAMES = {name: name for name in ("prediction", "mean", "sd", "label_id", "fold")}
 _NEW_NAMES |= {"variance": VARIANCE, "level": LEVEL, "ignore": ""}
-
-_LOWER, _UPPER = "lower|lwr|low|lo|lb|lcl|lci|lpi", "upper|upr|upp|high|hi|ub|ucl|uci|upi"
-_SPREAD = (
-    "se|sem|sd|std|stdv|st?dev|stddev|sigma|variance|var(?![0-9])|logvar|errors?|err|stderr|unc|uncert[a-z]*|iqr|"
-    "spread|deviation|moe|margin|halfwidth|ci|pi|cri|hdi|hpd|conf|confidence|intervals?|bounds?|quantiles?|percentiles?"
-)
-_UNCERTAIN = re.compile(
-    rf"(?:pred[a-z]*?|height)?[0-9]*(?:(?:{_LOWER}|{_UPPER}|{_SPREAD})[0-9]*)+|q[0-9]+|p[0-9][0-9]+"
-)
-# The spread of one of these describes the place or the label, not the prediction.
-_ATTRIBUTE = re.compile(
-    r"feature|nd[a-z]i|evi|nbr|savi|lai|red|green|blue|nir|swir[12]?|b[0-9]+a?|band[0-9]*|s[12]|vv|vh|hh|hv|radar|"
-    r"slope|aspect|elev|elevation|altitude|dem|dtm|terrain|temp|temperature|precip|precipitation|dbh|age|veg|"
-    r"gps|geolocation|position|lon|lat|longitude|latitude|sensitivity|noise|cloud|quality|flag|time|date|count|"
-    r"label|gedi|lidar|als|abs|absolute|sq|squared"
-)
 
 
 def with_meanings(table: Table, meanings: Mapping[str, str | float]) -> Table:
@@ -70,12 +54,12 @@ def refuse_unused_uncertainty(
     """A `family` chooses the mean and SD over any quantiles."""
     known = {*columns.names, *attributes, *SPREAD_COLUMNS, *filter(describes_noise, table.columns)}
     unused = [name for name in table.columns if name not in known and not (family and names_a_level(name))]
-    suspects = list(filter(_looks_uncertain, unused))
+    suspects = [name for name in unused if looks_uncertain(name) or name.startswith(MARGIN)]
     first = next(table.batches([], suspects), None) if suspects else None
     suspects = [name for name in suspects if first is None or not _holds_words(first[name], name)]
     if not suspects:
         return
-    lower, upper = ([name for name in suspects if re.search(end, name)] for end in (_LOWER, _UPPER))
+    lower, upper = ([name for name in suspects if re.search(end, name)] for end in (LOWER, UPPER))
     ends = f"{lower[0]},{upper[0]}" if lower and upper and lower[0] != upper[0] else "LOWER,UPPER"
     name = suspects[0]
     choices = {
@@ -92,14 +76,6 @@ def refuse_unused_uncertainty(
         f"{table.name} has what looks like uncertainty, and it would not be scored: {printable(', '.join(suspects))}. "
         f"Say what it is.{options}{either}"
     )
-
-
-def _looks_uncertain(name: str) -> bool:
-    words = re.findall(r"[^\W_]+", name)
-    if any(map(_ATTRIBUTE.fullmatch, words)):
-        return False
-    spelt = names_a_level(name) or role_of(name) == "sd" or name.startswith(MARGIN)
-    return spelt or any(map(_UNCERTAIN.fullmatch, words))
 
 
 def _holds_words(cells: pa.Array, name: str) -> bool:
