@@ -124,7 +124,8 @@ def _try_to_comment(report: str) -> None:
     try:
         event = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
         if pull_request := event.get("pull_request"):
-            _comment(int(pull_request["number"]), report)
+            # A later job may fail before this step, and leave the comment on an earlier commit.
+            _comment(int(pull_request["number"]), f"Of commit {pull_request['head']['sha']}:\n\n{report}")
     except HTTPError as error:
         hint = " It needs the permission pull-requests: write, which forks do not get." if error.code == 403 else ""
         print(f"::warning::The comment was not written: GitHub answered {error.code}.{hint}")

@@ -16,6 +16,7 @@ import yaml
 from tests.conftest import ROOT
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+COMMIT = "0a1b2c3d" * 5
 TOKEN = "ghs_a-token-for-tests"
 BOT = "github-actions[bot]"
 _ISSUES = "/api/v3/repos/owner/forest/issues"
@@ -92,7 +93,8 @@ class Job(NamedTuple):
 def run_action(api, inputs, *, pull_request=True, step="__owner_canopy-bench", matrix_index="0", install=False):
     """Run the steps of action.yml in the working folder. This Python stands for the one that they would install."""
     temporary = Path(tempfile.mkdtemp(prefix="runner-", dir=Path.cwd()))
-    (temporary / "event.json").write_text(json.dumps({"pull_request": {"number": 7}} if pull_request else {}))
+    event = {"pull_request": {"number": 7, "head": {"sha": COMMIT}}} if pull_request else {}
+    (temporary / "event.json").write_text(json.dumps(event))
     runner = {
         "GITHUB_ACTION": step,
         "GITHUB_ACTION_PATH": str(ROOT),

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
-from tests.bench.gate.github import ACTION, BOT, TOKEN, Api, run_action
+from tests.bench.gate.github import ACTION, BOT, COMMIT, TOKEN, Api, run_action
 from tests.sites import code_blocks, gaussian_table
 
 # With nothing to check the action ends at once, which keeps the tests of comments quick.
@@ -43,7 +43,7 @@ def test_when_a_pull_request_regresses_then_the_job_fails_and_its_one_comment_sa
     job = run_action(api, inputs)
     assert (job.status, job.outputs["outcome"], job.summary.count("Calibration gate failed")) == (1, "failed", 1)
     (comment,) = api.comments
-    assert comment["body"].endswith(job.summary)
+    assert comment["body"].endswith(f"Of commit {COMMIT}:\n\n{job.summary}")
     assert TOKEN not in job.log + comment["body"]
 
 
