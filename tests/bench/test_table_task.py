@@ -326,3 +326,8 @@ def test_when_numbers_are_scaled_then_their_order_stays(values):
 def test_when_a_fill_lies_between_other_values_then_it_is_a_value():
     (batch,) = frame_table(pd.DataFrame({"db": [-1800, -999, -400, -9999]})).batches(["db"])
     np.testing.assert_array_equal(Feature.of("db", batch["db"]).numbers(batch["db"]), [-1800, -999, -400, np.nan])
+
+
+def test_when_a_table_is_prepared_then_its_folder_holds_the_labels_and_their_predictors(bench):
+    folder = Path(json.loads(bench("prepare", "--task", write_task(".", plots(300)), "--json").out)["folder"])
+    assert len(pd.read_parquet(folder / "labels")) == len(pd.read_parquet(folder / "predictors.parquet")) == 300

@@ -8,6 +8,7 @@ from canopy_bench.core.cache import DECODED_SHARE
 from canopy_bench.core.text import printable
 from canopy_bench.tasks import load_for_run
 from canopy_bench.tasks.preparing.prepared_scenes import PreparedScenes
+from canopy_bench.tasks.preparing.table import folder_of_table
 from canopy_bench.workflows.requests.tasks import PrepareRequest
 
 
@@ -18,11 +19,13 @@ def execute(request: PrepareRequest) -> None:
     if os.environ.get("RANK", "0") != "0":
         return
     scenes, corners = task.patches.scenes, task.patches.corners
-    streamed, size = scenes.streamed(corners) if isinstance(scenes, PreparedScenes) else (0, 0.0)
+    folder, streamed, size = folder_of_table(task) if task.is_table else None, 0, 0.0
+    if isinstance(scenes, PreparedScenes):
+        folder, (streamed, size) = scenes.folder, scenes.streamed(corners)
     about = {
         "task": task.name,
         "fingerprint": task.fingerprint,
-        "folder": str(scenes.folder) if isinstance(scenes, PreparedScenes) else None,
+        "folder": folder and str(folder),
         "labels": len(task.labels),
         "patches": len(corners),
         "streamed_patches": streamed,

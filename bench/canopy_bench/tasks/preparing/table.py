@@ -62,11 +62,15 @@ def prepare_table(file: TaskFile, folds: int | None) -> Task:
     return manifest.task(file, held, patches, replace(file.split, block_m=None, patch=SIDE), folds)
 
 
-def predictors_of(task: Task) -> pa.Table:
-    """Gives a table task's predictors as they were read. A label's are in row `SIDE * row + col`."""
+def folder_of_table(task: Task) -> Path:
     (scene,) = task.patches.scenes
     assert isinstance(scene, PackedFile)
-    return pq.read_table(scene.path.with_name(_PREDICTORS))
+    return scene.path.parent
+
+
+def predictors_of(task: Task) -> pa.Table:
+    """Gives a table task's predictors as they were read. A label's are in row `SIDE * row + col`."""
+    return pq.read_table(folder_of_table(task) / _PREDICTORS)
 
 
 def predictors_at(task: Task, labels: pd.DataFrame) -> pd.DataFrame:
