@@ -1,5 +1,6 @@
 """Predicts each label of another task with the folds of a stored model that never learnt from its place."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from canopy_bench.tasks import Role, Task
 from canopy_bench.tasks.label_values import Columns
 from canopy_bench.tasks.patches import runs_of
 from canopy_bench.workflows.mapping.imagery_checks import refuse_other_layout
+from canopy_bench.workflows.mapping.mapper import WINDOW
 from canopy_bench.workflows.mapping.quantiles import FoldMean, raw_quantiles
 from canopy_bench.workflows.mapping.stored import StoredModel
 from canopy_bench.workflows.mapping.stored_footprint import learnt_from
@@ -23,6 +25,7 @@ from canopy_evaluators.statistics import LABEL_SD
 RAW, RECALIBRATED = "raw", "recalibrated"
 _LEFT_OUT = " noise left out"
 """After a variant's name."""
+_DENSE_SHARE = 2 / 3
 _PIXEL = ["scene", "row", "col", "lon", "lat", "east_m", "north_m", "patch", "slope"]
 
 
@@ -52,9 +55,10 @@ class TargetPredictions:
         for part in self.task.parts(self.task.folds[0], Role.TEST, columns=_PIXEL):
             may_test = self._rows.read("folds", part.index.to_numpy())["may_test"]
             testable = np.flatnonzero(may_test.any(axis=1))
-            for rows in bar("Predicting", runs_of(part["patch"].to_numpy()[testable]) if len(testable) else []):
+            for rows in bar("Predicting", list(_windows(part.iloc[testable], self.task.patches.side))):
                 labels = part.iloc[testable[rows]]
-                self._rows.write("predicted", labels.index.to_numpy(), self._on_patch(labels, may_test[testable[rows]]))
+                predicted = self._in_window(labels, may_test[testable[rows]])
+                self._rows.write("predicted", labels.index.to_numpy(), predicted)
 
     def columns(self, variant: str, labels: pd.DataFrame) -> Columns:
         rows = self._rows.read("predicted", labels.index.to_numpy())
@@ -74,7 +78,7 @@ class TargetPredictions:
             columns[FAMILIARITY] = np.where(rows[UNFAMILIAR], UNFAMILIAR, FAMILIAR).astype(object)
         return columns
 
-    def _on_patch(self, labels: pd.DataFrame, may_test: np.ndarray) -> Columns:
+    def _in_window(self, labels: pd.DataFrame, may_test: np.ndarray) -> Columns:
         """Each label gets what a map of the folds that may test it would have at its pixel."""
         top, left = int(labels["row"].min()), int(labels["col"].min())
         window = Window(top, left, int(labels["row"].max()) - top + 1, int(labels["col"].max()) - left + 1)
@@ -100,3 +104,18 @@ class TargetPredictions:
         found = {variant: mean.quantiles().T for variant, mean in means.items()}
         found |= {variant + _LEFT_OUT: total / folds for variant, total in left_out.items()}
         return found | {UNFAMILIAR: votes > folds / 2}
+
+
+def _windows(labels: pd.DataFrame, side: int) -> Iterator[np.ndarray]:
+    """Yields the places of labels to predict together: a window's if most of its patches have some, else a patch's.
+
+    A network blends the tiles around what it predicts, which for a lone patch are six times as many.
+    """
+    patch, (rows, cols) = labels["patch"].to_numpy(), labels[["row", "col"]].to_numpy().T // side
+    across = max(WINDOW // side, 1)
+    for places in labels.groupby([labels["scene"], rows // across, cols // across]).indices.values():
+        patches = runs_of(patch[places])
+        if len(patches) >= _DENSE_SHARE * (np.ptp(rows[places]) + 1) * (np.ptp(cols[places]) + 1):
+            yield places
+        else:
+            yield from (places[run] for run in patches)
