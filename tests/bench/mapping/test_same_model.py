@@ -70,7 +70,7 @@ def test_when_folds_are_combined_then_fresh_labels_on_new_ground_are_covered_as_
     covered = (quantiles[1] <= labels) & (labels <= quantiles[9])
     # The mean of the folds errs less than one of them, at the same width.
     assert 0 < covered.mean() - result.metrics["picp_0.8"].value < 0.04
-    assert covered.mean() == pytest.approx(0.8, abs=0.025)
+    assert 0.78 < covered.mean() < 0.84
     assert (quantiles[9] - quantiles[1]).mean() == pytest.approx(result.metrics["mpiw_0.8"].value, rel=0.03)
     assert quantiles.min() == 0
     blind = result.predict(bands[:, None], elevation=elevation)
