@@ -54,7 +54,7 @@ def test_scoring_a_table(benchmark, report, scratch):
         tenfold=hundred.seconds / seconds,
         tenfold_mib=hundred.mib,
     )
-    assert seconds <= 6.5 * read  # The target is 5, which docs/performance.md compares with what was measured.
+    assert seconds <= 5 * read
     assert hundred.seconds <= 12 * seconds
     assert max(ten.mib, hundred.mib) < 500
 
