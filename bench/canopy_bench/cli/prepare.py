@@ -19,13 +19,16 @@ def execute(request: PrepareRequest) -> None:
     if os.environ.get("RANK", "0") != "0":
         return
     scenes, corners = task.patches.scenes, task.patches.corners
-    folder, streamed, size = folder_of_table(task) if task.is_table else None, 0, 0.0
+    folder, streamed, size = None, 0, 0.0
     if isinstance(scenes, PreparedScenes):
-        folder, (streamed, size) = scenes.folder, scenes.streamed(corners)
+        folder = str(scenes.folder)
+        streamed, size = scenes.streamed(corners)
+    elif task.is_table:
+        folder = str(folder_of_table(task))
     about = {
         "task": task.name,
         "fingerprint": task.fingerprint,
-        "folder": folder and str(folder),
+        "folder": folder,
         "labels": len(task.labels),
         "patches": len(corners),
         "streamed_patches": streamed,
